@@ -1,0 +1,180 @@
+"""The CUPTI functions that cupti-python does not wrap, each declared with its parameter struct.
+
+Fields are those of CUPTI 12.8. Later releases only append fields, and accept the older sizes.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from ctypes import POINTER
+from ctypes import c_char_p as text
+from ctypes import c_int as enum
+from ctypes import c_size_t as size
+from ctypes import c_uint8 as u8
+from ctypes import c_uint16 as u16
+from ctypes import c_uint32 as u32
+from ctypes import c_uint64 as u64
+from ctypes import c_void_p as pointer
+from typing import Any
+
+from cuptiprof.counters import library
+from cuptiprof.counters.status import CuptiError
+
+texts = POINTER(text)
+
+
+def status_of(name: str, *args: Any) -> int:
+    """Every call into CUPTI passes through here."""
+    handle = library.checkpoint_library() if name.startswith("cuptiCheckpoint") else library.library().handle
+    return int(getattr(handle, name)(*args))
+
+
+def call(name: str, *args: Any) -> None:
+    if status := status_of(name, *args):
+        raise CuptiError(name, status)
+
+
+def struct(c_name: str, **fields: Any) -> Any:
+    """A ctypes struct, named as in the headers so that a compiler can check it."""
+    return type(c_name, (ctypes.Structure,), {"_fields_": list(fields.items())})
+
+
+class Function:
+    """A function whose only argument is a struct that starts with its own size."""
+
+    def __init__(self, stem: str, **fields: Any) -> None:
+        self.name = "cupti" + stem.replace("_", "")
+        self.struct = struct(f"CUpti_{stem}_Params", structSize=size, pPriv=pointer, **fields)
+        last = getattr(self.struct, self.struct._fields_[-1][0])
+        self.size = last.offset + last.size  # CUPTI wants the end of the last field, not sizeof
+
+    def attempt(self, *values: Any, **named: Any) -> tuple[int, Any]:
+        """Returns the status, and the struct with its outputs filled in."""
+        params = self.struct(self.size, None, *values, **named)
+        return status_of(self.name, ctypes.byref(params)), params
+
+    def __call__(self, *values: Any, **named: Any) -> Any:
+        status, params = self.attempt(*values, **named)
+        if status:
+            raise CuptiError(self.name, status)
+        return params
+
+
+class Image:
+    """A block of bytes that CUPTI reads or fills: 8-byte aligned, and never moved."""
+
+    def __init__(self, contents: int | bytes) -> None:
+        self.size = contents if isinstance(contents, int) else len(contents)
+        self._words = (u64 * (self.size // 8 + 1))()
+        self.address = ctypes.addressof(self._words)
+        if isinstance(contents, bytes):
+            ctypes.memmove(self.address, contents, self.size)
+
+    def __bytes__(self) -> bytes:
+        return ctypes.string_at(self.address, self.size)
+
+
+def names(values: Sequence[str]) -> Any:
+    return (text * len(values))(*(value.encode() for value in values))
+
+
+def strings(array: Any, count: int) -> list[str]:
+    return [value.decode() for value in array[:count]]
+
+
+# fmt: off
+# cupti_target.h, cupti_profiler_target.h
+initialize = Function("Profiler_Initialize")
+chip_name = Function("Device_GetChipName", deviceIndex=size, pChipName=text)
+device_supported = Function(
+    "Profiler_DeviceSupported", cuDevice=enum, isSupported=enum, architecture=enum, sli=enum, vGpu=enum,
+    confidentialCompute=enum, cmp=enum, wsl=enum, api=enum)
+availability = Function(
+    "Profiler_GetCounterAvailability", ctx=pointer, counterAvailabilityImageSize=size,
+    pCounterAvailabilityImage=pointer)
+
+# cupti_profiler_host.h
+host_chips = Function("Profiler_Host_GetSupportedChips", numChips=size, ppChipNames=texts)
+host_open = Function(
+    "Profiler_Host_Initialize", profilerType=enum, pChipName=text, pCounterAvailabilityImage=pointer,
+    pHostObject=pointer)
+host_close = Function("Profiler_Host_Deinitialize", pHostObject=pointer)
+host_metrics = Function(
+    "Profiler_Host_GetBaseMetrics", pHostObject=pointer, metricType=enum, ppMetricNames=texts, numMetrics=size)
+host_suffixes = Function(
+    "Profiler_Host_GetSubMetrics", pHostObject=pointer, metricType=enum, pMetricName=text, numOfSubmetrics=size,
+    ppSubMetrics=texts)
+host_properties = Function(
+    "Profiler_Host_GetMetricProperties", pHostObject=pointer, pMetricName=text, pDescription=text, pHwUnit=text,
+    pDimUnit=text, metricType=enum)
+host_add = Function("Profiler_Host_ConfigAddMetrics", pHostObject=pointer, ppMetricNames=texts, numMetrics=size)
+host_config_size = Function("Profiler_Host_GetConfigImageSize", pHostObject=pointer, configImageSize=size)
+host_config = Function(
+    "Profiler_Host_GetConfigImage", pHostObject=pointer, configImageSize=size, pConfigImage=pointer)
+host_passes = Function("Profiler_Host_GetNumOfPasses", configImageSize=size, pConfigImage=pointer, numOfPasses=size)
+host_evaluate = Function(
+    "Profiler_Host_EvaluateToGpuValues", pHostObject=pointer, pCounterDataImage=pointer, counterDataImageSize=size,
+    rangeIndex=size, ppMetricNames=texts, numMetrics=size, pMetricValues=POINTER(ctypes.c_double))
+
+# cupti_range_profiler.h
+range_enable = Function("RangeProfiler_Enable", ctx=pointer, pRangeProfilerObject=pointer)
+range_disable = Function("RangeProfiler_Disable", pRangeProfilerObject=pointer)
+range_data_size = Function(
+    "RangeProfiler_GetCounterDataSize", pRangeProfilerObject=pointer, pMetricNames=texts, numMetrics=size,
+    maxNumOfRanges=size, maxNumRangeTreeNodes=u32, counterDataSize=size)
+range_data_reset = Function(
+    "RangeProfiler_CounterDataImage_Initialize", pRangeProfilerObject=pointer, counterDataSize=size,
+    pCounterData=pointer)
+range_configure = Function(
+    "RangeProfiler_SetConfig", pRangeProfilerObject=pointer, configSize=size, pConfig=pointer,
+    counterDataImageSize=size, pCounterDataImage=pointer, range=enum, replayMode=enum, maxRangesPerPass=size,
+    numNestingLevels=u16, minNestingLevel=u16, passIndex=size, targetNestingLevel=u16)
+range_start = Function("RangeProfiler_Start", pRangeProfilerObject=pointer)
+range_stop = Function(
+    "RangeProfiler_Stop", pRangeProfilerObject=pointer, passIndex=size, targetNestingLevel=size,
+    isAllPassSubmitted=u8)
+range_push = Function("RangeProfiler_PushRange", pRangeProfilerObject=pointer, pRangeName=text)
+range_pop = Function("RangeProfiler_PopRange", pRangeProfilerObject=pointer)
+range_decode = Function("RangeProfiler_DecodeData", pRangeProfilerObject=pointer, numOfRangeDropped=size)
+range_count = Function(
+    "RangeProfiler_GetCounterDataInfo", pCounterDataImage=pointer, counterDataImageSize=size, numTotalRanges=size)
+range_name = Function(
+    "RangeProfiler_CounterData_GetRangeInfo", pCounterDataImage=pointer, counterDataImageSize=size,
+    rangeIndex=size, rangeDelimiter=text, rangeName=text)
+
+# cupti_pmsampling.h
+sampling_enable = Function("PmSampling_Enable", deviceIndex=size, pPmSamplingObject=pointer)
+sampling_disable = Function("PmSampling_Disable", pPmSamplingObject=pointer)
+sampling_configure = Function(
+    "PmSampling_SetConfig", pPmSamplingObject=pointer, configSize=size, pConfig=pointer, hardwareBufferSize=size,
+    samplingInterval=u64, triggerMode=enum, hwBufferAppendMode=enum)
+sampling_data_size = Function(
+    "PmSampling_GetCounterDataSize", pPmSamplingObject=pointer, pMetricNames=texts, numMetrics=size,
+    maxSamples=u32, counterDataSize=size)
+sampling_data_reset = Function(
+    "PmSampling_CounterDataImage_Initialize", pPmSamplingObject=pointer, counterDataSize=size, pCounterData=pointer)
+sampling_start = Function("PmSampling_Start", pPmSamplingObject=pointer)
+sampling_stop = Function("PmSampling_Stop", pPmSamplingObject=pointer)
+sampling_decode = Function(
+    "PmSampling_DecodeData", pPmSamplingObject=pointer, pCounterDataImage=pointer, counterDataImageSize=size,
+    decodeStopReason=enum, overflow=u8)
+sampling_count = Function(
+    "PmSampling_GetCounterDataInfo", pCounterDataImage=pointer, counterDataImageSize=size, numTotalSamples=size,
+    numPopulatedSamples=size, numCompletedSamples=size)
+sampling_times = Function(
+    "PmSampling_CounterData_GetSampleInfo", pPmSamplingObject=pointer, pCounterDataImage=pointer,
+    counterDataImageSize=size, sampleIndex=size, startTimestamp=u64, endTimestamp=u64)
+
+# cupti_checkpoint.h
+Checkpoint = struct(
+    "CUpti_Checkpoint", structSize=size, ctx=pointer, reserveDeviceMB=size, reserveHostMB=size, allowOverwrite=u8,
+    optimizations=u8, pPriv=pointer)
+
+# cupti_callbacks.h. cupti-python's callbacks hide the arguments of a launch and the name of an NVTX range.
+CallbackData = struct(
+    "CUpti_CallbackData", callbackSite=enum, functionName=text, functionParams=pointer,
+    functionReturnValue=pointer, symbolName=text, context=pointer)
+NvtxData = struct("CUpti_NvtxData", functionName=text, functionParams=pointer, functionReturnValue=pointer)
+Callback = ctypes.CFUNCTYPE(None, pointer, enum, u32, pointer)
+# fmt: on

@@ -1,0 +1,107 @@
+"""When each kernel and copy ran, from cupti-python's activity records."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from cuptiprof.counters import abi
+from cuptiprof.counters.library import binding_major, library
+from cuptiprof.errors import UnavailableError
+
+_KINDS = ("CONCURRENT_KERNEL", "MEMCPY", "MEMSET")
+_BUFFER_BYTES = 1 << 18
+_CUPTIS_OWN = "WaitNs"  # launched by each pop
+
+
+class Activity(NamedTuple):
+    order: int  # of the API call that launched it
+    start: int
+    end: int
+    name: str
+    stream: int | None = None  # None for a graph's nodes, which run on streams of the driver's choice
+
+
+def binding() -> Any:
+    """cupti-python. Importing it takes over 0.1 s, and loads no CUDA library."""
+    from cupti import cupti
+
+    return cupti
+
+
+def obstacle() -> str | None:
+    """Why activity records cannot be used now, if they cannot."""
+    if getattr(sys.modules.get("torch.autograd.profiler"), "_is_profiler_enabled", False):
+        return "torch.profiler owns CUPTI's activity records"
+    if getattr(getattr(sys.modules.get("jax._src.profiler"), "_profile_state", None), "profile_session", None):
+        return "jax.profiler owns CUPTI's activity records"
+    if binding_major() not in (None, library().major):
+        return f"cupti-python is for CUDA {binding_major()}, and this process has CUPTI {library().version}"
+    try:
+        binding()
+    except ImportError as error:
+        return f"cupti-python does not import ({error})"
+    return None
+
+
+class Tracer:
+    """Records the kernels, copies and fills of one device, from construction until `close`.
+
+    Bookkeeping kernels, whose names start with `prefix`, are recorded by name and order alone.
+    """
+
+    def __init__(self, context: int, prefix: str) -> None:
+        self._cupti, self._context, self._prefix = binding(), context, prefix
+        self._records: list[Activity] = []
+        self._kinds = [getattr(self._cupti.ActivityKind, name) for name in _KINDS]
+        self._names = dict(zip(map(int, self._kinds), (None, "memcpy", "memset"), strict=True))
+        _use_wall_clock()
+        try:
+            self._device = self._cupti.get_device_id(context)
+            self._cupti.activity_register_callbacks(lambda: (_BUFFER_BYTES, 0), self._receive)
+            for kind in self._kinds:
+                self._cupti.activity_enable(kind)
+        except Exception as error:
+            self.close()
+            raise UnavailableError(f"CUPTI's activity records did not start ({error})") from None
+
+    def close(self) -> None:
+        for kind in self._kinds:
+            with suppress(Exception):
+                self._cupti.activity_disable(kind)
+        with suppress(Exception):
+            self._cupti.activity_flush_all(1)  # leave no buffer of ours for the next tool to be handed
+
+    def stream_id(self, stream: int) -> int:
+        return int(self._cupti.get_stream_id_ex(self._context, stream, 0))
+
+    def take(self) -> list[Activity]:
+        """All that has run since the last call, in launch order. The GPU must be idle."""
+        try:
+            self._cupti.activity_flush_all(1)
+        except self._cupti.cuptiError as error:
+            raise UnavailableError(f"CUPTI did not hand over its activity records ({error}).") from None
+        records, self._records = self._records, []
+        return sorted(records, key=lambda record: record[:2])
+
+    def _receive(self, records: list[Any]) -> None:
+        # Each attribute costs microseconds, so read few.
+        for record in records:
+            kind = int(record.kind)
+            if kind not in self._names:
+                continue
+            name = self._names[kind] or record.name
+            if name.startswith(self._prefix):
+                self._records.append(Activity(record.correlation_id, record.start, 0, name))
+            elif name != _CUPTIS_OWN and record.device_id == self._device:
+                stream = None if record.graph_id else record.stream_id
+                self._records.append(Activity(record.correlation_id, record.start, record.end, name, stream))
+
+
+def _use_wall_clock() -> None:
+    """torch.profiler leaves CUPTI's clock set to CPU ticks. This is CUPTI's default, nanoseconds since 1970."""
+    with suppress(OSError, AttributeError):
+        now = ctypes.CDLL("libstdc++.so.6")["_ZNSt6chrono3_V212system_clock3nowEv"]  # needs no GIL
+        abi.status_of("cuptiActivityRegisterTimestampCallback", now)

@@ -1,0 +1,99 @@
+"""Counter values for a sequence of ranges of any length, which the caller runs once for each pass.
+
+Room for one range in one pass costs CUPTI 0.3 ms, 0.7 MB of host memory and 0.5 MB of device memory. So the
+profiler's capacity stays small, and a long sequence is cut into batches with a counter image each.
+CUPTI's passes go round in a fixed order, so in run r, batch b takes pass (r + b) mod passes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import IO
+
+from cuptiprof.counters import abi
+from cuptiprof.counters.host import Chip, Config
+from cuptiprof.counters.ranges import RangeProfiler, read_ranges
+
+_MOST_SLOTS = 512  # ranges times passes
+_LEAST_CAPACITY = 16
+
+
+def capacity_for(ranges: int, config: Config) -> int:
+    return max(min(ranges, _MOST_SLOTS // config.passes), _LEAST_CAPACITY)
+
+
+@dataclass
+class Shelf:
+    """Unfinished counter images between runs. They are 10 KB or more a range, so they wait in a file."""
+
+    file: IO[bytes]
+    places: list[tuple[int, int]] = field(default_factory=list)  # offset and size
+
+    def put(self, batch: int, data: abi.Image) -> None:
+        if batch == len(self.places):
+            self.places.append((sum(self.places[-1]) if self.places else 0, data.size))
+        self.file.seek(self.places[batch][0])
+        self.file.write(bytes(data))
+
+    def take(self, batch: int) -> abi.Image:
+        offset, size = self.places[batch]
+        self.file.seek(offset)
+        return abi.Image(self.file.read(size))
+
+
+class Collection:
+    """For each run: `begin`, then `reserve`, `push` and `pop` for the same ranges in the same order, then `end`."""
+
+    def __init__(
+        self, profiler: RangeProfiler, chip: Chip, shelf: Shelf, wait: Callable[[], None], ranges: int | None
+    ) -> None:
+        self._profiler, self._chip, self._shelf, self._wait, self._ranges = profiler, chip, shelf, wait, ranges
+        self._config = profiler.config
+        self._data: abi.Image | None = None
+        self.rows: list[list[float]] = []  # a row a range, filled by the last run
+        self.pass_of: dict[str, int] = {}  # the pass after which each metric could first be evaluated
+        self.push, self.pop = profiler.push, profiler.pop
+
+    def begin(self, run: int) -> None:
+        self._run, self._batch, self._done = run, 0, 0
+
+    def reserve(self, count: int = 1) -> None:
+        """Makes room for ranges that should not be parted. A new batch takes 20 ms, so set the cache up afterwards."""
+        room = self._profiler.capacity
+        if self._data and self._profiler.pushed and self._profiler.pushed + min(count, room) > room:
+            self.end()
+        if self._data is None:
+            self._open()
+
+    def end(self) -> None:
+        if self._data is None:
+            return
+        self._wait()
+        data, self._data = self._data, None
+        self._profiler.stop()
+        count, metrics = self._profiler.pushed, self._config.metrics
+        if self._batch == 0 and count:
+            for name, value in zip(metrics, self._chip.evaluate(data, metrics, [0])[0], strict=True):
+                if not math.isnan(value):
+                    self.pass_of.setdefault(name, self._run + 1)
+        if self._run + 1 == self._config.passes:
+            self.rows += read_ranges(self._chip, data, metrics, count)
+        else:
+            self._shelf.put(self._batch, data)
+        self._batch += 1
+        self._done += count
+
+    def _open(self) -> None:
+        self._wait()
+        room = self._profiler.capacity
+        if self._run:
+            data = self._shelf.take(self._batch)
+        else:
+            data = self._profiler.new_image(room if self._ranges is None else min(self._ranges - self._done, room))
+        while self._profiler.next_pass != (self._run + self._batch) % self._config.passes:
+            self._profiler.start(data)
+            self._profiler.stop()
+        self._profiler.start(data)
+        self._data = data

@@ -1,0 +1,136 @@
+"""CUPTI's host side: a chip's metrics, how many passes they need, and their values in a counter image."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+from cuptiprof.counters import abi
+from cuptiprof.counters.library import library
+from cuptiprof.counters.status import INVALID_PARAMETER, CuptiError
+from cuptiprof.errors import InputError, UnavailableError, shown
+
+MetricType = Literal["counter", "ratio", "throughput"]
+_TYPES: tuple[MetricType, ...] = ("counter", "ratio", "throughput")
+_FIRST_TO_NEED_A_DRIVER = 130200
+_REJECTED = (INVALID_PARAMETER, 17)
+
+
+@dataclass(frozen=True)
+class Config:
+    """Counters scheduled into passes."""
+
+    metrics: tuple[str, ...]
+    passes: int
+    image: abi.Image
+
+
+@dataclass(frozen=True)
+class Description:
+    unit: str
+    text: str
+
+
+def require_driverless() -> None:
+    """Call before using the host side with no driver: newer CUPTIs fail then, and 13.2 crashes the process."""
+    if library().api_version >= _FIRST_TO_NEED_A_DRIVER:
+        raise UnavailableError(
+            f"CUPTI {library().version} cannot list or plan metrics without an NVIDIA driver, and there is none here.\n"
+            "Install one that can, with the `offline` extra: `pip install '.[offline]'` in cuptiprof's folder."
+        )
+
+
+def chip_names() -> list[str]:
+    found = abi.host_chips()
+    return [name for name in abi.strings(found.ppChipNames, found.numChips) if not name.startswith("GV")]
+
+
+@functools.cache
+def find_chip(name: str, *, sampling: bool = False) -> Chip:
+    if name.upper() not in chip_names():
+        raise InputError(f"Unknown chip {shown(name)}. CUPTI {library().version} knows {', '.join(chip_names())}.")
+    return Chip(name.upper(), sampling=sampling)
+
+
+class Chip:
+    """The metrics of one chip, for the Range Profiler or for PM sampling."""
+
+    def __init__(self, name: str, *, sampling: bool = False, availability: abi.Image | None = None) -> None:
+        self.name, self.sampling, self._availability = name, sampling, availability
+        self._descriptions: dict[str, Description] = {}
+        self._suffixes: dict[MetricType, tuple[str, ...]] = {}
+        self.schedule = functools.lru_cache(256)(self._schedule)
+
+    @contextmanager
+    def _host(self) -> Iterator[int]:
+        """A new host object each time: one remembers every metric that was added or listed."""
+        image = self._availability.address if self._availability else None
+        host = abi.host_open(int(self.sampling), self.name.encode(), image).pHostObject
+        try:
+            yield host
+        finally:
+            abi.host_close.attempt(host)
+
+    @functools.cached_property
+    def base_metrics(self) -> dict[str, MetricType]:
+        """Names without a suffix, sorted."""
+        found: dict[str, MetricType] = {}
+        for number, kind in enumerate(_TYPES):
+            with self._host() as host:
+                listed = abi.host_metrics(host, number)
+                found.update(dict.fromkeys(abi.strings(listed.ppMetricNames, listed.numMetrics), kind))
+        return dict(sorted(found.items()))
+
+    def suffixes(self, base: str) -> tuple[str, ...]:
+        """What may follow a base name, each with its leading dot. It depends on the metric's type alone."""
+        kind = self.base_metrics[base]
+        if kind not in self._suffixes:
+            with self._host() as host:
+                listed = abi.host_suffixes(host, _TYPES.index(kind), base.encode())
+                self._suffixes[kind] = tuple(abi.strings(listed.ppSubMetrics, listed.numOfSubmetrics))
+        return self._suffixes[kind]
+
+    def split(self, name: str) -> tuple[str, str]:
+        """A name's base and suffix. A base can contain dots, but only before its double underscore."""
+        end = name.find(".", max(name.find("__"), 0))
+        return (name, "") if end < 0 else (name[:end], name[end:])
+
+    def __contains__(self, name: str) -> bool:
+        base, suffix = self.split(name)
+        return base in self.base_metrics and suffix in self.suffixes(base)
+
+    def describe(self, names: Iterable[str]) -> dict[str, Description]:
+        names = list(names)
+        if missing := [name for name in names if name not in self._descriptions]:
+            with self._host() as host:
+                for name in missing:
+                    found = abi.host_properties(host, name.encode())
+                    unit, text = (value or b"" for value in (found.pDimUnit, found.pDescription))
+                    self._descriptions[name] = Description(unit.decode(), text.decode())
+        return {name: self._descriptions[name] for name in names}
+
+    def _schedule(self, metrics: tuple[str, ...]) -> Config | None:
+        """None if CUPTI will not collect these metrics together."""
+        with self._host() as host:
+            status, _ = abi.host_add.attempt(host, abi.names(metrics), len(metrics))
+            if status in _REJECTED:
+                return None
+            if status:
+                raise CuptiError(abi.host_add.name, status)
+            image = abi.Image(abi.host_config_size(host).configImageSize)
+            abi.host_config(host, image.size, image.address)
+        return Config(metrics, abi.host_passes(image.size, image.address).numOfPasses, image)
+
+    def evaluate(self, data: abi.Image, metrics: Sequence[str], indices: Iterable[int]) -> list[list[float]]:
+        """The metrics' values in each of these ranges or samples. NaN where the image lacks a counter."""
+        names, values = abi.names(metrics), (ctypes.c_double * len(metrics))()
+        rows = []
+        with self._host() as host:
+            for index in indices:
+                abi.host_evaluate(host, data.address, data.size, index, names, len(metrics), values)
+                rows.append(values[:])
+        return rows

@@ -1,0 +1,108 @@
+"""Finds and loads the one libcupti that this process may have."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from cuptiprof.errors import UnavailableError
+
+_WHEEL_FOLDERS = {13: "nvidia/cu13/lib", 12: "nvidia/cuda_cupti/lib"}
+_TOOLKIT_FOLDERS = ("lib64", "extras/CUPTI/lib64", "lib")
+_CUPTI_12 = {24: "12.6", 25: "12.7", 26: "12.8", 27: "12.9", 28: "12.9.1"}
+
+
+@dataclass(frozen=True)
+class Library:
+    handle: ctypes.CDLL
+    path: Path
+    why: str
+    api_version: int  # 24 to 28 for CUDA 12, then 130001 and so on
+
+    @property
+    def major(self) -> int:
+        return self.api_version // 10000 or 12
+
+    @property
+    def version(self) -> str:
+        number = self.api_version
+        return _CUPTI_12.get(number, f"{number // 10000}.{number // 100 % 100}.{number % 100}")
+
+
+@functools.cache
+def library() -> Library:
+    for path, why in _candidates():
+        return _load(path, why)
+    raise UnavailableError(
+        "libcupti was not found in this process, in a wheel, or in a CUDA toolkit.\n"
+        "Run `pip install nvidia-cuda-cupti` (`nvidia-cuda-cupti-cu12` for CUDA 12), or set CUPTIPROF_LIBCUPTI."
+    )
+
+
+def mapped() -> list[Path]:
+    """The copies of libcupti that this process has loaded."""
+    maps = Path("/proc/self/maps").read_text(errors="replace")
+    paths = (line[line.index("/") :] for line in maps.splitlines() if "/libcupti" in line)
+    return [Path(path) for path in dict.fromkeys(paths) if re.search(r"/libcupti[-\w]*\.so[.\d]*$", path)]
+
+
+def binding_major() -> int | None:
+    """The CUDA major version that the installed cupti-python is for."""
+    for folder in sys.path:
+        for record in Path(folder).glob("cupti_python-*.dist-info"):
+            return int(record.name.split("-")[1].split(".")[0])
+    return None
+
+
+def _candidates() -> Iterator[tuple[Path, str]]:
+    for path in mapped():
+        yield path, "already loaded in this process"
+    if chosen := os.environ.get("CUPTIPROF_LIBCUPTI"):
+        yield Path(chosen), "named by CUPTIPROF_LIBCUPTI"
+    preferred = binding_major()
+    for major in sorted(_WHEEL_FOLDERS, key=lambda major: major != preferred):
+        for folder in sys.path:
+            if (path := Path(folder, _WHEEL_FOLDERS[major], f"libcupti.so.{major}")).exists():
+                yield path, "the installed wheel"
+    for root in filter(None, (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), sys.prefix, "/usr/local/cuda")):
+        for folder in _TOOLKIT_FOLDERS:
+            for path in sorted(Path(root, folder).glob("libcupti.so.1[2-9]"), reverse=True):
+                yield path, f"the toolkit in {root}"
+
+
+def _load(path: Path, why: str) -> Library:
+    # libcupti opens these by bare name, and would take another toolkit's copies if they were not loaded yet.
+    for sibling in ("libnvperf_host.so", "libnvperf_target.so"):
+        with suppress(OSError):
+            ctypes.CDLL(str(path.with_name(sibling)), ctypes.RTLD_GLOBAL)
+    try:
+        handle = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)  # global, so that cupti-python binds to this copy
+    except OSError as error:
+        raise UnavailableError(f"libcupti ({why}) does not load: {error}.\nReinstall it, or name another.") from None
+    if not hasattr(handle, "cuptiRangeProfilerEnable"):
+        raise UnavailableError(
+            f"{path} ({why}) has no Range Profiler, which came with CUDA 12.6 Update 2.\n"
+            "Install a newer CUPTI, or a framework build that brings one."
+        )
+    version = ctypes.c_uint32()
+    handle.cuptiGetVersion(ctypes.byref(version))
+    return Library(handle, path, why, version.value)
+
+
+@functools.cache
+def checkpoint_library() -> ctypes.CDLL:
+    path = library().path.with_name("libcheckpoint.so")
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        raise UnavailableError(
+            f"Restoring device memory needs CUPTI's checkpoint library: {error}.\n"
+            "It comes with `pip install nvidia-cuda-cupti`."
+        ) from None

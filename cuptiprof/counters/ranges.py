@@ -1,0 +1,80 @@
+"""The Range Profiler: flat, numbered user ranges, replayed by the caller."""
+
+from __future__ import annotations
+
+from cuptiprof.counters import abi
+from cuptiprof.counters.host import Chip, Config
+from cuptiprof.errors import UnavailableError
+
+_USER_RANGE, _USER_REPLAY = 2, 3
+
+
+class RangeProfiler:
+    """Holds the GPU's counters from its first `start` until `close`.
+
+    CUPTI fixes the config and the capacity at the first start, and from then on goes round the config's passes
+    whatever it is told. Only the image that a pass is decoded into can change.
+    Ranges are named by their number in the pass, because CUPTI adds up ranges that share a name.
+    """
+
+    def __init__(self, context: int, config: Config, capacity: int) -> None:
+        self.config, self.capacity = config, capacity
+        self.next_pass = 0
+        self.pushed = 0  # ranges in the current pass
+        self._handle = abi.range_enable(context).pRangeProfilerObject
+        self._started = self._inside = False
+
+    def close(self) -> None:
+        if self._inside:
+            abi.range_pop.attempt(self._handle)
+        if self._started:
+            abi.range_stop.attempt(self._handle)
+        abi.range_disable.attempt(self._handle)  # exiting without this crashes CUPTI 13.4
+
+    def new_image(self, ranges: int) -> abi.Image:
+        names = abi.names(self.config.metrics)
+        data = abi.Image(abi.range_data_size(self._handle, names, len(names), ranges, ranges).counterDataSize)
+        abi.range_data_reset(self._handle, data.size, data.address)
+        return data
+
+    def start(self, data: abi.Image) -> None:
+        """Begins pass `next_pass`, to be decoded into `data`."""
+        self._data = data  # CUPTI keeps a pointer into it
+        abi.range_configure(
+            self._handle, self.config.image.size, self.config.image.address, data.size, data.address,
+            range=_USER_RANGE, replayMode=_USER_REPLAY, maxRangesPerPass=self.capacity,
+            numNestingLevels=1, minNestingLevel=1, passIndex=self.next_pass, targetNestingLevel=1,
+        )  # fmt: skip
+        abi.range_start(self._handle)
+        self._started, self.pushed = True, 0
+
+    def push(self) -> None:
+        """On the GPU, a push and a pop each wait for all earlier work. The host does not wait."""
+        abi.range_push(self._handle, b"%d" % self.pushed)
+        self._inside = True
+        self.pushed += 1
+
+    def pop(self) -> None:
+        self._inside = False
+        abi.range_pop(self._handle)
+
+    def stop(self) -> None:
+        """Ends the pass and decodes it. This waits for the GPU."""
+        self._started = False
+        abi.range_stop(self._handle)
+        self.next_pass = (self.next_pass + 1) % self.config.passes
+        abi.range_decode(self._handle)
+
+
+def read_ranges(chip: Chip, data: abi.Image, metrics: tuple[str, ...], expected: int) -> list[list[float]]:
+    """The metrics' values for each range, in push order."""
+    # CUPTI reports no dropped ranges even when it has dropped some, so count them.
+    found = abi.range_count(data.address, data.size).numTotalRanges
+    index_of = {abi.range_name(data.address, data.size, index, b"/").rangeName: index for index in range(found)}
+    order = [index_of.get(b"%d" % number, -1) for number in range(expected)]
+    if found != expected or -1 in order:
+        raise UnavailableError(
+            f"CUPTI returned {found} ranges where {expected} were measured, so no count can be trusted.\n"
+            "Check that no other profiler uses this GPU, and measure again."
+        )
+    return chip.evaluate(data, metrics, order)

@@ -1,0 +1,31 @@
+"""The exceptions that cuptiprof raises, each with the exit code that the command line gives it."""
+
+
+class Error(Exception):
+    """Base of all of cuptiprof's exceptions. The message says what happened and what to do next."""
+
+    exit_code = 70
+
+
+class InputError(Error):
+    """A metric, workload, option or file is not usable as given."""
+
+    exit_code = 2
+
+
+class UnavailableError(Error):
+    """This machine cannot profile: driver, GPU, library, permission, or counters in use."""
+
+    exit_code = 3
+
+
+class WorkloadError(Error):
+    """The workload failed: a compile error, a fault, no memory, or a time-out."""
+
+    exit_code = 4
+
+
+def shown(value: object, limit: int = 80) -> str:
+    """A user's value, quoted and cut short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= limit else f"{text[: limit - 4]}...{text[-1]}"

@@ -1,0 +1,93 @@
+"""Reading users' files, and writing ours so that a failure loses nothing."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import stat
+from pathlib import Path
+
+from cuptiprof import limits
+from cuptiprof.errors import InputError, shown
+
+PathLike = str | os.PathLike[str]
+
+
+def read_bytes(path: PathLike, most: int) -> bytes:
+    try:
+        with open(Path(path).expanduser(), "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            limits.require(size, most, f"bytes in {shown(str(path))}", "Is it the right file?")
+            contents = file.read(size + 1 if size else most + 1)  # a pipe has no size
+    except (OSError, ValueError, RuntimeError) as error:
+        raise InputError(f"Cannot read {shown(str(path), 200)}: {_why(error)}. Check the path.") from None
+    limits.require(len(contents), most, f"bytes or more in {shown(str(path))}", "Is it the right file?")
+    return contents
+
+
+def decode(contents: bytes, errors: str = "replace") -> str:
+    """UTF-8, or UTF-16 where a byte-order mark says so, with plain line ends."""
+    wide = contents.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return contents.decode("utf-16" if wide else "utf-8-sig", errors).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: PathLike, most: int = limits.TEXT_FILE_BYTES) -> str:
+    return decode(read_bytes(path, most))
+
+
+def check_writable(path: PathLike) -> None:
+    """Fails now, not after a long measurement."""
+    if os.path.isdir(path):
+        raise InputError(f"Cannot write {shown(str(path), 200)}: it is a folder. Name a file.")
+    if not _is_device(path):
+        _write_beside(path, b"").unlink()
+
+
+def write(path: PathLike, contents: str | bytes) -> None:
+    """A reader sees the old file or the whole new one, never a part."""
+    data = contents.encode(errors="backslashreplace") if isinstance(contents, str) else contents
+    try:
+        if _is_device(path):
+            Path(path).write_bytes(data)
+            return
+        draft = _write_beside(path, data)
+        try:
+            draft.replace(os.path.realpath(path))
+        finally:
+            draft.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def _is_device(path: PathLike) -> bool:
+    """Such as /dev/stdout or a named pipe, which must be written to and not replaced."""
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
+def _write_beside(path: PathLike, data: bytes) -> Path:
+    try:
+        target = Path(os.path.realpath(path))
+        draft = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.part")
+        with open(draft, "xb") as file:
+            try:
+                if target.is_file():
+                    os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            except BaseException:
+                draft.unlink()
+                raise
+    except (OSError, ValueError) as error:
+        raise _unwritable(path, error) from None
+    return draft
+
+
+def _unwritable(path: PathLike, error: Exception) -> InputError:
+    return InputError(f"Cannot write {shown(str(path), 200)}: {_why(error)}. Choose a folder that exists and has room.")
+
+
+def _why(error: Exception) -> str:
+    return str(getattr(error, "strerror", None) or error).lower()

@@ -1,0 +1,101 @@
+"""The portable metrics: formulas over a chip's own counters that mean the same on every chip."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field, replace
+
+Terms = Mapping[str, int]  # a sum of counters, each with a sign
+
+SM_READS = "lts__t_sectors_srcunit_tex_op_read.sum"
+SM_READ_HITS = "lts__t_sectors_srcunit_tex_op_read_lookup_hit.sum"
+SM_READ_MISSES = "lts__t_sectors_srcunit_tex_op_read_lookup_miss.sum"
+SM_WRITES = "lts__t_sectors_srcunit_tex_op_write.sum"
+SM_WRITE_HITS = "lts__t_sectors_srcunit_tex_op_write_lookup_hit.sum"
+FAR_HITS = "lts__t_sectors_srcunit_ltcfabric_op_read_lookup_hit.sum"
+L2_SECTORS = "lts__t_sectors.sum"
+L1_LOADS = "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum"
+L1_LOAD_HITS = "l1tex__t_sectors_pipe_lsu_mem_global_op_ld_lookup_hit.sum"
+
+
+def spellings(counter: str) -> tuple[str, ...]:
+    """A counter's names across chips, the given one first. GB20x has `dram__bytes_op_read` for `dram__bytes_read`."""
+    match = re.fullmatch(r"(dram__(?:bytes|sectors))(_op)?(_(?:read|write)\b.*)", counter)
+    return (counter, f"{match[1]}{'' if match[2] else '_op'}{match[3]}") if match else (counter,)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """`scale` times a sum of counters, divided by another sum if it is a rate."""
+
+    unit: str
+    about: str
+    over: Terms
+    under: Terms = field(default_factory=dict)
+    scale: int = 1
+    lacking: str = "this chip lacks its counters"
+    error: str | None = None  # for an estimate: how far off it was measured to be
+
+    @property
+    def counters(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.over, *self.under)))
+
+    def on(self, chip: Container[str]) -> Formula | None:
+        """The formula in a chip's own spelling, or None if the chip lacks one of its counters."""
+        local = {name: next((each for each in spellings(name) if each in chip), "") for name in self.counters}
+        if not all(local.values()):
+            return None
+        over, under = ({local[name]: sign for name, sign in terms.items()} for terms in (self.over, self.under))
+        return replace(self, over=over, under=under)
+
+    def evaluate(self, counts: Mapping[str, float]) -> float | None:
+        """None for a rate with nothing behind it. The value is never clamped."""
+        over, under = (sum(sign * counts[name] for name, sign in terms.items()) for terms in (self.over, self.under))
+        if not self.under:
+            return float(self.scale * over)
+        return self.scale * over / under if under else None
+
+    def __str__(self) -> str:
+        def written(terms: Terms) -> str:
+            text = " ".join(f"{'+' if sign > 0 else '-'} {name}" for name, sign in terms.items()).removeprefix("+ ")
+            return f"({text})" if len(terms) > 1 and (self.under or self.scale != 1) else text
+
+        scale = f"{self.scale} * " if self.scale != 1 else ""
+        return scale + written(self.over) + (f" / {written(self.under)}" if self.under else "")
+
+
+def percent(about: str, over: Terms, under: Terms) -> Formula:
+    return Formula("percent", about, over, under, 100)
+
+
+# fmt: off
+PORTABLE: dict[str, Formula] = {
+    "l1.load_sectors": Formula("sector", "Sectors that global loads asked L1 for", {L1_LOADS: 1}),
+    "l1.load_hit_pct": percent("Share of global loads' sectors that hit in L1", {L1_LOAD_HITS: 1}, {L1_LOADS: 1}),
+    "l2.read_sectors": Formula("sector", "Sectors that SMs read from L2", {SM_READS: 1}),
+    "l2.read_hit_pct": percent("Share of SMs' reads that hit in L2", {SM_READ_HITS: 1}, {SM_READS: 1}),
+    # Not the miss counter, which includes sectors that nobody requested.
+    "l2.read_miss_pct": percent(
+        "Share of SMs' reads that did not hit in L2", {SM_READS: 1, SM_READ_HITS: -1}, {SM_READS: 1}),
+    "l2.write_sectors": Formula("sector", "Sectors that SMs wrote to L2", {SM_WRITES: 1}),
+    "l2.far_hit_sectors": Formula(
+        "sector", "Reads that missed in the near half of L2 and hit in the far half", {FAR_HITS: 1},
+        lacking="this chip's L2 is in one piece"),
+    "dram.read_bytes": Formula(
+        "byte", "Bytes read from DRAM", {"dram__bytes_read.sum": 1}, lacking="this chip has no DRAM counters"),
+    "dram.write_bytes": Formula(
+        "byte", "Bytes written to DRAM", {"dram__bytes_write.sum": 1}, lacking="this chip has no DRAM counters"),
+}
+# fmt: on
+
+
+def counts_behind(name: str) -> tuple[str, str, str] | None:
+    """The hit, total and miss counters of a hit rate, whether the chip's own or a portable one."""
+    if match := re.fullmatch(r"((?:lts|l1tex)__t_(?:sector|request))(\w*)_hit_rate\.(?:pct|ratio)", name):
+        total = f"{match[1]}s{match[2]}"
+    elif name in PORTABLE and PORTABLE[name].under:
+        total = next(iter(PORTABLE[name].under)).removesuffix(".sum")
+    else:
+        return None
+    return f"{total}_lookup_hit.sum", f"{total}.sum", f"{total}_lookup_miss.sum"

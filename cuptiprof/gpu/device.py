@@ -1,0 +1,201 @@
+"""A GPU and its context, borrowed from the host program for as long as a measurement lasts."""
+
+from __future__ import annotations
+
+import functools
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from cuptiprof.errors import InputError, WorkloadError
+from cuptiprof.gpu import driver
+from cuptiprof.gpu.driver import api, call, release
+
+FETCH_GRANULARITY = "CU_LIMIT_MAX_L2_FETCH_GRANULARITY"
+PERSISTING_L2 = "CU_LIMIT_PERSISTING_L2_CACHE_SIZE"
+_SPIN_SECONDS = 0.005  # poll without sleeping for this long: most replays are over by then
+
+
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+
+Owned = TypeVar("Owned", bound=Closable)
+
+
+class TimedOut(WorkloadError):
+    """The work may still be running."""
+
+
+@dataclass(frozen=True)
+class Device:
+    """What the driver says about one GPU."""
+
+    ordinal: int
+    name: str
+    uuid: str
+    capability: tuple[int, int]
+    cuda_version: int  # the newest CUDA that the driver supports: 13000 is 13.0
+    memory_bytes: int
+    l2_bytes: int
+    sm_count: int
+    threads_per_sm: int
+    shared_bytes_per_block: int
+    max_window_bytes: int
+    max_persisting_bytes: int
+    under_mps: bool
+
+
+def find_device(ordinal: int | None) -> Device:
+    """The GPU with that number among the visible ones; by default the current context's, else the first."""
+    call("cuInit", 0)
+    if ordinal is None:
+        ordinal = int(call("cuCtxGetDevice")) if int(call("cuCtxGetCurrent")) else 0
+    count = call("cuDeviceGetCount")
+    if not 0 <= ordinal < count:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        within = "" if visible is None else f" within CUDA_VISIBLE_DEVICES={visible!r}"
+        raise InputError(f"There is no device {ordinal}: choose from 0 to {count - 1}{within}.")
+
+    def attribute(name: str) -> int:
+        key = getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(call("cuDeviceGetAttribute", key, ordinal))
+
+    return Device(
+        ordinal=ordinal,
+        name=call("cuDeviceGetName", 128, ordinal).split(b"\0")[0].decode(),
+        uuid=str(uuid.UUID(bytes=bytes(call("cuDeviceGetUuid", ordinal).bytes))),
+        capability=(attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")),
+        cuda_version=call("cuDriverGetVersion"),
+        memory_bytes=call("cuDeviceTotalMem", ordinal),
+        l2_bytes=attribute("L2_CACHE_SIZE"),
+        sm_count=attribute("MULTIPROCESSOR_COUNT"),
+        threads_per_sm=attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+        shared_bytes_per_block=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        max_window_bytes=attribute("MAX_ACCESS_POLICY_WINDOW_SIZE"),
+        max_persisting_bytes=attribute("MAX_PERSISTING_L2_CACHE_SIZE"),
+        under_mps=bool(attribute("MPS_ENABLED")),
+    )
+
+
+@functools.cache
+def _primary_context(ordinal: int) -> Any:
+    """Retained for good, as the CUDA runtime does: making it again would cost every profile 0.4 s."""
+    return call("cuDevicePrimaryCtxRetain", ordinal)
+
+
+class Gpu:
+    """The context that work runs in: the current one if it is on this device, else the primary one."""
+
+    def __init__(self, device: Device, timeout: float) -> None:
+        self.device = device
+        self.timeout = timeout
+        self.busy = False  # a kernel was left running, so anything that waits for the GPU would hang
+        self.hosted = False  # the host program's own GPU code has run while this context was current
+        self._deferred: list[Callable[[], object]] = []
+        self._previous = call("cuCtxGetCurrent")
+        borrowed = int(self._previous) and int(call("cuCtxGetDevice")) == device.ordinal
+        self.context = self._previous if borrowed else _primary_context(device.ordinal)
+        with ExitStack() as undo:
+            call("cuCtxSetCurrent", self.context)
+            undo.callback(self._leave)
+            self._drained = call("cuEventCreate", api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+            undo.pop_all()
+
+    def close(self) -> None:
+        self.free("cuEventDestroy", self._drained)
+        self._leave()
+
+    def _leave(self) -> None:
+        # A framework that first ran in here believes that it made the context current, and will not do so again.
+        if int(self._previous) or not self.hosted:
+            release("cuCtxSetCurrent", self._previous)
+
+    def when_idle(self, clean_up: Callable[[], object]) -> None:
+        """Cleans up now, or in `recover` if that would wait for a kernel that is still running."""
+        if self.busy:
+            self._deferred.append(clean_up)
+        else:
+            clean_up()
+
+    def free(self, name: str, *args: Any) -> None:
+        self.when_idle(lambda: release(name, *args))
+
+    def recover(self, seconds: float) -> bool:
+        """Finishes the clean-up that a running kernel put off, if the kernel ends within `seconds`."""
+        self.settle(seconds)
+        if not self.busy:
+            release("cuCtxPushCurrent", self.context)
+            while self._deferred:
+                self._deferred.pop(0)()
+            release("cuCtxPopCurrent")
+        return not self.busy
+
+    def wait(self, meanwhile: Callable[[], bool] | None = None) -> None:
+        """Waits for all streams. It polls, because a kernel cannot be killed and a blocked call never returns.
+
+        `meanwhile` is called between polls, and returns True if it has queued more work.
+        """
+        call("cuCtxRecordEvent", self.context, self._drained)
+        started = time.monotonic()
+        self.busy = True
+        while (status := int(driver.attempt("cuEventQuery", self._drained)[0])) == driver.NOT_READY:
+            waited = time.monotonic() - started
+            if waited > self.timeout:
+                raise TimedOut(
+                    f"The work did not finish within the time-out of {self.timeout:g} s.\n"
+                    "Raise --timeout (timeout= in Python), or give it less to do."
+                )
+            if meanwhile is None:
+                if waited > _SPIN_SECONDS:
+                    time.sleep(min(waited / 50, 0.01))
+            elif meanwhile():
+                call("cuCtxRecordEvent", self.context, self._drained)
+        self.busy = False
+        if status:
+            raise driver.failure("cuEventQuery", status)
+
+    def settle(self, seconds: float = 0.25) -> None:
+        """After an error, gives running work a moment to end, so that clean-up can be complete."""
+        deadline = time.monotonic() + seconds
+        self.busy = not driver.attempt("cuCtxRecordEvent", self.context, self._drained)[0]
+        while self.busy:
+            self.busy = driver.attempt("cuEventQuery", self._drained)[0] == driver.NOT_READY
+            if time.monotonic() > deadline:
+                break
+            time.sleep(0.0002)
+
+    def queue_behind_all(self, stream: Any) -> None:
+        """Makes a stream's next work wait for everything queued so far, without making the host wait."""
+        call("cuCtxRecordEvent", self.context, self._drained)
+        call("cuStreamWaitEvent", stream, self._drained, 0)
+
+    def own(self, resource: Owned, scope: ExitStack) -> Owned:
+        """Closes a resource with a scope, but never while that would wait for a kernel left running."""
+        scope.callback(self.when_idle, resource.close)
+        return resource
+
+    def limit(self, name: str) -> int:
+        return int(call("cuCtxGetLimit", getattr(api().CUlimit, name)))
+
+    @contextmanager
+    def limited(self, name: str, value: int) -> Iterator[int]:
+        """Sets a context limit and puts it back afterwards. Yields what the driver granted."""
+        key, before = getattr(api().CUlimit, name), self.limit(name)
+        call("cuCtxSetLimit", key, value)
+        try:
+            yield self.limit(name)
+        finally:
+            self.free("cuCtxSetLimit", key, before)
+
+    def demote_persisting_lines(self) -> None:
+        """Makes persisting L2 lines ordinary ones, which later reads can evict."""
+        if self.device.max_persisting_bytes:
+            release("cuCtxResetPersistingL2Cache")  # unsupported where there is no set-aside, as under MIG
+
+    def free_bytes(self) -> int:
+        return int(call("cuMemGetInfo")[0])

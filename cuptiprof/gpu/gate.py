@@ -1,0 +1,74 @@
+"""Flags that streams wait on, kept where the host can always release them."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+
+from cuptiprof.gpu.memory import PinnedBuffer
+
+
+class Flag(IntEnum):
+    """Word positions. enemy.ptx relies on the first two."""
+
+    READY = 0  # the enemy runs
+    ABORT = 1  # the enemy must end
+    GO = 2  # everything is queued
+    DONE = 3  # the victim has ended
+    PROGRESS = 4  # launches that a relaunched enemy has finished
+
+
+class Gate:
+    """Words in pinned host memory. A stream wait has no time-out, but a CPU store here needs no driver call."""
+
+    def __init__(self) -> None:
+        self._memory = PinnedBuffer(4 * len(Flag))
+        self._words = (ctypes.c_uint32 * len(Flag)).from_address(self._memory.address)
+        self.forced = False  # the watchdog had to open it
+
+    def close(self) -> None:
+        self._memory.close()
+
+    def __getitem__(self, flag: Flag) -> int:
+        return int(self._words[flag])
+
+    def address(self, flag: Flag) -> int:
+        return self._memory.address + 4 * flag
+
+    def set(self, flag: Flag) -> None:
+        self._words[flag] = 1
+
+    def open(self) -> None:
+        """Releases every waiting stream and ends the enemy."""
+        for flag in (Flag.ABORT, Flag.READY, Flag.GO):
+            self.set(flag)
+
+    @contextmanager
+    def shut(self) -> Iterator[None]:
+        """Clears the flags for one run. They open on any error."""
+        self._words[:] = [0] * len(Flag)
+        self.forced = False
+        try:
+            yield
+        except BaseException:
+            self.open()
+            raise
+
+    @contextmanager
+    def watched(self, patience: float) -> Iterator[None]:
+        """Opens the flags if the block takes over `patience` seconds, as it does when it waits for held work."""
+        watchdog = threading.Timer(patience, self._force)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            yield
+        finally:
+            watchdog.cancel()
+            watchdog.join()
+
+    def _force(self) -> None:
+        self.forced = True
+        self.open()

@@ -1,0 +1,51 @@
+"""Device memory, and pinned host memory that the GPU can reach."""
+
+from __future__ import annotations
+
+import ctypes
+
+from cuptiprof.errors import WorkloadError
+from cuptiprof.gpu.driver import api, call, release
+from cuptiprof.gpu.stream import Stream
+
+
+class Buffer:
+    """An allocation in device memory. Fills and copies are queued on the stream given."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        try:
+            self.address = int(call("cuMemAlloc", size))
+        except WorkloadError as error:
+            raise WorkloadError(f"A buffer of {size:,} bytes could not be allocated. {error}") from None
+
+    def close(self) -> None:
+        release("cuMemFree", self.address)
+
+    def fill(self, byte: int, stream: Stream) -> None:
+        call("cuMemsetD8Async", self.address, byte, self.size, stream.handle)
+
+    def copy_from(self, source: Buffer, stream: Stream) -> None:
+        call("cuMemcpyDtoDAsync", self.address, source.address, self.size, stream.handle)
+
+    def upload(self, host_address: int, size: int, stream: Stream, offset: int = 0) -> None:
+        call("cuMemcpyHtoDAsync", self.address + offset, host_address, size, stream.handle)
+
+    def words(self) -> list[int]:
+        """The contents as 32-bit words. For small buffers, on an idle GPU."""
+        words = (ctypes.c_uint32 * (self.size // 4))()
+        call("cuMemcpyDtoH", ctypes.addressof(words), self.address, self.size)
+        return list(words)
+
+
+class PinnedBuffer:
+    """Zeroed host memory that is mapped into the GPU's address space."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        # With unified addressing, which every supported GPU has, the GPU uses the host's address.
+        self.address = int(call("cuMemHostAlloc", size, api().CU_MEMHOSTALLOC_DEVICEMAP))
+        ctypes.memset(self.address, 0, size)
+
+    def close(self) -> None:
+        release("cuMemFreeHost", self.address)

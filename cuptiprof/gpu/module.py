@@ -1,0 +1,72 @@
+"""Loaded PTX or cubin, and launches of its kernels."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+from cuptiprof.errors import Error, WorkloadError
+from cuptiprof.gpu.driver import api, call, release
+from cuptiprof.gpu.stream import Stream
+
+Shape = tuple[int, int, int]
+_DEFAULT_SHARED_LIMIT = 48 << 10
+
+
+class Module:
+    def __init__(self, image: bytes, origin: str) -> None:
+        log, option = bytearray(1 << 14), api().CUjit_option
+        options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+        try:
+            self._handle = call("cuModuleLoadDataEx", image + b"\0", len(options), options, [log, len(log)])
+        except Error as error:
+            text = log.split(b"\0")[0].decode(errors="replace").strip()
+            raise type(error)(f"{origin} did not load. {error}\n{text}".strip()) from None
+
+    def close(self) -> None:
+        release("cuModuleUnload", self._handle)
+
+    def kernel(self, name: str) -> Kernel:
+        # This also loads the code. Left to the first launch, loading could wait for a running enemy.
+        return Kernel(call("cuModuleGetFunction", self._handle, name.encode()), name)
+
+
+class Kernel:
+    def __init__(self, handle: Any, name: str) -> None:
+        self.handle, self.name = handle, name
+
+    def attribute(self, name: str) -> int:
+        return int(call("cuFuncGetAttribute", _function_attribute(name), self.handle))
+
+    def blocks_per_sm(self, threads: int, shared_bytes: int = 0) -> int:
+        """How many blocks of this size an SM holds at once."""
+        return int(call("cuOccupancyMaxActiveBlocksPerMultiprocessor", self.handle, threads, shared_bytes))
+
+
+class KernelCall:
+    """A kernel with its shape and packed arguments, ready to be launched any number of times."""
+
+    def __init__(
+        self, kernel: Kernel, grid: Shape, block: Shape, arguments: Sequence[bytes], shared_bytes: int = 0
+    ) -> None:
+        self.kernel, self.grid, self.block, self.shared_bytes = kernel, grid, block, shared_bytes
+        self._values = [ctypes.create_string_buffer(value, len(value)) for value in arguments]
+        self._pointers = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, self._values))
+        if shared_bytes and shared_bytes + kernel.attribute("SHARED_SIZE_BYTES") > _DEFAULT_SHARED_LIMIT:
+            key = _function_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
+            call("cuFuncSetAttribute", kernel.handle, key, shared_bytes)
+
+    def __call__(self, stream: Stream) -> None:
+        pointers = ctypes.addressof(self._pointers) if self._values else 0
+        shape = (*self.grid, *self.block, self.shared_bytes)
+        try:
+            call("cuLaunchKernel", self.kernel.handle, *shape, stream.handle, pointers, 0)
+        except WorkloadError:
+            raise
+        except Error as error:
+            raise WorkloadError(f"{self.kernel.name}<<<{self.grid}, {self.block}>>> did not launch. {error}") from None
+
+
+def _function_attribute(name: str) -> Any:
+    return getattr(api().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")

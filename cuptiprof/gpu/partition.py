@@ -1,0 +1,74 @@
+"""Disjoint sets of SMs, as green contexts.
+
+CUPTI before 13.3 lets none be made once its profiler has started, so each is kept for the life of the process.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cuptiprof.errors import InputError, UnavailableError
+from cuptiprof.gpu import driver
+from cuptiprof.gpu.device import Device
+from cuptiprof.gpu.driver import api, call
+
+_NOT_SUPPORTED = 801
+
+
+class PartitionsUnavailable(UnavailableError):
+    """The driver refuses to make a green context."""
+
+
+@dataclass(frozen=True)
+class Partition:
+    context: Any
+    sm_count: int
+
+
+def partitions(device: Device, counts: Sequence[int | None]) -> list[Partition]:
+    """Disjoint partitions with at least these SM counts. Every None gets the same one: all that is left."""
+    sizes = [piece.sm.smCount for piece in _pieces(device.ordinal)]
+    spans: list[range | None] = []
+    taken = 0
+    for count in counts:
+        first = taken
+        while count and taken < len(sizes) and sum(sizes[first:taken]) < count:
+            taken += 1
+        spans.append(range(first, taken) if count else None)
+    rest = range(taken, len(sizes))
+    granted = [sum(sizes[piece] for piece in (rest if span is None else span)) for span in spans]
+    if any(got < (count or 1) for got, count in zip(granted, counts, strict=True)):
+        asked = " + ".join(str(count or "the rest") for count in counts)
+        raise InputError(
+            f"{asked} SMs do not fit: this GPU has {device.sm_count}, and grants them in groups of {sizes[0]}. "
+            "Ask for fewer."
+        )
+    return [_partition(device.ordinal, rest if span is None else span) for span in spans]
+
+
+@functools.cache
+def _pieces(ordinal: int) -> list[Any]:
+    """The device's SMs in the smallest groups that it allows. Only pieces of one split can be combined."""
+    whole = call("cuDeviceGetDevResource", ordinal, api().CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
+    groups, count, remainder = call("cuDevSmResourceSplitByCount", whole.sm.smCount, whole, 0, 1)
+    return [*groups[:count], *([remainder] if remainder.sm.smCount else [])]
+
+
+@functools.cache
+def _partition(ordinal: int, span: range) -> Partition:
+    pieces = [_pieces(ordinal)[index] for index in span]
+    description = call("cuDevResourceGenerateDesc", pieces, len(pieces))
+    flags = api().CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM.value
+    status, context = driver.attempt("cuGreenCtxCreate", description, ordinal, flags)
+    if status == _NOT_SUPPORTED:
+        raise PartitionsUnavailable(
+            "The driver refuses new SM partitions: CUPTI before 13.3 allows none once a profiler has run in the "
+            "process.\nCall cuptiprof.reserve_sms(...) with these counts before the first measurement, "
+            "or use a new process."
+        )
+    if status:
+        raise driver.failure("cuGreenCtxCreate", int(status))
+    return Partition(context, sum(piece.sm.smCount for piece in pieces))

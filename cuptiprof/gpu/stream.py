@@ -1,0 +1,83 @@
+"""Streams, their access-policy windows, and timing events."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cuptiprof.gpu.device import Gpu
+from cuptiprof.gpu.driver import api, call, release
+from cuptiprof.gpu.partition import Partition
+
+
+class Stream:
+    """A CUDA stream. `int()` gives its handle, and it follows the `__cuda_stream__` protocol."""
+
+    def __init__(self, gpu: Gpu, partition: Partition | None = None, *, urgent: bool = False) -> None:
+        self._gpu, self.partition = gpu, partition
+        flags = api().CUstream_flags.CU_STREAM_NON_BLOCKING.value
+        priority = -1 if urgent else 0
+        if partition:
+            self.handle: Any = call("cuGreenCtxStreamCreate", partition.context, flags, priority)
+        else:
+            self.handle = call("cuStreamCreateWithPriority", flags, priority)
+
+    def __int__(self) -> int:
+        return int(self.handle)
+
+    __index__ = __int__
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, int(self)
+
+    def close(self) -> None:
+        release("cuStreamDestroy", self.handle)
+
+    @property
+    def sm_count(self) -> int:
+        return self.partition.sm_count if self.partition else self._gpu.device.sm_count
+
+    def wait_for(self, address: int, value: int = 1) -> None:
+        """Holds later work until the word at `address` reaches `value`. There is no time-out: see `Gate`."""
+        call("cuStreamWaitValue32", self.handle, address, value, 0)
+
+    def write(self, address: int, value: int = 1) -> None:
+        """Stores a word once earlier work has finished."""
+        call("cuStreamWriteValue32", self.handle, address, value, 0)
+
+    def set_window(self, address: int, size: int, *, persisting: bool = False, share: float = 1.0) -> None:
+        """Gives accesses to a span of memory an L2 policy. A size of 0 removes the window."""
+        value, policy = api().CUstreamAttrValue(), api().CUaccessProperty
+        window = value.accessPolicyWindow
+        window.base_ptr, window.num_bytes, window.hitRatio = address, size, share
+        window.hitProp = policy.CU_ACCESS_PROPERTY_PERSISTING if persisting else policy.CU_ACCESS_PROPERTY_NORMAL
+        window.missProp = policy.CU_ACCESS_PROPERTY_STREAMING if persisting else policy.CU_ACCESS_PROPERTY_NORMAL
+        call("cuStreamSetAttribute", self.handle, _window_attribute(), value)
+
+    def window_bytes(self) -> int:
+        value = call("cuStreamGetAttribute", self.handle, _window_attribute())
+        return int(value.accessPolicyWindow.num_bytes)
+
+
+def _window_attribute() -> Any:
+    return api().CUstreamAttrID.CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW
+
+
+def is_capturing(stream: int) -> bool:
+    """Whether launches on a stream are being recorded into a graph instead of run."""
+    return bool(call("cuStreamIsCapturing", stream))
+
+
+class Event:
+    """A point in a stream, with the time at which the GPU passed it."""
+
+    def __init__(self) -> None:
+        self._handle = call("cuEventCreate", 0)
+
+    def close(self) -> None:
+        release("cuEventDestroy", self._handle)
+
+    def record(self, stream: Stream) -> None:
+        call("cuEventRecord", self._handle, stream.handle)
+
+    def nanoseconds_since(self, earlier: Event) -> int:
+        return round(float(call("cuEventElapsedTime", earlier._handle, self._handle)) * 1e6)

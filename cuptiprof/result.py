@@ -1,0 +1,205 @@
+"""What a measurement ends in. The fields mirror the result file's keys."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from cuptiprof.errors import InputError, shown
+from cuptiprof.files import PathLike
+from cuptiprof.version import VERSION
+
+Point = Mapping[str, int | float | str]
+
+
+class NotFound(InputError, KeyError):
+    """A result has no such range, grid or metric."""
+
+    __str__ = InputError.__str__  # KeyError's would quote the message
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Raw values, one a repeat. None marks a repeat that has no value."""
+
+    samples: tuple[float | None, ...] = ()
+
+    @property
+    def values(self) -> list[float]:
+        return [sample for sample in self.samples if sample is not None]
+
+    @cached_property
+    def median(self) -> float | None:
+        return statistics.median(values) if (values := self.values) else None
+
+    @property
+    def min(self) -> float | None:
+        return min(self.values, default=None)
+
+    @property
+    def max(self) -> float | None:
+        return max(self.values, default=None)
+
+
+@dataclass(frozen=True)
+class Value(Samples):
+    """One metric's samples, in base units. `reason` says why a value is missing, or how far off an estimate is."""
+
+    unit: str = ""
+    kind: Literal["measured", "derived", "estimate"] = "measured"
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    level: Literal["warning", "note"]
+    message: str
+
+
+@dataclass(frozen=True)
+class Grid:
+    """All of one workload's launches in a range. Times have a sample for each replay, pass after pass."""
+
+    name: str
+    kernels: tuple[str, ...] = ()
+    duration_ns: Samples = Samples()
+    start_ns: tuple[int | None, ...] = ()
+    end_ns: tuple[int | None, ...] = ()
+    overlap: float | None = None
+    sm_ids: tuple[int, ...] | None = None
+    attribution: str | None = None
+    metrics: Mapping[str, Value] = field(default_factory=dict)
+    fingerprints: tuple[str, ...] = ()  # one a pass: its launch count and a hash of its kernels' names
+    facts: Mapping[str, Any] = field(default_factory=dict)  # shape, footprint, expected sectors, SMs granted
+
+    def __getitem__(self, metric: str) -> Value:
+        if metric not in self.metrics:
+            why = "" if self.metrics else " Counters are totals over a range; `contend` splits them by grid."
+            raise _missing("metric", metric, f"grid {self.name!r}", self.metrics, why)
+        return self.metrics[metric]
+
+
+@dataclass(frozen=True)
+class Range:
+    name: str
+    path: tuple[str, ...] = ()
+    occurrence: int = 0
+    point: Point = field(default_factory=dict)
+    span_ns: Samples = Samples()
+    metrics: Mapping[str, Value] = field(default_factory=dict)
+    counts: Mapping[str, Value] = field(default_factory=dict)  # the counters behind the metrics
+    grids: tuple[Grid, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    evidence: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """What identifies the range in its result, and pairs it with one in another."""
+        return self.path, self.occurrence, tuple(sorted(self.point.items()))
+
+    def get(self, metric: str) -> Value | None:
+        return self.metrics.get(metric) or self.counts.get(metric)
+
+    def __contains__(self, metric: str) -> bool:
+        return self.get(metric) is not None
+
+    def __getitem__(self, metric: str) -> Value:
+        if value := self.get(metric):
+            return value
+        raise _missing("metric", metric, f"range {self.name!r}", self.metrics)
+
+    def grid(self, name: str) -> Grid:
+        for grid in self.grids:
+            if grid.name == name:
+                return grid
+        raise _missing("grid", name, f"range {self.name!r}", {grid.name: grid for grid in self.grids})
+
+
+@dataclass(frozen=True)
+class Launched:
+    """One kernel or copy on a timeline."""
+
+    grid: str
+    kernel: str
+    start_ns: int
+    end_ns: int
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Samples of the whole GPU. Sample i covers `start_ns[i]` to `end_ns[i]`, on the kernels' clock."""
+
+    interval_ns: int
+    start_ns: tuple[int, ...]
+    end_ns: tuple[int, ...]
+    metrics: Mapping[str, Value]
+    launches: tuple[Launched, ...] = ()
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """Ranges in push order, with how and where they were measured. It needs no GPU."""
+
+    command: str
+    ranges: tuple[Range, ...]
+    environment: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    workloads: tuple[Mapping[str, Any], ...] = ()
+    timeline: Timeline | None = None
+    complete: bool = True
+    tool_version: str = VERSION
+
+    def select(self, name: str | None = None, /, *, occurrence: int | None = None, **point: Any) -> list[Range]:
+        """The ranges with this name or path ("step/attention"), occurrence and sweep values."""
+        return [
+            each
+            for each in self.ranges
+            if name in (None, each.name, "/".join(each.path))
+            and occurrence in (None, each.occurrence)
+            and all(each.point.get(key) == value for key, value in point.items())
+        ]
+
+    def __getitem__(self, name: str) -> Range:
+        found = self.select(name)
+        if not found:
+            raise _missing("range", name, "this result", {"/".join(each.path): each for each in self.ranges})
+        if len(found) > 1:
+            raise NotFound(f"{len(found)} ranges are named {shown(name)}. Get them with result.select({shown(name)}).")
+        return found[0]
+
+    def __iter__(self) -> Iterator[Range]:
+        return iter(self.ranges)
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Every range's findings, each once."""
+        return list(dict.fromkeys(finding for each in self.ranges for finding in each.findings))
+
+    def save(self, path: PathLike) -> None:
+        """Writes the result as JSON, atomically. `cuptiprof.load` reads it."""
+        from cuptiprof import result_file
+
+        result_file.save(self, path)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """A flat row for each value, ready for `pandas.DataFrame`."""
+        from cuptiprof.render import rows
+
+        return list(rows.flatten(self))
+
+    def __str__(self) -> str:
+        from cuptiprof.render import report, terminal
+
+        return terminal.to_text(report.describe(self))
+
+    def __repr__(self) -> str:
+        return f"<Result of {self.command}: {len(self.ranges)} ranges, {len(self.findings)} findings; print() shows it>"
+
+
+def _missing(kind: str, name: object, place: str, present: Mapping[str, object], advice: str = "") -> NotFound:
+    listed = ", ".join(list(present)[:20]) + (", ..." if len(present) > 20 else "")
+    return NotFound(f"There is no {kind} {shown(name)} in {place}. It has: {listed or 'none'}.{advice}")

@@ -1,0 +1,137 @@
+"""The result file: strict JSON whose keys are the fields of the classes in `result`."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+import types
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from cuptiprof import files, limits
+from cuptiprof.errors import InputError, shown
+from cuptiprof.result import Result, Samples
+
+FORMAT = 1
+_LARGEST = 1e100  # beyond any count, and small enough for arithmetic on it never to overflow
+
+
+def dumps(result: Result) -> str:
+    """A line for each top-level key and each range, so that a file can be searched and compared."""
+
+    def encode(value: Any) -> str:
+        return json.dumps(value, default=_plain, allow_nan=False)
+
+    head = {"format": FORMAT, **_plain(result)}
+    ranges = ",\n".join(f"  {encode(each)}" for each in head.pop("ranges"))
+    lines = [f" {encode(key)}: {encode(value)}" for key, value in head.items()]
+    return "{\n" + ",\n".join([*lines, f' "ranges": [\n{ranges}\n ]']) + "\n}\n"
+
+
+def save(result: Result, path: files.PathLike) -> None:
+    files.write(path, dumps(result))
+
+
+def load(path: files.PathLike) -> Result:
+    """Reads a result that `Result.save` or `-o` wrote. It needs no GPU."""
+    return loads(files.read_text(path, limits.RESULT_FILE_BYTES), shown(str(path), 200))
+
+
+def loads(text: str, name: str = "The text") -> Result:
+    wanted = "Give a file written by `cuptiprof ... -o FILE` or Result.save."
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if not text.lstrip().startswith("{") or '"format"' not in text:
+            raise InputError(f"{name} is {'not JSON' if text.strip() else 'empty'}. {wanted}") from None
+        raise InputError(f"{name} is cut short or damaged ({error}). Copy it again, or measure again.") from None
+    if not isinstance(data, dict) or type(data.get("format")) is not int or "ranges" not in data:
+        raise InputError(f"{name} is JSON, but not a cuptiprof result. {wanted}")
+    if data["format"] != FORMAT:
+        raise InputError(
+            f"{name} has format {data['format']}, from cuptiprof {shown(data.get('tool_version', '?'))}; "
+            f"this version reads format {FORMAT}. Upgrade cuptiprof."
+        )
+    try:
+        result: Result = _reader(Result)(data)
+    except _Mismatch as error:
+        where = "".join(reversed(error.path)).lstrip(".") or "the top level"
+        raise InputError(f"{name} is damaged: {where} {error}. Copy it again, or measure again.") from None
+    return result
+
+
+def _plain(value: Any) -> dict[str, Any]:
+    if isinstance(value, Mapping):
+        return dict(value)
+    fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return {"median": value.median, **fields} if isinstance(value, Samples) else fields
+
+
+class _Mismatch(Exception):
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem)
+        self.path: list[str] = []
+
+
+def _within(step: str | int, read: Callable[[Any], Any], data: Any) -> Any:
+    try:
+        return read(data)
+    except _Mismatch as error:
+        error.path.append(f"[{step}]" if isinstance(step, int) else f".{step}")
+        raise
+
+
+def _expect(data: Any, kind: type, words: str) -> Any:
+    if not isinstance(data, kind):
+        raise _Mismatch(f"should be {words}, not {shown(data, 40)}")
+    return data
+
+
+@functools.cache
+def _reader(kind: Any) -> Callable[[Any], Any]:
+    """A function that checks JSON data against an annotation, and builds the object."""
+    origin, inner = typing.get_origin(kind), typing.get_args(kind)
+    if kind is Any:
+        return lambda data: data
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        return _class_reader(kind)
+    if origin is tuple:
+        item = _reader(inner[0])
+        return lambda data: tuple(_within(at, item, each) for at, each in enumerate(_expect(data, list, "a list")))
+    if origin is Mapping:
+        item = _reader(inner[1])
+        return lambda data: {key: _within(key, item, each) for key, each in _expect(data, dict, "an object").items()}
+    if origin is Literal:
+        return _reader(str)  # a later version may have more kinds and levels
+    allowed = set(inner) if origin in (types.UnionType, typing.Union) else {kind}
+    if compound := allowed - {int, float, str, bool, types.NoneType}:
+        present = _reader(compound.pop())
+        return lambda data: None if data is None else present(data)
+    words = "text" if str in allowed else "true or false" if bool in allowed else "a number"
+    allowed |= {int} if float in allowed else set()
+
+    def scalar(data: Any) -> Any:
+        if type(data) not in allowed or (isinstance(data, int | float) and not -_LARGEST < data < _LARGEST):
+            raise _Mismatch(f"should be {words}, not {shown(data, 40)}")
+        return data
+
+    return scalar
+
+
+def _class_reader(kind: type) -> Callable[[Any], Any]:
+    readers = {name: _reader(hint) for name, hint in typing.get_type_hints(kind).items()}
+    required = [
+        field.name
+        for field in dataclasses.fields(kind)
+        if field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
+    ]
+
+    def read(data: Any) -> Any:
+        _expect(data, dict, "an object")
+        if absent := [name for name in required if name not in data]:
+            raise _Mismatch(f"lacks {absent[0]!r}")
+        return kind(**{name: _within(name, each, data[name]) for name, each in readers.items() if name in data})
+
+    return read

@@ -1,0 +1,202 @@
+"""The workload grammar, the same on the command line and in Python.
+
+[LABEL=]BUILTIN[:OPTION=VALUE,...]
+[LABEL=]FILE[:KERNEL]<<<GRID,BLOCK[,SHARED]>>>(ARGUMENT,...)
+"""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import math
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from cuptiprof import limits
+from cuptiprof.errors import InputError, shown
+from cuptiprof.gpu.device import Device
+from cuptiprof.units import format_bytes, parse_count
+from cuptiprof.workloads.arguments import Arguments
+from cuptiprof.workloads.catalog import BUILTINS, option_texts, parse_builtin
+from cuptiprof.workloads.lexing import split_top_level
+from cuptiprof.workloads.programs import Programs
+from cuptiprof.workloads.signature import Signature
+from cuptiprof.workloads.spec import KernelSpec, Launch, PythonSpec, Shape, Spec, Work, WorkItem
+
+NOMINAL_L2_BYTES = 32 << 20  # stands in while input is checked with no GPU
+_LABEL = re.compile(r"\s*([A-Za-z_][\w-]*)\s*=")
+_MOST_THREADS = 1024
+_MOST_BLOCK, _MOST_GRID = (1024, 1024, 64), ((1 << 31) - 1, 65535, 65535)
+_EXAMPLE = "'k.ptx:saxpy<<<4096,256>>>(f32[1M], f32[1M], 2.0, 1M)'"
+
+
+def items_of(work: Work) -> list[WorkItem]:
+    items = list(work) if isinstance(work, list | tuple) else [work]
+    for item in items:
+        if not isinstance(item, str | Launch) and not callable(item):
+            raise InputError(
+                f"{shown(item)} is not work. Give a workload string, a Launch, or a function: "
+                "`lambda: x.sum()`, not `x.sum()`."
+            )
+    if not items:
+        raise InputError("The list of work is empty. Give a workload string, a function or a Launch.")
+    return items
+
+
+def split_label(text: str) -> tuple[str | None, str]:
+    match = _LABEL.match(text)
+    return (match[1], text[match.end() :].strip()) if match else (None, text.strip())
+
+
+def builtin_parts(body: str) -> tuple[str, dict[str, str]] | None:
+    """A built-in's kind and options; None for anything else."""
+    kind, _, options = body.partition(":")
+    kind = kind.strip().lower()
+    return (kind, option_texts(kind, options)) if kind in BUILTINS and "<<<" not in body else None
+
+
+def parse_workloads(items: Sequence[WorkItem], programs: Programs) -> list[Spec]:
+    """Parses workloads that may share buffers, and checks them against the GPU if there is one."""
+    device = programs.device
+    l2_bytes = device.l2_bytes if device else NOMINAL_L2_BYTES
+    names = Arguments(l2_bytes)
+    specs: list[Spec] = []
+    for item in items:
+        if isinstance(item, str):
+            limits.require(len(item), limits.WORKLOAD_CHARACTERS, "characters in a workload", "Put data in a .npy file.")
+            try:
+                spec = _parse(item.strip(), names, programs, l2_bytes)
+            except InputError as error:
+                raise InputError(f"In {shown(item, 120)}:\n{error}") from None
+        else:
+            spec = _python(item)
+        labels = {each.label for each in specs}
+        numbered = (f"{spec.label}_{number}" for number in range(2, len(specs) + 2))
+        specs.append(replace(spec, label=next(each for each in (spec.label, *numbered) if each not in labels)))
+    if device:
+        _check_memory(specs, device)
+    return specs
+
+
+def _python(item: Launch | Callable[[], object]) -> PythonSpec:
+    launch = item if isinstance(item, Launch) else None
+    function = item.function if isinstance(item, Launch) else item
+    own = getattr(function, "__name__", type(function).__name__)
+    try:
+        inspect.signature(function).bind(*([None] if launch else []))
+    except TypeError:
+        cure = "one argument, the stream" if launch else "no argument; wrap it in a lambda, or in Launch for a stream"
+        raise InputError(f"The function {own} must take {cure}.") from None
+    except ValueError:
+        pass  # a built-in function has no signature to check
+    label = (launch and launch.name) or ("work" if own == "<lambda>" else own)
+    return PythonSpec(str(label), f"python:{own}", (), (), None, function, bool(launch), launch.data if launch else ())
+
+
+def _parse(text: str, names: Arguments, programs: Programs, l2_bytes: int) -> Spec:
+    label, body = split_label(text)
+    if builtin := builtin_parts(body):
+        return parse_builtin(label or builtin[0], text, *builtin, names, l2_bytes)
+
+    # A template's closing brackets come before the launch's opening ones, and a shift in the grid after them.
+    head, opened, rest = body.partition("<<<")
+    configuration, closed, call = rest.partition(">>>")
+    path, name = _path_and_kernel(head.strip())
+    if not opened and not os.path.exists(path) and not re.search(r"[./]", path):
+        near = "".join(f" Did you mean {each}?" for each in difflib.get_close_matches(path[:40], BUILTINS, 1))
+        raise InputError(f"{shown(path)} is no built-in and no file.{near} The built-ins: {', '.join(BUILTINS)}.")
+    program = programs.open(path)
+    signature = program.find(name)
+    call = call.strip().removesuffix(";").rstrip() or "()"
+    try:
+        if not closed or call[0] + call[-1] != "()":
+            raise InputError(f"A kernel needs its grid, block and arguments, in quotes for the shell: {_EXAMPLE}.")
+        grid, block, shared_bytes = _configuration(configuration, signature, programs.device)
+        texts = split_top_level(call[1:-1])
+        if len(texts) != len(signature.parameters):
+            raise InputError(_count_mismatch(len(texts), signature))
+        arguments = []
+        for position, (each, parameter) in enumerate(zip(texts, signature.parameters, strict=True), 1):
+            try:
+                arguments.append(names.parse(each, parameter))
+            except InputError as error:
+                raise InputError(f"Argument {position}, {shown(each)}: {error}") from None
+    except InputError as error:
+        raise InputError(f"{error}\nThe kernel is {signature}.") from None
+
+    used = [
+        (buffer, parameter.written)
+        for argument, parameter in zip(arguments, signature.parameters, strict=True)
+        for _, buffer in argument.pointers
+    ]
+    return KernelSpec(
+        label=label or signature.name.partition("<")[0].rpartition("::")[2],
+        text=text,
+        buffers=tuple(dict.fromkeys(buffer for buffer, _ in used)),
+        written=tuple(dict.fromkeys(buffer for buffer, written in used if written)),
+        sms=None,
+        program=program,
+        signature=signature,
+        grid=grid,
+        block=block,
+        shared_bytes=shared_bytes,
+        arguments=tuple(arguments),
+    )
+
+
+def _path_and_kernel(head: str) -> tuple[str, str | None]:
+    """Both may contain colons, so take the first split that names a file."""
+    splits = [(head[: at.start()].strip(), head[at.end() :].strip() or None) for at in re.finditer(":", head[:4096])]
+    splits.append((head, None))
+    return next((split for split in splits if os.path.isfile(os.path.expanduser(split[0]))), splits[0])
+
+
+def _count_mismatch(given: int, signature: Signature) -> str:
+    wanted = len(signature.parameters)
+    message = f"The kernel takes {wanted} argument{'s' * (wanted != 1)}, and {given} {'was' if given == 1 else 'were'} given."
+    if signature.name.startswith("cudapy::") or "cudapy" in signature.symbol or "Array<" in signature.symbol:
+        return message + " Numba passes a 1-D array as seven: null, null, COUNT, ITEMSIZE, BUFFER, COUNT, ITEMSIZE."
+    spare = signature.parameters[given:]
+    if 0 < len(spare) <= 2 and all(each.type == "pointer" for each in spare):
+        return message + " Triton adds scratch pointers at the end: pass null for them."
+    return message
+
+
+def _configuration(text: str, signature: Signature, device: Device | None) -> tuple[Shape, Shape, int]:
+    parts = split_top_level(text)
+    if len(parts) not in (2, 3):
+        raise InputError(f"<<<{text[:80]}>>> must be <<<GRID,BLOCK>>> or <<<GRID,BLOCK,SHARED_BYTES>>>.")
+    grid, block = _shape(parts[0], "The grid", _MOST_GRID), _shape(parts[1], "The block", _MOST_BLOCK)
+    threads, most = math.prod(block), min(signature.max_threads or _MOST_THREADS, _MOST_THREADS)
+    if signature.required_block not in (None, block):
+        raise InputError(f"The block is {block}, and the kernel requires {signature.required_block} (.reqntid).")
+    if threads > most:
+        why = "the kernel's own limit (.maxntid)" if most < _MOST_THREADS else "the limit"
+        raise InputError(f"The block has {threads:,} threads, and {why} is {most:,}. Use a smaller block.")
+    room = device.shared_bytes_per_block if device else (1 << 31) - 1
+    return grid, block, parse_count(parts[2], "Shared memory", least=0, most=room) if len(parts) == 3 else 0
+
+
+def _shape(text: str, what: str, most: Shape) -> Shape:
+    listed = re.fullmatch(r"(?:dim3\s*)?\((.*)\)", text, re.DOTALL)
+    parts = split_top_level(listed[1]) if listed and ("," in text or text.startswith("dim3")) else [text]
+    if not 1 <= len(parts) <= 3:
+        raise InputError(f"{what} is {shown(text)}. Give one to three sizes, like 256 or (32,4).")
+    x, y, z = (
+        parse_count(part, f"{what}'s {axis}", most=limit)
+        for part, axis, limit in zip([*parts, "1", "1"], "xyz", most, strict=False)
+    )
+    return x, y, z
+
+
+def _check_memory(specs: list[Spec], device: Device) -> None:
+    total = sum(buffer.size for buffer in {buffer for spec in specs for buffer in spec.buffers})
+    if total > device.memory_bytes:
+        largest = max(specs, key=lambda spec: sum(buffer.size for buffer in spec.buffers))
+        kernel = f"\nThe kernel is {largest.signature}." if isinstance(largest, KernelSpec) else ""
+        raise InputError(
+            f"The buffers take {total:,} bytes ({format_bytes(total)}), and this GPU has "
+            f"{format_bytes(device.memory_bytes)}. Make those of {shown(largest.text, 120)} smaller.{kernel}"
+        )

@@ -1,0 +1,58 @@
+"""The PTX that ships with cuptiprof, and the small kernels that it runs for itself."""
+
+from __future__ import annotations
+
+import struct
+from contextlib import ExitStack
+from pathlib import Path
+
+from cuptiprof import ptx
+from cuptiprof.gpu.device import Gpu
+from cuptiprof.gpu.memory import Buffer
+from cuptiprof.gpu.module import Kernel, KernelCall, Module
+from cuptiprof.gpu.stream import Stream
+
+OWN_PREFIX = "cuptiprof_"  # kernels with this prefix are bookkeeping, and stay out of results
+_CENSUS_SMS = 1024
+
+
+def source(name: str) -> str:
+    return Path(ptx.__file__).with_name(f"{name}.ptx").read_text()
+
+
+def u64(*values: int) -> list[bytes]:
+    return [struct.pack("<Q", value) for value in values]
+
+
+def u32(*values: int) -> list[bytes]:
+    return [struct.pack("<I", value) for value in values]
+
+
+class Kernels:
+    """Loads each module once, and keeps it until the scope ends."""
+
+    def __init__(self, gpu: Gpu, scope: ExitStack) -> None:
+        self._gpu, self._scope = gpu, scope
+        self._modules: dict[bytes, Module] = {}
+
+    def load(self, image: str | bytes, symbol: str, origin: str) -> Kernel:
+        image = image.encode() if isinstance(image, str) else image
+        if image not in self._modules:
+            self._modules[image] = self._gpu.own(Module(image, origin), self._scope)
+        return self._modules[image].kernel(symbol)
+
+    def helper(self, name: str, blocks: int = 1, threads: int = 1, arguments: list[bytes] | None = None) -> KernelCall:
+        kernel = self.load(source("helpers"), OWN_PREFIX + name, "helpers.ptx")
+        return KernelCall(kernel, (blocks, 1, 1), (threads, 1, 1), arguments or [])
+
+    def pause(self, seconds: float) -> KernelCall:
+        return self.helper("pause", arguments=u64(round(seconds * 1e9)))
+
+    def sm_ids(self, stream: Stream) -> tuple[int, ...]:
+        """The SMs that a stream's blocks land on, by their own `%smid`."""
+        with ExitStack() as scope:
+            seen = self._gpu.own(Buffer(4 * _CENSUS_SMS), scope)
+            seen.fill(0, stream)
+            self.helper("census", 16 * self._gpu.device.sm_count, 128, u64(seen.address))(stream)
+            self._gpu.wait()
+            return tuple(sm for sm, word in enumerate(seen.words()) if word)

@@ -1,0 +1,71 @@
+"""Opens a kernel file of any kind."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from cuptiprof import files, limits
+from cuptiprof.errors import InputError
+from cuptiprof.gpu.device import Device
+from cuptiprof.workloads.cubin_reader import ELF_MAGIC, is_cubin, read_cubin
+from cuptiprof.workloads.ptx_reader import read_ptx
+from cuptiprof.workloads.signature import Program
+
+# The first CUDA release, and its driver, to understand each PTX version.
+_PTX_RELEASES = {
+    (8, 0): (12000, 525), (8, 1): (12010, 530), (8, 2): (12020, 535), (8, 3): (12030, 545), (8, 4): (12040, 550),
+    (8, 5): (12050, 555), (8, 6): (12070, 565), (8, 7): (12080, 570), (8, 8): (12090, 575), (9, 0): (13000, 580),
+    (9, 1): (13010, 590),
+}  # fmt: skip
+
+
+@dataclass
+class Programs:
+    """Kernel files, each read once. `device` is None where there is no GPU to check them against."""
+
+    device: Device | None = None
+    _opened: dict[str, Program] = field(default_factory=dict)
+
+    def open(self, path: str) -> Program:
+        if path not in self._opened:
+            self._opened[path] = self._read(path)
+        program = self._opened[path]
+        if self.device:
+            check_against(program, self.device)
+        return program
+
+    def _read(self, path: str) -> Program:
+        image = files.read_bytes(path, limits.KERNEL_FILE_BYTES)
+        if is_cubin(image):
+            return read_cubin(image, path)
+        if image.startswith(ELF_MAGIC):
+            raise InputError(
+                f"{path} is a native executable or library, and cuptiprof runs kernels and Python programs only.\n"
+                "Give it the kernel (`nvcc -ptx kernel.cu`), or profile the executable with ncu."
+            )
+        if path.endswith(".py"):
+            raise InputError(f"{path} is a Python program. Profile it with `cuptiprof run {path}`.")
+        return read_ptx(files.decode(image), path)
+
+
+def check_against(program: Program, device: Device) -> None:
+    if program.ptx_version is None or program.ptx_target is None:
+        return
+    major, minor = program.ptx_version
+    cuda, driver = _PTX_RELEASES.get((major, minor), ((major + 4) * 1000 + minor * 10, None))
+    if cuda > device.cuda_version:
+        needed = f"CUDA {_dotted(cuda)}" + (f" (driver {driver})" if driver else "")
+        raise InputError(
+            f"{program.origin} is PTX {major}.{minor}, which needs a driver for {needed}; this one is for CUDA "
+            f"{_dotted(device.cuda_version)}.\nUpdate the driver, build with an older toolkit, or give a cubin."
+        )
+    own = device.capability[0] * 10 + device.capability[1]
+    if program.ptx_target > own:
+        raise InputError(
+            f"{program.origin} is for sm_{program.ptx_target}, and this GPU is sm_{own}. "
+            f"Build it with `-arch=sm_{own}`."
+        )
+
+
+def _dotted(cuda_version: int) -> str:
+    return f"{cuda_version // 1000}.{cuda_version % 1000 // 10}"

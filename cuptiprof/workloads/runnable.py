@@ -1,0 +1,160 @@
+"""Workloads made ready to launch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from cuptiprof.errors import InputError, shown
+from cuptiprof.gpu.device import Gpu
+from cuptiprof.gpu.memory import PinnedBuffer
+from cuptiprof.gpu.module import Kernel, KernelCall
+from cuptiprof.gpu.stream import Stream
+from cuptiprof.workloads.buffers import Buffers
+from cuptiprof.workloads.catalog import BUILTINS, VECTOR_BYTES, expected_sectors
+from cuptiprof.workloads.kernels import OWN_PREFIX, Kernels, source, u32, u64
+from cuptiprof.workloads.spec import BuiltinSpec, KernelSpec, PythonSpec, Spec
+
+_GOLDEN = (math.sqrt(5) - 1) / 2
+_LOADS_IN_FLIGHT = 4  # in the kernels that touch every byte
+_SHORTEST_CHAIN = 64
+
+
+@dataclass(frozen=True)
+class Runnable:
+    spec: Spec
+    launch: Callable[[Stream], None]
+    launches: int | None  # kernels and copies in one launch; None for Python code
+    facts: dict[str, Any] = field(default_factory=dict)
+    call: KernelCall | None = None
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """Builds runnables. What it allocates lasts as long as `scope`."""
+
+    gpu: Gpu
+    kernels: Kernels
+    buffers: Buffers
+    scope: ExitStack
+
+    def build(self, spec: Spec, stream: Stream) -> Runnable:
+        if isinstance(spec, PythonSpec):
+            self.gpu.hosted = True
+            return Runnable(spec, _python_launcher(spec), None)
+        if isinstance(spec, KernelSpec):
+            call = self.user_call(spec, spec.program.image)
+            return Runnable(spec, call, 1, describe(spec), call)
+        assert isinstance(spec, BuiltinSpec)
+        if spec.kind == "upload":
+            return Runnable(spec, self._uploader(spec), spec.reps, describe(spec))
+        blocks, threads = self.shape(spec, stream.sm_count)
+        arguments = [*self.builtin_arguments(spec, blocks * threads, stream), *u32(spec.reps)]
+        kernel = self.kernels.load(builtin_source(spec), spec.kind, f"{spec.kind}.ptx")
+        call = KernelCall(kernel, (blocks, 1, 1), (threads, 1, 1), arguments)
+        return Runnable(spec, call, 1, {**describe(spec), "grid": list(call.grid), "block": list(call.block)}, call)
+
+    def user_call(self, spec: KernelSpec, image: bytes) -> KernelCall:
+        kernel = self.kernels.load(image, spec.signature.symbol, spec.program.origin)
+        _check_resources(kernel, spec, self.gpu)
+        packed = []
+        for argument in spec.arguments:
+            value = bytearray(argument.packed)
+            for offset, buffer in argument.pointers:
+                value[offset : offset + 8] = u64(self.buffers[buffer].address)[0]
+            packed.append(bytes(value))
+        return KernelCall(kernel, spec.grid, spec.block, packed, spec.shared_bytes)
+
+    def shape(self, spec: BuiltinSpec, sm_count: int) -> tuple[int, int]:
+        """Blocks and threads. By default a grid takes half of each SM, so that a second one fits beside it."""
+        if spec.kind == "chase":
+            nodes = spec.size // spec.stride
+            blocks = spec.blocks or min(sm_count, -(-nodes // 32))
+            return blocks, spec.threads or 32 * min(max(nodes // (blocks * 32 * _SHORTEST_CHAIN), 1), 16)
+        threads = spec.threads or 512
+        filling = sm_count * min(max(self.gpu.device.threads_per_sm // 2 // threads, 1), 8)
+        needed = -(-spec.size // (threads * (spec.stride or VECTOR_BYTES * _LOADS_IN_FLIGHT)))
+        return spec.blocks or min(filling, needed), threads
+
+    def builtin_arguments(self, spec: BuiltinSpec, threads: int, stream: Stream) -> list[bytes]:
+        """All but `reps`. A chase's links depend on how many threads follow them, so this writes them too."""
+        addresses = u64(*(self.buffers[buffer].address for buffer in spec.buffers))
+        if spec.kind != "chase":
+            return [*addresses, *u64(spec.size, *([spec.stride] if spec.stride else []))]
+        nodes = spec.size // spec.stride
+        scatter = next(step for step in range(int(nodes * _GOLDEN) + 1, nodes + 2) if math.gcd(step, nodes) == 1)
+        link = self.kernels.load(source("link"), f"{OWN_PREFIX}link", "link.ptx")
+        arguments = [*addresses, *u64(nodes, spec.stride, threads * scatter % nodes)]
+        KernelCall(link, (-(-nodes // 256), 1, 1), (256, 1, 1), arguments)(stream)
+        self.gpu.wait()
+        return [*addresses, *u64(nodes, spec.stride, scatter)]
+
+    def spans(self, spec: Spec) -> list[tuple[int, int]]:
+        """The address and size of each piece of memory that a workload is known to use."""
+        if isinstance(spec, PythonSpec):
+            return [_span(array) for array in spec.data]
+        return [(self.buffers[buffer].address, buffer.size) for buffer in spec.buffers]
+
+    def _uploader(self, spec: BuiltinSpec) -> Callable[[Stream], None]:
+        host, target = self.gpu.own(PinnedBuffer(spec.size), self.scope), self.buffers[spec.buffers[0]]
+
+        def upload(stream: Stream) -> None:
+            for _ in range(spec.reps):
+                target.upload(host.address, spec.size, stream)
+
+        return upload
+
+
+def builtin_source(spec: BuiltinSpec) -> str:
+    return source(spec.kind).replace("ld.global.cg", "ld.global.ca") if spec.l1 else source(spec.kind)
+
+
+def describe(spec: Spec) -> dict[str, Any]:
+    """What is known of a workload without running it."""
+    facts: dict[str, Any] = {"footprint_bytes": sum(buffer.size for buffer in spec.buffers)} if spec.buffers else {}
+    if isinstance(spec, KernelSpec):
+        facts |= {"signature": str(spec.signature), "grid": list(spec.grid), "block": list(spec.block)}
+    if isinstance(spec, BuiltinSpec):
+        facts["size_bytes"] = spec.size
+        if BUILTINS[spec.kind].reads or BUILTINS[spec.kind].writes:
+            facts["read_sectors"], facts["write_sectors"] = expected_sectors(spec)
+    return facts
+
+
+def _python_launcher(spec: PythonSpec) -> Callable[[Stream], None]:
+    def launch(stream: Stream) -> None:
+        returned = spec.function(stream) if spec.takes_stream else spec.function()
+        # JAX may launch from another thread after the call has returned.
+        for value in returned if isinstance(returned, list | tuple) else [returned]:
+            if callable(ready := getattr(value, "block_until_ready", None)):
+                ready()
+
+    return launch
+
+
+def _span(array: Any) -> tuple[int, int]:
+    try:
+        interface = (array.detach() if hasattr(array, "detach") else array).__cuda_array_interface__
+    except (AttributeError, TypeError):
+        raise InputError(f"Launch's data must be arrays on the GPU, not {shown(type(array).__name__)}.") from None
+    item, shape = int(interface["typestr"][2:]), interface["shape"]
+    if not interface.get("strides"):
+        return interface["data"][0], math.prod(shape) * item
+    reach = [(count - 1) * stride for count, stride in zip(shape, interface["strides"], strict=True)]
+    return interface["data"][0] + sum(each for each in reach if each < 0), sum(map(abs, reach)) + item
+
+
+def _check_resources(kernel: Kernel, spec: KernelSpec, gpu: Gpu) -> None:
+    """What only the compiled kernel can tell."""
+    most = kernel.attribute("MAX_THREADS_PER_BLOCK")
+    room = gpu.device.shared_bytes_per_block - kernel.attribute("SHARED_SIZE_BYTES")
+    if math.prod(spec.block) > most:
+        problem = f"has {math.prod(spec.block)} threads a block, and its registers allow {most}"
+    elif spec.shared_bytes > room:
+        problem = f"asks for {spec.shared_bytes:,} bytes of dynamic shared memory, and {room:,} are left"
+    else:
+        return
+    raise InputError(f"{shown(spec.text, 120)} {problem}. Ask for less.\nThe kernel is {spec.signature}.")

@@ -1,0 +1,92 @@
+"""Workloads as parsed and checked, before anything is on a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any
+
+from cuptiprof.errors import InputError, shown
+from cuptiprof.workloads.signature import Program, Signature
+
+Shape = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Python code that launches its GPU work on the stream that it is given.
+
+    `int(stream)` is the stream's handle, and the stream has `__cuda_stream__`. `data` lists the arrays that the
+    work reads (anything with `__cuda_array_interface__`); `contend` needs it for windows and for `persist`.
+    """
+
+    function: Callable[[Any], object]
+    _: KW_ONLY
+    name: str | None = None
+    data: Sequence[Any] = ()
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise InputError(f"Launch needs a function that takes a stream, not {shown(self.function)}.")
+        if not isinstance(self.data, list | tuple):
+            object.__setattr__(self, "data", (self.data,))
+
+
+@dataclass(frozen=True, eq=False)
+class BufferSpec:
+    """Compared by identity: workloads that share a buffer hold the same object."""
+
+    size: int
+    element: str = "u8"
+    fill: str | int | float | Path = "zeros"
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A kernel parameter's bytes, and the offsets in them at which buffers' addresses go."""
+
+    packed: bytes
+    pointers: tuple[tuple[int, BufferSpec], ...] = ()
+
+
+@dataclass(frozen=True)
+class Spec:
+    label: str
+    text: str
+    buffers: tuple[BufferSpec, ...]
+    written: tuple[BufferSpec, ...]  # those that must be restored, because a change to them can be seen
+    sms: int | None
+
+
+@dataclass(frozen=True)
+class BuiltinSpec(Spec):
+    kind: str
+    size: int
+    reps: int
+    stride: int
+    blocks: int | None
+    threads: int | None
+    l1: bool
+
+
+@dataclass(frozen=True)
+class KernelSpec(Spec):
+    program: Program
+    signature: Signature
+    grid: Shape
+    block: Shape
+    shared_bytes: int
+    arguments: tuple[Argument, ...]
+
+
+@dataclass(frozen=True)
+class PythonSpec(Spec):
+    function: Callable[..., object]
+    takes_stream: bool
+    data: Sequence[Any]
+
+
+WorkItem = str | Launch | Callable[[], object]
+Work = WorkItem | Sequence[WorkItem]

@@ -1,0 +1,1 @@
+"""The built-in kernels, as PTX files."""
