@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import re
 import stat
 from pathlib import Path
 
@@ -33,6 +34,21 @@ def decode(contents: bytes, errors: str = "replace") -> str:
 
 def read_text(path: PathLike, most: int = limits.TEXT_FILE_BYTES) -> str:
     return decode(read_bytes(path, most))
+
+
+def expand_path(pattern: str) -> str:
+    """Fills in %h (host), %p (process id), %q{VAR} (environment) and %%, so that each rank has its own file."""
+
+    def value(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return {"%h": os.uname().nodename, "%p": str(os.getpid()), "%%": "%"}[match[0]]
+        if match[1] not in os.environ:
+            raise InputError(
+                f"{shown(pattern)} uses the variable {shown(match[1])}, which is not set. Set it, or use %p."
+            )
+        return os.environ[match[1]].replace("/", "_")
+
+    return os.path.expanduser(re.sub(r"%[hp%]|%q\{([^}]*)\}", value, pattern))
 
 
 def check_writable(path: PathLike) -> None:

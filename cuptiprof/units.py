@@ -19,7 +19,8 @@ _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _SECONDS = {"ns": Fraction(1, 10**9), "us": Fraction(1, 10**6), "ms": Fraction(1, 1000), "s": Fraction(1)}
 _DECIMAL = r"(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]{1,2})?"
 _QUANTITY = re.compile(
-    rf"(?<![\w.])(?:(0x[0-9a-f]+)|({_DECIMAL})\s*(?:(x?l2)|([kmgt]?)(?:(?<=[kmgt])i)?(?:bytes?|b)?)|l2)(?![\w.])", re.I
+    rf"(?<![\w.])(?:(0x[0-9a-f]+)|({_DECIMAL})\s*(?:(x?l2)|([kmgt]?)(?:(?<=[kmgt])i)?(?:bytes?|b)?)|l2)(?![\w.])",
+    re.I,
 )
 
 
@@ -77,7 +78,7 @@ def parse_number(text: str, l2_bytes: int | None = None, names: Mapping[str, Fra
                 result = _FUNCTIONS[name](value(left), value(right))
             case _:
                 raise ValueError
-        if abs(result) > _LARGEST or result.denominator > _LARGEST**2:
+        if not -_LARGEST <= result <= _LARGEST or result.denominator > _LARGEST**2:
             raise ArithmeticError
         return Fraction(result)
 

@@ -99,8 +99,8 @@ class Chip:
         end = name.find(".", max(name.find("__"), 0))
         return (name, "") if end < 0 else (name[:end], name[end:])
 
-    def __contains__(self, name: str) -> bool:
-        base, suffix = self.split(name)
+    def __contains__(self, name: object) -> bool:
+        base, suffix = self.split(str(name))
         return base in self.base_metrics and suffix in self.suffixes(base)
 
     def describe(self, names: Iterable[str]) -> dict[str, Description]:

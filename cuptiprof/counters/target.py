@@ -19,9 +19,15 @@ _OBSTACLES = {
 
 
 @functools.cache
-def start(ordinal: int) -> str:
-    """Returns the chip's name. From here on, CUPTI before 13.3 allows no new SM partitions."""
+def initialize() -> None:
+    """From here on, CUPTI before 13.3 allows no new SM partitions."""
     abi.initialize()
+
+
+@functools.cache
+def start(ordinal: int) -> str:
+    """Checks that a device can be profiled, and returns its chip's name."""
+    initialize()
     support = abi.device_supported(ordinal)
     for field, cure in _OBSTACLES.items():
         if getattr(support, field) in _REFUSED:

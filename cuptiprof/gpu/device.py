@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from cuptiprof.errors import InputError, WorkloadError
+from cuptiprof.errors import InputError, UnavailableError, WorkloadError
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.driver import api, call, release
 
@@ -25,10 +25,6 @@ class Closable(Protocol):
 
 
 Owned = TypeVar("Owned", bound=Closable)
-
-
-class TimedOut(WorkloadError):
-    """The work may still be running."""
 
 
 @dataclass(frozen=True)
@@ -135,6 +131,15 @@ class Gpu:
             release("cuCtxPopCurrent")
         return not self.busy
 
+    @property
+    def untidy(self) -> bool:
+        return bool(self._deferred)
+
+    def catch_up(self) -> None:
+        """Call it before new work that follows a time-out or an interrupt."""
+        if self.untidy and not self.recover(self.timeout):
+            raise UnavailableError("A kernel that timed out earlier is still running. Wait for it, or end the process.")
+
     def wait(self, meanwhile: Callable[[], bool] | None = None) -> None:
         """Waits for all streams. It polls, because a kernel cannot be killed and a blocked call never returns.
 
@@ -146,7 +151,7 @@ class Gpu:
         while (status := int(driver.attempt("cuEventQuery", self._drained)[0])) == driver.NOT_READY:
             waited = time.monotonic() - started
             if waited > self.timeout:
-                raise TimedOut(
+                raise WorkloadError(
                     f"The work did not finish within the time-out of {self.timeout:g} s.\n"
                     "Raise --timeout (timeout= in Python), or give it less to do."
                 )
@@ -168,6 +173,11 @@ class Gpu:
             if time.monotonic() > deadline:
                 break
             time.sleep(0.0002)
+
+    def raise_fault(self) -> None:
+        """Raises the driver's own error if a kernel has faulted."""
+        if (status := int(driver.attempt("cuCtxRecordEvent", self.context, self._drained)[0])) in driver.FAULTS:
+            raise driver.failure("cuCtxRecordEvent", status) from None
 
     def queue_behind_all(self, stream: Any) -> None:
         """Makes a stream's next work wait for everything queued so far, without making the host wait."""

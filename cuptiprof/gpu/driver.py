@@ -19,7 +19,7 @@ NO_DRIVER = (
 FAULTS = frozenset({700, 702, 710, 714, 715, 716, 717, 718, 719, 721})
 NOT_READY = 600
 
-_MPS = "The GPU is managed by MPS, which does not support profiling. Stop it: `echo quit | nvidia-cuda-mps-control`."
+MPS = "The GPU is managed by MPS, which does not support profiling. Stop it: `echo quit | nvidia-cuda-mps-control`."
 _CAUSES: dict[int, tuple[type[Error], str]] = {
     2: (WorkloadError, "The GPU is out of memory. Use smaller buffers, or free what other processes hold."),
     34: (UnavailableError, "libcuda.so.1 is the toolkit's stub. Take its `stubs` folder off LD_LIBRARY_PATH."),
@@ -32,7 +32,7 @@ _CAUSES: dict[int, tuple[type[Error], str]] = {
     701: (WorkloadError, "The block needs more registers or shared memory than an SM has. Use fewer threads."),
     803: (UnavailableError, "The kernel module and libcuda differ in version. Reboot, or reinstall the driver."),
     804: (UnavailableError, "This GPU cannot use the forward-compatibility libcuda. Use the driver's own."),
-    **dict.fromkeys(range(805, 811), (UnavailableError, _MPS)),
+    **dict.fromkeys(range(805, 811), (UnavailableError, MPS)),
 }  # fmt: skip
 
 

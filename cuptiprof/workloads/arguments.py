@@ -40,7 +40,10 @@ def pack(number: int | float, element: str) -> bytes:
         return struct.pack(f"<{ELEMENTS[element]}", number)
     except (struct.error, OverflowError):
         bits = 8 * element_size(element)
-        spans = {"i": f" ({-(1 << bits - 1):,} to {(1 << bits - 1) - 1:,})", "u": f" (0 to {(1 << bits) - 1:,})"}
+        spans = {
+            "i": f" ({-(1 << bits - 1):,} to {(1 << bits - 1) - 1:,})",
+            "u": f" (0 to {(1 << bits) - 1:,})",
+        }
         raise InputError(f"{number:,} is out of range for {element}{spans.get(element[0], '')}.") from None
 
 
@@ -183,7 +186,9 @@ def _array_bytes(path: str) -> int:
     try:
         array = numpy.lib.format.open_memmap(Path(path).expanduser(), mode="r")
     except Exception as error:  # numpy's header parser lets many kinds through
-        raise InputError(f"{shown(path, 200)} is not a readable .npy file ({error}). Save one with numpy.save.") from None
+        raise InputError(
+            f"{shown(path, 200)} is not a readable .npy file ({error}). Save one with numpy.save."
+        ) from None
     if not array.nbytes:
         raise InputError(f"{shown(path, 200)} holds an empty array. Give one with data in it.")
     return int(array.nbytes)

@@ -80,11 +80,18 @@ def parse_builtin(label: str, text: str, kind: str, given: dict[str, str], names
         raise InputError(f"size is {size:,} bytes, and the buffer {name!r} has only {shared.size:,}. Leave size out.")
     stride = count("stride", 1 << 40) or builtin.stride
     grain = SECTOR_BYTES if kind == "chase" else builtin.word
-    for key, value, unit in (("stride", stride, grain), ("size", size, 1 if kind == "upload" else builtin.word)):
+    for key, value, unit in (
+        ("stride", stride, grain),
+        ("size", size, 1 if kind == "upload" else builtin.word),
+    ):
         if value % unit:
-            raise InputError(f"{key} is {value:,} bytes, and {kind} needs a multiple of {unit}, like {value + -value % unit}.")
+            raise InputError(
+                f"{key} is {value:,} bytes, and {kind} needs a multiple of {unit}, like {value + -value % unit}."
+            )
     if kind == "chase" and not 1 <= size // stride < 1 << 32:
-        raise InputError(f"size is {size:,} bytes, and chase needs from 1 to 2^32 nodes of stride={stride}. Change one.")
+        raise InputError(
+            f"size is {size:,} bytes, and chase needs from 1 to 2^32 nodes of stride={stride}. Change one."
+        )
     l1 = given.get("l1", "off").lower()
     if l1 not in _SWITCH:
         raise InputError(f"l1 is {shown(l1)}. Give on or off.")

@@ -13,6 +13,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from cuptiprof import limits
 from cuptiprof.errors import InputError, shown
@@ -33,7 +34,7 @@ _EXAMPLE = "'k.ptx:saxpy<<<4096,256>>>(f32[1M], f32[1M], 2.0, 1M)'"
 
 
 def items_of(work: Work) -> list[WorkItem]:
-    items = list(work) if isinstance(work, list | tuple) else [work]
+    items: list[Any] = list(work) if isinstance(work, list | tuple) else [work]
     for item in items:
         if not isinstance(item, str | Launch) and not callable(item):
             raise InputError(
@@ -65,7 +66,9 @@ def parse_workloads(items: Sequence[WorkItem], programs: Programs) -> list[Spec]
     specs: list[Spec] = []
     for item in items:
         if isinstance(item, str):
-            limits.require(len(item), limits.WORKLOAD_CHARACTERS, "characters in a workload", "Put data in a .npy file.")
+            limits.require(
+                len(item), limits.WORKLOAD_CHARACTERS, "characters in a workload", "Put data in a .npy file."
+            )
             try:
                 spec = _parse(item.strip(), names, programs, l2_bytes)
             except InputError as error:
@@ -155,7 +158,9 @@ def _path_and_kernel(head: str) -> tuple[str, str | None]:
 
 def _count_mismatch(given: int, signature: Signature) -> str:
     wanted = len(signature.parameters)
-    message = f"The kernel takes {wanted} argument{'s' * (wanted != 1)}, and {given} {'was' if given == 1 else 'were'} given."
+    message = (
+        f"The kernel takes {wanted} argument{'s' * (wanted != 1)}, and {given} {'was' if given == 1 else 'were'} given."
+    )
     if signature.name.startswith("cudapy::") or "cudapy" in signature.symbol or "Array<" in signature.symbol:
         return message + " Numba passes a 1-D array as seven: null, null, COUNT, ITEMSIZE, BUFFER, COUNT, ITEMSIZE."
     spare = signature.parameters[given:]

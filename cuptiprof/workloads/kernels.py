@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import struct
 from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
 
-from cuptiprof import ptx
 from cuptiprof.gpu.device import Gpu
 from cuptiprof.gpu.memory import Buffer
 from cuptiprof.gpu.module import Kernel, KernelCall, Module
@@ -17,7 +17,7 @@ _CENSUS_SMS = 1024
 
 
 def source(name: str) -> str:
-    return Path(ptx.__file__).with_name(f"{name}.ptx").read_text()
+    return Path(import_module("cuptiprof.ptx").__path__[0], f"{name}.ptx").read_text()
 
 
 def u64(*values: int) -> list[bytes]:

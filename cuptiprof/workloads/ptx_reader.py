@@ -44,7 +44,9 @@ def _signature(entry: re.Match[str], body: str, origin: str) -> Signature:
     parameters = []
     for declaration in filter(None, map(str.strip, declared.split(","))):
         kind = _PARAMETER_TYPE.search(declaration)
-        name = _PARAMETER_NAME.fullmatch("".join(declaration.replace("[", " [").rsplit(None, 1 + ("[" in declaration))[1:]))
+        name = _PARAMETER_NAME.fullmatch(
+            "".join(declaration.replace("[", " [").rsplit(None, 1 + ("[" in declaration))[1:])
+        )
         if not kind or not name:
             raise InputError(
                 f"{origin}: kernel {shown(symbol)} has a parameter that cannot be passed from here: "

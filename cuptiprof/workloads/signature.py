@@ -30,7 +30,11 @@ class Parameter:
     written: bool = True  # the kernel may store through it
 
     def __str__(self) -> str:
-        vague = {"int": f"int{self.size * 8}", "bits": f"b{self.size * 8}", "struct": f"struct of {self.size} bytes"}
+        vague = {
+            "int": f"int{self.size * 8}",
+            "bits": f"b{self.size * 8}",
+            "struct": f"struct of {self.size} bytes",
+        }
         return vague.get(self.type, self.type)
 
 

@@ -1,0 +1,1 @@
+"""The command line. Each command takes options in and hands a result to `output`."""

@@ -1,0 +1,87 @@
+"""The `cuptiprof` command, and how each kind of ending becomes an exit code.
+
+Commands import the library inside their bodies, so that `--help` stays quick.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from typing import NoReturn
+
+import click
+
+from cuptiprof.errors import Error
+from cuptiprof.version import VERSION
+
+from .doctor import doctor
+from .metrics import metrics
+from .range import range_
+
+_BUG, _INTERRUPTED, _CLOSED_PIPE = 70, 130, 141
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(VERSION, message="cuptiprof %(version)s")
+def cli() -> None:
+    """GPU cache and DRAM counters over kernels that really run together.
+
+    Start with `cuptiprof doctor`, then `cuptiprof range`.
+    """
+
+
+for command in (range_, metrics, doctor):
+    cli.add_command(command)
+
+
+def run(arguments: list[str]) -> int:
+    """Runs a command line and returns its exit code."""
+    try:
+        try:
+            # Not cli.main(), which would turn an interrupt and a closed pipe into exit code 1.
+            with cli.make_context("cuptiprof", list(arguments)) as context:
+                code = cli.invoke(context) or 0
+        except click.exceptions.Exit as done:
+            code = done.exit_code
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except Error as error:
+        _complain(f"error: {error}")
+        return error.exit_code
+    except KeyboardInterrupt:
+        _complain("interrupted")
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        return _CLOSED_PIPE
+    except Exception:
+        traceback.print_exc()
+        _complain("This is a bug in cuptiprof. Please report it with the lines above.")
+        return _BUG
+    return int(code)
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    code = run(sys.argv[1:])
+    session = sys.modules.get("cuptiprof.measure.session")
+    if session and session.left_running():  # a normal exit would wait for the kernel
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(code)
+    sys.exit(code)
+
+
+def _complain(message: str) -> None:
+    from cuptiprof.render.document import printable
+
+    with suppress(OSError):
+        click.echo("\n".join(map(printable, message.split("\n"))), err=True)

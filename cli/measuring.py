@@ -1,0 +1,74 @@
+"""What every measuring command does around its measurement."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TextIO
+
+import click
+
+from . import output
+
+if TYPE_CHECKING:
+    from cuptiprof.result import Result
+
+
+class Measurement:
+    """Takes the shared options apart. `options` holds those that the library takes."""
+
+    def __init__(self, given: dict[str, Any]) -> None:
+        from cuptiprof.files import expand_path
+
+        self.options = dict(given)
+        take = self.options.pop
+        self.form = "csv" if take("csv") else given["form"]
+        self.dry_run, self.chip = take("dry_run"), take("chip")
+        self._full, self._strict = take("full"), take("strict")
+        self._path = expand_path(path) if (path := take("output")) is not None else None
+        del self.options["form"]
+        if self.chip and not self.dry_run:
+            raise click.UsageError("--chip plans for a chip without measuring. Add --dry-run, or leave --chip out.")
+        if control := {"all": "cold", "none": "keep", None: None}[take("cache_control")]:
+            if self.options["cache"] not in (None, control):
+                raise click.UsageError(f"--cache-control means --cache {control} here. Give only one of the two.")
+            self.options["cache"] = control
+        if take("no_restore", False):
+            self.options["restore"] = False
+
+    def print_plan(self, plan: dict[str, Any]) -> int:
+        from cuptiprof.render.plans import describe_plan
+
+        self._check_path()
+        rows = ({"metric": name, "passes": plan["passes"]} for name in plan["metrics"])
+        output.print_data(self.form, plan, rows, describe_plan(plan))
+        return 0
+
+    def run(self, measure: Callable[..., Result], stream: TextIO | None = None) -> int:
+        """Measures, then saves and prints the result, or as much of it as was finished."""
+        self._check_path()
+        try:
+            with output.progress_bar() as progress:
+                result = measure(**self.options, progress=progress)
+        except BaseException as error:
+            if partial := getattr(error, "partial_result", None):
+                self._deliver(partial, stream)
+            raise
+        self._deliver(result, stream)
+        warnings = sorted({finding.code for finding in result.findings if finding.level == "warning"})
+        if self._strict and warnings:
+            print(f"--strict: failing on {', '.join(warnings)}", file=sys.stderr)
+        return int(self._strict and bool(warnings))
+
+    def _check_path(self) -> None:
+        from cuptiprof.files import check_writable
+
+        if self._path is not None:
+            check_writable(self._path)
+
+    def _deliver(self, result: Result, stream: TextIO | None) -> None:
+        try:
+            if self._path is not None:
+                result.save(self._path)  # first, since printing can end in a closed pipe
+        finally:
+            output.print_result(result, self.form, full=self._full, stream=stream)

@@ -1,0 +1,61 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _all_of(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def add(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
+
+
+def _choice(*values: str) -> click.Choice[str]:
+    return click.Choice(values, case_sensitive=False)
+
+
+# fmt: off
+device = click.option("--device", type=int, metavar="N", help="The GPU, counted among the visible ones.")
+chip = click.option("--chip", metavar="NAME", help="A chip such as GH100, in place of this machine's GPU.")
+full = click.option("--full", is_flag=True, help="Show every range in detail, however many there are.")
+
+formats = _all_of(
+    click.option("--format", "form", type=_choice("table", "json", "csv"), default="table", help="What to print."),
+    click.option("--csv", is_flag=True, help="The same as --format csv."),
+)
+
+workloads = _all_of(
+    click.option("--sweep", multiple=True, metavar="NAME=VALUES",
+                 help="Set {NAME} or a built-in's option to each of a list, A..B (doubling) or A..B+STEP."),
+    click.option("--no-restore", is_flag=True, help="Do not put written buffers back between replays."),
+    click.option("-I", "include", multiple=True, metavar="DIR", help="An include folder for .cu files."),
+    click.option("-D", "define", multiple=True, metavar="NAME[=VALUE]", help="A macro for .cu files."),
+)
+
+measuring = _all_of(
+    click.option("--metrics", multiple=True, metavar="NAMES", help="Metrics, or @FILE. May be repeated."),
+    click.option("--set", "set", multiple=True, metavar="NAME", help="A set: memory, l1, l2, dram or one-pass."),
+    click.option("--section", multiple=True, metavar="FILE", help="An Nsight Compute section file, or part of one."),
+    click.option("--repeat", type=int, metavar="N", help="Samples of each range.  [default: 10]"),
+    click.option("--cache", type=_choice("cold", "warm", "keep"), help="The state of L2 before each range."),
+    click.option("--cache-control", type=_choice("all", "none"), help="ncu's names for --cache cold and keep."),
+    click.option("--fetch-granularity", type=int, metavar="32|64|128", help="Bytes that L2 fetches on a miss."),
+    device,
+    click.option("--timeout", metavar="SECONDS", help="The longest that one replay may take.  [default: 60]"),
+    formats,
+    full,
+    click.option("-o", "--output", metavar="FILE", help="Also save the result as JSON. %h, %p and %q{VAR} expand."),
+    click.option("--strict", is_flag=True, help="Exit 1 if there is a warning."),
+    click.option("--dry-run", is_flag=True, help="Check the input and print the plan, without measuring."),
+    chip,
+)
+# fmt: on

@@ -1,0 +1,74 @@
+"""Printing, and a progress bar for terminals."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any, TextIO
+
+if TYPE_CHECKING:
+    from cuptiprof.render.document import Block
+    from cuptiprof.result import Result
+
+_PATIENCE_SECONDS = 1.0
+
+
+def print_blocks(blocks: Iterable[Block], stream: TextIO | None = None) -> None:
+    from cuptiprof.render.terminal import to_text
+
+    stream = stream or sys.stdout
+    colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    print(to_text(blocks, max(shutil.get_terminal_size().columns, 40), colour=colour), file=stream)
+
+
+def print_data(form: str, data: Any, rows: Iterable[Mapping[str, Any]], blocks: Iterable[Block]) -> None:
+    """Prints whichever of the three was asked for."""
+    from cuptiprof.render.rows import to_csv
+
+    if form == "json":
+        print(json.dumps(data, indent=1, allow_nan=False))
+    elif form == "csv":
+        sys.stdout.write(to_csv(rows))
+    else:
+        print_blocks(blocks)
+
+
+def print_result(result: Result, form: str, *, full: bool = False, stream: TextIO | None = None) -> None:
+    from cuptiprof import result_file
+    from cuptiprof.render import report, rows
+
+    if form == "table":
+        print_blocks(report.describe(result, full=full), stream)
+    else:
+        (stream or sys.stdout).write(result_file.dumps(result) if form == "json" else rows.to_csv(rows.flatten(result)))
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+    """A bar on stderr, once the work has taken a second. It is redrawn only between replays."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    due = time.monotonic() + _PATIENCE_SECONDS
+    bar = None
+
+    def advance(done: int, total: int) -> None:
+        nonlocal bar, due
+        if time.monotonic() < due:
+            return
+        if bar is None:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            bar = scope.enter_context(Progress(console=Console(stderr=True), transient=True, auto_refresh=False))
+            bar.add_task("measuring")
+        bar.update(bar.task_ids[0], completed=done, total=total, refresh=True)
+        due = time.monotonic() + 0.1
+
+    with ExitStack() as scope:
+        yield advance

@@ -1,0 +1,52 @@
+"""`cuptiprof range`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import click
+
+from . import options
+from .measuring import Measurement
+
+
+@click.command("range")
+@click.argument("work", nargs=-1, metavar="[WORKLOAD]...")
+@click.option("--serial", is_flag=True, help="Run all workloads on one stream.")
+@click.option("--each", is_flag=True, help="Give each workload a range of its own, in order.")
+@options.workloads
+@options.measuring
+def range_(
+    work: tuple[str, ...],
+    serial: bool,
+    each: bool,
+    sweep: tuple[str, ...],
+    include: tuple[str, ...],
+    define: tuple[str, ...],
+    **shared: Any,
+) -> int:
+    """Counters over one range that spans all the workloads.
+
+    Each workload gets a stream. With none, a built-in victim and enemy run together.
+
+    \b
+    Built-ins: stream, write, copy, stride, chase, increment, upload
+      cuptiprof range stream:size=1GiB,reps=4 big=chase:size=0.25L2
+    Your own kernel, from PTX, a cubin or a .cu file:
+      cuptiprof range 'k.ptx:saxpy<<<4096,256>>>(f32[1M]=random, f32[1M], 2.0, 1M)'
+    """
+    from cuptiprof.measure.dry_run import dry_run
+    from cuptiprof.measure.options import check_options
+    from cuptiprof.measure.points import Job
+    from cuptiprof.measure.profiler import profile
+    from cuptiprof.measure.ranges import DEFAULT_PAIR
+
+    measurement = Measurement(shared)
+    work = work or DEFAULT_PAIR
+    if measurement.dry_run:
+        job = Job(work, sweep, include, define)
+        return measurement.print_plan(dry_run(check_options(measurement.options), job, measurement.chip))
+    return measurement.run(
+        partial(profile, work, serial=serial, each=each, sweep=sweep, include=include, define=define)
+    )

@@ -1,0 +1,57 @@
+"""Reads NVIDIA GPU hardware counters in-process, over kernels that really run together.
+
+Importing starts nothing: the driver and CUPTI are loaded by the first measurement.
+"""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from cuptiprof.errors import Error, InputError, UnavailableError, WorkloadError
+from cuptiprof.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from cuptiprof.measure.profiler import Profiler, profile
+    from cuptiprof.result import Finding, Grid, Range, Result, Value
+    from cuptiprof.result_file import load
+    from cuptiprof.workloads.spec import Launch
+
+__all__ = [
+    "Error",
+    "Finding",
+    "Grid",
+    "InputError",
+    "Launch",
+    "Profiler",
+    "Range",
+    "Result",
+    "UnavailableError",
+    "Value",
+    "WorkloadError",
+    "__version__",
+    "load",
+    "profile",
+]
+
+# A checkout keeps cli/ and ptx/ beside this package, and shadows an installed copy when Python starts in it.
+if os.path.exists(os.path.join(_root := os.path.dirname(__path__[0]), "ptx", "enemy.ptx")):
+    __path__.append(_root)
+
+_HOMES = {
+    "measure.profiler": ("Profiler", "profile"),
+    "result": ("Finding", "Grid", "Range", "Result", "Value"),
+    "result_file": ("load",),
+    "workloads.spec": ("Launch",),
+}
+
+if not TYPE_CHECKING:  # a type checker would take any name to exist
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"cuptiprof.{module}"), name)
+        raise AttributeError(f"module 'cuptiprof' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

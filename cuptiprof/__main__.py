@@ -1,0 +1,5 @@
+"""`python -m cuptiprof`, which is also how torchrun starts it."""
+
+from cuptiprof.cli.main import main
+
+main()

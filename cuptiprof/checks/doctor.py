@@ -1,0 +1,78 @@
+"""Walks through what profiling needs, and stops at the first thing that is missing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from cuptiprof.counters import activity, library
+from cuptiprof.errors import Error, UnavailableError
+from cuptiprof.formulas import SM_READS
+from cuptiprof.gpu.device import find_device
+from cuptiprof.measure.profiler import profile
+from cuptiprof.measure.session import check_device, check_library
+from cuptiprof.units import SECTOR_BYTES, format_bytes
+
+_PROBE_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    verdict: Literal["ok", "warning", "failed"]
+    detail: str
+
+
+def examine(ordinal: int | None) -> Iterator[Check]:
+    cupti = None
+    try:
+        cupti = library.library()
+        yield Check("CUPTI", "ok", f"{cupti.version} at {cupti.path} ({cupti.why})")
+    except UnavailableError as error:
+        yield Check("CUPTI", "failed", str(error))
+
+    step = "GPU"
+    try:
+        device = find_device(ordinal)
+        check_device(device)
+        capability = ".".join(map(str, device.capability))
+        sizes = f"{device.sm_count} SMs, {format_bytes(device.l2_bytes)} L2, compute capability {capability}"
+        yield Check(step, "ok", f"{device.ordinal}: {device.name}, {sizes}")
+        if not cupti:
+            return
+        step = "driver"
+        check_library(cupti, device)
+        yield Check(step, "ok", f"supports CUDA {device.cuda_version // 1000}.{device.cuda_version % 1000 // 10}")
+        step = "counters"
+        yield from _read_a_counter(ordinal)
+    except Error as error:
+        if error.exit_code == 2:
+            raise
+        yield Check(step, "failed", str(error))
+
+
+def _read_a_counter(ordinal: int | None) -> Iterator[Check]:
+    result = profile(f"stream:size={_PROBE_BYTES}", metrics=SM_READS, repeat=3, device=ordinal)
+    environment, value, expected = (
+        result.environment,
+        result.ranges[0][SM_READS],
+        _PROBE_BYTES // SECTOR_BYTES,
+    )
+    if value.median is None:
+        yield Check("counters", "failed", f"{value.reason}. Use a whole GPU, or an unshared MIG instance.")
+    else:
+        reading = (
+            f"a {format_bytes(_PROBE_BYTES)} read counted {value.median:,.0f} L2 sectors of {expected:,} "
+            f"({environment['chip']}, driver {environment['driver']})"
+        )
+        close = abs(value.median - expected) <= expected / 100
+        yield Check("counters", "ok" if close else "warning", reading + ("" if close else "; run `cuptiprof verify`"))
+    obstacle = activity.obstacle()
+    yield Check("kernel times", "warning" if obstacle else "ok", f"from {result.settings['timing']}")
+    if len(copies := library.mapped()) > 1:
+        yield Check("CUPTI copies", "warning", f"{', '.join(map(str, copies))} are all loaded. Uninstall all but one.")
+    if environment["mig"]:
+        yield Check("MIG", "warning", "on: units shared with other instances give no values. Turn it off for those.")
+    if others := environment["other_processes"]:
+        yield Check("other processes", "warning", f"{others} on this GPU; their L2 and DRAM traffic is counted too")

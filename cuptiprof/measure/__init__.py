@@ -1,0 +1,1 @@
+"""Measuring: start-up, the replay loop, and the experiments built on it."""

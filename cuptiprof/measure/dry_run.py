@@ -1,0 +1,98 @@
+"""Checks input and plans the passes without measuring, on a GPU if there is one."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from cuptiprof.counters import target
+from cuptiprof.counters.host import Chip, chip_names, find_chip, require_driverless
+from cuptiprof.counters.library import library
+from cuptiprof.errors import InputError, UnavailableError
+from cuptiprof.gpu import driver
+from cuptiprof.gpu.device import Device, find_device
+from cuptiprof.measure.options import Options
+from cuptiprof.measure.points import Job
+from cuptiprof.measure.session import Session, check_device, check_library, tell
+from cuptiprof.metrics.plan import Plan, Selection, make_plan
+from cuptiprof.workloads.runnable import describe
+
+_FAMILIES = ("GH100", "GB100", "GB202", "AD102", "GA100", "GA102", "TU102")
+
+
+def open_session(options: Options, job: Job | None = None) -> Session:
+    """Where there is no driver, bad input is still reported first: fixing it needs none."""
+    if not driver.present():
+        if job:
+            job.points(None)
+        with suppress(UnavailableError):
+            _plan_on_any_chip(options.selection, sampling=False)
+    return Session(options)
+
+
+def local_device(ordinal: int | None) -> Device | None:
+    try:
+        return find_device(ordinal)
+    except UnavailableError:
+        return None
+
+
+def chip_for(name: str | None, ordinal: int | None, *, sampling: bool = False) -> Chip:
+    """The chip with that name, or else this machine's."""
+    if name and not local_device(None):
+        require_driverless()
+    elif name:
+        target.initialize()
+    else:
+        device = find_device(ordinal)
+        check_device(device)
+        check_library(library(), device)
+        name = target.start(device.ordinal)
+    return find_chip(name, sampling=sampling)
+
+
+def dry_run(options: Options, job: Job | None, chip: str | None, *, sampling: bool = False) -> dict[str, Any]:
+    """The plan as JSON data. `unchecked` lists what only a GPU, or the right one, could confirm."""
+    device = None if chip else local_device(options.device)
+    points = job.points(device) if job else []
+    unchecked = ["whether the counters can be read here (`cuptiprof doctor`)"]
+    if chip or device:
+        plan = make_plan(chip_for(chip, options.device, sampling=sampling), options.selection, explain=not sampling)
+    else:
+        plan = _plan_on_any_chip(options.selection, sampling=sampling)
+        unchecked.append(f"the chip: there is no GPU here and no --chip, so this plan is for {plan.chip.name}")
+    tell(plan)
+    specs = [spec for _, each in points for spec in each]
+    if specs and not device:
+        unchecked.append("buffer sizes, SM counts, shared memory and PTX versions against the GPU and its driver")
+    if not device and any("l2" in str(text).lower() for text in (job and job.work, job and job.sweep)):
+        unchecked.append("multiples of L2, which are shown for an L2 of 32 MiB")
+    if any("signature" in describe(spec) for spec in specs):
+        unchecked.append("whether the driver can compile and launch the kernels")
+    return {
+        "chip": plan.chip.name,
+        "metrics": [metric.name for metric in plan.metrics],
+        "passes": plan.passes,
+        "counters": list(plan.config.metrics),
+        "labels": dict(plan.labels),
+        "unavailable": {metric.name: metric.unavailable for metric in plan.metrics if metric.unavailable},
+        "repeat": options.repeat,
+        "workloads": [
+            {"name": spec.label, "spec": spec.text, "point": dict(point), **describe(spec)}
+            for point, each in points
+            for spec in each
+        ],
+        "points": len(points),
+        "unchecked": unchecked,
+    }
+
+
+def _plan_on_any_chip(selection: Selection, *, sampling: bool) -> Plan:
+    require_driverless()
+    errors = []
+    for name in (name for name in _FAMILIES if name in chip_names()):
+        try:
+            return make_plan(find_chip(name, sampling=sampling), selection, explain=not sampling)
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]

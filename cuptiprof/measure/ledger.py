@@ -1,0 +1,81 @@
+"""Gathers ranges into a `Result`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from cuptiprof import limits
+from cuptiprof.analysis.findings import with_findings
+from cuptiprof.measure.assemble import Measured, assemble
+from cuptiprof.measure.recorder import Recorder
+from cuptiprof.metrics.plan import Plan
+from cuptiprof.result import Point, Range, Result
+from cuptiprof.workloads.runnable import describe
+from cuptiprof.workloads.spec import Spec
+
+
+class Ledger:
+    def __init__(self, command: str) -> None:
+        self._command = command
+        self._ranges: list[Range] = []
+        self._seen: Counter[object] = Counter()
+        self._workloads: dict[object, dict[str, Any]] = {}
+        self._environment: dict[str, Any] = {}
+        self.settings: dict[str, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self._ranges)
+
+    def describe(self, recorder: Recorder, **settings: Any) -> None:
+        """Notes how the ranges that follow were measured."""
+        session, plan = recorder.session, recorder.plan
+        self._environment = {**session.environment, "noise_floor": recorder.noise_floor}
+        self.settings |= {
+            "repeat": session.options.repeat,
+            **plan_settings(plan),
+            "pass_of": recorder.pass_of,
+            "fetch_granularity": session.fetch_granularity,
+            "timing": recorder.clock.source,
+            **settings,
+        }
+
+    def add_workloads(self, specs: Sequence[Spec], point: Point) -> None:
+        for spec in specs:
+            entry = {
+                "name": spec.label,
+                "spec": spec.text,
+                **describe(spec),
+                **({"point": point} if point else {}),
+            }
+            self._workloads[spec.label, spec.text, tuple(point.items())] = entry
+
+    def add_measured(self, measured: Iterable[Measured], plan: Plan) -> None:
+        self.add(assemble(each, plan) for each in measured)
+
+    def add(self, ranges: Iterable[Range]) -> None:
+        numbered = []
+        for each in ranges:
+            numbered.append(replace(each, occurrence=self._seen[each.key]))
+            self._seen[each.key] += 1
+        limits.require(len(self) + len(numbered), limits.RANGES, "ranges", "Measure them in several parts.")
+        self._ranges += with_findings(self._result(numbered)).ranges
+
+    def result(self, start: int = 0, *, complete: bool = True) -> Result:
+        """The ranges from `start` on."""
+        return replace(self._result(self._ranges[start:]), complete=complete)
+
+    def _result(self, ranges: Sequence[Range]) -> Result:
+        workloads = tuple(self._workloads.values())
+        return Result(self._command, tuple(ranges), dict(self._environment), dict(self.settings), workloads)
+
+
+def plan_settings(plan: Plan) -> dict[str, Any]:
+    return {
+        "passes": plan.passes,
+        "metrics": list(plan.named),
+        "sets": list(plan.sets),
+        "labels": dict(plan.labels),
+    }

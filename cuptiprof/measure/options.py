@@ -1,0 +1,100 @@
+"""The options that all measurements share, checked before anything starts."""
+
+from __future__ import annotations
+
+import difflib
+import numbers
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict
+
+from cuptiprof import limits
+from cuptiprof.errors import InputError, shown
+from cuptiprof.files import PathLike
+from cuptiprof.metrics.plan import Selection
+from cuptiprof.metrics.sets import SETS
+from cuptiprof.units import parse_seconds
+
+Cache = Literal["cold", "warm", "keep"]
+CACHES: tuple[Cache, ...] = ("cold", "warm", "keep")
+GRANULARITIES = (32, 64, 128)
+DEFAULT_REPEAT = 10
+DEFAULT_TIMEOUT = 60.0
+
+
+class SharedOptions(TypedDict, total=False):
+    """The keyword arguments of `Profiler`, `profile`, `contend` and `timeline`."""
+
+    metrics: str | Iterable[str] | None
+    set: str | Iterable[str] | None
+    section: PathLike | Iterable[PathLike] | None
+    repeat: int | None
+    cache: Cache | None
+    setup: Callable[[], object] | None
+    restore: bool | None
+    fetch_granularity: int | None
+    device: int | None
+    timeout: float | str | None
+    progress: Callable[[int, int], object] | None
+
+
+@dataclass(frozen=True)
+class Options:
+    selection: Selection = Selection()  # noqa: RUF009
+    repeat: int = DEFAULT_REPEAT
+    cache: Cache | None = None  # None leaves it to the kind of measurement
+    setup: Callable[[], object] | None = None
+    restore: bool | None = None  # None restores workloads' buffers; True, all device memory
+    fetch_granularity: int | None = None
+    device: int | None = None
+    timeout: float = DEFAULT_TIMEOUT
+    progress: Callable[[int, int], object] | None = None  # gets the replays done, and their total
+
+
+def check_options(given: Mapping[str, Any]) -> Options:
+    for name in given:
+        if name not in SharedOptions.__annotations__:
+            near = difflib.get_close_matches(name, SharedOptions.__annotations__, 1)
+            raise InputError(f"There is no option {name}= here." + "".join(f" Did you mean {each}=?" for each in near))
+    values = {name: value for name, value in given.items() if value is not None}
+    for name in ("setup", "progress"):
+        if not callable(values.get(name, print)):
+            raise InputError(f"{name}={shown(values[name])} is not a function. Pass the function without calling it.")
+    sets = tuple(
+        one_of("set", name.strip().lower(), SETS) for text in _texts(values, "set") for name in text.split(",")
+    )
+    timeout = parse_seconds(values.get("timeout", DEFAULT_TIMEOUT), "timeout")
+    if not timeout:
+        raise InputError(f"timeout is 0. Give the seconds that one replay may take, such as {DEFAULT_TIMEOUT:g}.")
+    return Options(
+        selection=Selection(_texts(values, "metrics"), tuple(dict.fromkeys(sets)), _texts(values, "section")),
+        repeat=whole("repeat", values.get("repeat", DEFAULT_REPEAT), 1, limits.REPEATS),
+        cache=one_of("cache", values.get("cache"), CACHES),
+        setup=values.get("setup"),
+        restore=one_of("restore", values.get("restore"), (True, False)),
+        fetch_granularity=one_of("fetch_granularity", values.get("fetch_granularity"), GRANULARITIES),
+        device=whole("device", values["device"], 0, 1023) if "device" in values else None,
+        timeout=timeout,
+        progress=values.get("progress"),
+    )
+
+
+def one_of(name: str, value: Any, allowed: Collection[Any]) -> Any:
+    if value is not None and value not in list(allowed):
+        raise InputError(f"{name} is {shown(value)}. Choose from {', '.join(map(str, allowed))}.")
+    return value
+
+
+def whole(name: str, value: Any, least: int, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        raise InputError(f"{name} is {shown(value)}. Give a whole number from {least} to {most:,}.")
+    return int(value)
+
+
+def _texts(values: Mapping[str, Any], name: str) -> tuple[str, ...]:
+    value = values.get(name, ())
+    items = list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+    if not all(isinstance(item, str | os.PathLike) for item in items):
+        raise InputError(f"{name}={shown(value)} is not text. Give a string or a list of strings.")
+    return tuple(str(os.fspath(item)) for item in items)

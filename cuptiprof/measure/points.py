@@ -1,0 +1,45 @@
+"""The workloads at each point of a sweep, all checked before the first is measured."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from cuptiprof.gpu.device import Device
+from cuptiprof.measure.ledger import Ledger
+from cuptiprof.result import Point
+from cuptiprof.workloads.grammar import NOMINAL_L2_BYTES, items_of, parse_workloads
+from cuptiprof.workloads.programs import Programs
+from cuptiprof.workloads.spec import Spec, Work
+from cuptiprof.workloads.sweep import Sweep, expand
+
+Points = list[tuple[Point, list[Spec]]]
+
+
+@dataclass(frozen=True)
+class Job:
+    """Work as the user gave it."""
+
+    work: Work
+    sweep: Sweep = None
+    include: Sequence[str] = ()
+    define: Sequence[str] = ()
+
+    def points(self, device: Device | None) -> Points:
+        """With no device, this checks all that does not depend on one."""
+        programs = Programs(device)
+        expanded = expand(items_of(self.work), self.sweep, device.l2_bytes if device else NOMINAL_L2_BYTES)
+        return [(point, parse_workloads(items, programs)) for point, items in expanded]
+
+
+@contextmanager
+def keeping_partial(ledger: Ledger, start: int = 0) -> Iterator[None]:
+    """If a sweep fails or is interrupted, its finished points go with the exception, as `partial_result`."""
+    try:
+        yield
+    except BaseException as error:
+        if len(ledger) > start:
+            with suppress(AttributeError):
+                error.partial_result = ledger.result(start, complete=False)  # type: ignore[attr-defined]
+        raise

@@ -1,0 +1,107 @@
+"""The counters and the clock, driven together over one stretch of measuring."""
+
+from __future__ import annotations
+
+import statistics
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from cuptiprof.counters.collection import Collection, Shelf, capacity_for
+from cuptiprof.counters.ranges import RangeProfiler
+from cuptiprof.counters.status import CuptiError
+from cuptiprof.formulas import L2_SECTORS
+from cuptiprof.measure.assemble import Counts
+from cuptiprof.measure.clock import Clock, Lane, Run, open_clock
+from cuptiprof.measure.session import Session
+from cuptiprof.metrics.plan import Plan
+
+_NOISE_SAMPLES = 3
+_OPEN_ENDED = 128  # the batch size when the number of ranges is not known
+_SHELF_IN_MEMORY = 32 << 20
+
+
+class Recorder:
+    """Holds the counters for one plan, from the first range until `release`."""
+
+    def __init__(self, session: Session, plan: Plan) -> None:
+        self.session, self.plan, self._gpu = session, plan, session.gpu
+        self.noise_floor: dict[str, float] = {}  # what a full grid of idle blocks is charged
+        self.pass_of: dict[str, int] = {}
+        self._profiler: RangeProfiler | None = None
+        self.clock: Clock
+        session.scope.callback(self.release)
+
+    def release(self) -> None:
+        """Frees the counters. Taking them again costs about 0.2 s."""
+        if profiler := self._profiler:
+            self._profiler = None
+            self._gpu.when_idle(profiler.close)
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """The clock runs inside. After any error the counters are released, since a pass may be half done."""
+        self._gpu.catch_up()
+        with ExitStack() as self._scope:
+            try:
+                self.clock = open_clock(self.session, self._scope)
+                yield
+            except BaseException as error:
+                self._gpu.settle()
+                self.release()
+                if isinstance(error, CuptiError):
+                    self._gpu.raise_fault()  # CUPTI reports a kernel's fault as an unknown error of its own
+                    raise self.session.explain(error) from None
+                raise
+
+    def collect(self, ranges: int | None, shelf: Shelf | None = None) -> None:
+        """Prepares for `ranges` ranges a pass. Follow it with `begin_pass` and `end_pass` for each pass."""
+        self._noise_samples = _NOISE_SAMPLES if L2_SECTORS in self.plan.units and not self.noise_floor else 0
+        total = None if ranges is None else ranges + self._noise_samples
+        capacity = capacity_for(total or _OPEN_ENDED, self.plan.config)
+        if self._profiler and capacity > 4 * self._profiler.capacity:
+            self.release()
+        self._profiler = self._profiler or RangeProfiler(self.session.context, self.plan.config, capacity)
+        if shelf is None:
+            shelf = Shelf(self._scope.enter_context(tempfile.SpooledTemporaryFile(_SHELF_IN_MEMORY)))  # noqa: SIM115
+        self._collection = Collection(self._profiler, self.plan.chip, shelf, self._gpu.wait, total)
+        self.reserve = self._collection.reserve
+
+    def begin_pass(self, number: int) -> None:
+        self._collection.begin(number)
+        if self._noise_samples:
+            device = self.session.device
+            idle = self.session.kernels.helper("idle", device.sm_count * device.threads_per_sm // 256, 256)
+            idle(self.session.stream)
+        for _ in range(self._noise_samples):
+            self.reserve()
+            self._collection.push()
+            idle(self.session.stream)
+            self._collection.pop()
+
+    def end_pass(self) -> None:
+        self._collection.end()
+
+    def open(self, lanes: Sequence[Lane]) -> None:
+        self.clock.begin(lanes)
+        self._collection.push()
+
+    def shut(self, meanwhile: Callable[[], bool] | None = None) -> None:
+        self._gpu.wait(meanwhile)
+        self._collection.pop()
+        self.clock.end()
+
+    def runs(self) -> list[Run]:
+        """When the kernels ran in each range since the last call."""
+        self._gpu.wait()
+        return self.clock.read()
+
+    def counts(self) -> list[Counts]:
+        """After the last pass: the values of each range, in push order."""
+        names = self.plan.config.metrics
+        rows = [dict(zip(names, row, strict=True)) for row in self._collection.rows]
+        idle, rows = rows[: self._noise_samples], rows[self._noise_samples :]
+        if idle and (floor := statistics.median(row[L2_SECTORS] for row in idle)) >= 0:  # NaN is not
+            self.noise_floor = {L2_SECTORS: floor}
+        self.pass_of = self.pass_of or self._collection.pass_of
+        return list(rows)

@@ -1,0 +1,190 @@
+"""Start-up, in the order that the driver and CUPTI need, and clean-up in reverse."""
+
+from __future__ import annotations
+
+import atexit
+import logging
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from datetime import datetime, timezone
+from functools import cached_property
+from typing import Any
+
+from cuptiprof.counters import activity, status, target
+from cuptiprof.counters.host import Chip, find_chip
+from cuptiprof.counters.library import Library, library
+from cuptiprof.errors import UnavailableError
+from cuptiprof.gpu import driver
+from cuptiprof.gpu.device import FETCH_GRANULARITY, Device, Gpu, find_device
+from cuptiprof.gpu.stream import Stream
+from cuptiprof.gpu.system import System, inspect_system
+from cuptiprof.measure.cache import Flusher
+from cuptiprof.measure.options import Options
+from cuptiprof.metrics.plan import Plan, Selection, make_plan
+from cuptiprof.workloads.kernels import Kernels
+
+_TURING = (7, 5)
+_DRIVERS = {12: 525, 13: 580}  # the oldest driver for each CUDA major version
+
+
+class _Process:
+    """What sessions share, because CUPTI's state belongs to the process."""
+
+    def __init__(self) -> None:
+        self.turn = threading.Lock()
+        self.open: Session | None = None
+        self.stuck: Gpu | None = None  # closed with a kernel still running, so its clean-up is unfinished
+        atexit.register(self.finish)
+
+    def finish(self) -> None:
+        if self.open:
+            self.open.close()
+        if self.stuck:
+            self.stuck.recover(0)
+
+
+_process = _Process()
+
+
+def left_running() -> bool:
+    """Whether a kernel that outlasted its time-out may still run. The driver would wait for it at exit."""
+    return _process.stuck is not None
+
+
+class Session:
+    """One GPU, ready to be measured. There is one session at a time in a process.
+
+    CUPTI's profiler starts with the first use of `chip`. Make SM partitions before that.
+    """
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        if not _process.turn.acquire(blocking=False):
+            raise UnavailableError(
+                "Another cuptiprof measurement is open in this process, and the counters serve one at a time.\n"
+                "Close it first, or measure through it: an open Profiler has .profile() and .replays()."
+            )
+        self.scope = ExitStack()
+        self.scope.callback(_process.turn.release)
+        try:
+            self._start()
+        except BaseException:
+            self.scope.close()
+            raise
+        _process.open = self
+
+    def _start(self) -> None:
+        if not driver.present():
+            raise UnavailableError(driver.NO_DRIVER)
+        if _process.stuck:
+            _process.stuck.timeout = self.options.timeout
+            _process.stuck.catch_up()
+            _process.stuck = None
+
+        # Loading libraries and asking NVML take as long as making the context, so they run beside it.
+        pool = self.scope.enter_context(ThreadPoolExecutor(2, "cuptiprof"))
+        driver.api()
+        loading = pool.submit(library)
+        self._tracing_obstacle = pool.submit(lambda: loading.result() and activity.obstacle())
+        self.device = find_device(self.options.device)
+        check_device(self.device)
+        self.gpu = Gpu(self.device, self.options.timeout)
+        self.scope.callback(self._leave)
+        self._system = pool.submit(inspect_system, self.device)
+        check_library(loading.result(), self.device)
+
+        self.fetch_granularity = self.gpu.limit(FETCH_GRANULARITY)
+        if wanted := self.options.fetch_granularity:
+            self.fetch_granularity = self.scope.enter_context(self.gpu.limited(FETCH_GRANULARITY, wanted))
+        self.stream = self.gpu.own(Stream(self.gpu), self.scope)  # for the profiler's own work
+        self.kernels = Kernels(self.gpu, self.scope)
+
+    def _leave(self) -> None:
+        self.gpu.close()
+        if self.gpu.untidy:
+            _process.stuck = self.gpu
+
+    def close(self) -> None:
+        if _process.open is self:
+            _process.open = None
+            self.scope.close()
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    @property
+    def system(self) -> System:
+        return self._system.result()
+
+    @cached_property
+    def chip(self) -> Chip:
+        try:
+            name = target.start(self.device.ordinal)
+            self._tracing_obstacle.result()
+            # On part of a GPU, only an availability image tells which counters exist.
+            return Chip(name, availability=target.availability(self.context)) if self.system.mig else find_chip(name)
+        except status.CuptiError as error:
+            raise self.explain(error) from None
+
+    def explain(self, error: status.CuptiError) -> UnavailableError:
+        """Adds what NVML knows to a refusal for which CUPTI gave no reason."""
+        hint = status.MIG if self.system.mig else status.VGPU if self.system.vgpu else None
+        return UnavailableError(f"{hint}\n{error}") if hint and error.status in (27, 999) else error
+
+    @property
+    def context(self) -> int:
+        return int(self.gpu.context)
+
+    @cached_property
+    def flusher(self) -> Flusher:
+        return Flusher(self.gpu, self.kernels, self.stream, self.scope)
+
+    def plan(self, selection: Selection, chip: Chip | None = None) -> Plan:
+        plan = make_plan(chip or self.chip, selection, explain=chip is None)
+        tell(plan)
+        return plan
+
+    @cached_property
+    def environment(self) -> dict[str, Any]:
+        major, minor = divmod(self.device.cuda_version, 1000)
+        return {
+            "gpu": self.device.name,
+            "chip": self.chip.name,
+            "driver": self.system.driver or f"for CUDA {major}.{minor // 10}",
+            "cupti": library().version,
+            "l2_bytes": self.device.l2_bytes,
+            "sm_count": self.device.sm_count,
+            "device": self.device.ordinal,
+            "host": socket.gethostname(),
+            "time": datetime.now(timezone.utc).isoformat(timespec="seconds"),
+            "mig": self.system.mig,
+            "other_processes": self.system.other_processes,
+        }
+
+
+def tell(plan: Plan) -> None:
+    """Says what was mended or left out. With logging not configured, this reaches stderr."""
+    for note in plan.notes:
+        logging.getLogger("cuptiprof").warning("%s", note)
+
+
+def check_device(device: Device) -> None:
+    if device.capability < _TURING:
+        major, minor = device.capability
+        raise UnavailableError(f"{device.name} has compute capability {major}.{minor}. {status.TOO_OLD}")
+    if device.under_mps:
+        raise UnavailableError(driver.MPS)
+
+
+def check_library(cupti: Library, device: Device) -> None:
+    if cupti.major > device.cuda_version // 1000:
+        needed = f"driver {_DRIVERS[cupti.major]}" if cupti.major in _DRIVERS else f"a driver for CUDA {cupti.major}"
+        raise UnavailableError(
+            f"The driver is too old for CUPTI {cupti.version}: it is for CUDA {device.cuda_version // 1000}, and "
+            f"this CUPTI needs {needed} or newer.\nUpdate the driver, or install cuptiprof's `cu12` extra."
+        )

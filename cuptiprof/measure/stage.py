@@ -1,0 +1,78 @@
+"""Workloads set up on the GPU, each with its stream."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from cuptiprof.gpu.gate import Flag, Gate
+from cuptiprof.gpu.partition import Partition, partitions
+from cuptiprof.gpu.stream import Stream
+from cuptiprof.measure.clock import Lane
+from cuptiprof.measure.session import Session
+from cuptiprof.workloads.buffers import Buffers
+from cuptiprof.workloads.runnable import Runnable, Workshop
+from cuptiprof.workloads.spec import PythonSpec, Spec
+
+_MOST_HELD = 256  # launches; a held stream's queue is finite, and a full one blocks the host
+
+
+def place(session: Session, specs: Sequence[Spec]) -> list[Partition | None]:
+    """Workloads with `sms=` get those SMs to themselves, and the others share what is left."""
+    counts = [spec.sms for spec in specs]
+    return list(partitions(session.device, counts)) if any(counts) else [None] * len(specs)
+
+
+class Stage:
+    def __init__(
+        self,
+        session: Session,
+        specs: Sequence[Spec],
+        scope: ExitStack,
+        *,
+        serial: bool = False,
+        placed: Sequence[Partition | None] | None = None,
+    ) -> None:
+        gpu = session.gpu
+        self.buffers = Buffers(gpu, session.stream, specs, scope, restore=session.options.restore is not False)
+        self.workshop = Workshop(gpu, session.kernels, self.buffers, scope)
+        self.gate = gpu.own(Gate(), scope)
+        self.streams: list[Stream] = []
+        for partition in place(session, specs) if placed is None else placed:
+            # Where a contest's grids share SMs, the first is the victim, and its blocks must not queue behind the rest.
+            urgent = placed is not None and not self.streams
+            shared = serial and self.streams
+            self.streams.append(self.streams[0] if shared else gpu.own(Stream(gpu, partition, urgent=urgent), scope))
+        self.runnables = [self.workshop.build(*pair) for pair in zip(specs, self.streams, strict=True)]
+        self.lanes = [_lane(session, *pair) for pair in zip(self.runnables, self.streams, strict=True)]
+        counts = [runnable.launches or _MOST_HELD for runnable in self.runnables]
+        self._held = len(specs) > 1 and not serial and sum(counts) < _MOST_HELD
+
+    def launch_all(self, timed: Callable[[int], Any]) -> None:
+        """Launching takes longer than a short kernel runs, so hold the streams until everything is queued.
+
+        Python code is never held: it may wait for its own work.
+        """
+        with self.gate.shut():
+            for index, (runnable, stream) in enumerate(zip(self.runnables, self.streams, strict=True)):
+                if self._held:
+                    stream.wait_for(self.gate.address(Flag.GO))
+                with timed(index):
+                    runnable.launch(stream)
+            self.gate.set(Flag.GO)
+
+    def launch(self, index: int, timed: Callable[[int], Any]) -> None:
+        """One workload, as the only lane of its range."""
+        with timed(0):
+            self.runnables[index].launch(self.streams[index])
+
+
+def _lane(session: Session, runnable: Runnable, stream: Stream) -> Lane:
+    spec, facts = runnable.spec, dict(runnable.facts)
+    if isinstance(spec, PythonSpec) and not spec.takes_stream:
+        return Lane(spec.label)
+    if not stream.partition:
+        return Lane(spec.label, stream, runnable.launches, facts)
+    facts |= {"sms_requested": spec.sms, "sms_granted": stream.sm_count}
+    return Lane(spec.label, stream, runnable.launches, facts, session.kernels.sm_ids(stream))

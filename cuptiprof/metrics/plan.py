@@ -1,0 +1,127 @@
+"""What to collect on one chip, and how each metric follows from it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from cuptiprof import formulas, limits
+from cuptiprof.counters.host import Chip, Config
+from cuptiprof.errors import InputError
+from cuptiprof.formulas import PORTABLE, Formula, counts_behind, spellings
+from cuptiprof.metrics import sets
+from cuptiprof.metrics.resolve import resolve
+
+# What the findings read. Each is collected beside any L2 or DRAM metric if that costs no extra pass.
+_EXPLANATORY = (
+    formulas.L2_SECTORS,
+    formulas.SM_READS,
+    formulas.SM_READ_HITS,
+    formulas.SM_WRITES,
+    formulas.SM_WRITE_HITS,
+    "dram__bytes_read.sum",
+    formulas.FAR_HITS,
+)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Metrics as the user gave them."""
+
+    metrics: tuple[str, ...] = ()
+    sets: tuple[str, ...] = ()
+    sections: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.metrics or self.sets or self.sections)
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    unit: str
+    formula: Formula | None = None  # None for one of the chip's own
+    unavailable: str | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    chip: Chip
+    metrics: tuple[Metric, ...]
+    config: Config
+    units: Mapping[str, str]  # of everything in the config
+    named: tuple[str, ...] = ()  # the metrics asked for by name, not through a set
+    sets: tuple[str, ...] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def passes(self) -> int:
+        return self.config.passes
+
+
+def make_plan(chip: Chip, selection: Selection, *, explain: bool = True) -> Plan:
+    """With `explain`, also collects the counts behind the metrics wherever they come free."""
+    resolved = resolve(chip, selection.metrics, selection.sections)
+    chosen = selection.sets if selection else (sets.DEFAULT_SET,)
+    wanted: dict[str, Formula | None] = {name: resolved.formulas.get(name) for name in resolved.names}
+    for name in chosen:
+        wanted |= sets.members(name, chip)
+    limits.require(len(wanted), limits.METRICS, "metrics", "Narrow the list or the pattern.")
+
+    metrics = [_metric(chip, name, formula or PORTABLE.get(name)) for name, formula in wanted.items()]
+    usable = [metric for metric in metrics if not metric.unavailable]
+    if not usable:
+        reasons = "".join(f" {metric.name}: {metric.unavailable}." for metric in metrics)
+        problem = f"Nothing that was asked for can be collected on {chip.name}.{reasons} Name another metric."
+        raise InputError("\n".join([*resolved.notes, problem]))
+    needed = (name for metric in usable for name in (metric.formula.counters if metric.formula else [metric.name]))
+    config = _schedule(chip, tuple(dict.fromkeys(needed)))
+    limits.require(config.passes, limits.PASSES, "passes", "Ask for fewer metrics at once.")
+    if explain:
+        config = _with_free_counts(chip, config, [metric.name for metric in usable])
+
+    units = {name: plain_unit(found.unit) for name, found in chip.describe(config.metrics).items()}
+    described = tuple(Metric(each.name, units[each.name]) if each.name in units else each for each in metrics)
+    return Plan(chip, described, config, units, resolved.names, tuple(chosen), resolved.labels, resolved.notes)
+
+
+def plain_unit(unit: str) -> str:
+    """CUPTI says whose sector or cycle it is, which the metric's name already does."""
+    return "/".join(part.rpartition("_")[2] for part in unit.split("/"))
+
+
+def _metric(chip: Chip, name: str, formula: Formula | None) -> Metric:
+    if formula is None:
+        return Metric(name, "")
+    local = formula.on(chip)
+    return Metric(name, formula.unit, local or formula, None if local else formula.lacking)
+
+
+def _schedule(chip: Chip, counters: tuple[str, ...]) -> Config:
+    if config := chip.schedule(counters):
+        if not config.passes:
+            raise InputError(f"{', '.join(counters[:5])} needs no counter. Add a metric that does.")
+        return config
+    refused = [name for name in counters[:200] if not chip.schedule((name,))]
+    if refused:
+        mode = "sampled" if chip.sampling else "collected over a range"
+        raise InputError(f"{', '.join(refused[:20])} cannot be {mode} on {chip.name}. Leave it out.")
+    raise InputError(
+        "CUPTI cannot collect these metrics together. NVLink, C2C and PCIe metrics must be measured apart from others."
+    )
+
+
+def _with_free_counts(chip: Chip, config: Config, names: list[str]) -> Config:
+    groups = [behind for name in names if (behind := counts_behind(name))]
+    candidates = [counter for behind in groups for counter in behind]
+    if any(name.startswith(("lts__", "dram__")) for name in config.metrics):
+        candidates += [local for name in _EXPLANATORY for local in spellings(name)]
+    candidates = [name for name in dict.fromkeys(candidates) if name in chip and name not in config.metrics]
+    # One at a time is slow for long lists, where everything tends to fit anyway.
+    trials = [tuple(candidates), *((name,) for name in candidates[:24])] if candidates else []
+    for extra in trials:
+        wider = chip.schedule(config.metrics + extra) if extra[0] not in config.metrics else None
+        if wider and wider.passes <= config.passes:
+            config = wider
+    return config

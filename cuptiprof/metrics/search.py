@@ -1,0 +1,46 @@
+"""Lists a chip's metrics with their units and descriptions."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from dataclasses import dataclass
+
+from cuptiprof.counters.host import Chip
+from cuptiprof.errors import InputError, shown
+from cuptiprof.formulas import PORTABLE
+from cuptiprof.metrics.plan import plain_unit
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    type: str
+    unit: str
+    description: str
+    formula: str | None = None
+    suffixes: tuple[str, ...] = ()
+
+
+def search(chip: Chip, pattern: str = "") -> list[Entry]:
+    """Metrics whose name or description has every word of the pattern. A name can also match a glob or `regex:`."""
+    entries = [
+        Entry(name, "portable", each.unit, each.about, str(each.on(chip) or f"unavailable: {each.lacking}"))
+        for name, each in PORTABLE.items()
+    ] + [
+        Entry(name, chip.base_metrics[name], plain_unit(each.unit), each.text, None, chip.suffixes(name))
+        for name, each in chip.describe(chip.base_metrics).items()
+    ]
+    wanted = pattern.strip()
+    if wanted in chip:
+        return [entry for entry in entries if entry.name == chip.split(wanted)[0]]
+    if wanted.startswith("regex:"):
+        try:
+            expression = re.compile(wanted.removeprefix("regex:"), re.I)
+        except (re.error, OverflowError, RecursionError) as error:
+            raise InputError(f"{shown(pattern)} is not a regular expression: {error}.") from None
+        return [entry for entry in entries if expression.search(entry.name)]
+    if "*" in wanted or "?" in wanted:
+        return [entry for entry in entries if fnmatch.fnmatchcase(entry.name.lower(), wanted.lower())]
+    words = wanted.lower().split()
+    return [entry for entry in entries if all(word in f"{entry.name} {entry.description}".lower() for word in words)]

@@ -1,0 +1,63 @@
+"""Values as they appear in tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from cuptiprof.result import Point, Range, Samples, Value
+from cuptiprof.units import format_bytes, format_number, format_time
+
+MISSING = "n/a"
+Format = Callable[[float], str]
+
+
+def number(value: float | None, form: Format = format_number) -> str:
+    return MISSING if value is None else form(value)
+
+
+def percent(value: float) -> str:
+    return f"{value:.1f}%"
+
+
+def format_for(unit: str) -> Format:
+    """A short form that carries its unit."""
+    return {"byte": format_bytes, "percent": percent, "nanosecond": format_time}.get(unit, format_number)
+
+
+def short(value: Value | None) -> str:
+    if value is None or value.median is None:
+        return MISSING
+    return ("~" if value.kind == "estimate" else "") + format_for(value.unit)(value.median)
+
+
+def spread(samples: Samples, form: Format = format_number) -> str:
+    """The least and the greatest sample; nothing where there is only one."""
+    values = samples.values
+    if len(values) < 2:
+        return ""
+    low, high = form(min(values)), form(max(values))
+    return "same" if min(values) == max(values) else f"{low} .. {high}"
+
+
+def point_value(name: str, value: int | float | str) -> str:
+    if isinstance(value, str):
+        return value
+    return format_bytes(value) if name.rpartition(".")[2] == "size" else format_number(value)
+
+
+def point_text(point: Point) -> str:
+    return ", ".join(f"{name}={point_value(name, value)}" for name, value in point.items())
+
+
+def title(each: Range) -> str:
+    """A range's key, in words."""
+    occurrence = f" #{each.occurrence + 1}" if each.occurrence else ""
+    return "/".join(each.path or (each.name,)) + occurrence + (f" [{point_text(each.point)}]" if each.point else "")
+
+
+def clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 3] + "..."
+
+
+def plural(count: object, word: str) -> str:
+    return f"{count} {word}" + ("" if count == 1 else "es" if word.endswith(("s", "ch")) else "s")

@@ -1,0 +1,46 @@
+"""A report as plain blocks, which the terminal and the HTML page each lay out in their own way."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cuptiprof.result import Finding
+
+# Control characters, line separators, text-direction overrides and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    quiet: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    """`align` has a letter for each column, l or r. Columns past its end are right-aligned."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    align: str = "l"
+
+
+@dataclass(frozen=True)
+class Notice:
+    finding: Finding
+    where: str = ""
+
+
+Block = Heading | Text | Table | Notice
+
+
+def printable(text: str) -> str:
+    """Users' text with nothing in it that a terminal would act on."""
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

@@ -1,0 +1,111 @@
+"""Tables of ranges: each in detail where there are few, a row each where there are many."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from cuptiprof.formulas import SM_READS, SM_WRITES
+from cuptiprof.render import cells
+from cuptiprof.render.document import Block, Heading, Table, Text
+from cuptiprof.result import Range, Result
+from cuptiprof.units import format_bytes, format_number, format_time
+
+_MOST_IN_DETAIL = 3
+_MOST_COLUMNS = 6
+
+
+def describe(result: Result, *, full: bool) -> Iterator[Block]:
+    if not result.ranges:
+        yield Text("No ranges were measured.")
+        return
+    names = list(result.ranges[0].metrics)
+    swept = len(result.ranges) > 1 and any(each.point for each in result.ranges)
+    if full or len(names) > _MOST_COLUMNS or (len(result.ranges) <= _MOST_IN_DETAIL and not swept):
+        for each in result.ranges:
+            yield Heading(cells.title(each))
+            yield from metric_table(result, each, names)
+            yield from grid_table(each)
+    else:
+        yield from overview(result, result.ranges, names)
+
+
+def metric_table(result: Result, each: Range, names: Sequence[str], heading: str = "metric") -> Iterator[Block]:
+    labels = result.settings.get("labels") or {}
+    values = {name: value for name in names if (value := each.get(name))}
+    rows = [
+        (
+            str(labels.get(name, name)),
+            ("~" if value.kind == "estimate" else "") + cells.number(value.median),
+            "%" if value.unit == "percent" else value.unit,
+            cells.spread(value),
+        )
+        for name, value in values.items()
+    ]
+    if rows:
+        yield Table((heading, "median", "unit", "min .. max" if any(row[3] for row in rows) else ""), rows, "lrl")
+    for name, value in values.items():
+        if value.reason:
+            yield Text(f"{name}: {value.reason}", quiet=True)
+
+
+def grid_table(each: Range) -> Iterator[Block]:
+    if not each.grids:
+        yield Text("No kernel or copy was recorded in this range.", quiet=True)
+        return
+    columns = {
+        "grid": [grid.name for grid in each.grids],
+        "time": [cells.number(grid.duration_ns.median, format_time) for grid in each.grids],
+        "min .. max": [cells.spread(grid.duration_ns, format_time) for grid in each.grids],
+        "overlap": [cells.number(grid.overlap, "{:.2f}".format) * (len(each.grids) > 1) for grid in each.grids],
+        "SMs": [_sms(grid.facts.get("sms_requested"), grid.facts.get("sms_granted")) for grid in each.grids],
+        "footprint": [_fact(grid.facts.get("footprint_bytes")) for grid in each.grids],
+    }
+    columns = {name: column for name, column in columns.items() if any(column)}
+    yield Table(list(columns), list(zip(*columns.values(), strict=True)))
+    for verb, key, counter in (("read", "read_sectors", SM_READS), ("write", "write_sectors", SM_WRITES)):
+        known: list[int] = [grid.facts[key] for grid in each.grids if isinstance(grid.facts.get(key), int)]
+        if len(known) == len(each.grids) and (total := sum(known)):
+            measured = value.median if (value := each.get(counter)) else None
+            counted = "" if measured is None else f"; L2 counted {format_number(measured)}"
+            yield Text(f"By design the kernels {verb} {total:,} sectors{counted}.", quiet=True)
+
+
+def overview(result: Result, ranges: Sequence[Range], names: Sequence[str]) -> Iterator[Block]:
+    """A row a range. A long metric name is a numbered column, spelled out below."""
+    labels = result.settings.get("labels") or {}
+    full = [str(labels.get(name, name)) for name in names]
+    room = 50 // max(len(names), 1)
+    heads = [name if len(name) <= room else f"({number})" for number, name in enumerate(full, 1)]
+    axes = list(dict.fromkeys(name for each in ranges for name in each.point))
+    named = not axes or len({each.path for each in ranges}) > 1
+    rows = [
+        [
+            *([_indented(each)] if named else []),
+            *(cells.point_value(axis, each.point.get(axis, "")) for axis in axes),
+            cells.number(each.span_ns.median, format_time),
+            *(cells.short(each.get(name)) for name in names),
+        ]
+        for each in ranges
+    ]
+    yield Table([*(["range"] if named else []), *axes, "time", *heads], rows, "l" if named else "r")
+    for head, name in zip(heads, full, strict=True):
+        if head != name:
+            yield Text(f"{head} {name}", quiet=True)
+    reasons = {
+        (name, value.reason): None for each in ranges for name in names if (value := each.get(name)) and value.reason
+    }
+    for name, reason in reasons:
+        yield Text(f"{name}: {reason}", quiet=True)
+    yield Text("Medians. --full shows each range with its spread.", quiet=True)
+
+
+def _indented(each: Range) -> str:
+    return "  " * max(len(each.path) - 1, 0) + each.name + (f" #{each.occurrence + 1}" if each.occurrence else "")
+
+
+def _sms(requested: object, granted: object) -> str:
+    return "" if granted is None else f"{granted} (asked {requested})" if requested else str(granted)
+
+
+def _fact(size: object) -> str:
+    return format_bytes(size) if isinstance(size, int) else ""

@@ -1,0 +1,62 @@
+"""What a result's report says, and in which order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from cuptiprof.render import cells, ranges
+from cuptiprof.render.document import Block, Notice, Text
+from cuptiprof.result import Finding, Result
+
+_MOST_NOTICES = 3  # of one code; a long run can have thousands that differ only in their numbers
+_CACHE_WORDS = {"cold": "cold cache", "warm": "warm cache", "keep": "cache as found"}
+
+
+def describe(result: Result, *, full: bool = False) -> list[Block]:
+    """With `full`, every range gets its own tables, however many there are."""
+    return [*summary(result), *body(result, full=full), *notices(result)]
+
+
+def summary(result: Result) -> Iterator[Block]:
+    environment, settings = result.environment, result.settings
+    parts = [f"{environment.get('gpu', 'unknown GPU')} ({environment.get('chip', '?')})"]
+    if "cache" in settings:
+        parts.append(_CACHE_WORDS.get(str(settings["cache"]), str(settings["cache"])))
+    if "passes" in settings and not result.timeline:
+        parts.append(f"{cells.plural(settings.get('repeat'), 'repeat')}, {cells.plural(settings['passes'], 'pass')}")
+    if settings.get("serial"):
+        parts.append("one stream")
+    if settings.get("fetch_granularity", 64) != 64:
+        parts.append(f"{settings['fetch_granularity']}-byte L2 fetches")
+    yield Text(" | ".join(parts), quiet=True)
+    if not result.complete:
+        yield Text("Partial result: the measurement ended early. These are the ranges that finished.")
+    if str(settings.get("timing")).startswith("CUDA events"):
+        yield Text(f"Times include launch latency: they are from {settings['timing']}.", quiet=True)
+
+
+def body(result: Result, *, full: bool = False) -> Iterator[Block]:
+    yield from ranges.describe(result, full=full)
+
+
+def notices(result: Result) -> Iterator[Block]:
+    """Warnings first. A finding that several ranges share appears once."""
+    places: dict[Finding, list[str]] = {}
+    for each in result.ranges:
+        for finding in each.findings:
+            places.setdefault(finding, []).append(cells.title(each))
+    by_code: dict[str, list[Finding]] = {}
+    for finding in sorted(places, key=lambda finding: finding.level != "warning"):
+        by_code.setdefault(finding.code, []).append(finding)
+    for code, findings in by_code.items():
+        shown = findings if len(findings) <= _MOST_NOTICES else findings[:1]
+        for finding in shown:
+            yield Notice(finding, _where(places[finding], len(result.ranges)))
+        if rest := [place for finding in findings[len(shown) :] for place in places[finding]]:
+            yield Text(f"{code} also in {_where(rest, 0)}; JSON and CSV have each one's numbers.", quiet=True)
+
+
+def _where(places: Sequence[str], total: int) -> str:
+    if len(places) == total:
+        return "" if total == 1 else "all ranges"
+    return cells.clipped(places[0], 44) + (f" and {len(places) - 1} more" if len(places) > 1 else "")

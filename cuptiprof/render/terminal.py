@@ -1,0 +1,74 @@
+"""Lays blocks out as text. A number is never cut or wrapped."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Iterator
+
+import click
+
+from cuptiprof.render.document import Block, Heading, Notice, Table, Text, printable
+
+_GAP = "  "
+_COLOURS = {"warning": "yellow", "note": "cyan"}
+
+
+def to_text(blocks: Iterable[Block], width: int = 80, *, colour: bool = False) -> str:
+    lines: list[str] = []
+    previous: Block | None = None
+    for block in blocks:
+        continues = isinstance(previous, Heading) or (isinstance(block, Text) and not isinstance(previous, Notice))
+        if previous and (isinstance(block, Heading) or not continues):
+            lines.append("")
+        lines += _lines(block, width)
+        previous = block
+    text = "\n".join(lines)
+    return text if colour else click.unstyle(text)
+
+
+def _lines(block: Block, width: int) -> Iterable[str]:
+    match block:
+        case Heading(text):
+            return [click.style(line, bold=True) for line in _wrap(text, width)]
+        case Text(text, quiet):
+            return [click.style(line, dim=True) if quiet else line for line in _wrap(text, width)]
+        case Notice(finding, where):
+            title = click.style(
+                printable(f"{finding.level}: {finding.code}"), fg=_COLOURS.get(finding.level), bold=True
+            )
+            return [title + (f" ({printable(where)})" if where else ""), *_wrap(finding.message, width, _GAP)]
+    return _table(block, width)
+
+
+def _wrap(text: str, width: int, indent: str = "") -> list[str]:
+    wrapper = textwrap.TextWrapper(min(width, 100), indent, indent, break_long_words=False, break_on_hyphens=False)
+    return wrapper.wrap(printable(text))
+
+
+def _table(table: Table, width: int) -> Iterator[str]:
+    rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
+    widths = [max(map(_cells, column)) for column in zip(*rows, strict=True)]
+    # Where the table is too wide, a long first cell takes a line of its own.
+    room = width - sum(widths[1:]) - len(_GAP) * (len(widths) - 1)
+    if widths[0] > room >= 8:
+        widths[0] = max((size for row in rows if (size := _cells(row[0])) <= room), default=0)
+    for number, row in enumerate(rows):
+        if not any(row):
+            continue
+        if _cells(row[0]) > widths[0]:
+            yield row[0]
+            row[0] = ""
+        cells = []
+        for index, (cell, size) in enumerate(zip(row, widths, strict=True)):
+            padding = " " * (size - _cells(cell))
+            cells.append(cell + padding if table.align[index : index + 1] == "l" else padding + cell)
+        line = _GAP.join(cells).rstrip()
+        yield line if number else click.style(line, dim=True)
+
+
+def _cells(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)

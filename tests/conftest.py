@@ -1,0 +1,73 @@
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support.tools import TESTS, tool
+
+from cuptiprof.cli import main
+from cuptiprof.errors import UnavailableError
+from cuptiprof.gpu import driver
+from cuptiprof.gpu.device import find_device
+from cuptiprof.measure import session
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    on_gpu = [item for item in items if item.path.is_relative_to(TESTS / "gpu")]
+    for item in on_gpu:
+        item.add_marker(pytest.mark.gpu)
+    try:
+        if on_gpu:
+            find_device(None)
+    except UnavailableError as error:
+        for item in on_gpu:
+            item.add_marker(pytest.mark.skip(reason=str(error).splitlines()[0]))
+
+
+@pytest.fixture
+def no_driver():
+    if driver.present():
+        pytest.skip("this machine has a driver")
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    from support.fake import Fake
+
+    stand_in = Fake(monkeypatch)
+    yield stand_in
+    stand_in.running, stand_in.failing = False, {}
+    session._process.finish()
+    session._process.stuck = None
+    stand_in.forget()
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line in this process."""
+
+    def run(*arguments):
+        code = main.run([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert "Traceback" not in err, err
+        return SimpleNamespace(code=code, out=out, err=err)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def compiled(tmp_path_factory):
+    """tests/kernels/plain.cu as nvcc builds it: compiled("ptx"), compiled("cubin", "-arch=sm_90")."""
+    folder, built = tmp_path_factory.mktemp("nvcc"), {}
+
+    def build(kind, *flags):
+        if (kind, flags) not in built:
+            built[kind, flags] = path = folder / f"plain{len(built)}.{kind}"
+            subprocess.run([tool("nvcc"), f"-{kind}", *flags, TESTS / "kernels/plain.cu", "-o", path], check=True)
+        return built[kind, flags]
+
+    return build

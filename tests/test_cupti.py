@@ -1,0 +1,107 @@
+"""The real CUPTI host library, and our declarations against its headers."""
+
+import ctypes
+import gzip
+import json
+import math
+import subprocess
+
+import pytest
+from support.tools import DATA, ROOT, tool
+
+from cuptiprof.counters import abi, host, library
+from cuptiprof.counters.ranges import read_ranges
+from cuptiprof.errors import InputError, UnavailableError
+from cuptiprof.formulas import PORTABLE, SM_READS
+from cuptiprof.metrics.plan import Selection, make_plan
+
+HEADERS = ["range_profiler", "profiler_host", "profiler_target", "pmsampling", "checkpoint", "target", "callbacks"]
+ONE_PIECE_L2 = ("TU", "GA102", "GA103", "GA104", "GA106", "GA107", "GA10B", "AD", "GB10B", "GB2")
+NO_DRAM = ("GA10B", "GB10B", "GB20B")
+
+
+def test_structs_match_the_headers(tmp_path):
+    functions = [each for each in vars(abi).values() if isinstance(each, abi.Function)]
+    plain = [each for each in vars(abi).values() if isinstance(each, type) and issubclass(each, ctypes.Structure)]
+    lines = ["#include <cstddef>", *(f"#include <cupti_{name}.h>" for name in HEADERS)]
+    lines.append("using namespace NV::Cupti::Checkpoint;")
+    for struct in [*plain, *(function.struct for function in functions)]:
+        for name, _ in struct._fields_:
+            field, c_name = getattr(struct, name), struct.__name__
+            lines.append(f"static_assert(offsetof({c_name}, {name}) == {field.offset});")
+            lines.append(f"static_assert(sizeof({c_name}::{name}) == {field.size});")
+    for function in functions:
+        c_name = function.struct.__name__
+        lines.append(f"static_assert({c_name}_STRUCT_SIZE == {function.size});")
+        lines.append(f"CUptiResult (*check_{function.name})({c_name}*) = {function.name};")
+    (tmp_path / "check.cpp").write_text("\n".join(lines))
+    include = library.library().path.parent.with_name("include")
+    done = subprocess.run(
+        [tool("g++"), "-std=c++17", "-fsyntax-only", f"-I{include}", tmp_path / "check.cpp"],
+        capture_output=True,
+        text=True,
+    )
+    assert len(functions) > 30
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "ptx").glob("*.ptx")), ids=lambda path: path.name)
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90", "sm_120"])
+def test_ptx_assembles(path, architecture, tmp_path):
+    subprocess.run([tool("ptxas"), f"-arch={architecture}", path, "-o", tmp_path / "out.cubin"], check=True)
+    assert (tmp_path / "out.cubin").stat().st_size
+
+
+@pytest.mark.parametrize("chip", host.chip_names())
+def test_portable_metrics_resolve(chip):
+    names = tuple(name for name, formula in PORTABLE.items() if not formula.error)
+    plan = make_plan(host.find_chip(chip), Selection(names))
+    expected = {"l2.far_hit_sectors"} if chip.startswith(ONE_PIECE_L2) else set()
+    expected |= {"dram.read_bytes", "dram.write_bytes"} if chip in NO_DRAM else set()
+    assert {metric.name for metric in plan.metrics if metric.unavailable} == expected
+    assert 2 <= plan.passes <= 3
+
+
+def test_counts_behind_a_rate_cost_no_pass():
+    plan = make_plan(host.find_chip("GH100"), Selection(("lts__t_sector_hit_rate.pct",)))
+    assert plan.passes == 2
+    assert {"lts__t_sectors.sum", "lts__t_sectors_lookup_hit.sum"} <= set(plan.config.metrics)
+    assert [(metric.name, metric.unit) for metric in plan.metrics] == [("lts__t_sector_hit_rate.pct", "percent")]
+
+
+def test_nothing_collectable_is_an_error():
+    with pytest.raises(InputError, match="one piece"):
+        make_plan(host.find_chip("TU102"), Selection(("l2.far_hit_sectors",)))
+
+
+@pytest.fixture
+def recorded():
+    facts = json.loads((DATA / "counters.json").read_text())
+    return host.find_chip(facts["chip"]), abi.Image(gzip.decompress((DATA / "counters.bin.gz").read_bytes())), facts
+
+
+def test_recorded_image_evaluates_as_on_the_gpu(recorded):
+    chip, image, facts = recorded
+    rows = read_ranges(chip, image, tuple(facts["metrics"]), len(facts["rows"]))
+    assert rows == facts["rows"]
+    assert rows[-1][facts["metrics"].index(SM_READS)] == (16 << 20) / 32
+
+
+def test_recorded_image_lacks_other_metrics_and_ranges(recorded):
+    chip, image, facts = recorded
+    assert math.isnan(chip.evaluate(image, ["sm__inst_executed.sum"], [0])[0][0])
+    with pytest.raises(UnavailableError, match="no count can be trusted"):
+        read_ranges(chip, image, (SM_READS,), len(facts["rows"]) + 1)
+
+
+def test_metrics_command(cli):
+    done = cli("metrics", "--chip", "gb202", "--format", "json", "dram", "bytes", "read")
+    entries = {entry["name"]: entry for entry in json.loads(done.out)}
+    assert entries["dram.read_bytes"]["formula"] == "dram__bytes_op_read.sum"
+    assert entries["dram__bytes_op_read"]["unit"] == "byte"
+    assert "DRAM" in entries["dram__bytes_op_read"]["description"]
+    assert ".pct" in cli("metrics", "--chip", "GH100", "lts__t_sector_hit_rate.pct").out
+    assert cli("metrics", "--chip", "GH100", "--csv", "lts__t_sector_op_*").out.count("\n") == 7
+    unknown = cli("metrics", "--chip", "H100")
+    assert unknown.code == 2
+    assert "GH100" in unknown.err

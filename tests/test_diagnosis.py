@@ -1,0 +1,75 @@
+"""Each reason why a machine cannot profile gets its cause and its cure, from every command."""
+
+import dataclasses
+
+import pytest
+from support.tools import run_cli
+
+from cuptiprof.counters import host, library
+from cuptiprof.gpu.system import System
+
+START = "cuptiRangeProfilerStart"
+CASES = {
+    "no GPU": (lambda fake: fake.failing.update(cuInit=100), ["no GPU", "--gpus all"]),
+    "old driver": (lambda fake: setattr(fake, "cuda_version", 12040), ["too old", "580", "cu12"]),
+    "permission": (lambda fake: fake.failing.update({START: 35}), ["SYS_ADMIN", "RestrictProfilingToAdminUsers"]),
+    "busy": (lambda fake: fake.failing.update({START: 26}), ["DCGM", "dcgmi profile --pause"]),
+    "other tool": (lambda fake: fake.failing.update(cuptiProfilerInitialize=39), ["ncu", "Run without it"]),
+    "MIG": (lambda fake: fake.failing.update(cuptiRangeProfilerEnable=43), ["MIG", "MIG off"]),
+    "MIG, unexplained": (
+        lambda fake: (fake.failing.update({START: 999}), setattr(fake, "system", System("580", True, False, 0))),
+        ["MIG off"],
+    ),
+    "MPS": (lambda fake: fake.attributes.update(MPS_ENABLED=1), ["MPS", "nvidia-cuda-mps-control"]),
+    "vGPU": (lambda fake: fake.support.update(vGpu=2), ["virtual GPU", "enable_profiling"]),
+    "Volta": (lambda fake: fake.attributes.update(COMPUTE_CAPABILITY_MAJOR=7), ["7.0", "Turing"]),
+}
+
+
+@pytest.mark.parametrize("command", ["range", "doctor"])
+@pytest.mark.parametrize("case", CASES)
+def test_cause_and_cure(fake, cli, monkeypatch, command, case):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr("cuptiprof.counters.target.availability", lambda context: None)
+    arrange, phrases = CASES[case]
+    arrange(fake)
+    done = cli(command)
+    assert done.code == 3
+    for phrase in phrases:
+        assert phrase in " ".join((done.out + done.err).split())
+    assert not fake.live
+
+
+def test_main_job_with_no_driver(no_driver, tmp_path):
+    done = run_cli("range", "--metrics", "lts__t_sector_hit_rate.pct", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (3, "")
+    assert done.stderr.startswith("error: No NVIDIA driver")
+    assert len(done.stderr.splitlines()) <= 3
+
+
+def test_doctor_with_no_driver_still_names_its_cupti(no_driver, cli):
+    done = cli("doctor")
+    assert done.code == 3
+    assert "libcupti.so" in done.out
+    assert "No NVIDIA driver" in done.out
+
+
+@pytest.mark.parametrize("arguments", [["metrics"], ["range", "--dry-run"]])
+def test_cupti_that_needs_a_driver_is_never_called(no_driver, cli, monkeypatch, arguments):
+    newer = dataclasses.replace(library.library(), api_version=130200)
+    monkeypatch.setattr(host, "library", lambda: newer)
+    monkeypatch.setattr("cuptiprof.counters.abi.status_of", lambda *args: pytest.fail("CUPTI was called"))
+    done = cli(*arguments, "--chip", "GH100")
+    assert done.code == 3
+    assert "offline" in done.err
+
+
+def test_fault_reported_by_cupti_is_traced_to_the_driver(fake, cli):
+    stop = fake.cuptiRangeProfilerStop
+    fake.cuptiRangeProfilerStop = lambda params: (
+        stop(params),
+        fake.failing.update(cuptiRangeProfilerDecodeData=999, cuCtxRecordEvent=700),
+    )
+    done = cli("range", "stream")
+    assert done.code == 4
+    assert "CUDA_ERROR_ILLEGAL_ADDRESS" in done.err

@@ -1,0 +1,200 @@
+"""The order of calls in the replay loop, and how it is misused."""
+
+import itertools
+import threading
+
+import pytest
+
+import cuptiprof
+from cuptiprof.formulas import SM_READS
+
+TWO_PASSES = "lts__t_sectors_srcunit_tex_op_read_lookup_hit.sum," + SM_READS
+START, STOP, PUSH = "cuptiRangeProfilerStart", "cuptiRangeProfilerStop", "cuptiRangeProfilerPushRange"
+
+
+def events(fake, **options):
+    """What one two-pass, two-repeat measurement does, in order."""
+    work = lambda: fake.calls.append("work")  # noqa: E731
+    launch = fake.note_launch
+    fake.note_launch = lambda name, stream=0: (fake.calls.append(name), launch(name, stream))
+    cuptiprof.profile(work, metrics="l1.load_hit_pct,l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum", repeat=2,
+                      setup=lambda: fake.calls.append("setup"), **options)  # fmt: skip
+    words = {START: "(", STOP: ")", PUSH: "push", "cuptiprof_flush": "flush", "work": "work", "setup": "setup"}
+    words["cuptiCheckpointRestore"] = "restore"
+    return " ".join(words[name] for name in fake.calls if name in words)
+
+
+@pytest.mark.parametrize(
+    ("options", "before", "replay", "after"),
+    [
+        ({"cache": "cold"}, "flush setup work", "setup flush push work", ""),
+        ({"cache": "warm"}, "setup work", "setup work push work", ""),
+        ({"cache": "keep"}, "setup work", "setup push work", ""),
+        ({"cache": "keep", "restore": True}, "setup work restore", "restore setup push work", ""),
+        (
+            {"cache": "warm", "restore": True},
+            "setup work restore",
+            "restore setup work push work",
+            " restore setup work",
+        ),
+    ],
+)
+def test_all_repeats_run_inside_each_pass(fake, options, before, replay, after):
+    assert events(fake, **options) == f"{before} ( {replay} {replay} ) ( {replay} {replay} ){after}"
+
+
+@pytest.mark.parametrize("count", [1, 256, 300, 600, 800])
+def test_every_batch_gets_every_pass(fake, count):
+    with cuptiprof.Profiler(metrics=TWO_PASSES, repeat=1, cache="keep") as prof:
+        for _ in prof.replays():
+            for _ in range(count):
+                with prof.range("same"):
+                    pass
+    assert [each.occurrence for each in prof.result] == list(range(count))
+    assert all(each[SM_READS].median is not None for each in prof.result)
+
+
+def test_dropped_ranges_are_an_error(fake):
+    with pytest.raises(cuptiprof.UnavailableError, match="returned 2 ranges"):
+        cuptiprof.profile(lambda: setattr(fake, "capacity", 2), metrics=SM_READS)
+
+
+def test_nested_ranges_are_in_push_order(fake):
+    with cuptiprof.Profiler(metrics=TWO_PASSES, repeat=3) as prof:
+        for _ in prof.replays():
+            with prof.range("step"):
+                for name in ("a", "b", "a"):
+                    with prof.range(name):
+                        fake.note_launch(name)
+    assert [(each.path, each.occurrence) for each in prof.result] == [
+        (("step",), 0), (("step", "a"), 0), (("step", "b"), 0), (("step", "a"), 1),
+    ]  # fmt: skip
+    assert prof.result["step"].grids[0].kernels == ("a", "b")
+    assert prof.result["step/b"].span_ns.samples == (500,) * 6
+    assert fake.calls.count(START) == 2
+
+
+def test_each_workload_gets_its_own_launches(fake):
+    work = [
+        lambda: fake.note_launch("mine"),
+        "upload:size=1k,reps=2",
+        cuptiprof.Launch(lambda stream: None, name="idle"),
+    ]
+    [mixed] = cuptiprof.profile(work, metrics=SM_READS, repeat=2)
+    assert [(grid.name, grid.kernels) for grid in mixed.grids] == [
+        ("work", ("mine",)),
+        ("upload", ("memcpy",)),
+        ("idle", ()),
+    ]
+    [serial] = cuptiprof.profile(["stream", "copy", "stream"], metrics=SM_READS, serial=True)
+    assert [(grid.name, grid.kernels) for grid in serial.grids] == [
+        ("stream", ("stream",)), ("copy", ("copy",)), ("stream_2", ("stream",)),
+    ]  # fmt: skip
+
+
+def test_replays_must_agree(fake):
+    with cuptiprof.Profiler(metrics=SM_READS) as prof:
+        with pytest.raises(cuptiprof.InputError, match="unexpected range 'step 1'"):
+            for number, _ in enumerate(prof.replays()):
+                with prof.range(f"step {number}"):
+                    pass
+        with pytest.raises(cuptiprof.InputError, match="has no range"):
+            list(prof.replays())
+        assert len(prof.profile("stream").ranges) == 1
+
+
+def test_break_abandons_the_loop_and_the_profiler_goes_on(fake):
+    with cuptiprof.Profiler(metrics=TWO_PASSES) as prof:
+        for number, _ in enumerate(prof.replays()):
+            with prof.range("dropped"):
+                pass
+            if number == 3:
+                break
+        prof.profile("stream")
+    assert [each.name for each in prof.result] == ["stream"]
+    assert prof.result["stream"][SM_READS].median is not None
+    assert not fake.live
+
+
+def test_bare_ranges_take_one_sample_and_parents_add_up(fake):
+    with cuptiprof.Profiler(metrics=[SM_READS, "sm__warps_active.avg.pct_of_peak_sustained_active"]) as prof:
+        with prof.range("outer"), prof.range("inner"):
+            fake.note_launch("kernel")
+        outer, inner = prof.result.ranges
+        with pytest.raises(KeyError), prof.range("raises"):
+            raise KeyError
+    assert outer[SM_READS].samples == (3 * inner[SM_READS].median,)
+    assert "cannot be added up" in outer["sm__warps_active.avg.pct_of_peak_sustained_active"].reason
+    assert outer.grids[0].kernels == ("kernel",)
+    assert [each.name for each in prof.result] == ["outer", "inner", "raises"]
+    assert "cuptiprof_flush" not in fake.launched
+
+
+def test_bare_range_on_two_passes_shows_the_loop(fake):
+    with cuptiprof.Profiler(metrics=TWO_PASSES) as prof:
+        with pytest.raises(cuptiprof.InputError, match=r"for _ in prof.replays\(\)"), prof.range("step"):
+            pass
+        assert not prof.result.ranges
+
+
+def test_second_profiler_and_other_threads_are_refused(fake):
+    errors = []
+
+    def use():
+        with pytest.raises(cuptiprof.InputError, match="belongs to the thread") as error:
+            prof.profile("stream")
+        errors.append(error)
+
+    with cuptiprof.Profiler(metrics=SM_READS) as prof:
+        with pytest.raises(cuptiprof.UnavailableError, match="Another cuptiprof measurement"):
+            cuptiprof.profile("stream")
+        thread = threading.Thread(target=use)
+        thread.start()
+        thread.join()
+    assert errors
+    with pytest.raises(cuptiprof.InputError, match="not open"):
+        prof.replays()
+
+
+def test_time_out_skips_blocking_clean_up_until_the_kernel_ends(fake):
+    with pytest.raises(cuptiprof.WorkloadError, match=r"time-out of 0\.01 s"):
+        cuptiprof.profile(["stream", lambda: setattr(fake, "running", True)], metrics=SM_READS, timeout=0.01)
+    assert "cuMemFree" not in fake.calls
+    with pytest.raises(cuptiprof.UnavailableError, match="still running"):
+        cuptiprof.profile("stream", timeout=0.01)
+    fake.running = False
+    cuptiprof.profile("stream", metrics=SM_READS)
+    assert not fake.live
+
+
+def test_failed_sweep_keeps_its_finished_points(fake, cli, tmp_path):
+    allocate = itertools.count()
+    fake.cuMemAlloc = lambda size: fake.failing.update({"cuMemAlloc": 2} if size == 2 << 20 else {}) or next(allocate)
+    done = cli("range", "stream", "--sweep", "size=1M..8M", "--metrics", SM_READS, "-o", tmp_path / "r.json")
+    assert done.code == 4
+    assert "out of memory" in done.err
+    assert "Partial result" in done.out
+    saved = cuptiprof.load(tmp_path / "r.json")
+    assert not saved.complete
+    assert [each.point for each in saved] == [{"size": 1 << 20}, {"size": 2 << 20}]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"repeat": 0}, "repeat is 0"),
+        ({"repeat": 2.5}, "repeat is 2.5"),
+        ({"cache": "hot"}, "cold, warm, keep"),
+        ({"fetch_granularity": 48}, "32, 64, 128"),
+        ({"timeout": -1}, "not a time"),
+        ({"setup": 3}, "not a function"),
+        ({"metric": "x"}, "Did you mean metrics="),
+        ({"metrics": 3}, "not text"),
+        ({"device": 4}, "no device 4"),
+        ({"set": "all"}, "set is 'all'"),
+    ],
+)
+def test_bad_options(fake, options, words):
+    with pytest.raises(cuptiprof.InputError, match=words):
+        cuptiprof.profile("stream", **options)
+    assert not fake.launched
