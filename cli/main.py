@@ -17,6 +17,7 @@ import click
 from cuptiprof.errors import Error
 from cuptiprof.version import VERSION
 
+from .contend import contend
 from .doctor import doctor
 from .metrics import metrics
 from .range import range_
@@ -33,7 +34,7 @@ def cli() -> None:
     """
 
 
-for command in (range_, metrics, doctor):
+for command in (range_, contend, metrics, doctor):
     cli.add_command(command)
 
 

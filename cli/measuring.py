@@ -11,6 +11,7 @@ import click
 from . import output
 
 if TYPE_CHECKING:
+    from cuptiprof.measure.points import Job
     from cuptiprof.result import Result
 
 
@@ -36,10 +37,13 @@ class Measurement:
         if take("no_restore", False):
             self.options["restore"] = False
 
-    def print_plan(self, plan: dict[str, Any]) -> int:
+    def print_plan(self, job: Job | None, **how: Any) -> int:
+        from cuptiprof.measure.dry_run import dry_run
+        from cuptiprof.measure.options import check_options
         from cuptiprof.render.plans import describe_plan
 
         self._check_path()
+        plan = dry_run(check_options(self.options), job, self.chip, **how)
         rows = ({"metric": name, "passes": plan["passes"]} for name in plan["metrics"])
         output.print_data(self.form, plan, rows, describe_plan(plan))
         return 0

@@ -36,8 +36,6 @@ def range_(
     Your own kernel, from PTX, a cubin or a .cu file:
       cuptiprof range 'k.ptx:saxpy<<<4096,256>>>(f32[1M]=random, f32[1M], 2.0, 1M)'
     """
-    from cuptiprof.measure.dry_run import dry_run
-    from cuptiprof.measure.options import check_options
     from cuptiprof.measure.points import Job
     from cuptiprof.measure.profiler import profile
     from cuptiprof.measure.ranges import DEFAULT_PAIR
@@ -45,8 +43,7 @@ def range_(
     measurement = Measurement(shared)
     work = work or DEFAULT_PAIR
     if measurement.dry_run:
-        job = Job(work, sweep, include, define)
-        return measurement.print_plan(dry_run(check_options(measurement.options), job, measurement.chip))
+        return measurement.print_plan(Job(work, sweep, include, define))
     return measurement.run(
         partial(profile, work, serial=serial, each=each, sweep=sweep, include=include, define=define)
     )

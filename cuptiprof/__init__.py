@@ -11,6 +11,8 @@ from cuptiprof.errors import Error, InputError, UnavailableError, WorkloadError
 from cuptiprof.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from cuptiprof.measure.contend import contend
+    from cuptiprof.measure.placement import reserve_sms
     from cuptiprof.measure.profiler import Profiler, profile
     from cuptiprof.result import Finding, Grid, Range, Result, Value
     from cuptiprof.result_file import load
@@ -29,8 +31,10 @@ __all__ = [
     "Value",
     "WorkloadError",
     "__version__",
+    "contend",
     "load",
     "profile",
+    "reserve_sms",
 ]
 
 # A checkout keeps cli/ and ptx/ beside this package, and shadows an installed copy when Python starts in it.
@@ -38,6 +42,8 @@ if os.path.exists(os.path.join(_root := os.path.dirname(__path__[0]), "ptx", "en
     __path__.append(_root)
 
 _HOMES = {
+    "measure.contend": ("contend",),
+    "measure.placement": ("reserve_sms",),
     "measure.profiler": ("Profiler", "profile"),
     "result": ("Finding", "Grid", "Range", "Result", "Value"),
     "result_file": ("load",),

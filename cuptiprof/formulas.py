@@ -15,6 +15,9 @@ SM_WRITES = "lts__t_sectors_srcunit_tex_op_write.sum"
 SM_WRITE_HITS = "lts__t_sectors_srcunit_tex_op_write_lookup_hit.sum"
 FAR_HITS = "lts__t_sectors_srcunit_ltcfabric_op_read_lookup_hit.sum"
 L2_SECTORS = "lts__t_sectors.sum"
+SM_SECTORS = "lts__t_sectors_srcunit_tex.sum"
+FABRIC_SECTORS = "lts__t_sectors_srcunit_ltcfabric.sum"
+RANGE_TIME = "gpu__time_duration.sum"
 L1_LOADS = "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum"
 L1_LOAD_HITS = "l1tex__t_sectors_pipe_lsu_mem_global_op_ld_lookup_hit.sum"
 
@@ -88,6 +91,11 @@ PORTABLE: dict[str, Formula] = {
         "byte", "Bytes written to DRAM", {"dram__bytes_write.sum": 1}, lacking="this chip has no DRAM counters"),
 }
 # fmt: on
+
+
+def is_over_time(name: str) -> bool:
+    """Whether a metric is divided by the range's whole duration, idle time included."""
+    return name.endswith((".per_second", "_elapsed")) and ".peak_sustained" not in name
 
 
 def counts_behind(name: str) -> tuple[str, str, str] | None:

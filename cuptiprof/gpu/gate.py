@@ -46,11 +46,14 @@ class Gate:
         for flag in (Flag.ABORT, Flag.READY, Flag.GO):
             self.set(flag)
 
-    @contextmanager
-    def shut(self) -> Iterator[None]:
-        """Clears the flags for one run. They open on any error."""
+    def reset(self) -> None:
+        """Clears the flags for one run."""
         self._words[:] = [0] * len(Flag)
         self.forced = False
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Opens the flags on any error."""
         try:
             yield
         except BaseException:

@@ -51,6 +51,7 @@ class KernelCall:
         self, kernel: Kernel, grid: Shape, block: Shape, arguments: Sequence[bytes], shared_bytes: int = 0
     ) -> None:
         self.kernel, self.grid, self.block, self.shared_bytes = kernel, grid, block, shared_bytes
+        self.arguments = arguments
         self._values = [ctypes.create_string_buffer(value, len(value)) for value in arguments]
         self._pointers = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, self._values))
         if shared_bytes and shared_bytes + kernel.attribute("SHARED_SIZE_BYTES") > _DEFAULT_SHARED_LIMIT:

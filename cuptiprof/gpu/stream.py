@@ -70,14 +70,18 @@ def is_capturing(stream: int) -> bool:
 class Event:
     """A point in a stream, with the time at which the GPU passed it."""
 
-    def __init__(self) -> None:
-        self._handle = call("cuEventCreate", 0)
+    def __init__(self, *, timing: bool = True) -> None:
+        self._handle = call("cuEventCreate", 0 if timing else api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
 
     def close(self) -> None:
         release("cuEventDestroy", self._handle)
 
     def record(self, stream: Stream) -> None:
         call("cuEventRecord", self._handle, stream.handle)
+
+    def hold(self, stream: Stream) -> None:
+        """Makes a stream's later work wait for this event."""
+        call("cuStreamWaitEvent", stream.handle, self._handle, 0)
 
     def nanoseconds_since(self, earlier: Event) -> int:
         return round(float(call("cuEventElapsedTime", earlier._handle, self._handle)) * 1e6)

@@ -53,8 +53,10 @@ class Clock(ABC):
         return []
 
 
-def open_clock(session: Session, scope: ExitStack) -> Clock:
-    if not (obstacle := activity.obstacle()):
+def open_clock(session: Session, scope: ExitStack, metrics: Sequence[str] = ()) -> Clock:
+    # Both patch a kernel's code, and with tracing on, those metrics read 0.
+    instrumented = any("_sass_" in name for name in metrics) and "sass metrics cannot be collected beside tracing"
+    if not (obstacle := instrumented or activity.obstacle()):
         try:
             return _ActivityClock(session, session.gpu.own(Tracer(session.context, OWN_PREFIX), scope))
         except UnavailableError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -20,13 +21,13 @@ from cuptiprof.workloads.runnable import describe
 _FAMILIES = ("GH100", "GB100", "GB202", "AD102", "GA100", "GA102", "TU102")
 
 
-def open_session(options: Options, job: Job | None = None) -> Session:
+def open_session(options: Options, job: Job | None = None, *, sampling: bool = False) -> Session:
     """Where there is no driver, bad input is still reported first: fixing it needs none."""
     if not driver.present():
         if job:
             job.points(None)
         with suppress(UnavailableError):
-            _plan_on_any_chip(options.selection, sampling=False)
+            _on_any_chip(lambda chip: [make_plan(chip, options.selection)], sampling=sampling)
     return Session(options)
 
 
@@ -51,17 +52,33 @@ def chip_for(name: str | None, ordinal: int | None, *, sampling: bool = False) -
     return find_chip(name, sampling=sampling)
 
 
-def dry_run(options: Options, job: Job | None, chip: str | None, *, sampling: bool = False) -> dict[str, Any]:
-    """The plan as JSON data. `unchecked` lists what only a GPU, or the right one, could confirm."""
+def dry_run(
+    options: Options,
+    job: Job | None,
+    chip: str | None,
+    *,
+    base: Callable[[Chip], Plan] | None = None,
+    planner: Callable[[Chip, Selection], Plan] = make_plan,
+    sampling: bool = False,
+) -> dict[str, Any]:
+    """The plan as JSON data. `unchecked` lists what only a GPU, or the right one, could confirm.
+
+    `base` plans what the command collects in any case, in passes of its own.
+    """
     device = None if chip else local_device(options.device)
     points = job.points(device) if job else []
     unchecked = ["whether the counters can be read here (`cuptiprof doctor`)"]
+
+    def plans_for(found: Chip) -> list[Plan]:
+        own = [planner(found, options.selection)] if options.selection or not base else []
+        return own + ([base(found)] if base else [])
+
     if chip or device:
-        plan = make_plan(chip_for(chip, options.device, sampling=sampling), options.selection, explain=not sampling)
+        plans = plans_for(chip_for(chip, options.device, sampling=sampling))
     else:
-        plan = _plan_on_any_chip(options.selection, sampling=sampling)
-        unchecked.append(f"the chip: there is no GPU here and no --chip, so this plan is for {plan.chip.name}")
-    tell(plan)
+        plans = _on_any_chip(plans_for, sampling=sampling)
+        unchecked.append(f"the chip: there is no GPU here and no --chip, so this plan is for {plans[0].chip.name}")
+    tell(plan := plans[0])
     specs = [spec for _, each in points for spec in each]
     if specs and not device:
         unchecked.append("buffer sizes, SM counts, shared memory and PTX versions against the GPU and its driver")
@@ -72,8 +89,8 @@ def dry_run(options: Options, job: Job | None, chip: str | None, *, sampling: bo
     return {
         "chip": plan.chip.name,
         "metrics": [metric.name for metric in plan.metrics],
-        "passes": plan.passes,
-        "counters": list(plan.config.metrics),
+        "passes": sum(each.passes for each in plans),
+        "counters": list(dict.fromkeys(name for each in plans for name in each.config.metrics)),
         "labels": dict(plan.labels),
         "unavailable": {metric.name: metric.unavailable for metric in plan.metrics if metric.unavailable},
         "repeat": options.repeat,
@@ -87,12 +104,12 @@ def dry_run(options: Options, job: Job | None, chip: str | None, *, sampling: bo
     }
 
 
-def _plan_on_any_chip(selection: Selection, *, sampling: bool) -> Plan:
+def _on_any_chip(plans_for: Callable[[Chip], list[Plan]], *, sampling: bool = False) -> list[Plan]:
     require_driverless()
     errors = []
     for name in (name for name in _FAMILIES if name in chip_names()):
         try:
-            return make_plan(find_chip(name, sampling=sampling), selection, explain=not sampling)
+            return plans_for(find_chip(name, sampling=sampling))
         except InputError as error:
             errors.append(error)
     raise errors[0]

@@ -31,7 +31,7 @@ class Once:
         with ExitStack() as self._scope:
             self._scope.enter_context(recorder.recording())
             recorder.collect(None, shelf)
-            recorder.begin_pass(run)
+            recorder.begin_pass(run, cold=cold)
             self._scope = self._scope.pop_all()
 
     @property

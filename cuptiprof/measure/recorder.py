@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from cuptiprof.counters.collection import Collection, Shelf, capacity_for
 from cuptiprof.counters.ranges import RangeProfiler
 from cuptiprof.counters.status import CuptiError
-from cuptiprof.formulas import L2_SECTORS
+from cuptiprof.formulas import L2_SECTORS, spellings
 from cuptiprof.measure.assemble import Counts
 from cuptiprof.measure.clock import Clock, Lane, Run, open_clock
 from cuptiprof.measure.session import Session
@@ -27,6 +27,7 @@ class Recorder:
     def __init__(self, session: Session, plan: Plan) -> None:
         self.session, self.plan, self._gpu = session, plan, session.gpu
         self.noise_floor: dict[str, float] = {}  # what a full grid of idle blocks is charged
+        self._gauges = [name for name in (L2_SECTORS, *spellings("dram__bytes_read.sum")) if name in plan.units]
         self.pass_of: dict[str, int] = {}
         self._profiler: RangeProfiler | None = None
         self.clock: Clock
@@ -44,7 +45,7 @@ class Recorder:
         self._gpu.catch_up()
         with ExitStack() as self._scope:
             try:
-                self.clock = open_clock(self.session, self._scope)
+                self.clock = open_clock(self.session, self._scope, self.plan.config.metrics)
                 yield
             except BaseException as error:
                 self._gpu.settle()
@@ -56,7 +57,7 @@ class Recorder:
 
     def collect(self, ranges: int | None, shelf: Shelf | None = None) -> None:
         """Prepares for `ranges` ranges a pass. Follow it with `begin_pass` and `end_pass` for each pass."""
-        self._noise_samples = _NOISE_SAMPLES if L2_SECTORS in self.plan.units and not self.noise_floor else 0
+        self._noise_samples = _NOISE_SAMPLES if self._gauges and not self.noise_floor else 0
         total = None if ranges is None else ranges + self._noise_samples
         capacity = capacity_for(total or _OPEN_ENDED, self.plan.config)
         if self._profiler and capacity > 4 * self._profiler.capacity:
@@ -67,7 +68,7 @@ class Recorder:
         self._collection = Collection(self._profiler, self.plan.chip, shelf, self._gpu.wait, total)
         self.reserve = self._collection.reserve
 
-    def begin_pass(self, number: int) -> None:
+    def begin_pass(self, number: int, *, cold: bool) -> None:
         self._collection.begin(number)
         if self._noise_samples:
             device = self.session.device
@@ -75,6 +76,8 @@ class Recorder:
             idle(self.session.stream)
         for _ in range(self._noise_samples):
             self.reserve()
+            if cold:
+                self.session.flusher.flush()
             self._collection.push()
             idle(self.session.stream)
             self._collection.pop()
@@ -101,7 +104,8 @@ class Recorder:
         names = self.plan.config.metrics
         rows = [dict(zip(names, row, strict=True)) for row in self._collection.rows]
         idle, rows = rows[: self._noise_samples], rows[self._noise_samples :]
-        if idle and (floor := statistics.median(row[L2_SECTORS] for row in idle)) >= 0:  # NaN is not
-            self.noise_floor = {L2_SECTORS: floor}
+        for name in self._gauges if idle else ():
+            if (floor := statistics.median(row[name] for row in idle)) >= 0:  # NaN is not
+                self.noise_floor[name] = floor
         self.pass_of = self.pass_of or self._collection.pass_of
         return list(rows)

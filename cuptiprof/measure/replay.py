@@ -57,7 +57,7 @@ class Replay:
             levels = [sum(len(each.path) == depth for each in self.measured) for depth in range(1, self._depth() + 1)]
             recorder.collect(len(self.measured) * repeat)
             for number in range(passes):
-                recorder.begin_pass(number)
+                recorder.begin_pass(number, cold=self._cache == "cold")
                 self._order = []
                 for step in range(len(levels) * repeat):
                     level = step // repeat
@@ -79,7 +79,7 @@ class Replay:
 
     def _warm_up(self) -> Iterator[None]:
         """Keeps first-call work (JIT, autotuning, lazy loading, CUPTI's own buffers) out of the measurement."""
-        self._prepare(restore=False)
+        self.prepare(restore=False)
         yield from self._run(None)
         self.warming_up = False
         if self._snapshot:
@@ -87,7 +87,7 @@ class Replay:
             self._snapshot.take()  # again, so that it covers what the first call allocated
 
     def _replay(self, level: int) -> Iterator[None]:
-        self._prepare()
+        self.prepare()
         if self._cache == "warm":
             yield from self._run(None)
         if self._snapshot:
@@ -103,13 +103,14 @@ class Replay:
         if self._leave_no_trace:
             self._snapshot.restore()
         elif self._cache == "warm":
-            self._prepare()
+            self.prepare()
             yield from self._run(None)
         self._session.gpu.wait()
         for each in self.measured if self._snapshot.allocated_bytes else ():
             each.evidence["allocated_bytes"] = self._snapshot.allocated_bytes
 
-    def _prepare(self, *, restore: bool = True) -> None:
+    def prepare(self, *, restore: bool = True) -> None:
+        """Restores, then runs `setup`. The loop does this before each replay."""
         if restore and self._snapshot:
             self._snapshot.restore()
         if restore and self._restore:

@@ -16,6 +16,7 @@ from cuptiprof.counters import activity, status, target
 from cuptiprof.counters.host import Chip, find_chip
 from cuptiprof.counters.library import Library, library
 from cuptiprof.errors import UnavailableError
+from cuptiprof.formulas import FABRIC_SECTORS
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import FETCH_GRANULARITY, Device, Gpu, find_device
 from cuptiprof.gpu.stream import Stream
@@ -144,8 +145,8 @@ class Session:
     def flusher(self) -> Flusher:
         return Flusher(self.gpu, self.kernels, self.stream, self.scope)
 
-    def plan(self, selection: Selection, chip: Chip | None = None) -> Plan:
-        plan = make_plan(chip or self.chip, selection, explain=chip is None)
+    def plan(self, selection: Selection) -> Plan:
+        plan = make_plan(self.chip, selection)
         tell(plan)
         return plan
 
@@ -159,6 +160,7 @@ class Session:
             "cupti": library().version,
             "l2_bytes": self.device.l2_bytes,
             "sm_count": self.device.sm_count,
+            "l2_halves": FABRIC_SECTORS in self.chip,
             "device": self.device.ordinal,
             "host": socket.gethostname(),
             "time": datetime.now(timezone.utc).isoformat(timespec="seconds"),

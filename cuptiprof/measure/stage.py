@@ -8,14 +8,14 @@ from typing import Any
 
 from cuptiprof.gpu.gate import Flag, Gate
 from cuptiprof.gpu.partition import Partition, partitions
-from cuptiprof.gpu.stream import Stream
+from cuptiprof.gpu.stream import Event, Stream
 from cuptiprof.measure.clock import Lane
 from cuptiprof.measure.session import Session
 from cuptiprof.workloads.buffers import Buffers
 from cuptiprof.workloads.runnable import Runnable, Workshop
 from cuptiprof.workloads.spec import PythonSpec, Spec
 
-_MOST_HELD = 256  # launches; a held stream's queue is finite, and a full one blocks the host
+MOST_HELD = 256  # launches; a held stream's queue is finite, and a full one blocks the host
 
 
 def place(session: Session, specs: Sequence[Spec]) -> list[Partition | None]:
@@ -38,6 +38,7 @@ class Stage:
         self.buffers = Buffers(gpu, session.stream, specs, scope, restore=session.options.restore is not False)
         self.workshop = Workshop(gpu, session.kernels, self.buffers, scope)
         self.gate = gpu.own(Gate(), scope)
+        self._released = gpu.own(Event(timing=False), scope)
         self.streams: list[Stream] = []
         for partition in place(session, specs) if placed is None else placed:
             # Where a contest's grids share SMs, the first is the victim, and its blocks must not queue behind the rest.
@@ -46,18 +47,23 @@ class Stage:
             self.streams.append(self.streams[0] if shared else gpu.own(Stream(gpu, partition, urgent=urgent), scope))
         self.runnables = [self.workshop.build(*pair) for pair in zip(specs, self.streams, strict=True)]
         self.lanes = [_lane(session, *pair) for pair in zip(self.runnables, self.streams, strict=True)]
-        counts = [runnable.launches or _MOST_HELD for runnable in self.runnables]
-        self._held = len(specs) > 1 and not serial and sum(counts) < _MOST_HELD
+        counts = [runnable.launches or MOST_HELD for runnable in self.runnables]
+        self._held = len(specs) > 1 and not serial and sum(counts) < MOST_HELD
 
     def launch_all(self, timed: Callable[[int], Any]) -> None:
         """Launching takes longer than a short kernel runs, so hold the streams until everything is queued.
 
         Python code is never held: it may wait for its own work.
         """
-        with self.gate.shut():
+        self.gate.reset()
+        with self.gate.guarded():
+            if self._held:
+                # Streams that each poll the flag are sometimes run one after the other, so only one polls.
+                self.streams[0].wait_for(self.gate.address(Flag.GO))
+                self._released.record(self.streams[0])
             for index, (runnable, stream) in enumerate(zip(self.runnables, self.streams, strict=True)):
-                if self._held:
-                    stream.wait_for(self.gate.address(Flag.GO))
+                if self._held and index:
+                    self._released.hold(stream)
                 with timed(index):
                     runnable.launch(stream)
             self.gate.set(Flag.GO)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cuptiprof import formulas, limits
@@ -21,6 +21,9 @@ _EXPLANATORY = (
     formulas.SM_WRITE_HITS,
     "dram__bytes_read.sum",
     formulas.FAR_HITS,
+    formulas.SM_READ_MISSES,
+    formulas.SM_SECTORS,
+    formulas.FABRIC_SECTORS,
 )
 
 
@@ -60,8 +63,8 @@ class Plan:
         return self.config.passes
 
 
-def make_plan(chip: Chip, selection: Selection, *, explain: bool = True) -> Plan:
-    """With `explain`, also collects the counts behind the metrics wherever they come free."""
+def make_plan(chip: Chip, selection: Selection, *, also: Sequence[str] = ()) -> Plan:
+    """Collects the selection, those of `also` that the chip has, and the counts that explain them if they are free."""
     resolved = resolve(chip, selection.metrics, selection.sections)
     chosen = selection.sets if selection else (sets.DEFAULT_SET,)
     wanted: dict[str, Formula | None] = {name: resolved.formulas.get(name) for name in resolved.names}
@@ -76,9 +79,9 @@ def make_plan(chip: Chip, selection: Selection, *, explain: bool = True) -> Plan
         problem = f"Nothing that was asked for can be collected on {chip.name}.{reasons} Name another metric."
         raise InputError("\n".join([*resolved.notes, problem]))
     needed = (name for metric in usable for name in (metric.formula.counters if metric.formula else [metric.name]))
-    config = _schedule(chip, tuple(dict.fromkeys(needed)))
+    config = _schedule(chip, tuple(dict.fromkeys([*(name for name in also if name in chip), *needed])))
     limits.require(config.passes, limits.PASSES, "passes", "Ask for fewer metrics at once.")
-    if explain:
+    if not chip.sampling:
         config = _with_free_counts(chip, config, [metric.name for metric in usable])
 
     units = {name: plain_unit(found.unit) for name, found in chip.describe(config.metrics).items()}
@@ -117,6 +120,8 @@ def _with_free_counts(chip: Chip, config: Config, names: list[str]) -> Config:
     candidates = [counter for behind in groups for counter in behind]
     if any(name.startswith(("lts__", "dram__")) for name in config.metrics):
         candidates += [local for name in _EXPLANATORY for local in spellings(name)]
+    if any(map(formulas.is_over_time, names)):
+        candidates.insert(0, formulas.RANGE_TIME)
     candidates = [name for name in dict.fromkeys(candidates) if name in chip and name not in config.metrics]
     # One at a time is slow for long lists, where everything tends to fit anyway.
     trials = [tuple(candidates), *((name,) for name in candidates[:24])] if candidates else []

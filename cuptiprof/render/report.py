@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from cuptiprof.render import cells, ranges
+from cuptiprof.analysis.bouts import bouts
+from cuptiprof.render import cells, contention, ranges
 from cuptiprof.render.document import Block, Notice, Text
 from cuptiprof.result import Finding, Result
 
@@ -36,7 +37,7 @@ def summary(result: Result) -> Iterator[Block]:
 
 
 def body(result: Result, *, full: bool = False) -> Iterator[Block]:
-    yield from ranges.describe(result, full=full)
+    return contention.describe(result, full=full) if bouts(result) else ranges.describe(result, full=full)
 
 
 def notices(result: Result) -> Iterator[Block]:

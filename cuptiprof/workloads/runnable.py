@@ -126,7 +126,10 @@ def describe(spec: Spec) -> dict[str, Any]:
 
 def _python_launcher(spec: PythonSpec) -> Callable[[Stream], None]:
     def launch(stream: Stream) -> None:
-        returned = spec.function(stream) if spec.takes_stream else spec.function()
+        if spec.takes_stream:
+            spec.function(stream)
+            return
+        returned = spec.function()
         # JAX may launch from another thread after the call has returned.
         for value in returned if isinstance(returned, list | tuple) else [returned]:
             if callable(ready := getattr(value, "block_until_ready", None)):

@@ -13,6 +13,7 @@ from cuptiprof.counters import activity
 from cuptiprof.formulas import L1_LOADS, SM_READS, SM_WRITES
 
 DRAM_READS, DRAM_WRITES = "dram__sectors_read.sum", "dram__sectors_write.sum"
+TRACING = 1  # sector that CUPTI has each kernel write, for its end time
 HIT_RATE = "lts__t_sector_hit_rate.pct"
 
 
@@ -66,7 +67,7 @@ def test_every_builtin_requests_what_it_says():
     for each in cuptiprof.profile(work, metrics=[SM_READS, SM_WRITES], each=True, repeat=3):
         facts = each.grids[0].facts
         assert each[SM_READS].median == approx(facts["read_sectors"], rel=0.001), each.name
-        assert each[SM_WRITES].median == approx(facts["write_sectors"], rel=0.001), each.name
+        assert each[SM_WRITES].median == approx(facts["write_sectors"] + TRACING, rel=0.001), each.name
 
 
 def test_each_keeps_the_cache_between_workloads():

@@ -1,0 +1,46 @@
+"""`cuptiprof contend`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import click
+
+from . import options
+from .measuring import Measurement
+
+_OWN = ("victim_sms", "enemy_sms", "share_sms", "gap", "attribution", "after", "enemy_once", "persist")
+
+
+@click.command()
+@click.option("--victim", metavar="WORKLOAD", help="The work to measure.  [default: a slow, small pointer chase]")
+@click.option("--enemy", metavar="WORKLOAD", help="The work beside it.  [default: chase:size=4L2]")
+@click.option("--victim-sms", type=int, metavar="N", help="SMs for the victim.  [default: a quarter]")
+@click.option("--enemy-sms", type=int, metavar="N", help="SMs for the enemy.  [default: the rest]")
+@click.option("--share-sms", is_flag=True, help="Let both use all SMs.")
+@click.option("--gap", default="0", metavar="TIME", help="Let the enemy run alone for this long first, such as 5ms.")
+@click.option("--attribution", metavar="tag|window|difference", help="Try only this method. Its checks still apply.")
+@click.option("--after", is_flag=True, help="Measure the victim after the enemy has ended: eviction alone.")
+@click.option("--enemy-once", is_flag=True, help="Launch the enemy once as written, without extending it.")
+@click.option("--persist", metavar="SIZE", help="Keep the victim's data in this much persisting L2.")
+@options.workloads
+@options.measuring
+def contend(victim: str | None, enemy: str | None, **given: Any) -> int:
+    """A victim's own L2 misses, alone and beside an enemy.
+
+    Both are workloads, as for `range`. Any --metrics are collected too, as totals over both.
+
+    \b
+      cuptiprof contend --victim 'k.ptx:step<<<32,256>>>(f32[2M])' --sweep enemy.size=8M..256M
+    """
+    from cuptiprof.measure import contend as library
+    from cuptiprof.measure.contest import Contest
+    from cuptiprof.measure.ranges import DEFAULT_VICTIM
+
+    own = {name: given.pop(name) for name in (*_OWN, "sweep", "include", "define")}
+    measurement = Measurement(given)
+    pair = (DEFAULT_VICTIM if victim is None else victim, library.DEFAULT_ENEMY if enemy is None else enemy)
+    if measurement.dry_run:
+        return measurement.print_plan(Contest(pair, **own), base=library.core_plan)
+    return measurement.run(partial(library.contend, *pair, **own))

@@ -1,0 +1,151 @@
+"""Warnings about the numbers themselves."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator, Sequence
+
+from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.formulas import L2_SECTORS, PORTABLE, SM_READS, SM_SECTORS, counts_behind
+from cuptiprof.result import Grid, Value
+from cuptiprof.units import SECTOR_BYTES, format_bytes, format_number, format_time
+
+_RATE_SLACK = 0.5  # points; a few stray sectors between passes are no reason to doubt 100%
+_NOISE_SHARE = 0.1  # too small if an idle launch would be more of the count than this
+_QUIET_SHARE = 0.02  # what the advice aims for
+_PASS_RATIO, _PASS_NS, _PASS_NS_BY_EVENTS = 1.25, 10_000, 100_000
+_SPREAD_SHARE, _SPREAD_POINTS, _SPREAD_NS = 0.1, 5.0, 10_000
+_TRAFFIC_SHARE = 0.02  # a count that varies by less of all L2 traffic than this does not matter
+_DRAM = "dram__bytes_read.sum"
+
+
+def unavailable(traffic: Traffic) -> Iterator[str]:
+    by_reason: dict[str, list[str]] = {}
+    for name, value in traffic.range.metrics.items():
+        if value.median is None and value.reason and not value.reason.startswith("undefined"):
+            by_reason.setdefault(value.reason, []).append(name)
+    for reason, names in by_reason.items():
+        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+        yield f"No value for {', '.join(names[:3])}{more}: {reason}. `cuptiprof metrics` lists what this chip has."
+
+
+def rate_out_of_range(traffic: Traffic) -> Iterator[str]:
+    for name, value in traffic.range.metrics.items():
+        if not (behind := counts_behind(name)):
+            continue
+        scale = 100 if name.endswith(".ratio") else 1
+        worst = max((scale * each for each in value.values), key=lambda each: abs(each - 50), default=0)
+        if -_RATE_SLACK <= worst <= 100 + _RATE_SLACK:
+            continue
+        hits, total, misses = behind
+        passes = traffic.result.settings.get("pass_of") or {}
+        if value.kind == "estimate":
+            cause = "It is an estimate, whose two counts are taken at different places."
+        elif hits in passes and total in passes and passes[hits] != passes[total]:
+            cause = (
+                f"Its hits ({hits}) were counted in pass {passes[hits]} and its total ({total}) in pass "
+                f"{passes[total]}, and the traffic differed between the two."
+            )
+        else:
+            cause = f"Its hits ({hits}) and its total ({total}) are counted apart, and did not see the same traffic."
+        found, missed = traffic[hits], traffic[misses]
+        if found is not None and missed is not None and found + missed:
+            bounded = f"hits/(hits+misses), which cannot pass 100%, is {100 * found / (found + missed):.1f}%."
+        else:
+            bounded = f"Add --metrics {misses} for hits/(hits+misses), which cannot pass 100%."
+        yield f"{name} read {worst:.1f}% in one repeat. {cause} {bounded} More work in the range steadies it."
+
+
+def too_small(traffic: Traffic) -> Iterator[str]:
+    """Counts of SMs' own requests are exact at any size. Totals over all of L2's clients, and DRAM's, are not."""
+    names = traffic.result.settings.get("metrics", ()) if traffic.contended else traffic.range.metrics
+    own = traffic[SM_SECTORS] or traffic[SM_READS] or 0
+    total, floor = traffic[L2_SECTORS], traffic.floor()
+    if total is not None and floor and any(_counts_all_clients(name) for name in names):
+        if floor > _NOISE_SHARE * total:
+            yield (
+                f"L2 saw {format_number(total)} sectors, and an idle full grid alone causes {format_number(floor)} on "
+                f"this GPU, so totals and overall hit rates say little about the work. {_more(floor, own)}"
+            )
+        return
+    fetched, floor = traffic.dram_bytes("read"), traffic.floor(_DRAM)
+    if fetched is not None and floor and any(name.startswith("dram") for name in names):
+        own = own or fetched / SECTOR_BYTES
+        if floor > _NOISE_SHARE * max(fetched, own * SECTOR_BYTES):
+            yield (
+                f"DRAM delivered {format_bytes(fetched)}, and an idle full grid alone causes {format_bytes(floor)} on "
+                f"this GPU. {_more(floor / SECTOR_BYTES, own)}"
+            )
+
+
+def _counts_all_clients(name: str) -> bool:
+    return name == "l2.far_hit_sectors" or (name.startswith("lts__t_") and "_srcunit_tex" not in name)
+
+
+def _more(floor_sectors: float, own_sectors: float) -> str:
+    needed = floor_sectors / _QUIET_SHARE
+    factor = f" ({format_number(float(f'{needed / own_sectors:.2g}'))}x this work)" if own_sectors else ""
+    return (
+        f"About {format_bytes(float(f'{needed * SECTOR_BYTES:.2g}'))} of traffic{factor} would put that under 2%. "
+        "The l2.read_* metrics count SMs alone, and are exact at any size."
+    )
+
+
+def passes_disagree(traffic: Traffic) -> Iterator[str]:
+    cure = "A metric that combines passes is wrong then. Make every replay do the same work (setup=, restore=True)."
+    by_events = str(traffic.result.settings.get("timing")).startswith("CUDA events")
+    for grid in _steady_grids(traffic):
+        if len(set(grid.fingerprints)) > 1:
+            launches = ", ".join(each.partition(":")[0] for each in grid.fingerprints)
+            yield f"{grid.name} ran different kernels in different passes (launches in each: {launches}). {cure}"
+        elif len(times := _times_by_pass(grid)) > 1:
+            low, high = min(times), max(times)
+            if high > _PASS_RATIO * low and high - low > (_PASS_NS_BY_EVENTS if by_events else _PASS_NS):
+                yield (
+                    f"{grid.name} took {format_time(low)} in pass {times.index(low) + 1} and {format_time(high)} in "
+                    f"pass {times.index(high) + 1}. {cure}"
+                )
+
+
+def _steady_grids(traffic: Traffic) -> list[Grid]:
+    return [grid for grid in traffic.range.grids if not (traffic.contended and grid.name == "enemy")]
+
+
+def _times_by_pass(grid: Grid) -> list[float]:
+    samples = grid.duration_ns.samples
+    repeat = len(samples) // max(len(grid.fingerprints), 1) or 1
+    passes = ([each for each in samples[at : at + repeat] if each is not None] for at in range(0, len(samples), repeat))
+    return [statistics.median(times) for times in passes if times]
+
+
+def unstable(traffic: Traffic) -> Iterator[str]:
+    each, settings = traffic.range, traffic.result.settings
+    if len(each.span_ns.samples) < 4 or any(too_small(traffic)):
+        return
+    values = {
+        name: value for name, value in each.metrics.items() if name in PORTABLE or name in settings.get("metrics", ())
+    }
+    if traffic.contended:  # the totals follow the enemy
+        values = {
+            f"the victim's {name}": value for grid in _steady_grids(traffic) for name, value in grid.metrics.items()
+        }
+    values |= {f"{grid.name}'s time": Value(grid.duration_ns.samples, "nanosecond") for grid in _steady_grids(traffic)}
+    scale = traffic[L2_SECTORS] or traffic[SM_READS] or 0
+    shaky = []
+    for name, value in values.items():
+        if len(samples := value.values) >= 4 and _varies(samples, value.unit, scale):
+            shaky.append(f"{name} ({format_number(min(samples))} to {format_number(max(samples))} {value.unit})")
+    if shaky:
+        yield (
+            f"The repeats differ widely in {', '.join(shaky[:3])}. Check that each replay does the same work from the "
+            "same state and that nothing else uses the GPU; raise --repeat for a steadier median."
+        )
+
+
+def _varies(samples: Sequence[float], unit: str, l2_sectors: float) -> bool:
+    """By the middle half of the samples, so that one outlier does not count."""
+    low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
+    if unit == "percent":
+        return high - low > _SPREAD_POINTS
+    least = {"sector": 1, "byte": SECTOR_BYTES}.get(unit, 0) * _TRAFFIC_SHARE * l2_sectors
+    return high - low > max(_SPREAD_SHARE * abs(median), _SPREAD_NS if unit == "nanosecond" else least)

@@ -1,0 +1,96 @@
+"""Notes on numbers that are right but look wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cuptiprof import formulas
+from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.units import SECTOR_BYTES, format_number, format_time
+
+_LEAST_FACTOR = 1.2
+_NOTABLE_SHARE = 0.1
+_FAR_SHARE = 0.02
+_ABOVE_FLOOR = 2
+_LEAST_DILUTION = 1.1
+
+
+def fetch_granularity(traffic: Traffic) -> Iterator[str]:
+    reads, hits = traffic[formulas.SM_READS], traffic[formulas.SM_READ_HITS]
+    if not reads or traffic.contended:
+        return
+    wanted = reads - (hits or 0)
+    fetched, where = traffic[formulas.SM_READ_MISSES], "L2 fetched"
+    if fetched is None:  # DRAM's count will do if nothing else can explain it
+        fetched, where = (traffic.dram_bytes("read") or 0) / SECTOR_BYTES, "DRAM delivered"
+        if wanted < (traffic.floor() or 0) or (traffic[formulas.SM_WRITES] or 0) > _NOTABLE_SHARE * wanted:
+            return
+    if wanted >= _FAR_SHARE * reads and fetched >= _LEAST_FACTOR * wanted:
+        size = traffic.result.settings.get("fetch_granularity", 64)
+        state = "that may have missed" if hits is None else "that were not in L2"
+        yield (
+            f"SMs asked for {format_number(wanted)} sectors {state}, and {where} {format_number(fetched)}: a factor "
+            f"of {fetched / wanted:.2g}. A miss fetches {size} bytes, and the extra sectors count as misses too. "
+            "Read neighbouring sectors together, or try --fetch-granularity 32."
+        )
+
+
+def write_hits(traffic: Traffic) -> Iterator[str]:
+    reads, writes, hits = (traffic[name] for name in (formulas.SM_READS, formulas.SM_WRITES, formulas.SM_WRITE_HITS))
+    if reads is None or not writes or not hits or traffic.contended:
+        return
+    if hits > _NOTABLE_SHARE * (reads + writes) and any("hit" in name for name in traffic.range.metrics):
+        found = traffic[formulas.SM_READ_HITS]
+        own = f"Reads alone hit {100 * found / reads:.1f}%. " if reads and found is not None else ""
+        yield (
+            f"{100 * hits / writes:.0f}% of the {format_number(writes)} sectors written count as hits, since L2 takes "
+            f"a write without fetching anything. That lifts any overall hit rate. {own}"
+            "Judge reuse by l2.read_hit_pct."
+        )
+
+
+def far_partition(traffic: Traffic) -> Iterator[str]:
+    reads, far, misses = (traffic[name] for name in (formulas.SM_READS, formulas.FAR_HITS, formulas.SM_READ_MISSES))
+    dram, whose = traffic.dram_bytes("read"), "SMs'"
+    if far is None and misses and dram is not None and traffic.result.environment.get("l2_halves"):
+        far = misses - dram / SECTOR_BYTES
+    if traffic.contended and traffic.range.name not in ("victim", "after"):
+        own = {name: value.median for grid in traffic.range.grids[:1] for name, value in grid.metrics.items()}
+        reads, far, whose = own.get("l2.read_sectors"), own.get("l2.far_hit_sectors"), "the victim's"
+    if reads and far and far > max(_FAR_SHARE * reads, _ABOVE_FLOOR * (traffic.floor() or 0)):
+        yield (
+            f"{format_number(far)} sectors, against {whose} {format_number(reads)} reads, missed in the half of L2 "
+            "next to their SM and were found in the other half. They count as misses, but cost no DRAM read. "
+            "Judge DRAM traffic by dram.read_bytes."
+        )
+
+
+def other_clients(traffic: Traffic) -> Iterator[str]:
+    total, own = traffic[formulas.L2_SECTORS], traffic[formulas.SM_SECTORS]
+    fabric = traffic[formulas.FABRIC_SECTORS] if traffic.result.environment.get("l2_halves") else 0
+    if not total or own is None or fabric is None:
+        return
+    other = total - own - fabric
+    if other > max(_NOTABLE_SHARE * total, _ABOVE_FLOOR * (traffic.floor() or 0)):
+        yield (
+            f"{format_number(other)} sectors ({other / total:.0%} of L2's traffic) came from clients other than SMs' "
+            "loads and stores: copies, instruction and constant fetches, or another process. Totals include them; "
+            "the l2.* metrics do not."
+        )
+
+
+def host_time(traffic: Traffic) -> Iterator[str]:
+    whole, kernels = traffic[formulas.RANGE_TIME], traffic.kernel_ns
+    if not whole or not kernels or whole < _LEAST_DILUTION * kernels:
+        return
+    over_kernels = [
+        f"{name} is {format_number(value.median * whole / kernels)} {value.unit}".strip()
+        for name, value in traffic.range.metrics.items()
+        if value.median is not None and formulas.is_over_time(name) and "cycles_elapsed" not in name
+    ]
+    if over_kernels or formulas.RANGE_TIME in traffic.range.metrics:
+        better = f"Over kernel time, {'; '.join(over_kernels[:4])}." if over_kernels else "Use the kernels' time."
+        yield (
+            f"The range lasted {format_time(whole)} and its kernels {format_time(kernels)}; the rest is launch "
+            f"latency, which dilutes .per_second and _elapsed metrics. {better}"
+        )

@@ -1,0 +1,198 @@
+"""Enemies that last as long as their victim.
+
+An enemy does a fixed amount of work, found in the warm-up to outlast the victim, so that passes agree.
+If the victim is late all the same, the enemy goes into overtime: the overlap holds, and the replay is marked.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from abc import ABC, abstractmethod
+from contextlib import ExitStack
+
+from cuptiprof.errors import InputError, WorkloadError, shown
+from cuptiprof.gpu.gate import Flag
+from cuptiprof.gpu.memory import Buffer
+from cuptiprof.gpu.module import KernelCall
+from cuptiprof.measure.session import Session
+from cuptiprof.measure.stage import MOST_HELD, Stage
+from cuptiprof.workloads.kernels import u32, u64
+from cuptiprof.workloads.rewrite import as_enemy, tag_loads
+from cuptiprof.workloads.runnable import builtin_source
+from cuptiprof.workloads.spec import BuiltinSpec, KernelSpec
+
+VICTIM, ENEMY = 0, 1
+_STOP_OFFSET = 4  # in enemy.ptx's state
+_HOST_LATENCY_NS = 200_000  # how much queued work hides the host's time to notice and launch more
+
+
+class Enemy(ABC):
+    unit: str  # of `amount`
+    head_start: float  # seconds from the ready flag to full strength
+
+    def __init__(self, session: Session, stage: Stage, *, once: bool) -> None:
+        self._session, self._stage, self._gate, self.once = session, stage, stage.gate, once
+        self._runnable, self._stream = stage.runnables[ENEMY], stage.streams[ENEMY]
+        self.amount = 1
+        self.cap = session.options.timeout / 2  # seconds
+
+    @property
+    @abstractmethod
+    def taggable(self) -> bool: ...
+
+    def learn(self, launches: int, nanoseconds: float) -> None:  # noqa: B027
+        """Takes in what one plain launch of the enemy did."""
+
+    @abstractmethod
+    def prepare(self, *, alone: bool, tagged: bool) -> None:
+        """Before the range, and before the cache is set up."""
+
+    @abstractmethod
+    def victim_queued(self) -> None:
+        """Queues, behind the victim, the signal that it has ended."""
+
+    @abstractmethod
+    def launch(self) -> None:
+        """Queues the fixed work. The ready flag follows from it."""
+
+    def top_up(self) -> bool:
+        return False
+
+    @abstractmethod
+    def work_done(self) -> int:
+        """After the run. It is more than `amount` if there was overtime."""
+
+    def _capped(self) -> WorkloadError:
+        return WorkloadError(
+            f"The enemy reached its time cap of {self.cap:.3g} s before the victim ended.\n"
+            "The victim probably found no room beside it. Give the enemy fewer blocks, or each its own SMs; "
+            "a slow victim needs a larger --timeout."
+        )
+
+
+def make_enemy(session: Session, stage: Stage, scope: ExitStack, *, once: bool) -> Enemy:
+    spec = stage.runnables[ENEMY].spec
+    if isinstance(spec, BuiltinSpec) and stage.runnables[ENEMY].call:
+        return _Resident(session, stage, spec, scope, once=once)
+    return _Relaunched(session, stage, once=once)
+
+
+class _Resident(Enemy):
+    """A built-in: one launch, whose blocks count themselves in and then go round their buffer."""
+
+    unit, head_start, taggable = "laps", 0.0, True
+
+    def __init__(self, session: Session, stage: Stage, spec: BuiltinSpec, scope: ExitStack, *, once: bool) -> None:
+        super().__init__(session, stage, once=once)
+        assert self._runnable.call
+        self._spec, self._plain = spec, self._runnable.call
+        self._state = session.gpu.own(Buffer(16), scope)
+        self.amount = spec.reps
+        self._sources = {False: as_enemy(builtin_source(spec), spec.kind)}
+        self._check_room()
+
+    def _kernel_call(self, *, tagged: bool) -> KernelCall:
+        kind = self._spec.kind
+        if tagged not in self._sources:
+            self._sources[tagged] = as_enemy(tag_loads(builtin_source(self._spec)), kind)
+        kernel = self._session.kernels.load(self._sources[tagged], f"{kind}_enemy", f"{kind}.ptx")
+        control = u64(self._state.address, self._gate.address(Flag.READY), round(self.cap * 1e9))
+        arguments = [*control, *self._plain.arguments[:-1], *u32(self.amount)]
+        return KernelCall(kernel, self._plain.grid, self._plain.block, arguments)
+
+    def _check_room(self) -> None:
+        blocks, threads, sms = self._plain.grid[0], self._plain.block[0], self._stream.sm_count
+        most = self._kernel_call(tagged=False).kernel.blocks_per_sm(threads) * sms
+        why = f"all its blocks must run at once, and its {sms} SMs hold"
+        if not self._stream.partition:
+            victim = self._stage.runnables[VICTIM].call
+            free = self._session.device.threads_per_sm - (math.prod(victim.block) if victim else 1024)
+            most, why = (
+                max(min(most - sms, free // threads * sms), sms - 1),
+                "it must leave the victim room, which allows",
+            )
+        if blocks > most and not self.once:
+            raise InputError(
+                f"The enemy {shown(self._spec.text, 120)} has {blocks:,} blocks, but {why} {most:,}.\n"
+                f"Use blocks={most} or fewer."
+            )
+
+    def prepare(self, *, alone: bool, tagged: bool) -> None:
+        self._call = self._kernel_call(tagged=tagged)
+        self._state.fill(0, self._stream)
+        if alone or self.once:
+            self._stream.write(self._state.address + _STOP_OFFSET)
+
+    def victim_queued(self) -> None:
+        self._stage.streams[VICTIM].write(self._state.address + _STOP_OFFSET)
+
+    def launch(self) -> None:
+        self._call(self._stream)
+
+    def work_done(self) -> int:
+        _, _, laps, capped = self._state.words()
+        if capped:
+            raise self._capped()
+        return max(laps, self.amount)
+
+
+class _Relaunched(Enemy):
+    """The user's own kernel or Launch, queued back to back."""
+
+    unit, head_start = "launches", 20e-6
+
+    def __init__(self, session: Session, stage: Stage, *, once: bool) -> None:
+        super().__init__(session, stage, once=once)
+        self._variants = {False: self._runnable.launch}
+        self._reserve, self._held = 1, 1
+
+    @property
+    def taggable(self) -> bool:
+        spec = self._runnable.spec
+        return isinstance(spec, KernelSpec) and spec.program.ptx_version is not None
+
+    def learn(self, launches: int, nanoseconds: float) -> None:
+        self.once = self.once or not launches  # launching nothing again would not help
+        self._held = max(MOST_HELD // max(launches, 1), 1)
+        self._reserve = 0 if self.once else min(math.ceil(_HOST_LATENCY_NS / max(nanoseconds, 1)), self._held)
+        self.amount = 1 + self._reserve
+
+    def prepare(self, *, alone: bool, tagged: bool) -> None:
+        if tagged not in self._variants:
+            spec = self._runnable.spec
+            assert isinstance(spec, KernelSpec)
+            self._variants[tagged] = self._stage.workshop.user_call(
+                spec, tag_loads(spec.program.image.decode()).encode()
+            )
+        self._launch, self._extending = self._variants[tagged], not (alone or self.once)
+
+    def victim_queued(self) -> None:
+        self._stage.streams[VICTIM].write(self._gate.address(Flag.DONE))
+
+    def launch(self) -> None:
+        self._stream.wait_for(self._gate.address(Flag.GO))
+        self._stream.write(self._gate.address(Flag.READY))
+        self._batches, self._deadline = 1, time.monotonic() + self.cap
+        for number in range(self.amount):
+            if number == self._held:
+                self._gate.set(Flag.GO)
+            if number == self.amount - self._reserve:
+                self._stream.write(self._gate.address(Flag.PROGRESS), 1)
+            self._launch(self._stream)
+        self._gate.set(Flag.GO)
+
+    def top_up(self) -> bool:
+        """Keeps a batch of launches queued for as long as the victim runs."""
+        if not self._extending or self._gate[Flag.PROGRESS] < self._batches or self._gate[Flag.DONE]:
+            return False
+        if time.monotonic() > self._deadline:
+            raise self._capped()
+        self._batches += 1
+        self._stream.write(self._gate.address(Flag.PROGRESS), self._batches)
+        for _ in range(self._reserve):
+            self._launch(self._stream)
+        return True
+
+    def work_done(self) -> int:
+        return self.amount + (self._batches - 1) * self._reserve

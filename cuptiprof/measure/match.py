@@ -1,0 +1,175 @@
+"""One sweep point of `contend`: measures its scenes, and tries each way of splitting them."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+from cuptiprof.analysis import attribution
+from cuptiprof.analysis.attribution import METHODS, OVERTIME, OWN_METRICS, Runs, Split
+from cuptiprof.errors import InputError, WorkloadError
+from cuptiprof.formulas import SM_READS
+from cuptiprof.gpu.device import PERSISTING_L2
+from cuptiprof.measure.assemble import assemble
+from cuptiprof.measure.contest import Contest
+from cuptiprof.measure.duel import Duel, Played, Scene
+from cuptiprof.measure.enemies import ENEMY, VICTIM
+from cuptiprof.measure.placement import ROLES, Placement
+from cuptiprof.measure.ranges import shared_writes
+from cuptiprof.measure.recorder import Recorder
+from cuptiprof.measure.session import Session
+from cuptiprof.metrics.plan import Plan
+from cuptiprof.result import Point, Range, Value
+from cuptiprof.units import format_bytes
+from cuptiprof.workloads.spec import Spec
+
+_Span = tuple[int, int]
+
+
+class Match:
+    def __init__(
+        self, session: Session, contest: Contest, specs: list[Spec], placement: Placement, scope: ExitStack
+    ) -> None:
+        self._contest, self._device, self._specs = contest, session.device, specs
+        gap, once = contest.gap_seconds(), contest.enemy_once
+        self.duel = Duel(session, specs, placement.partitions, scope, gap=gap, once=once, after=contest.after)
+        self._spans = [self.duel.stage.workshop.spans(spec) for spec in specs]
+        self._scenes: list[Scene] = ["victim", "enemy", "after" if contest.after else "together"]
+        self.persisting = 0
+        if size := contest.persist_bytes(session.device):
+            if not (window := self._window_over(VICTIM)):
+                raise InputError(f"persist needs a window over the victim's data, but {self._no_window(VICTIM)}.")
+            self.persisting = scope.enter_context(session.gpu.limited(PERSISTING_L2, size))
+            scope.callback(session.gpu.demote_persisting_lines)
+            share = min(self.persisting / window[1], 1.0)
+            self.duel.stage.streams[VICTIM].set_window(*window, persisting=True, share=share)
+
+    def measure(self, recorder: Recorder, point: Point) -> list[Range]:
+        plan, wanted = recorder.plan, self._contest.attribution
+        methods = [] if self._contest.after else [wanted] if wanted else list(METHODS)
+        first: list[Scene] = ["tag"] if "tag" in methods and not self._obstacle("tag", plan) else []
+        played = self.duel.play(recorder, self._scenes + first)
+        victim, enemy, last = (_assemble(played[scene], recorder) for scene in self._scenes)
+        if self._contest.after:
+            last = _own(last, "after")
+        else:
+            runs = Runs(victim, enemy, last, played["together"].steady)
+            last = self._attribute(methods, runs, played, recorder)
+        return [replace(each, point=point) for each in (_own(victim, "alone"), _own(enemy, "alone"), last)]
+
+    def _attribute(self, methods: list[str], runs: Runs, played: dict[Scene, Played], recorder: Recorder) -> Range:
+        """The first method that passes its checks gives the range `together`."""
+        rejected: dict[str, str] = {}
+        split, together = Split("none"), runs.control
+        for method in methods:
+            candidate = runs.control
+            if obstacle := self._obstacle(method, recorder.plan):
+                attempt = Split(method, obstacle)
+            elif method == "difference":
+                attempt = attribution.by_difference(runs)
+            else:
+                scene: Scene = "tag" if method == "tag" else "window"
+                tagged = played.get(scene) or self.duel.play(recorder, [scene])[scene]
+                candidate = _assemble(tagged, recorder)
+                attempt = attribution.by_tag(method, runs, candidate, tagged.steady, recorder.pass_of)
+            if not attempt.failure:
+                split, together = attempt, candidate
+                break
+            rejected[method] = attempt.failure
+
+        shares = [split.victim, split.enemy]
+        if not split.victim:
+            why = "not attributable: " + "; ".join(f"{method}: {reason}" for method, reason in rejected.items())
+            shares[VICTIM] = {name: Value((), runs.victim[name].unit, "derived", why) for name in OWN_METRICS}
+        name = split.method if split.victim else None
+        enemy = self.duel.enemy
+        evidence = {
+            "attribution": name,
+            "rejected": rejected,
+            **split.evidence,
+            "enemy_work": {"amount": enemy.amount, "unit": enemy.unit},
+            **({"shared_writes": raced} if (raced := shared_writes(self._specs)) else {}),
+        }
+        grids = tuple(
+            replace(grid, metrics=own, attribution=name if own else None)
+            for grid, own in zip(together.grids, shares, strict=True)
+        )
+        return replace(
+            together, name="together", path=("together",), grids=grids, evidence={**together.evidence, **evidence}
+        )
+
+    def with_totals(self, ranges: list[Range], recorder: Recorder) -> list[Range]:
+        played = self.duel.play(recorder, self._scenes)
+        extras = (_assemble(played[scene], recorder) for scene in self._scenes)
+        return [
+            replace(each, metrics={**extra.metrics, **each.metrics}, counts={**each.counts, **extra.counts})
+            for each, extra in zip(ranges, extras, strict=True)
+        ]
+
+    def _obstacle(self, method: str, plan: Plan) -> str | None:
+        """Why a method cannot even be tried."""
+        if method == "difference":
+            shared = any(_overlap(mine, theirs) for mine in self._spans[VICTIM] for theirs in self._spans[ENEMY])
+            return "the two share data, so the enemy can hit on the victim's" if shared else None
+        if attribution.TWINS[SM_READS] not in plan.units:
+            return f"{plan.chip.name} does not count reads by eviction class"
+        if method == "tag":
+            if not self.duel.enemy.taggable:
+                return "the enemy is not PTX, so its loads cannot be rewritten"
+            try:
+                self.duel.enemy.prepare(alone=True, tagged=True)
+            except WorkloadError as error:
+                return f"its rewritten PTX did not compile ({str(error).splitlines()[-1]})"
+            return None
+        if self.duel.stage.streams[ENEMY].window_bytes():
+            return "the enemy sets an access-policy window of its own"
+        self.duel.window = self._window_over(ENEMY) or (0, 0)
+        return None if self.duel.window[1] else self._no_window(ENEMY)
+
+    def _window_over(self, side: int) -> _Span | None:
+        """One window over all of a side's data if that can be done, else over its largest buffer."""
+        if not (spans := self._spans[side]):
+            return None
+        start = min(address for address, _ in spans)
+        whole = (start, max(map(sum, spans)) - start)
+        for window in (whole, max(spans, key=lambda span: span[1])):
+            foreign = side == ENEMY and any(_overlap(window, span) for span in self._spans[VICTIM])
+            if window[1] <= self._device.max_window_bytes and not foreign:
+                return window
+        return None
+
+    def _no_window(self, side: int) -> str:
+        if not self._spans[side]:
+            return f"the {ROLES[side]}'s data is not known (list it in Launch(data=...))"
+        most = format_bytes(self._device.max_window_bytes)
+        return f"the {ROLES[side]}'s data is shared, or larger than a window's {most}"
+
+
+def _overlap(first: _Span, second: _Span) -> bool:
+    return first[0] < sum(second) and second[0] < sum(first)
+
+
+def _own(alone: Range, how: str) -> Range:
+    """With one workload in the range, the totals are its own."""
+    own = {name: alone[name] for name in OWN_METRICS}
+    return replace(alone, grids=tuple(replace(grid, metrics=own, attribution=how) for grid in alone.grids))
+
+
+def _assemble(played: Played, recorder: Recorder) -> Range:
+    """Leaves out each sample that would set one pass's enemy traffic against another's."""
+    plan = recorder.plan
+    each = assemble(played.measured, plan)
+    if all(played.steady):
+        return each
+    metrics: dict[str, Any] = dict(each.metrics)
+    for metric in (metric for metric in plan.metrics if not metric.unavailable):
+        counters = metric.formula.counters if metric.formula else (metric.name,)
+        alone = plan.chip.schedule(counters)
+        if not alone or alone.passes > 1 or len({recorder.pass_of.get(name) for name in counters}) > 1:
+            kept = tuple(
+                value if steady else None
+                for value, steady in zip(each[metric.name].samples, played.steady, strict=True)
+            )
+            metrics[metric.name] = replace(each[metric.name], samples=kept, reason=OVERTIME)
+    return replace(each, metrics=metrics, evidence={**each.evidence, "steady": played.steady})

@@ -1,0 +1,139 @@
+"""`contend`'s report: the answer, then the mixed totals, then the evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from cuptiprof.analysis.bouts import Bout, bouts
+from cuptiprof.render import cells, ranges
+from cuptiprof.render.document import Block, Heading, Table, Text
+from cuptiprof.result import Result, Samples, Value
+from cuptiprof.units import format_bytes, format_time
+
+_METHODS = {
+    "tag": "the enemy's loads carry an L2 eviction class of their own",
+    "window": "an access-policy window gives the enemy's data an L2 eviction class of its own",
+    "difference": "the enemy alone never hits, so every hit together is the victim's",
+}
+
+
+def describe(result: Result, *, full: bool) -> Iterator[Block]:
+    found = bouts(result)
+    if len(found) > 1:
+        yield from _sweep(result, found)
+    for bout in found if full or len(found) == 1 else ():
+        yield from _answer(result, bout)
+        yield from _totals(result, bout)
+        yield from _evidence(result, bout)
+
+
+def _answer(result: Result, bout: Bout) -> Iterator[Block]:
+    where = "after the enemy" if bout.contended.name == "after" else "beside the enemy"
+    before, now = (samples.median for samples in bout.own("l2.read_miss_pct"))
+    parts = [] if before is None or now is None else [f"L2 miss rate {before:.1f}% -> {now:.1f}%"]
+    parts += [f"{bout.slowdown:.2f}x the time"] if bout.slowdown else []
+    point = f"[{cells.point_text(bout.contended.point)}] " if bout.contended.point else ""
+    yield Heading(f"{point}The victim {where}: {', '.join(parts) or 'nothing was recorded'}")
+
+    def row(name: str, pair: tuple[Samples, Samples], form: cells.Format) -> list[str]:
+        return [name, *(text for each in pair for text in (cells.number(each.median, form), cells.spread(each, form)))]
+
+    rows = [
+        row("L2 hit rate", bout.own("l2.read_hit_pct"), cells.percent),
+        row("L2 miss rate", bout.own("l2.read_miss_pct"), cells.percent),
+        row("DRAM reads", bout.own("dram.read_bytes"), format_bytes),
+        row("time", bout.times, format_time),
+    ]
+    yield Table(
+        ("", "alone", "min .. max", "after" if bout.contended.name == "after" else "contended", "min .. max"), rows
+    )
+    if (dram := bout.own("dram.read_bytes")[1]).values and isinstance(dram, Value) and dram.reason:
+        yield Text(f"DRAM reads: {dram.reason}.", quiet=True)
+    evidence = bout.contended.evidence
+    if method := evidence.get("attribution"):
+        yield Text(f"Split by {method}: {_METHODS.get(str(method), 'see the result file')}. {_uncertainty(evidence)}")
+    elif bout.contended.name == "after":
+        yield Text("The victim ran by itself once the enemy had ended. This shows eviction, not concurrency.")
+    if size := result.settings.get("persist_bytes"):
+        yield Text(f"The victim's data is in {format_bytes(size)} of persisting L2.")
+
+
+def _uncertainty(evidence: Mapping[str, Any]) -> str:
+    found = evidence.get("uncertainty")
+    if not found:
+        return ""
+    hit = f"{abs(found['hit_points']):.1f} points of {'joint ' * (found['hit_basis'] == 'joint')}hit rate"
+    dram = cells.number(found["dram_read_bytes"] and abs(found["dram_read_bytes"]), format_bytes)
+    if evidence["attribution"] == "difference":
+        return f"Uncertainty, from the enemy alone: {hit}, {dram} of DRAM reads."
+    time = cells.number(found["time_ns"] and abs(found["time_ns"]), format_time)
+    return f"Uncertainty, against an untagged control: {hit}, {dram} of all DRAM reads, {time} of the victim's time."
+
+
+def _totals(result: Result, bout: Bout) -> Iterator[Block]:
+    yield Heading("Totals over the whole GPU")
+    labels, scenes = result.settings.get("labels") or {}, (bout.victim, bout.enemy, bout.contended)
+    rows = [
+        [str(labels.get(name, name)), *(cells.short(each.get(name)) for each in scenes)]
+        for name in bout.contended.metrics
+    ]
+    yield Table(("", "victim alone", "enemy alone", bout.contended.name), rows)
+    for name, value in bout.contended.metrics.items():
+        if value.reason:
+            yield Text(f"{name}: {value.reason}", quiet=True)
+
+
+def _evidence(result: Result, bout: Bout) -> Iterator[Block]:
+    together, evidence = bout.contended, bout.contended.evidence
+    yield Heading("Evidence")
+    yield from ranges.grid_table(together)
+    for workload in result.workloads:
+        if workload.get("point", {}) == together.point:
+            yield Text(f"{workload.get('name')}: {workload.get('spec')}", quiet=True)
+    facts = []
+    if len(together.grids) == 2:
+        victim, enemy = (grid.sm_ids for grid in together.grids)
+        if victim and enemy:
+            facts.append(f"By their SM ids, the two share {len(set(victim) & set(enemy)) or 'no'} SMs.")
+        elif result.settings.get("placement") == "shared":
+            facts.append("The two may use the same SMs, as asked.")
+        facts.append("Overlap is that of the worst replay.")
+    if work := evidence.get("enemy_work"):
+        facts.append(f"The enemy's fixed work, in {work['unit']}: {work['amount']}.")
+    if gap := result.settings.get("gap_ns"):
+        facts.append(f"It ran alone for {format_time(gap)} first.")
+    if (error := evidence.get("request_error_pct")) is not None:
+        facts.append(f"The reads charged to the victim differ by {abs(error):.2f}% from its reads alone.")
+    if evidence.get("attribution"):
+        facts += [f"Not by {method}: {why}." for method, why in evidence.get("rejected", {}).items()]
+    yield Text(" ".join(facts), quiet=True)
+
+
+def _sweep(result: Result, found: list[Bout]) -> Iterator[Block]:
+    axes = list(found[0].contended.point)
+    rows = []
+    for bout in found:
+        evidence = bout.contended.evidence
+        points = (evidence.get("uncertainty") or {}).get("hit_points")
+        rows.append(
+            [
+                *(cells.point_value(axis, bout.contended.point.get(axis, "")) for axis in axes),
+                *(cells.number(each.median, cells.percent) for each in bout.own("l2.read_hit_pct")),
+                "" if points is None else f"{abs(points):.1f}",
+                cells.number(bout.own("dram.read_bytes")[1].median, format_bytes),
+                cells.number(bout.times[1].median, format_time),
+                cells.number(bout.slowdown, "{:.2f}x".format),
+                str(evidence.get("attribution") or ("after" if bout.contended.name == "after" else "none")),
+            ]
+        )
+    yield Heading("The victim's own figures")
+    yield Table([*axes, "hit alone", "contended", "+-", "DRAM reads", "time", "slower", "split"], rows, "r")
+    yield Text("Medians. +- is the split's uncertainty in points. --full shows each point with its spread.", quiet=True)
+    if (
+        extra := [name for name in found[0].contended.metrics if name not in found[0].victim.grids[0].metrics]
+        if found[0].victim.grids
+        else []
+    ):
+        yield Heading("Totals over the whole GPU")
+        yield from ranges.overview(result, [bout.contended for bout in found], extra)

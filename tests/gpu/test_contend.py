@@ -1,0 +1,198 @@
+"""Known answers for `contend`."""
+
+import pytest
+from pytest import approx
+from support.tools import GIB, MIB, codes, run_cli
+
+import cuptiprof
+from cuptiprof.formulas import SM_READS
+
+HIT, DRAM = "l2.read_hit_pct", "dram.read_bytes"
+ONCE = 8 * GIB  # an enemy that reads each byte once, so that all other DRAM reads are the victim's
+
+
+def own(result, metric=HIT, name="together"):
+    return result[name].grid("victim")[metric].median
+
+
+def slowdown(result):
+    return result["together"].grid("victim").duration_ns.median / result["victim"].span_ns.median
+
+
+def test_defaults(tmp_path):
+    done = run_cli("contend", "-o", tmp_path / "r.json")
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.index("L2 miss rate") < done.stdout.index("Totals") < done.stdout.index("Evidence")
+    result = cuptiprof.load(tmp_path / "r.json")
+    victim, enemy = result["together"].grids
+    assert own(result, name="victim") > 95
+    assert own(result) < 50
+    assert slowdown(result) > 1.5
+    assert victim.overlap >= 0.99
+    assert victim.sm_ids and enemy.sm_ids and not set(victim.sm_ids) & set(enemy.sm_ids)
+    assert victim.attribution == "tag"
+    assert codes(result, "warning") <= {"gpu-shared"}  # the test's own process
+
+
+def test_ten_runs_agree():
+    rates = [own(cuptiprof.contend(repeat=5)) for _ in range(10)]
+    print("contended hit rates", rates)
+    assert max(rates) - min(rates) < 2
+
+
+def against_the_independent_answer(victim, **options):
+    result = cuptiprof.contend(victim, f"stream:size={ONCE}", enemy_once=True, repeat=5, **options)
+    together = result["together"]
+    assert together.grid("victim").overlap > 0.99
+    assert together.evidence["attribution"] == options.get("attribution", "tag"), together.evidence
+    independent = together[DRAM].median - result["enemy"][DRAM].median
+    print(victim, "hit", own(result), "DRAM", own(result, DRAM), "independent", independent, together.evidence)
+    return result, independent
+
+
+@pytest.mark.parametrize(
+    ("victim", "least", "most"),
+    [
+        ("chase:size=0.125L2,blocks=8,threads=32,reps=4", 0, 10),
+        ("stream:size=0.05L2,reps=3", 10, 90),
+        ("stream:size=0.05L2,reps=100", 90, 100),
+        ("copy:size=0.25L2,reps=8", 0, 100),
+    ],
+    ids=["fully", "partly", "hardly", "writes"],
+)
+def test_dram_reads_match_the_independent_answer(victim, least, most):
+    result, independent = against_the_independent_answer(victim, gap="200us")
+    assert least <= own(result) <= most
+    assert own(result, DRAM) == approx(independent, rel=0.05)
+
+
+def test_streaming_victim(compiled):
+    result, independent = against_the_independent_answer(
+        f"{compiled('ptx')}:scan_streaming<<<32,256>>>(f32[4M], f32[1], 1M)"
+    )
+    assert own(result, DRAM) == approx(independent, rel=0.05)
+
+
+@pytest.mark.parametrize("victim", ["chase:size=0.125L2,blocks=8,threads=32", "stream:size=0.05L2,reps=10"])
+def test_tag_and_difference_agree(victim):
+    tag, difference = (
+        against_the_independent_answer(victim, attribution=each, gap="200us")[0] for each in ("tag", "difference")
+    )
+    assert own(tag) == approx(own(difference), abs=4)
+
+
+def test_absent_or_short_enemy_gives_no_overlap():
+    absent = cuptiprof.contend(enemy=cuptiprof.Launch(lambda stream: None), repeat=2)
+    short = cuptiprof.contend(enemy="stream:size=1M", enemy_once=True, repeat=2)
+    assert "no-overlap" in codes(absent)
+    assert "no-overlap" in codes(short)
+
+
+def test_enemy_that_fills_every_sm(compiled):
+    with pytest.raises(cuptiprof.InputError, match="leave the victim room"):
+        cuptiprof.contend(enemy="stream:size=1G,blocks=100000", share_sms=True)
+    flood = f"{compiled('ptx')}:saxpy<<<262144,1024>>>(f32[256M], f32[256M], 1, 256M)"
+    assert cuptiprof.contend(enemy=flood, share_sms=True, repeat=2)["together"].grid("victim").overlap > 0.9
+
+
+def test_victim_that_synchronizes(host):
+    from cuptiprof.gpu.driver import call
+
+    def victim(stream):
+        host.read(MIB, stream)
+        call("cuCtxSynchronize")
+
+    with pytest.raises(cuptiprof.WorkloadError, match="synchronizes"):
+        cuptiprof.contend(cuptiprof.Launch(victim))
+    assert own(cuptiprof.contend(cuptiprof.Launch(victim), after=True, repeat=2), name="after") < 5
+
+
+def test_late_victim_sends_the_enemy_into_overtime_and_then_to_its_cap(host):
+    def victim_of(seconds):
+        calls = iter(range(1000))
+        pause = host.kernels.pause(seconds)
+
+        def victim(stream):
+            if next(calls) > 20:  # once the warm-up is over
+                pause(stream)
+            host.read(MIB, stream)
+
+        return cuptiprof.Launch(victim)
+
+    late = cuptiprof.contend(victim_of(0.003), metrics="lts__t_sector_hit_rate.pct", repeat=2)["together"]
+    assert late.grid("victim").overlap > 0.99
+    assert late["lts__t_sector_hit_rate.pct"].median is None
+    assert "between passes" in late["lts__t_sector_hit_rate.pct"].reason
+    with pytest.raises(cuptiprof.WorkloadError, match="time cap"):
+        cuptiprof.contend(victim_of(0.3), timeout=0.4)
+
+
+def test_small_enemy_changes_nothing():
+    result = cuptiprof.contend(enemy="chase:size=0.1L2")
+    print(result)
+    assert own(result) == approx(own(result, name="victim"), abs=2)
+
+
+def test_plain_cuda_kernels_need_no_change(compiled):
+    victim = f"{compiled('ptx')}:scan<<<8,128>>>(f32[2M], f32[1], 512k, 8)"
+    result = cuptiprof.contend(victim, f"{compiled('ptx')}:scan<<<400,512>>>(f32[256M], f32[1], 64M, 1)", repeat=3)
+    print(result)
+    assert result["together"].grid("victim").attribution == "tag"
+    assert result["together"].grid("victim").overlap > 0.95
+    assert own(result, name="victim") > 90 > 50 > own(result)
+
+
+def test_window_tags_a_cubin(compiled, device):
+    cubin = compiled("cubin", "-arch=sm_{}{}".format(*device.capability))
+    result = cuptiprof.contend(enemy=f"{cubin}:scan<<<400,512>>>(f32[30M], f32[1], 7680k, 20)", repeat=3)
+    print(result)
+    assert result["together"].grid("victim").attribution == "window"
+    assert own(result) < 50
+
+
+def test_users_window_is_left_alone(host):
+    def enemy(stream):
+        stream.set_window(host.buffer.address, MIB)
+        host.read(512 * MIB, stream, blocks=200)
+
+    result = cuptiprof.contend(enemy=cuptiprof.Launch(enemy), repeat=2)
+    assert "window of its own" in result["together"].evidence["rejected"]["window"]
+
+
+def test_stray_stream_shows_the_fix(host):
+    with pytest.raises(cuptiprof.InputError, match="ExternalStream"):
+        cuptiprof.contend(cuptiprof.Launch(lambda stream: host.read(MIB)))
+
+
+def test_copy_against_copy_through_the_knee():
+    result = cuptiprof.contend("copy:size={n},reps=8", "copy:size={n}", sweep="n=0.05L2..0.3L2+0.05L2", repeat=3)
+    print(result)
+    points = result.select("together")
+    split = [each for each in points if each.evidence["attribution"]]
+    assert split[0].grid("victim")[HIT].median > 95 > 50 > split[-1].grid("victim")[HIT].median
+    assert all(abs(each.evidence["uncertainty"]["hit_points"]) <= 5 for each in split)
+    assert all("not-attributable" in codes(each) for each in points if each not in split)
+
+
+def test_gap_comes_between_the_warm_up_and_the_victim():
+    victim = "stream:size=0.1L2,sms=16"
+    result = cuptiprof.contend(victim, enemy_sms=64, gap="5ms", metrics="lts__t_sector_hit_rate.pct", repeat=3)
+    grid, enemy = result["together"].grids
+    assert all(5e6 < start < 6e6 for start in grid.start_ns)
+    assert (len(grid.sm_ids), len(enemy.sm_ids)) == (16, 64)
+    assert own(result) < 5
+    assert 0 <= result["together"]["lts__t_sector_hit_rate.pct"].median < 50
+    assert result["together"][SM_READS].median > 100 * own(result, "l2.read_sectors")
+
+
+def test_persisting_lines_protect_the_victim(host):
+    before = host.gpu.limit("CU_LIMIT_PERSISTING_L2_CACHE_SIZE")
+    result = cuptiprof.contend(persist="0.4L2", repeat=3)
+    print(result)
+    # Only the copy in a line's home half persists, so half the reads are far hits. None goes to DRAM.
+    independent = result["together"][DRAM].median - result["enemy"][DRAM].median
+    assert max(abs(own(result, DRAM)), abs(independent)) < 0.01 * 64 * own(result, "l2.read_sectors")
+    assert slowdown(result) < 2
+    assert host.gpu.limit("CU_LIMIT_PERSISTING_L2_CACHE_SIZE") == before
+    [cold] = cuptiprof.profile("stream:size=8M", metrics=HIT, repeat=2)
+    assert cold[HIT].median < 1
