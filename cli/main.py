@@ -21,6 +21,7 @@ from .contend import contend
 from .doctor import doctor
 from .metrics import metrics
 from .range import range_
+from .verify import verify
 
 _BUG, _INTERRUPTED, _CLOSED_PIPE = 70, 130, 141
 
@@ -34,7 +35,7 @@ def cli() -> None:
     """
 
 
-for command in (range_, contend, metrics, doctor):
+for command in (range_, contend, metrics, doctor, verify):
     cli.add_command(command)
 
 

@@ -39,6 +39,7 @@ class Formula:
     scale: int = 1
     lacking: str = "this chip lacks its counters"
     error: str | None = None  # for an estimate: how far off it was measured to be
+    otherwise: Formula | None = None  # for chips that lack these counters
 
     @property
     def counters(self) -> tuple[str, ...]:
@@ -48,7 +49,7 @@ class Formula:
         """The formula in a chip's own spelling, or None if the chip lacks one of its counters."""
         local = {name: next((each for each in spellings(name) if each in chip), "") for name in self.counters}
         if not all(local.values()):
-            return None
+            return self.otherwise and self.otherwise.on(chip)
         over, under = ({local[name]: sign for name, sign in terms.items()} for terms in (self.over, self.under))
         return replace(self, over=over, under=under)
 
@@ -81,6 +82,14 @@ PORTABLE: dict[str, Formula] = {
     # Not the miss counter, which includes sectors that nobody requested.
     "l2.read_miss_pct": percent(
         "Share of SMs' reads that did not hit in L2", {SM_READS: 1, SM_READ_HITS: -1}, {SM_READS: 1}),
+    # Hits and reads never fit one pass, so these divide by something that does.
+    "l2.read_hit_estimate_pct": Formula(
+        "percent", "l2.read_hit_pct, estimated in one pass",
+        {SM_READ_HITS: 1}, {"lrc__lts2lrc_sectors_op_read.sum": 1}, 100, error="LRC_ERROR",
+        otherwise=Formula(
+            "percent", "l2.read_hit_pct, estimated in one pass",
+            {"lts__t_requests_srcunit_tex_op_read_lookup_hit.sum": 1}, {"lts__t_requests_srcunit_tex_op_read.sum": 1},
+            100, error="REQUEST_ERROR")),
     "l2.write_sectors": Formula("sector", "Sectors that SMs wrote to L2", {SM_WRITES: 1}),
     "l2.far_hit_sectors": Formula(
         "sector", "Reads that missed in the near half of L2 and hit in the far half", {FAR_HITS: 1},
@@ -102,7 +111,7 @@ def counts_behind(name: str) -> tuple[str, str, str] | None:
     """The hit, total and miss counters of a hit rate, whether the chip's own or a portable one."""
     if match := re.fullmatch(r"((?:lts|l1tex)__t_(?:sector|request))(\w*)_hit_rate\.(?:pct|ratio)", name):
         total = f"{match[1]}s{match[2]}"
-    elif name in PORTABLE and PORTABLE[name].under:
+    elif name in PORTABLE and PORTABLE[name].under and not PORTABLE[name].error:
         total = next(iter(PORTABLE[name].under)).removesuffix(".sum")
     else:
         return None

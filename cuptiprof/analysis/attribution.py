@@ -154,7 +154,7 @@ def _figures(requests: Column, hits: Column, dram_bytes: Column) -> dict[str, Va
         if not column:
             reason = "this chip has no DRAM counters"
         elif unit == "byte" and (Samples(tuple(column)).median or 0) < 0:
-            reason = "a difference of two counts, below zero by the traffic of the launches themselves; read it as none"
+            reason = "misses less far hits, counted in different passes, came out below zero; read it as none"
         elif unit == "percent" and not any(requests):
             reason = "undefined: there were no requests"
         figures[name] = Value(tuple(column), unit, "derived", reason)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Iterator, Sequence
 
 from cuptiprof.analysis.traffic import Traffic
-from cuptiprof.formulas import L2_SECTORS, PORTABLE, SM_READS, SM_SECTORS, counts_behind
+from cuptiprof.formulas import L2_SECTORS, PORTABLE, SM_READS, SM_SECTORS, counts_behind, is_over_time
 from cuptiprof.result import Grid, Value
 from cuptiprof.units import SECTOR_BYTES, format_bytes, format_number, format_time
 
@@ -39,9 +40,7 @@ def rate_out_of_range(traffic: Traffic) -> Iterator[str]:
             continue
         hits, total, misses = behind
         passes = traffic.result.settings.get("pass_of") or {}
-        if value.kind == "estimate":
-            cause = "It is an estimate, whose two counts are taken at different places."
-        elif hits in passes and total in passes and passes[hits] != passes[total]:
+        if hits in passes and total in passes and passes[hits] != passes[total]:
             cause = (
                 f"Its hits ({hits}) were counted in pass {passes[hits]} and its total ({total}) in pass "
                 f"{passes[total]}, and the traffic differed between the two."
@@ -84,9 +83,10 @@ def _counts_all_clients(name: str) -> bool:
 
 def _more(floor_sectors: float, own_sectors: float) -> str:
     needed = floor_sectors / _QUIET_SHARE
+    size = format_bytes(2 ** math.ceil(math.log2(needed * SECTOR_BYTES)))
     factor = f" ({format_number(float(f'{needed / own_sectors:.2g}'))}x this work)" if own_sectors else ""
     return (
-        f"About {format_bytes(float(f'{needed * SECTOR_BYTES:.2g}'))} of traffic{factor} would put that under 2%. "
+        f"About {size} of traffic{factor} would put that under 2%. "
         "The l2.read_* metrics count SMs alone, and are exact at any size."
     )
 
@@ -129,11 +129,12 @@ def unstable(traffic: Traffic) -> Iterator[str]:
         values = {
             f"the victim's {name}": value for grid in _steady_grids(traffic) for name, value in grid.metrics.items()
         }
-    values |= {f"{grid.name}'s time": Value(grid.duration_ns.samples, "nanosecond") for grid in _steady_grids(traffic)}
+    for grid in _steady_grids(traffic):  # within one pass; between passes is another finding
+        values[f"{grid.name}'s time"] = Value(grid.duration_ns.samples[: settings.get("repeat")], "nanosecond")
     scale = traffic[L2_SECTORS] or traffic[SM_READS] or 0
     shaky = []
     for name, value in values.items():
-        if len(samples := value.values) >= 4 and _varies(samples, value.unit, scale):
+        if len(samples := value.values) >= 4 and not is_over_time(name) and _varies(samples, value.unit, scale):
             shaky.append(f"{name} ({format_number(min(samples))} to {format_number(max(samples))} {value.unit})")
     if shaky:
         yield (

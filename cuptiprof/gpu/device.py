@@ -96,6 +96,7 @@ class Gpu:
         self._previous = call("cuCtxGetCurrent")
         borrowed = int(self._previous) and int(call("cuCtxGetDevice")) == device.ordinal
         self.context = self._previous if borrowed else _primary_context(device.ordinal)
+        self.context_id = int(call("cuCtxGetId", self.context))  # unlike the handle, never used twice
         with ExitStack() as undo:
             call("cuCtxSetCurrent", self.context)
             undo.callback(self._leave)

@@ -3,33 +3,38 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from cuptiprof.errors import Error, WorkloadError
-from cuptiprof.gpu.driver import api, call, release
+from cuptiprof.gpu.driver import api, call
 from cuptiprof.gpu.stream import Stream
 
 Shape = tuple[int, int, int]
 _DEFAULT_SHARED_LIMIT = 48 << 10
 
 
-class Module:
-    def __init__(self, image: bytes, origin: str) -> None:
-        log, option = bytearray(1 << 14), api().CUjit_option
-        options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
-        try:
-            self._handle = call("cuModuleLoadDataEx", image + b"\0", len(options), options, [log, len(log)])
-        except Error as error:
-            text = log.split(b"\0")[0].decode(errors="replace").strip()
-            raise type(error)(f"{origin} did not load. {error}\n{text}".strip()) from None
+def load_kernel(context_id: int, image: bytes, symbol: str, origin: str) -> Kernel:
+    """Loads PTX or a cubin into the current context, which has that id."""
+    try:
+        module = _module(context_id, image)
+    except Error as error:
+        raise type(error)(f"{origin} did not load. {error}") from None
+    # This also loads the code. Left to the first launch, loading could wait for a running enemy.
+    return Kernel(call("cuModuleGetFunction", module, symbol.encode()), symbol)
 
-    def close(self) -> None:
-        release("cuModuleUnload", self._handle)
 
-    def kernel(self, name: str) -> Kernel:
-        # This also loads the code. Left to the first launch, loading could wait for a running enemy.
-        return Kernel(call("cuModuleGetFunction", self._handle, name.encode()), name)
+@functools.cache
+def _module(context_id: int, image: bytes) -> Any:
+    """Never unloaded. CUPTI would go on giving its kernels' names to whichever kernels next got their handles."""
+    log, option = bytearray(1 << 14), api().CUjit_option
+    options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+    try:
+        return call("cuModuleLoadDataEx", image + b"\0", len(options), options, [log, len(log)])
+    except Error as error:
+        text = log.split(b"\0")[0].decode(errors="replace")
+        raise type(error)(f"{error}\n{text}".strip()) from None
 
 
 class Kernel:

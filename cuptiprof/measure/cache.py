@@ -1,4 +1,4 @@
-"""Emptying L2."""
+"""Emptying L2, and the idle grid that shows the noise floor."""
 
 from __future__ import annotations
 
@@ -14,16 +14,24 @@ _L2_SIZES = 4  # replacement is not strictly oldest-first, so one L2's worth wou
 _THREADS = 512
 
 
+def _reader(gpu: Gpu, kernels: Kernels, purpose: str, address: int, size: int) -> KernelCall:
+    name = OWN_PREFIX + purpose
+    kernel = kernels.load(source("stream").replace(".entry stream", f".entry {name}"), name, "stream.ptx")
+    return KernelCall(kernel, (2 * gpu.device.sm_count, 1, 1), (_THREADS, 1, 1), [*u64(address, size), *u32(1)])
+
+
+def idle_grid(gpu: Gpu, kernels: Kernels) -> KernelCall:
+    """A real kernel on every SM, given nothing to read. An empty kernel causes a tenth of its launch traffic."""
+    return _reader(gpu, kernels, "idle", 0, 0)
+
+
 class Flusher:
     """Reads a scratch buffer. Writing one would leave dirty lines, whose write-back would fall in the next range."""
 
     def __init__(self, gpu: Gpu, kernels: Kernels, stream: Stream, scope: ExitStack) -> None:
         self._gpu, self._stream = gpu, stream
         scratch = gpu.own(Buffer(_L2_SIZES * gpu.device.l2_bytes), scope)
-        name = f"{OWN_PREFIX}flush"
-        kernel = kernels.load(source("stream").replace(".entry stream", f".entry {name}"), name, "stream.ptx")
-        arguments = [*u64(scratch.address, scratch.size), *u32(1)]
-        self._read = KernelCall(kernel, (2 * gpu.device.sm_count, 1, 1), (_THREADS, 1, 1), arguments)
+        self._read = _reader(gpu, kernels, "flush", scratch.address, scratch.size)
 
     def flush(self) -> None:
         """Queued behind all earlier work. The host does not wait."""

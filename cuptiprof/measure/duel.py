@@ -36,6 +36,7 @@ Triton follows PyTorch's stream. Work that forks onto streams of its own can be 
 class Played:
     measured: Measured
     steady: list[bool]  # for each repeat: the enemy did just its fixed work in every pass
+    amount: int  # of that work
 
 
 class Duel:
@@ -61,15 +62,16 @@ class Duel:
         facts = {key: value for key, value in lane.facts.items() if not key.endswith("_sectors")}
         self._lanes = [self.stage.lanes[VICTIM], replace(lane, facts=facts)]
 
-    def play(self, recorder: Recorder, scenes: Sequence[Scene]) -> dict[Scene, Played]:
-        """Measures the scenes in turn within each replay, so that any drift touches all alike."""
+    def play(self, recorder: Recorder, scenes: Sequence[Scene], attempts: int = 3) -> dict[Scene, Played]:
+        """Measures the scenes in turn within each replay, so that any drift touches all alike.
+
+        Near L2's capacity a victim's time can jump. If that put most repeats into overtime, it tries with more work.
+        """
         if self.cache != "keep":
             self._session.flusher.flush()  # allocates, which must not happen after a checkpoint
-        checkpoint = needs_checkpoint(self._session, self._specs)
-        replay = Replay(
-            recorder, "keep", restore=self.stage.buffers.restore, checkpoint=checkpoint, leave_no_trace=True
-        )
-        overtime: dict[Scene, list[bool]] = {scene: [] for scene in scenes}
+        checkpoint, restore = needs_checkpoint(self._session, self._specs), self.stage.buffers.restore
+        replay = Replay(recorder, "keep", restore=restore, checkpoint=checkpoint, leave_no_trace=True)
+        work: dict[Scene, list[int]] = {scene: [] for scene in scenes}
         with closing(replay.replays()) as replays:
             for _ in replays:
                 if not self._rehearsed:
@@ -77,16 +79,20 @@ class Duel:
                 for number, scene in enumerate(scenes):
                     if number:
                         replay.prepare()
-                    late = self._play(replay, scene)
-                    overtime[scene] += [late] if replay.measuring else []
-        repeat = self._session.options.repeat
-        return {
-            scene: Played(measured, [not any(overtime[scene][first::repeat]) for first in range(repeat)])
+                    done = self._play(replay, scene)
+                    work[scene] += [done] if replay.measuring else []
+        repeat, amount = self._session.options.repeat, self.enemy.amount
+        played = {
+            scene: Played(measured, [max(work[scene][first::repeat]) <= amount for first in range(repeat)], amount)
             for scene, measured in zip(scenes, replay.measured, strict=True)
         }
+        if attempts > 1 and any(2 * sum(each.steady) <= repeat for each in played.values()):
+            self.enemy.amount = math.ceil(_MARGIN * max(map(max, work.values())))
+            return self.play(recorder, scenes, attempts - 1)
+        return played
 
-    def _play(self, replay: Replay, scene: Scene) -> bool:
-        """True if the enemy went into overtime."""
+    def _play(self, replay: Replay, scene: Scene) -> int:
+        """Returns how much work an enemy did that had to outlast the victim."""
         if scene in ("victim", "after") or self._after:
             self._set_cache()
             for _ in range(self._enemy_runs if scene == "after" else 0):
@@ -94,7 +100,7 @@ class Duel:
             index = ENEMY if scene == "enemy" else VICTIM
             with replay.range(scene, [self.stage.lanes[index]]) as timed:
                 self.stage.launch(index, timed)
-            return False
+            return 0
         lanes = self._lanes[ENEMY:] if scene == "enemy" else self._lanes
         self._ready(scene)
         with (
@@ -103,7 +109,7 @@ class Duel:
             replay.range(scene, lanes, meanwhile=self.enemy.top_up) as timed,
         ):
             self._launch(scene, timed)
-        return self.enemy.work_done() > self.enemy.amount
+        return self.enemy.work_done()
 
     def _ready(self, scene: Scene) -> None:
         self.enemy.prepare(alone=scene == "enemy", tagged=scene == "tag")

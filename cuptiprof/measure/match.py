@@ -25,6 +25,7 @@ from cuptiprof.units import format_bytes
 from cuptiprof.workloads.spec import Spec
 
 _Span = tuple[int, int]
+_TAGGED_SCENES: dict[str, list[Scene]] = {"tag": ["tag"], "window": ["window"], "difference": []}
 
 
 class Match:
@@ -46,62 +47,62 @@ class Match:
             self.duel.stage.streams[VICTIM].set_window(*window, persisting=True, share=share)
 
     def measure(self, recorder: Recorder, point: Point) -> list[Range]:
-        plan, wanted = recorder.plan, self._contest.attribution
-        methods = [] if self._contest.after else [wanted] if wanted else list(METHODS)
-        first: list[Scene] = ["tag"] if "tag" in methods and not self._obstacle("tag", plan) else []
-        played = self.duel.play(recorder, self._scenes + first)
-        victim, enemy, last = (_assemble(played[scene], recorder) for scene in self._scenes)
         if self._contest.after:
+            *alone, last = self._play(recorder)[0]
             last = _own(last, "after")
         else:
-            runs = Runs(victim, enemy, last, played["together"].steady)
-            last = self._attribute(methods, runs, played, recorder)
-        return [replace(each, point=point) for each in (_own(victim, "alone"), _own(enemy, "alone"), last)]
+            *alone, last = self._attribute(recorder)
+        return [replace(each, point=point) for each in (*(_own(each, "alone") for each in alone), last)]
 
-    def _attribute(self, methods: list[str], runs: Runs, played: dict[Scene, Played], recorder: Recorder) -> Range:
+    def _play(self, recorder: Recorder, *tagged: Scene, attempts: int = 3) -> tuple[list[Range], list[Played]]:
+        played = list(self.duel.play(recorder, [*self._scenes, *tagged], attempts).values())
+        return [_assemble(each, recorder) for each in played], played
+
+    def _attribute(self, recorder: Recorder) -> list[Range]:
         """The first method that passes its checks gives the range `together`."""
         rejected: dict[str, str] = {}
-        split, together = Split("none"), runs.control
-        for method in methods:
-            candidate = runs.control
+        ranges: list[Range] = []
+        split = Split("none")
+        for method in [self._contest.attribution] if self._contest.attribution else METHODS:
             if obstacle := self._obstacle(method, recorder.plan):
-                attempt = Split(method, obstacle)
-            elif method == "difference":
+                rejected[method] = obstacle
+                continue
+            if method != "difference" or not ranges:
+                ranges, played = self._play(recorder, *_TAGGED_SCENES[method])
+            runs = Runs(ranges[0], ranges[1], ranges[2], played[2].steady)
+            if method == "difference":
                 attempt = attribution.by_difference(runs)
             else:
-                scene: Scene = "tag" if method == "tag" else "window"
-                tagged = played.get(scene) or self.duel.play(recorder, [scene])[scene]
-                candidate = _assemble(tagged, recorder)
-                attempt = attribution.by_tag(method, runs, candidate, tagged.steady, recorder.pass_of)
+                attempt = attribution.by_tag(method, runs, ranges[3], played[3].steady, recorder.pass_of)
             if not attempt.failure:
-                split, together = attempt, candidate
+                split = attempt
                 break
             rejected[method] = attempt.failure
+        if not ranges:
+            ranges, played = self._play(recorder)
+        together = ranges[3 if _TAGGED_SCENES.get(split.method) else 2]
 
         shares = [split.victim, split.enemy]
         if not split.victim:
             why = "not attributable: " + "; ".join(f"{method}: {reason}" for method, reason in rejected.items())
-            shares[VICTIM] = {name: Value((), runs.victim[name].unit, "derived", why) for name in OWN_METRICS}
+            shares[VICTIM] = {name: Value((), together[name].unit, "derived", why) for name in OWN_METRICS}
         name = split.method if split.victim else None
-        enemy = self.duel.enemy
         evidence = {
             "attribution": name,
             "rejected": rejected,
             **split.evidence,
-            "enemy_work": {"amount": enemy.amount, "unit": enemy.unit},
+            "enemy_work": {"amount": played[2].amount, "unit": self.duel.enemy.unit},
             **({"shared_writes": raced} if (raced := shared_writes(self._specs)) else {}),
         }
         grids = tuple(
             replace(grid, metrics=own, attribution=name if own else None)
             for grid, own in zip(together.grids, shares, strict=True)
         )
-        return replace(
-            together, name="together", path=("together",), grids=grids, evidence={**together.evidence, **evidence}
-        )
+        evidence = {**together.evidence, **evidence}
+        return [*ranges[:2], replace(together, name="together", path=("together",), grids=grids, evidence=evidence)]
 
     def with_totals(self, ranges: list[Range], recorder: Recorder) -> list[Range]:
-        played = self.duel.play(recorder, self._scenes)
-        extras = (_assemble(played[scene], recorder) for scene in self._scenes)
+        extras, _ = self._play(recorder, attempts=1)  # more work would make these totals unlike the others
         return [
             replace(each, metrics={**extra.metrics, **each.metrics}, counts={**each.counts, **extra.counts})
             for each, extra in zip(ranges, extras, strict=True)

@@ -12,6 +12,7 @@ from cuptiprof.counters.ranges import RangeProfiler
 from cuptiprof.counters.status import CuptiError
 from cuptiprof.formulas import L2_SECTORS, spellings
 from cuptiprof.measure.assemble import Counts
+from cuptiprof.measure.cache import idle_grid
 from cuptiprof.measure.clock import Clock, Lane, Run, open_clock
 from cuptiprof.measure.session import Session
 from cuptiprof.metrics.plan import Plan
@@ -71,8 +72,7 @@ class Recorder:
     def begin_pass(self, number: int, *, cold: bool) -> None:
         self._collection.begin(number)
         if self._noise_samples:
-            device = self.session.device
-            idle = self.session.kernels.helper("idle", device.sm_count * device.threads_per_sm // 256, 256)
+            idle = idle_grid(self._gpu, self.session.kernels)
             idle(self.session.stream)
         for _ in range(self._noise_samples):
             self.reserve()

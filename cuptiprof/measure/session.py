@@ -100,7 +100,7 @@ class Session:
         if wanted := self.options.fetch_granularity:
             self.fetch_granularity = self.scope.enter_context(self.gpu.limited(FETCH_GRANULARITY, wanted))
         self.stream = self.gpu.own(Stream(self.gpu), self.scope)  # for the profiler's own work
-        self.kernels = Kernels(self.gpu, self.scope)
+        self.kernels = Kernels(self.gpu)
 
     def _leave(self) -> None:
         self.gpu.close()

@@ -69,7 +69,7 @@ def make_plan(chip: Chip, selection: Selection, *, also: Sequence[str] = ()) -> 
     chosen = selection.sets if selection else (sets.DEFAULT_SET,)
     wanted: dict[str, Formula | None] = {name: resolved.formulas.get(name) for name in resolved.names}
     for name in chosen:
-        wanted |= sets.members(name, chip)
+        wanted |= {member: None for member in sets.members(name, chip) if member not in wanted}
     limits.require(len(wanted), limits.METRICS, "metrics", "Narrow the list or the pattern.")
 
     metrics = [_metric(chip, name, formula or PORTABLE.get(name)) for name, formula in wanted.items()]

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from cuptiprof.counters.host import Chip
-from cuptiprof.formulas import Formula
+from cuptiprof.formulas import PORTABLE
+from cuptiprof.hierarchy import L1, L2
+
+_L1 = ("l1.load_sectors", "l1.load_hit_pct", L1.headline, *L1.counters())
+_L2 = (*L2.counters(), L2.headline, "l2.read_sectors", "l2.read_hit_pct", "l2.read_miss_pct", "l2.write_sectors")
+_DRAM = ("dram.read_bytes", "dram.write_bytes")
 
 DEFAULT_SET = "memory"
-SETS = {"memory": "hit rates and traffic from L1 through L2 to DRAM"}
+SETS = {
+    "memory": (*_L1, *_L2, "l2.far_hit_sectors", *_DRAM),
+    "l1": _L1,
+    "l2": _L2,
+    "dram": _DRAM,
+    "one-pass": ("l1.load_sectors", "l1.load_hit_pct", "l2.read_hit_estimate_pct", *_DRAM),
+}
 
 
-def members(name: str, chip: Chip) -> dict[str, Formula | None]:
-    """The set's metrics on this chip, each with its formula if it has one of its own."""
-    return dict.fromkeys(
-        ("l1.load_hit_pct", "l2.read_sectors", "l2.read_hit_pct", "dram.read_bytes", "dram.write_bytes")
-    )
+def members(name: str, chip: Chip) -> list[str]:
+    """What a chip lacks is left out, unless that is everything: then the error can name it."""
+    present = [each for each in SETS[name] if (PORTABLE[each].on(chip) if each in PORTABLE else each in chip)]
+    return present or list(SETS[name])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from cuptiprof.result import Point, Range, Samples, Value
-from cuptiprof.units import format_bytes, format_number, format_time
+from cuptiprof.units import format_bandwidth, format_bytes, format_number, format_time
 
 MISSING = "n/a"
 Format = Callable[[float], str]
@@ -21,7 +21,9 @@ def percent(value: float) -> str:
 
 def format_for(unit: str) -> Format:
     """A short form that carries its unit."""
-    return {"byte": format_bytes, "percent": percent, "nanosecond": format_time}.get(unit, format_number)
+    return {"byte": format_bytes, "percent": percent, "nanosecond": format_time, "byte/second": format_bandwidth}.get(
+        unit, format_number
+    )
 
 
 def short(value: Value | None) -> str:

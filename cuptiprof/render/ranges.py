@@ -4,29 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from cuptiprof.analysis.traffic import Traffic
 from cuptiprof.formulas import SM_READS, SM_WRITES
-from cuptiprof.render import cells
+from cuptiprof.render import cells, memory
 from cuptiprof.render.document import Block, Heading, Table, Text
 from cuptiprof.result import Range, Result
 from cuptiprof.units import format_bytes, format_number, format_time
 
 _MOST_IN_DETAIL = 3
 _MOST_COLUMNS = 6
+_SETS_WITH_TABLES = {"memory", "l1", "l2", "dram"}
+_SUMMARY = ("l1.load_hit_pct", "l2.read_hit_pct", "l2.read_hit_estimate_pct", "dram.read_bytes", "dram.write_bytes")
+_SHORT = dict(zip(_SUMMARY, ("L1 hit", "L2 hit", "L2 hit est.", "DRAM read", "DRAM write"), strict=True))
 
 
 def describe(result: Result, *, full: bool) -> Iterator[Block]:
     if not result.ranges:
         yield Text("No ranges were measured.")
         return
-    names = list(result.ranges[0].metrics)
+    in_tables = bool(set(result.settings.get("sets", ())) & _SETS_WITH_TABLES)
+    collected, named = list(result.ranges[0].metrics), list(result.settings.get("metrics", ()))
+    names = named + [name for name in _SUMMARY if name in collected and name not in named] if in_tables else collected
     swept = len(result.ranges) > 1 and any(each.point for each in result.ranges)
-    if full or len(names) > _MOST_COLUMNS or (len(result.ranges) <= _MOST_IN_DETAIL and not swept):
-        for each in result.ranges:
-            yield Heading(cells.title(each))
-            yield from metric_table(result, each, names)
-            yield from grid_table(each)
-    else:
+    if not full and len(names) <= _MOST_COLUMNS and (swept or len(result.ranges) > _MOST_IN_DETAIL):
         yield from overview(result, result.ranges, names)
+        return
+    for each in result.ranges:
+        yield Heading(cells.title(each))
+        yield from metric_table(result, each, names)
+        yield from memory.describe(Traffic(result, each)) if in_tables else ()
+        yield from grid_table(each)
 
 
 def metric_table(result: Result, each: Range, names: Sequence[str], heading: str = "metric") -> Iterator[Block]:
@@ -37,7 +44,7 @@ def metric_table(result: Result, each: Range, names: Sequence[str], heading: str
             str(labels.get(name, name)),
             ("~" if value.kind == "estimate" else "") + cells.number(value.median),
             "%" if value.unit == "percent" else value.unit,
-            cells.spread(value),
+            cells.spread(value, cells.format_for(value.unit) if value.unit == "byte/second" else format_number),
         )
         for name, value in values.items()
     ]
@@ -74,8 +81,8 @@ def overview(result: Result, ranges: Sequence[Range], names: Sequence[str]) -> I
     """A row a range. A long metric name is a numbered column, spelled out below."""
     labels = result.settings.get("labels") or {}
     full = [str(labels.get(name, name)) for name in names]
-    room = 50 // max(len(names), 1)
-    heads = [name if len(name) <= room else f"({number})" for number, name in enumerate(full, 1)]
+    room = 60 // max(len(names), 1)
+    heads = [_SHORT.get(name) or (name if len(name) <= room else f"({number})") for number, name in enumerate(full, 1)]
     axes = list(dict.fromkeys(name for each in ranges for name in each.point))
     named = not axes or len({each.path for each in ranges}) > 1
     rows = [
@@ -89,7 +96,7 @@ def overview(result: Result, ranges: Sequence[Range], names: Sequence[str]) -> I
     ]
     yield Table([*(["range"] if named else []), *axes, "time", *heads], rows, "l" if named else "r")
     for head, name in zip(heads, full, strict=True):
-        if head != name:
+        if head.startswith("(") and head != name:
             yield Text(f"{head} {name}", quiet=True)
     reasons = {
         (name, value.reason): None for each in ranges for name in names if (value := each.get(name)) and value.reason

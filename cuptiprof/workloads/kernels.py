@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from contextlib import ExitStack
 from importlib import import_module
@@ -9,13 +10,14 @@ from pathlib import Path
 
 from cuptiprof.gpu.device import Gpu
 from cuptiprof.gpu.memory import Buffer
-from cuptiprof.gpu.module import Kernel, KernelCall, Module
+from cuptiprof.gpu.module import Kernel, KernelCall, load_kernel
 from cuptiprof.gpu.stream import Stream
 
 OWN_PREFIX = "cuptiprof_"  # kernels with this prefix are bookkeeping, and stay out of results
 _CENSUS_SMS = 1024
 
 
+@functools.cache
 def source(name: str) -> str:
     return Path(import_module("cuptiprof.ptx").__path__[0], f"{name}.ptx").read_text()
 
@@ -29,17 +31,11 @@ def u32(*values: int) -> list[bytes]:
 
 
 class Kernels:
-    """Loads each module once, and keeps it until the scope ends."""
-
-    def __init__(self, gpu: Gpu, scope: ExitStack) -> None:
-        self._gpu, self._scope = gpu, scope
-        self._modules: dict[bytes, Module] = {}
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
 
     def load(self, image: str | bytes, symbol: str, origin: str) -> Kernel:
-        image = image.encode() if isinstance(image, str) else image
-        if image not in self._modules:
-            self._modules[image] = self._gpu.own(Module(image, origin), self._scope)
-        return self._modules[image].kernel(symbol)
+        return load_kernel(self._gpu.context_id, image.encode() if isinstance(image, str) else image, symbol, origin)
 
     def helper(self, name: str, blocks: int = 1, threads: int = 1, arguments: list[bytes] | None = None) -> KernelCall:
         kernel = self.load(source("helpers"), OWN_PREFIX + name, "helpers.ptx")

@@ -1,5 +1,7 @@
 """Known answers for `contend`."""
 
+import itertools
+
 import pytest
 from pytest import approx
 from support.tools import GIB, MIB, codes, run_cli
@@ -109,22 +111,21 @@ def test_victim_that_synchronizes(host):
 
 def test_late_victim_sends_the_enemy_into_overtime_and_then_to_its_cap(host):
     def victim_of(seconds):
-        calls = iter(range(1000))
-        pause = host.kernels.pause(seconds)
+        """Ever slower once the warm-up is over."""
+        calls = itertools.count()
 
         def victim(stream):
-            if next(calls) > 20:  # once the warm-up is over
-                pause(stream)
+            host.kernels.pause(seconds * max(next(calls) - 8, 0) ** 2)(stream)
             host.read(MIB, stream)
 
         return cuptiprof.Launch(victim)
 
-    late = cuptiprof.contend(victim_of(0.003), metrics="lts__t_sector_hit_rate.pct", repeat=2)["together"]
+    late = cuptiprof.contend(victim_of(5e-6), metrics="lts__t_sector_hit_rate.pct", repeat=1, cache="cold")["together"]
     assert late.grid("victim").overlap > 0.99
     assert late["lts__t_sector_hit_rate.pct"].median is None
     assert "between passes" in late["lts__t_sector_hit_rate.pct"].reason
     with pytest.raises(cuptiprof.WorkloadError, match="time cap"):
-        cuptiprof.contend(victim_of(0.3), timeout=0.4)
+        cuptiprof.contend(victim_of(0.06), timeout=0.4)
 
 
 def test_small_enemy_changes_nothing():

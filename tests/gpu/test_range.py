@@ -70,6 +70,11 @@ def test_every_builtin_requests_what_it_says():
         assert each[SM_WRITES].median == approx(facts["write_sectors"] + TRACING, rel=0.001), each.name
 
 
+def test_kernels_keep_their_names_from_one_profile_to_the_next():
+    for kind in ("stream", "chase", "copy", "stream", "write", "stride"):
+        assert cuptiprof.profile(f"{kind}:size=1M", metrics=SM_READS, repeat=1).ranges[0].grids[0].kernels == (kind,)
+
+
 def test_each_keeps_the_cache_between_workloads():
     work = ["first=stream:size=8M,buffer=x", "second=stream:buffer=x", "upload:buffer=x,reps=2"]
     first, second, upload = cuptiprof.profile(work, metrics="l2.read_hit_pct", each=True, repeat=3)

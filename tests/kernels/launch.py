@@ -15,5 +15,5 @@ with ExitStack() as scope:
     stream = Stream(gpu)
     [(_, [spec])] = Job(sys.argv[1]).points(gpu.device)
     buffers = Buffers(gpu, stream, [spec], scope, restore=False)
-    Workshop(gpu, Kernels(gpu, scope), buffers, scope).build(spec, stream).launch(stream)
+    Workshop(gpu, Kernels(gpu), buffers, scope).build(spec, stream).launch(stream)
     gpu.wait()

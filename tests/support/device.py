@@ -21,7 +21,7 @@ class Host(ExitStack):
         self.stream = self.gpu.own(Stream(self.gpu), self)
         self.buffer = self.gpu.own(Buffer(size), self)
         self.buffer.fill(0, self.stream)
-        self.kernels = Kernels(self.gpu, self)
+        self.kernels = Kernels(self.gpu)
         self._kernels = {name: self.kernels.load(source(name), name, name) for name in ("stream", "increment")}
 
     def launch(self, name, size, stream=None, blocks=264, reps=1):

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from cuda.bindings import driver as real
 
 from cuptiprof.counters import abi, activity, target
-from cuptiprof.gpu import device, driver, partition
+from cuptiprof.gpu import device, driver, module, partition
 from cuptiprof.gpu.system import System
 from cuptiprof.measure import session
 
@@ -31,7 +31,6 @@ RELEASES = {
     "cuEventCreate": "cuEventDestroy",
     "cuStreamCreateWithPriority": "cuStreamDestroy",
     "cuGreenCtxStreamCreate": "cuStreamDestroy",
-    "cuModuleLoadDataEx": "cuModuleUnload",
     "cuptiRangeProfilerEnable": "cuptiRangeProfilerDisable",
     "cuptiProfilerHostInitialize": "cuptiProfilerHostDeinitialize",
     "cuptiPmSamplingEnable": "cuptiPmSamplingDisable",
@@ -39,7 +38,14 @@ RELEASES = {
     "cuptiSubscribe": "cuptiUnsubscribe",
 }
 PRIMARY = 7000
-CACHED = (device._primary_context, partition._pieces, partition._partition, target.initialize, target.start)
+CACHED = (
+    module._module,
+    device._primary_context,
+    partition._pieces,
+    partition._partition,
+    target.initialize,
+    target.start,
+)
 
 
 class Fake:
@@ -59,8 +65,8 @@ class Fake:
         self._records, self._tracing, self._clock = [], False, itertools.count(1000, 1000)
         self._real_cupti = abi.status_of
         monkeypatch.setattr(driver, "present", lambda: True)
-        for module in ("driver", "device", "memory", "module", "partition", "stream"):
-            monkeypatch.setattr(f"cuptiprof.gpu.{module}.api", lambda: _Api(self))
+        for name in ("driver", "device", "memory", "module", "partition", "stream"):
+            monkeypatch.setattr(f"cuptiprof.gpu.{name}.api", lambda: _Api(self))
         monkeypatch.setattr(abi, "status_of", self._cupti)
         monkeypatch.setattr(activity, "binding", self._activity_api)
         monkeypatch.setattr(session, "inspect_system", lambda _: self.system)
@@ -107,6 +113,9 @@ class Fake:
 
     def cuCtxPopCurrent(self):
         self.context = self._stack.pop()
+
+    def cuCtxGetId(self, context):
+        return context
 
     def cuCtxGetDevice(self):
         return 0
@@ -159,7 +168,7 @@ class Fake:
     def cuStreamIsCapturing(self, stream):
         return 0
 
-    def cuModuleGetFunction(self, module, name):
+    def cuModuleGetFunction(self, handle, name):
         self._names[handle := next(self._handles)] = name.decode()
         return handle
 

@@ -1,6 +1,7 @@
 """Running the command line, and finding the tools and files that tests use."""
 
 import csv
+import gzip
 import io
 import os
 import shutil
@@ -36,6 +37,11 @@ def cli_result(*arguments, **options):
     done = run_cli(*arguments, "--format", "json", **options)
     assert done.returncode == 0, done.stderr
     return result_file.loads(done.stdout)
+
+
+def recorded(name):
+    """A result that tests/record.py measured on a real GPU."""
+    return result_file.loads(gzip.decompress((DATA / f"{name}.json.gz").read_bytes()).decode())
 
 
 def run_python(code, *arguments, timeout=180, env=None):

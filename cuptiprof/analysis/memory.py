@@ -1,0 +1,64 @@
+"""The traffic at each cache level, in rows that add up to the hardware's own total."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.hierarchy import COLUMNS, Level
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    requests: float
+    sectors: float
+    hits: float
+    misses: float
+
+    @property
+    def counts(self) -> tuple[float, float, float, float]:
+        return self.requests, self.sectors, self.hits, self.misses
+
+    @property
+    def hit_pct(self) -> float | None:
+        return 100 * self.hits / self.sectors if self.sectors > 0 else None
+
+
+@dataclass(frozen=True)
+class LevelTraffic:
+    level: Level
+    rows: Sequence[Row]  # reads first, "other" last
+    total: Row
+    headline_pct: float | None
+
+    def row(self, name: str) -> Row | None:
+        return next((row for row in self.rows if row.name == name), None)
+
+
+def level_traffic(traffic: Traffic, level: Level) -> LevelTraffic | None:
+    """None unless the level's set was collected."""
+
+    def row(name: str, parts: Sequence[str]) -> Row | None:
+        columns = [[traffic[level.counter(column, part)] for part in parts] for column in COLUMNS]
+        if any(None in column for column in columns):
+            return None
+        return Row(name, *(sum(each or 0 for each in column) for column in columns))
+
+    rows = [found for name, parts in level.rows.items() if (found := row(name, parts))]
+    if not (total := row("total", [""])) or not rows or rows[0].name != next(iter(level.rows)):
+        return None
+    rest = (whole - sum(parts) for whole, *parts in zip(total.counts, *(each.counts for each in rows), strict=True))
+    return LevelTraffic(level, [*rows, Row("other", *rest)], total, traffic[level.headline])
+
+
+def pulls(found: LevelTraffic) -> list[tuple[Row, float]]:
+    """How many points each row moves the overall hit rate away from the reads' rate, largest first. They add up."""
+    reads, base = found.rows[0], found.rows[0].hit_pct
+    if base is None or not found.total.sectors:
+        return []
+    moves = [
+        (row, (100 * row.hits - base * row.sectors) / found.total.sectors) for row in found.rows if row is not reads
+    ]
+    return sorted(moves, key=lambda move: -abs(move[1]))

@@ -1,0 +1,170 @@
+"""Experiments with known answers. Each is measured by one function and judged by another, from its result alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from cuptiprof import formulas
+from cuptiprof.analysis.bouts import bouts
+from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.gpu.device import Device, find_device
+from cuptiprof.measure.contend import contend
+from cuptiprof.measure.options import GRANULARITIES
+from cuptiprof.measure.profiler import profile
+from cuptiprof.result import Result
+from cuptiprof.units import SECTOR_BYTES, format_bytes, format_number
+
+# "info" has no right answer, and "differs" is a behaviour that a chip may lack without being wrong.
+Verdict = Literal["pass", "FAIL", "differs", "info"]
+_METRICS = ("l2.read_sectors", "l2.read_hit_pct", "l2.far_hit_sectors", "dram.read_bytes", "l1.load_hit_pct")
+_LAPS = 8
+_NO_VALUE = "no value"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    check: str
+    expected: str
+    measured: str
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Experiment:
+    measure: Callable[[Device], Result]
+    judge: Callable[[Result], Iterator[Outcome]]
+
+
+def run_experiments(ordinal: int | None) -> Iterator[tuple[str, Result, list[Outcome]]]:
+    device = find_device(ordinal)
+    for name, experiment in EXPERIMENTS.items():
+        result = experiment.measure(device)
+        yield name, result, list(experiment.judge(result))
+
+
+def _ranges(*work: str, **options: Any) -> Callable[[Device], Result]:
+    return lambda device: profile(work, metrics=_METRICS, repeat=5, device=device.ordinal, **options)
+
+
+def _near(check: str, measured: float | None, expected: float, within: float, otherwise: Verdict = "FAIL") -> Outcome:
+    close = measured is not None and abs(measured - expected) <= within * abs(expected)
+    shown = _NO_VALUE if measured is None else format_number(measured)
+    return Outcome(check, f"{format_number(expected)} +-{100 * within:g}%", shown, "pass" if close else otherwise)
+
+
+def _share(check: str, percent: float | None, *, under: float = 0, over: float = 0) -> Outcome:
+    within = percent is not None and (percent < under if under else percent > over)
+    shown = _NO_VALUE if percent is None else f"{percent:.2f}%"
+    return Outcome(check, f"under {under}%" if under else f"over {over}%", shown, "pass" if within else "FAIL")
+
+
+def _designed(traffic: Traffic) -> int:
+    return int(traffic.range.grids[0].facts["read_sectors"]) if traffic.range.grids else 0
+
+
+def _dram_sectors(traffic: Traffic) -> float | None:
+    return None if (size := traffic.dram_bytes("read")) is None else size / SECTOR_BYTES
+
+
+def _in_l2(traffic: Traffic) -> float | None:
+    """The percentage of reads found in either half of L2."""
+    reads, hits = traffic[formulas.SM_READS], traffic[formulas.SM_READ_HITS]
+    if not reads or hits is None:
+        return None
+    return 100 * (hits + min(traffic[formulas.FAR_HITS] or 0, reads - hits)) / reads
+
+
+def _last(result: Result) -> Traffic:
+    return Traffic(result, result.ranges[-1])
+
+
+def _cold(result: Result) -> Iterator[Outcome]:
+    traffic = _last(result)
+    yield _near("cold read: L2 sectors", traffic[formulas.SM_READS], _designed(traffic), 0.001)
+    yield _share("cold read: L2 hits", traffic["l2.read_hit_pct"], under=1)
+    if (dram := _dram_sectors(traffic)) is not None:
+        yield _near("cold read: DRAM sectors", dram, _designed(traffic), 0.01)
+    floor = traffic.floor()
+    yield Outcome("noise floor: an idle grid", "", _NO_VALUE if floor is None else f"{floor:,.0f} sectors", "info")
+
+
+def _resident(check: str, result: Result) -> Iterator[Outcome]:
+    traffic = _last(result)
+    yield _share(f"{check}: found in L2", _in_l2(traffic), over=99)
+    if (dram := _dram_sectors(traffic)) is not None:
+        yield _share(f"{check}: from DRAM", 100 * dram / (_designed(traffic) or 1), under=1)
+
+
+def _granularity(size: int, result: Result) -> Iterator[Outcome]:
+    traffic = _last(result)
+    reads, dram = traffic[formulas.SM_READS], _dram_sectors(traffic)
+    check = f"{size}-byte fetch: DRAM sectors a read"
+    if not reads or abs(reads - _designed(traffic)) > 0.001 * reads:
+        yield _near(f"{size}-byte fetch: L2 sectors", reads, _designed(traffic), 0.001)
+    else:  # the limit is a hint, but no chip reads less than was asked for
+        otherwise: Verdict = "FAIL" if dram is not None and dram < 0.98 * reads else "differs"
+        yield _near(check, dram and dram / reads, size // SECTOR_BYTES, 0.02, otherwise)
+
+
+def _host_copy(result: Result) -> Iterator[Outcome]:
+    found = _in_l2(_last(result))
+    yield Outcome("after a host copy: found in L2", "", _NO_VALUE if found is None else f"{found:.1f}%", "info")
+
+
+def _bypass(result: Result) -> Iterator[Outcome]:
+    bypassing, cached = (Traffic(result, each) for each in result.ranges)
+    yield _near("L1 bypassed: L2 sectors", bypassing[formulas.SM_READS], _designed(bypassing), 0.01)
+    yield _near("L1 used: L2 sectors", cached[formulas.SM_READS], _designed(cached) / _LAPS, 0.05)
+
+
+def _capacity(result: Result) -> Iterator[Outcome]:
+    nominal = result.environment["l2_bytes"]
+    held = [int(each.point["size"]) for each in result.ranges if (_in_l2(Traffic(result, each)) or 0) > 95]
+    size = max(held, default=0)
+    verdict: Verdict = "info" if 0 < size <= nominal else "FAIL"
+    yield Outcome("L2 capacity: re-read at 95%", f"up to {format_bytes(nominal)}", format_bytes(size), verdict)
+
+
+def _contest(device: Device) -> Result:
+    # The enemy reads each byte once, so every other DRAM read is the victim's.
+    enemy = f"stream:size={min(device.memory_bytes // 4, 8 << 30) // 4096 * 4096}"
+    victim = "chase:size=0.125L2,blocks=8,threads=32,reps=4"
+    return contend(victim, enemy, enemy_once=True, repeat=5, device=device.ordinal)
+
+
+def _attribution(result: Result) -> Iterator[Outcome]:
+    [bout] = bouts(result)
+    method, check = bout.contended.evidence.get("attribution"), "victim's DRAM bytes"
+    together, enemy = (each["dram.read_bytes"].median for each in (bout.contended, bout.enemy))
+    tried = "class" not in str(bout.contended.evidence.get("rejected", {}).get("tag"))
+    if method == "tag" and together is not None and enemy is not None:
+        yield _near(f"{check}, by tag", bout.own("dram.read_bytes")[1].median, together - enemy, 0.05)
+    else:  # any other method has no second answer to be held against
+        yield Outcome(
+            check, "a split by tag", f"by {method}" if method else "none", "FAIL" if tried and enemy else "differs"
+        )
+
+
+# Attribution is first, because its SM partitions must exist before any profiler starts.
+EXPERIMENTS = {
+    "attribution": Experiment(_contest, _attribution),
+    "cold": Experiment(_ranges("stream:size=16MiB"), _cold),
+    "warm": Experiment(_ranges("stream:size=0.125L2", cache="warm"), partial(_resident, "warm read")),
+    "kept": Experiment(
+        _ranges("first=stream:size=0.125L2,buffer=x", "second=stream:buffer=x", each=True),
+        partial(_resident, "next kernel"),
+    ),
+    **{
+        f"fetch-{size}": Experiment(_ranges("stride:size=256MiB", fetch_granularity=size), partial(_granularity, size))
+        for size in GRANULARITIES
+    },
+    "host-copy": Experiment(_ranges("upload:size=0.0625L2,buffer=x", "stream:buffer=x", each=True), _host_copy),
+    "bypass": Experiment(
+        _ranges(*(f"stream:size=16KiB,blocks=1,reps={_LAPS},l1={switch}" for switch in ("off", "on")), each=True),
+        _bypass,
+    ),
+    "capacity": Experiment(_ranges("stream", cache="warm", sweep="size=0.125L2..1.25L2+0.125L2"), _capacity),
+}

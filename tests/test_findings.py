@@ -1,0 +1,166 @@
+"""Findings, the memory report and `verify`, on results recorded on a real GPU."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from support.tools import codes, recorded
+
+from cuptiprof import formulas, result_file
+from cuptiprof.analysis.findings import RULES, with_findings
+from cuptiprof.analysis.memory import level_traffic, pulls
+from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.checks import verify
+from cuptiprof.counters.host import chip_names, find_chip
+from cuptiprof.hierarchy import L1, L2
+from cuptiprof.metrics.plan import Selection, make_plan
+from cuptiprof.metrics.sets import SETS
+from cuptiprof.render.rows import to_csv
+from cuptiprof.result import Value
+
+
+def changed(name, *, environment=(), settings=(), last=None):
+    """A recorded result in other circumstances. `last` alters its last range."""
+    result = recorded(name)
+    ranges = (*result.ranges[:-1], last(result.ranges[-1]) if last else result.ranges[-1])
+    facts = {
+        "environment": {**result.environment, **dict(environment)},
+        "settings": {**result.settings, **dict(settings)},
+    }
+    return replace(result, ranges=ranges, **facts)
+
+
+def with_evidence(**evidence):
+    return lambda each: replace(each, evidence=evidence)
+
+
+def scaled(result, counter, factor):
+    def scale(values):
+        return {
+            name: replace(value, samples=tuple(each * factor for each in value.samples)) if name == counter else value
+            for name, value in values.items()
+        }
+
+    ranges = (replace(each, metrics=scale(each.metrics), counts=scale(each.counts)) for each in result.ranges)
+    return replace(result, ranges=tuple(ranges))
+
+
+LACKING = {"l2.far_hit_sectors": Value((), "sector", "derived", "this chip's L2 is in one piece")}
+CASES = {
+    "unavailable": (lambda: changed("stream", last=lambda each: replace(each, metrics=LACKING)), "one piece"),
+    "rate-out-of-range": (lambda: recorded("tiny"), "hits/(hits+misses), which cannot pass 100%, is"),
+    "too-small": (lambda: recorded("tiny"), "x this work"),
+    "passes-disagree": (lambda: recorded("shifting"), "in pass 2"),
+    "unstable": (lambda: recorded("alternating"), "2,097,152 to 8,388,608"),
+    "gpu-shared": (lambda: changed("stream", environment={"other_processes": 2}), "2 other processes"),
+    "no-overlap": (lambda: recorded("contend-short"), "of the victim's time"),
+    "shared-sms": (lambda: changed("contend", settings={"placement": "unplaced"}), "reserve_sms"),
+    "not-attributable": (lambda: recorded("contend-refused"), "--after"),
+    "shared-buffer": (lambda: changed("stream", last=with_evidence(shared_writes=["y"])), "may write y"),
+    "restore-fills-cache": (lambda: changed("stream", settings={"cache": "keep", "restored": True}), "--no-restore"),
+    "restore-incomplete": (lambda: changed("stream", last=with_evidence(allocated_bytes=2 << 20)), "2 MiB"),
+    "fetch-granularity": (lambda: recorded("stride"), "a factor of 2."),
+    "write-hits": (lambda: recorded("copy"), "Reads alone hit 0.0%"),
+    "far-partition": (lambda: recorded("far"), "other half"),
+    "other-clients": (lambda: recorded("upload"), "copies"),
+    "host-time": (lambda: recorded("per-second"), "Over kernel time"),
+}
+
+
+@pytest.mark.parametrize("code", RULES)
+def test_each_finding_fires_and_appears_in_every_output(code):
+    build, words = CASES[code]
+    result = with_findings(build())
+    assert any(finding.code == code and words in finding.message for finding in result.findings)
+    for output in (str(result), to_csv(result.rows()), result_file.dumps(result)):
+        assert code in output
+
+
+def test_clean_results_are_quiet():
+    assert codes(with_findings(recorded("stream"))) == set()
+    for name in ("copy", "stride", "sweep", "contend", "contend-difference", "contend-after"):
+        assert codes(with_findings(recorded(name)), "warning") == set(), name
+
+
+def test_different_kernels_between_passes():
+    def other_kernels(each):
+        return replace(each, grids=(replace(each.grids[0], fingerprints=("10:aa", "20:bb")),))
+
+    [finding] = with_findings(changed("stream", last=other_kernels)).findings
+    assert (finding.code, "10, 20" in finding.message) == ("passes-disagree", True)
+
+
+def test_rates_are_never_clamped_and_need_requests():
+    assert recorded("tiny").ranges[0]["lts__t_sector_hit_rate.pct"].max > 100
+    undefined = recorded("upload").ranges[0]["l2.read_hit_pct"]
+    assert undefined.median is None
+    assert undefined.reason.startswith("undefined")
+
+
+@pytest.mark.parametrize("name", ["stream", "copy", "stride"])
+@pytest.mark.parametrize("level", [L1, L2], ids=["L1", "L2"])
+def test_rows_add_up_to_the_hardwares_total(name, level):
+    result = recorded(name)
+    [each] = result.ranges
+    found = level_traffic(Traffic(result, each), level)
+    assert sum(row.sectors for row in found.rows) == each[level.counter("sectors")].median
+    assert sum(row.hits for row in found.rows) == each[level.counter("hits")].median
+    assert abs(found.row("other").sectors) < 0.02 * found.total.sectors
+    assert found.rows[0].hit_pct + sum(points for _, points in pulls(found)) == pytest.approx(found.total.hit_pct)
+
+
+@pytest.mark.parametrize("name", ["stream", "copy", "tiny", "upload", "sweep", "contend", "contend-sweep"])
+def test_reports_fit_80_columns(name):
+    assert max(map(len, str(recorded(name)).splitlines())) <= 80
+
+
+def test_memory_report_explains_the_headline():
+    text = " ".join(str(recorded("copy")).split())
+    assert text.index("global loads") < text.index("SM reads") < text.index("over kernel time")
+    assert "SM writes +33." in text
+
+
+@pytest.mark.parametrize("chip", chip_names())
+def test_sets_resolve_on_every_chip(chip):
+    found = find_chip(chip)
+    for name in SETS:
+        if name == "dram" and not formulas.PORTABLE["dram.read_bytes"].on(found):
+            continue
+        plan = make_plan(found, Selection(sets=(name,)))
+        assert not any(metric.unavailable for metric in plan.metrics)
+        assert plan.passes <= {"dram": 1, "one-pass": 1}.get(name, 9)
+    collected = set(make_plan(found, Selection()).config.metrics)
+    assert {each for level in (L1, L2) for each in level.counters() if "ltcfabric" not in each} <= collected
+
+
+def verdicts(name, result):
+    return {outcome.verdict for outcome in verify.EXPERIMENTS[name].judge(result)}
+
+
+@pytest.mark.parametrize("name", verify.EXPERIMENTS)
+def test_verify_passes_on_recorded_counts(name):
+    assert verdicts(name, recorded(f"verify-{name}")) <= {"pass", "info"}
+
+
+@pytest.mark.parametrize(
+    ("name", "counter", "factor", "verdict"),
+    [
+        ("cold", formulas.SM_READS, 1.01, "FAIL"),
+        ("cold", "dram__bytes_read.sum", 1.05, "FAIL"),
+        ("warm", formulas.SM_READ_HITS, 0.5, "FAIL"),
+        ("kept", formulas.SM_READ_HITS, 0.5, "FAIL"),
+        ("fetch-64", "dram__bytes_read.sum", 0.25, "FAIL"),
+        ("fetch-128", "dram__bytes_read.sum", 0.5, "differs"),
+        ("bypass", formulas.SM_READS, 2, "FAIL"),
+        ("capacity", formulas.SM_READ_HITS, 0, "FAIL"),
+        ("attribution", "dram.read_bytes", 1.2, "FAIL"),
+    ],
+)
+def test_verify_fails_on_wrong_counts(name, counter, factor, verdict):
+    assert verdicts(name, scaled(recorded(f"verify-{name}"), counter, factor)) - {"pass", "info"} == {verdict}
+
+
+def test_verify_exits_1_on_wrong_counts(fake, cli):
+    done = cli("verify", "--format", "json")
+    assert done.code == 1
+    assert "FAIL" in {outcome["verdict"] for outcome in json.loads(done.out)}
