@@ -21,6 +21,7 @@ from .contend import contend
 from .doctor import doctor
 from .metrics import metrics
 from .range import range_
+from .run import run as run_
 from .verify import verify
 
 _BUG, _INTERRUPTED, _CLOSED_PIPE = 70, 130, 141
@@ -35,7 +36,7 @@ def cli() -> None:
     """
 
 
-for command in (range_, contend, metrics, doctor, verify):
+for command in (range_, contend, run_, metrics, doctor, verify):
     cli.add_command(command)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, TextIO
 
 import click
@@ -11,6 +12,7 @@ import click
 from . import output
 
 if TYPE_CHECKING:
+    from cuptiprof.measure.options import Options
     from cuptiprof.measure.points import Job
     from cuptiprof.result import Result
 
@@ -37,23 +39,23 @@ class Measurement:
         if take("no_restore", False):
             self.options["restore"] = False
 
-    def print_plan(self, job: Job | None, **how: Any) -> int:
+    def print_plan(self, job: Job | None, options: Options | None = None, **how: Any) -> int:
         from cuptiprof.measure.dry_run import dry_run
-        from cuptiprof.measure.options import check_options
+        from cuptiprof.measure.options import ProfileOptions, check_options
         from cuptiprof.render.plans import describe_plan
 
         self._check_path()
-        plan = dry_run(check_options(self.options), job, self.chip, **how)
+        plan = dry_run(options or check_options(self.options, ProfileOptions), job, self.chip, **how)
         rows = ({"metric": name, "passes": plan["passes"]} for name in plan["metrics"])
         output.print_data(self.form, plan, rows, describe_plan(plan))
         return 0
 
-    def run(self, measure: Callable[..., Result], stream: TextIO | None = None) -> int:
+    def run(self, measure: Callable[..., Result], stream: TextIO | None = None, *, progress: bool = True) -> int:
         """Measures, then saves and prints the result, or as much of it as was finished."""
         self._check_path()
         try:
-            with output.progress_bar() as progress:
-                result = measure(**self.options, progress=progress)
+            with output.progress_bar() if progress else nullcontext() as advance:
+                result = measure(**self.options, progress=advance)
         except BaseException as error:
             if partial := getattr(error, "partial_result", None):
                 self._deliver(partial, stream)

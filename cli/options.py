@@ -41,6 +41,13 @@ workloads = _all_of(
     click.option("-D", "define", multiple=True, metavar="NAME[=VALUE]", help="A macro for .cu files."),
 )
 
+kernels = _all_of(
+    click.option("--per-kernel", is_flag=True, help="Measure each launch by itself. This serializes them."),
+    click.option("-k", "--kernel", metavar="REGEX", help="Only kernels whose demangled name matches."),
+    click.option("-s", "--launch-skip", type=int, metavar="N", help="Pass over the first N matching launches."),
+    click.option("-c", "--launch-count", type=int, metavar="N", help="Measure at most N matching launches."),
+)
+
 measuring = _all_of(
     click.option("--metrics", multiple=True, metavar="NAMES", help="Metrics, or @FILE. May be repeated."),
     click.option("--set", "set", multiple=True, metavar="NAME", help="A set: memory, l1, l2, dram or one-pass."),

@@ -16,6 +16,7 @@ from .measuring import Measurement
 @click.option("--serial", is_flag=True, help="Run all workloads on one stream.")
 @click.option("--each", is_flag=True, help="Give each workload a range of its own, in order.")
 @options.workloads
+@options.kernels
 @options.measuring
 def range_(
     work: tuple[str, ...],

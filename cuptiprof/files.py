@@ -48,7 +48,8 @@ def expand_path(pattern: str) -> str:
             )
         return os.environ[match[1]].replace("/", "_")
 
-    return os.path.expanduser(re.sub(r"%[hp%]|%q\{([^}]*)\}", value, pattern))
+    path = os.path.expanduser(re.sub(r"%[hp%]|%q\{([^}]*)\}", value, pattern))
+    return os.path.abspath(path)  # a profiled program may change folder
 
 
 def check_writable(path: PathLike) -> None:

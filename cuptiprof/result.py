@@ -196,6 +196,11 @@ class Result:
 
         return terminal.to_text(report.describe(self))
 
+    def _repr_html_(self) -> str:
+        from cuptiprof.render import markup, report
+
+        return markup.to_html(report.describe(self))
+
     def __repr__(self) -> str:
         return f"<Result of {self.command}: {len(self.ranges)} ranges, {len(self.findings)} findings; print() shows it>"
 

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from support.tools import DATA, ROOT, tool
 
-from cuptiprof.counters import abi, host, library
+from cuptiprof.counters import abi, callbacks, host, library
 from cuptiprof.counters.ranges import read_ranges
 from cuptiprof.errors import InputError, UnavailableError
 from cuptiprof.formulas import PORTABLE, SM_READS
@@ -23,8 +23,11 @@ NO_DRAM = ("GA10B", "GB10B", "GB20B")
 def test_structs_match_the_headers(tmp_path):
     functions = [each for each in vars(abi).values() if isinstance(each, abi.Function)]
     plain = [each for each in vars(abi).values() if isinstance(each, type) and issubclass(each, ctypes.Structure)]
-    lines = ["#include <cstddef>", *(f"#include <cupti_{name}.h>" for name in HEADERS)]
+    lines = ["#include <cstddef>", "#include <cupti.h>", *(f"#include <cupti_{name}.h>" for name in HEADERS)]
     lines.append("using namespace NV::Cupti::Checkpoint;")
+    lines += [f"static_assert(CUPTI_DRIVER_TRACE_CBID_{name} == {id_});" for name, id_ in callbacks.DRIVER_IDS.items()]
+    lines += [f"static_assert(CUPTI_CBID_NVTX_{name} == {id_});" for name, id_ in callbacks.NVTX_IDS.items()]
+    plain += [callbacks.LaunchConfig, *callbacks.LAUNCH_PARAMETERS.values()]
     for struct in [*plain, *(function.struct for function in functions)]:
         for name, _ in struct._fields_:
             field, c_name = getattr(struct, name), struct.__name__

@@ -46,12 +46,16 @@ class Device:
     under_mps: bool
 
 
+def device_count() -> int:
+    call("cuInit", 0)
+    return int(call("cuDeviceGetCount"))
+
+
 def find_device(ordinal: int | None) -> Device:
     """The GPU with that number among the visible ones; by default the current context's, else the first."""
-    call("cuInit", 0)
+    count = device_count()
     if ordinal is None:
         ordinal = int(call("cuCtxGetDevice")) if int(call("cuCtxGetCurrent")) else 0
-    count = call("cuDeviceGetCount")
     if not 0 <= ordinal < count:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         within = "" if visible is None else f" within CUDA_VISIBLE_DEVICES={visible!r}"
@@ -111,6 +115,15 @@ class Gpu:
         # A framework that first ran in here believes that it made the context current, and will not do so again.
         if int(self._previous) or not self.hosted:
             release("cuCtxSetCurrent", self._previous)
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """For a callback, whose thread may have another context, or none."""
+        call("cuCtxPushCurrent", self.context)
+        try:
+            yield
+        finally:
+            release("cuCtxPopCurrent")
 
     def when_idle(self, clean_up: Callable[[], object]) -> None:
         """Cleans up now, or in `recover` if that would wait for a kernel that is still running."""

@@ -37,13 +37,16 @@ _CAUSES: dict[int, tuple[type[Error], str]] = {
 
 
 @functools.cache
+def _library() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+
+
 def present() -> bool:
     """Whether there is a driver to load. It says nothing about GPUs."""
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return False
-    return True
+    return _library() is not None
 
 
 @functools.cache
@@ -73,6 +76,12 @@ def call(name: str, *args: Any) -> Any:
     if outcome[0]:
         raise failure(name, int(outcome[0]))
     return outcome[1:] if len(outcome) > 2 else outcome[1] if len(outcome) == 2 else None
+
+
+def call_raw(name: str, *args: Any) -> None:
+    """Repeats a call that the host program made, with its own ctypes arguments."""
+    if status := getattr(_library(), name)(*args):
+        raise failure(name, status)
 
 
 def release(name: str, *args: Any) -> None:

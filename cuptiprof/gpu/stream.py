@@ -62,11 +62,6 @@ def _window_attribute() -> Any:
     return api().CUstreamAttrID.CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW
 
 
-def is_capturing(stream: int) -> bool:
-    """Whether launches on a stream are being recorded into a graph instead of run."""
-    return bool(call("cuStreamIsCapturing", stream))
-
-
 class Event:
     """A point in a stream, with the time at which the GPU passed it."""
 

@@ -38,7 +38,7 @@ class Ledger:
             **plan_settings(plan),
             "pass_of": recorder.pass_of,
             "fetch_granularity": session.fetch_granularity,
-            "timing": recorder.clock.source,
+            "timing": recorder.timing,
             **settings,
         }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import numbers
 import os
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
@@ -24,7 +25,7 @@ DEFAULT_TIMEOUT = 60.0
 
 
 class SharedOptions(TypedDict, total=False):
-    """The keyword arguments of `Profiler`, `profile`, `contend` and `timeline`."""
+    """The keyword arguments that `Profiler`, `profile`, `contend` and `timeline` all take."""
 
     metrics: str | Iterable[str] | None
     set: str | Iterable[str] | None
@@ -39,6 +40,22 @@ class SharedOptions(TypedDict, total=False):
     progress: Callable[[int, int], object] | None
 
 
+class ProfileOptions(SharedOptions, total=False):
+    """Those of `Profiler` and `profile`."""
+
+    per_kernel: bool
+    kernel: str | None
+    launch_skip: int | None
+    launch_count: int | None
+
+
+@dataclass(frozen=True)
+class KernelFilter:
+    pattern: re.Pattern[str] | None = None
+    skip: int = 0
+    count: int | None = None
+
+
 @dataclass(frozen=True)
 class Options:
     selection: Selection = Selection()  # noqa: RUF009
@@ -50,12 +67,13 @@ class Options:
     device: int | None = None
     timeout: float = DEFAULT_TIMEOUT
     progress: Callable[[int, int], object] | None = None  # gets the replays done, and their total
+    kernels: KernelFilter | None = None  # set in per-kernel mode
 
 
-def check_options(given: Mapping[str, Any]) -> Options:
+def check_options(given: Mapping[str, Any], known: type = SharedOptions) -> Options:
     for name in given:
-        if name not in SharedOptions.__annotations__:
-            near = difflib.get_close_matches(name, SharedOptions.__annotations__, 1)
+        if name not in known.__annotations__:
+            near = difflib.get_close_matches(name, known.__annotations__, 1)
             raise InputError(f"There is no option {name}= here." + "".join(f" Did you mean {each}=?" for each in near))
     values = {name: value for name, value in given.items() if value is not None}
     for name in ("setup", "progress"):
@@ -77,7 +95,21 @@ def check_options(given: Mapping[str, Any]) -> Options:
         device=whole("device", values["device"], 0, 1023) if "device" in values else None,
         timeout=timeout,
         progress=values.get("progress"),
+        kernels=_kernel_filter(values),
     )
+
+
+def _kernel_filter(values: Mapping[str, Any]) -> KernelFilter | None:
+    if not values.get("per_kernel"):
+        if given := [name for name in ("kernel", "launch_skip", "launch_count") if name in values]:
+            raise InputError(f"{given[0]} selects single launches, so it needs per-kernel mode (--per-kernel).")
+        return None
+    try:
+        pattern = re.compile(str(values["kernel"]).removeprefix("regex:")) if "kernel" in values else None
+    except (re.error, OverflowError, RecursionError) as error:
+        raise InputError(f"kernel is {shown(values['kernel'])}, which is not a regular expression: {error}.") from None
+    count = whole("launch_count", values["launch_count"], 1, limits.RANGES) if "launch_count" in values else None
+    return KernelFilter(pattern, whole("launch_skip", values.get("launch_skip", 0), 0, 1 << 62), count)
 
 
 def one_of(name: str, value: Any, allowed: Collection[Any]) -> Any:

@@ -12,7 +12,8 @@ from cuptiprof.errors import Error, InputError, shown
 from cuptiprof.measure.dry_run import open_session
 from cuptiprof.measure.ledger import Ledger
 from cuptiprof.measure.once import Once
-from cuptiprof.measure.options import SharedOptions, check_options
+from cuptiprof.measure.options import ProfileOptions, check_options
+from cuptiprof.measure.per_kernel import PerKernel
 from cuptiprof.measure.points import Job, keeping_partial
 from cuptiprof.measure.ranges import DEFAULT_PAIR, measure_ranges, reserve
 from cuptiprof.measure.recorder import Recorder
@@ -36,13 +37,14 @@ class Profiler:
     unless `restore=True` or `setup=` puts it back. docs/reference.md describes the options.
     """
 
-    def __init__(self, **options: Unpack[SharedOptions]) -> None:
-        self._options = check_options(options)
+    def __init__(self, **options: Unpack[ProfileOptions]) -> None:
+        self._options = check_options(options, ProfileOptions)
         self._ledger = Ledger("range")
         self._recorder: Recorder | None = None
         self._loop: weakref.ref[Generator[None, None, None]] | None = None
         self._replay: Replay | None = None
         self._once: Once | None = None
+        self._kernels: PerKernel | None = None
 
     def __enter__(self) -> Profiler:
         if self._recorder:
@@ -50,6 +52,7 @@ class Profiler:
         with ExitStack() as undo:
             session = undo.enter_context(open_session(self._options))
             self._recorder = Recorder(session, session.plan(self._options.selection))
+            self._kernels = PerKernel(self._recorder, self._ledger) if self._options.kernels else None
             undo.pop_all()
         self._thread = threading.current_thread()
         return self
@@ -92,6 +95,9 @@ class Profiler:
     def _replays(self, recorder: Recorder) -> Generator[None, None, None]:
         recorder.session.gpu.hosted = True
         cache, restore = self._options.cache or "cold", bool(self._options.restore)
+        if self._kernels:
+            yield from self._kernels.twice(checkpoint=restore)
+            return
         self._replay = replay = Replay(recorder, cache, checkpoint=restore)
         try:
             yield from replay.replays()
@@ -106,6 +112,10 @@ class Profiler:
         recorder = self._active()
         if not isinstance(name, str) or not name:
             raise InputError(f"A range's name must be text, not {shown(name)}.")
+        if self._kernels:
+            with self._kernels.range(name):
+                yield
+            return
         if self._replay:
             with self._replay.range(name) as timed, timed(0):
                 yield
@@ -203,13 +213,13 @@ def profile(
     sweep: Sweep = None,
     include: Sequence[str] = (),
     define: Sequence[str] = (),
-    **options: Unpack[SharedOptions],
+    **options: Unpack[ProfileOptions],
 ) -> Result:
     """Measures work in one range, a stream for each workload, and frees the counters afterwards.
 
     The work runs many times. Memory that a function changes stays changed, unless `restore=True`.
     """
-    checked, job, ledger = check_options(options), Job(work, sweep, include, define), Ledger("range")
+    checked, job, ledger = check_options(options, ProfileOptions), Job(work, sweep, include, define), Ledger("range")
     with open_session(checked, job) as session, keeping_partial(ledger):
         points = job.points(session.device)
         reserve(session, points, serial=serial)

@@ -8,6 +8,7 @@ from itertools import combinations
 
 from cuptiprof.errors import InputError
 from cuptiprof.measure.ledger import Ledger
+from cuptiprof.measure.per_kernel import PerKernel
 from cuptiprof.measure.points import Points
 from cuptiprof.measure.recorder import Recorder
 from cuptiprof.measure.replay import Replay
@@ -37,6 +38,10 @@ def measure_ranges(
         with ExitStack() as scope:
             stage = Stage(session, specs, scope, serial=serial)
             checkpoint = needs_checkpoint(session, specs)
+            ledger.add_workloads(specs, point)
+            if options.kernels:
+                PerKernel(recorder, ledger, point).measure_stage(stage, name, checkpoint=checkpoint)
+                continue
             replay = Replay(recorder, cache, restore=stage.buffers.restore, checkpoint=checkpoint)
             evidence = {"shared_writes": shared} if not (serial or each) and (shared := shared_writes(specs)) else {}
             whole = name or "+".join(spec.label for spec in specs)
@@ -50,7 +55,6 @@ def measure_ranges(
                         stage.launch_all(timed)
         restored = checkpoint or stage.buffers.restores
         ledger.describe(recorder, cache=cache, restored=restored, serial=serial, each=each)
-        ledger.add_workloads(specs, point)
         ledger.add_measured(replay.measured, recorder.plan)
 
 

@@ -31,6 +31,7 @@ class Recorder:
         self._gauges = [name for name in (L2_SECTORS, *spellings("dram__bytes_read.sum")) if name in plan.units]
         self.pass_of: dict[str, int] = {}
         self._profiler: RangeProfiler | None = None
+        self.timing: str | None = None  # where kernel times came from
         self.clock: Clock
         session.scope.callback(self.release)
 
@@ -47,6 +48,7 @@ class Recorder:
         with ExitStack() as self._scope:
             try:
                 self.clock = open_clock(self.session, self._scope, self.plan.config.metrics)
+                self.timing = self.clock.source
                 yield
             except BaseException as error:
                 self._gpu.settle()

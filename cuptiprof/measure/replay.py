@@ -31,7 +31,10 @@ class Replay:
         restore: Callable[[], None] | None = None,
         checkpoint: bool = False,
         leave_no_trace: bool = False,
+        single_launch: bool = False,
     ) -> None:
+        """A `single_launch` is part of a larger work: it allocates nothing, and `setup` is not meant for it."""
+        self._single_launch = single_launch
         self._recorder, self._session, self._options = recorder, recorder.session, recorder.session.options
         self._cache, self._restore, self._leave_no_trace = cache, restore, leave_no_trace
         self._snapshot = Snapshot(self._session) if checkpoint else None
@@ -82,7 +85,7 @@ class Replay:
         self.prepare(restore=False)
         yield from self._run(None)
         self.warming_up = False
-        if self._snapshot:
+        if self._snapshot and not self._single_launch:
             self._snapshot.restore()
             self._snapshot.take()  # again, so that it covers what the first call allocated
 
@@ -115,7 +118,7 @@ class Replay:
             self._snapshot.restore()
         if restore and self._restore:
             self._restore()
-        if self._options.setup:
+        if self._options.setup and not self._single_launch:
             self._session.gpu.hosted = True
             self._options.setup()
             self._session.gpu.wait()

@@ -145,9 +145,10 @@ class Session:
     def flusher(self) -> Flusher:
         return Flusher(self.gpu, self.kernels, self.stream, self.scope)
 
-    def plan(self, selection: Selection) -> Plan:
+    def plan(self, selection: Selection, *, quietly: bool = False) -> Plan:
         plan = make_plan(self.chip, selection)
-        tell(plan)
+        if not quietly:
+            tell(plan)
         return plan
 
     @cached_property

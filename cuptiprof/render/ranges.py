@@ -33,7 +33,7 @@ def describe(result: Result, *, full: bool) -> Iterator[Block]:
         yield Heading(cells.title(each))
         yield from metric_table(result, each, names)
         yield from memory.describe(Traffic(result, each)) if in_tables else ()
-        yield from grid_table(each)
+        yield from grid_table(each, shaped=bool(result.settings.get("per_kernel")))
 
 
 def metric_table(result: Result, each: Range, names: Sequence[str], heading: str = "metric") -> Iterator[Block]:
@@ -55,15 +55,16 @@ def metric_table(result: Result, each: Range, names: Sequence[str], heading: str
             yield Text(f"{name}: {value.reason}", quiet=True)
 
 
-def grid_table(each: Range) -> Iterator[Block]:
+def grid_table(each: Range, *, shaped: bool = False) -> Iterator[Block]:
     if not each.grids:
         yield Text("No kernel or copy was recorded in this range.", quiet=True)
         return
     columns = {
-        "grid": [grid.name for grid in each.grids],
+        "grid": ["kernel" if shaped else grid.name for grid in each.grids],
         "time": [cells.number(grid.duration_ns.median, format_time) for grid in each.grids],
         "min .. max": [cells.spread(grid.duration_ns, format_time) for grid in each.grids],
         "overlap": [cells.number(grid.overlap, "{:.2f}".format) * (len(each.grids) > 1) for grid in each.grids],
+        "grid x block": [_launch_shape(each) if shaped else "" for _ in each.grids],
         "SMs": [_sms(grid.facts.get("sms_requested"), grid.facts.get("sms_granted")) for grid in each.grids],
         "footprint": [_fact(grid.facts.get("footprint_bytes")) for grid in each.grids],
     }
@@ -85,16 +86,22 @@ def overview(result: Result, ranges: Sequence[Range], names: Sequence[str]) -> I
     heads = [_SHORT.get(name) or (name if len(name) <= room else f"({number})") for number, name in enumerate(full, 1)]
     axes = list(dict.fromkeys(name for each in ranges for name in each.point))
     named = not axes or len({each.path for each in ranges}) > 1
+    shaped = bool(result.settings.get("per_kernel"))
     rows = [
         [
-            *([_indented(each)] if named else []),
+            *([_kernel(each) if shaped else _indented(each)] if named else []),
+            *([_launch_shape(each)] if shaped else []),
             *(cells.point_value(axis, each.point.get(axis, "")) for axis in axes),
             cells.number(each.span_ns.median, format_time),
             *(cells.short(each.get(name)) for name in names),
         ]
         for each in ranges
     ]
-    yield Table([*(["range"] if named else []), *axes, "time", *heads], rows, "l" if named else "r")
+    yield Table(
+        [*(["range"] if named else []), *(["grid x block"] if shaped else []), *axes, "time", *heads],
+        rows,
+        "l" if named else "r",
+    )
     for head, name in zip(heads, full, strict=True):
         if head.startswith("(") and head != name:
             yield Text(f"{head} {name}", quiet=True)
@@ -108,6 +115,19 @@ def overview(result: Result, ranges: Sequence[Range], names: Sequence[str]) -> I
 
 def _indented(each: Range) -> str:
     return "  " * max(len(each.path) - 1, 0) + each.name + (f" #{each.occurrence + 1}" if each.occurrence else "")
+
+
+def _kernel(each: Range) -> str:
+    """PyTorch's kernel names run to hundreds of characters, most of them template arguments."""
+    name = each.name.replace("at::native::", "")
+    return "/".join((*each.path[:-1], cells.clipped(name, 72))) + (
+        f" #{each.occurrence + 1}" if each.occurrence else ""
+    )
+
+
+def _launch_shape(each: Range) -> str:
+    shapes = [grid.facts[key] for grid in each.grids[:1] for key in ("grid", "block") if key in grid.facts]
+    return " x ".join(str(x) if y == z == 1 else f"({x},{y},{z})" for x, y, z in shapes)
 
 
 def _sms(requested: object, granted: object) -> str:

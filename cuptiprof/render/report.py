@@ -10,6 +10,11 @@ from cuptiprof.render.document import Block, Notice, Text
 from cuptiprof.result import Finding, Result
 
 _MOST_NOTICES = 3  # of one code; a long run can have thousands that differ only in their numbers
+_PER_KERNEL_CACHE = {
+    "cold": "with L2 emptied first",
+    "warm": "straight after a run of its own",
+    "keep": "with L2 as restoring memory left it",
+}
 _CACHE_WORDS = {"cold": "cold cache", "warm": "warm cache", "keep": "cache as found"}
 
 
@@ -30,6 +35,9 @@ def summary(result: Result) -> Iterator[Block]:
     if settings.get("fetch_granularity", 64) != 64:
         parts.append(f"{settings['fetch_granularity']}-byte L2 fetches")
     yield Text(" | ".join(parts), quiet=True)
+    if settings.get("per_kernel"):
+        state = _PER_KERNEL_CACHE.get(str(settings.get("cache")), "")
+        yield Text(f"Kernels were serialized: each launch was replayed by itself, {state}.", quiet=True)
     if not result.complete:
         yield Text("Partial result: the measurement ended early. These are the ranges that finished.")
     if str(settings.get("timing")).startswith("CUDA events"):

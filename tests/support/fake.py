@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 from cuda.bindings import driver as real
 
-from cuptiprof.counters import abi, activity, target
+from cuptiprof.counters import abi, activity, callbacks, target
 from cuptiprof.gpu import device, driver, module, partition
 from cuptiprof.gpu.system import System
 from cuptiprof.measure import session
@@ -67,6 +67,7 @@ class Fake:
         monkeypatch.setattr(driver, "present", lambda: True)
         for name in ("driver", "device", "memory", "module", "partition", "stream"):
             monkeypatch.setattr(f"cuptiprof.gpu.{name}.api", lambda: _Api(self))
+        monkeypatch.setattr(driver, "call_raw", lambda name, *args: self.note_launch("replayed"))
         monkeypatch.setattr(abi, "status_of", self._cupti)
         monkeypatch.setattr(activity, "binding", self._activity_api)
         monkeypatch.setattr(session, "inspect_system", lambda _: self.system)
@@ -165,9 +166,6 @@ class Fake:
     def cuStreamGetAttribute(self, stream, key):
         return real.CUstreamAttrValue()
 
-    def cuStreamIsCapturing(self, stream):
-        return 0
-
     def cuModuleGetFunction(self, handle, name):
         self._names[handle := next(self._handles)] = name.decode()
         return handle
@@ -190,6 +188,7 @@ class Fake:
 
     def cuLaunchKernel(self, function, *shape):
         stream, pointers = shape[7:9]
+        self.announce_launch(self._names[function], shape[:6])
         self.note_launch(self._names[function], stream)
         if self._names[function].endswith("_enemy"):  # it would say that it is ready
             flags = ctypes.cast(pointers, ctypes.POINTER(ctypes.POINTER(ctypes.c_uint64)))[1][0]
@@ -197,6 +196,22 @@ class Fake:
 
     def cuMemcpyHtoDAsync(self, target, source, size, stream):
         self.note_launch("memcpy", stream)
+
+    def announce_launch(self, symbol, shape=(1,) * 6):
+        """Tells a subscriber of a launch that is about to happen."""
+        parameters = callbacks.LAUNCH_PARAMETERS["cuLaunchKernel"](0, *shape)
+        data = abi.CallbackData(0, None, ctypes.addressof(parameters), None, symbol.encode(), self.context)
+        self._call_back(1, callbacks.DRIVER_IDS["cuLaunchKernel"], data)
+
+    def nvtx(self, name=None):
+        """Pushes a range, or with no name pops one."""
+        message = ctypes.c_char_p((name or "").encode())
+        number = callbacks.NVTX_IDS["nvtxRangePushA" if name else "nvtxRangePop"]
+        self._call_back(5, number, abi.NvtxData(None, ctypes.addressof(message)))
+
+    def _call_back(self, domain, number, data):
+        if "cuptiUnsubscribe" in self.live:
+            self._callback(None, domain, number, ctypes.addressof(data))
 
     def note_launch(self, name, stream=0):
         self.launched.append(name)
@@ -243,6 +258,8 @@ class Fake:
         if status := self._status(name):
             return status
         params = getattr(args[0], "_obj", None)
+        if name == "cuptiSubscribe":
+            self._callback = args[1]
         if handler := getattr(self, name, None):
             handler(params)
         elif name.startswith("cuptiProfilerHost"):

@@ -1,0 +1,31 @@
+"""Measuring from inside CUPTI's callbacks, where an exception has nowhere to go."""
+
+from __future__ import annotations
+
+import _thread
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Listener:
+    """Keeps the first failure for later, and does nothing after it. The host program runs on unharmed."""
+
+    def __init__(self) -> None:
+        self.failure: BaseException | None = None
+        self._turn = threading.RLock()  # callbacks come from every thread that uses the GPU
+
+    @contextmanager
+    def catching(self) -> Iterator[None]:
+        try:
+            with self._turn:
+                yield
+        except KeyboardInterrupt as interrupt:
+            self.failure = interrupt
+            threading.Timer(0.05, _thread.interrupt_main).start()  # again, once the callback has returned
+        except BaseException as error:
+            self.failure = self.failure or error
+
+    def raise_failure(self) -> None:
+        if self.failure and not isinstance(self.failure, KeyboardInterrupt):
+            raise self.failure

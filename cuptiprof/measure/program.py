@@ -1,0 +1,72 @@
+"""An unchanged Python program, run in this process as `python` would run it."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import runpy
+import sys
+import traceback
+from dataclasses import dataclass
+
+from cuptiprof.errors import InputError, shown
+from cuptiprof.workloads.cubin_reader import ELF_MAGIC
+
+
+@dataclass(frozen=True)
+class Program:
+    target: str
+    arguments: tuple[str, ...] = ()
+    is_module: bool = False
+
+    def __str__(self) -> str:
+        return " ".join((*(["-m"] * self.is_module), self.target, *self.arguments))
+
+    def check(self) -> None:
+        if self.is_module:
+            sys.path.insert(0, os.getcwd())
+            try:
+                found = self.target[:1].isidentifier() and importlib.util.find_spec(self.target.partition(".")[0])
+            finally:
+                del sys.path[0]
+            if not found:
+                raise InputError(f"There is no module {shown(self.target)}. Check its name, and that it is installed.")
+            return
+        if os.path.isdir(self.target):
+            return
+        try:
+            with open(self.target, "rb") as file:
+                native = file.read(len(ELF_MAGIC)) == ELF_MAGIC
+        except (OSError, ValueError):
+            hint = "Leave `python` out." if os.path.basename(self.target).startswith("python") else "Check the path."
+            raise InputError(f"Cannot read the script {shown(self.target, 200)}. {hint}") from None
+        if native or self.target.endswith((".cu", ".ptx", ".cubin")):
+            raise InputError(
+                f"{self.target} is not a Python program, and `run` takes no other. Give its kernel to "
+                "`cuptiprof range` (`nvcc -ptx` makes PTX), or profile a native executable with ncu."
+            )
+
+    def run(self) -> int:
+        """Returns its exit status. Its exceptions are printed as Python would print them."""
+        arguments, path = sys.argv, list(sys.path)
+        sys.argv = [self.target, *self.arguments]
+        sys.path.insert(0, os.getcwd() if self.is_module else os.path.dirname(os.path.realpath(self.target)))
+        try:
+            if self.is_module:
+                runpy.run_module(self.target, run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(self.target, run_name="__main__")
+        except SystemExit as done:
+            if done.code is None or isinstance(done.code, int):
+                return done.code or 0
+            print(done.code, file=sys.stderr)
+            return 1
+        except Exception as error:
+            frames = error.__traceback__
+            while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+                frames = frames.tb_next
+            traceback.print_exception(type(error), error, frames)
+            return 1
+        finally:
+            sys.argv, sys.path[:] = arguments, path
+        return 0

@@ -1,0 +1,158 @@
+"""`run`: an unchanged program by kernel or by NVTX range, once or with a new process for each pass."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from cuptiprof.counters.callbacks import inject_into_nvtx
+from cuptiprof.counters.collection import Shelf
+from cuptiprof.errors import Error, InputError, WorkloadError
+from cuptiprof.gpu.device import device_count
+from cuptiprof.measure.assemble import Measured
+from cuptiprof.measure.dry_run import open_session
+from cuptiprof.measure.ledger import Ledger
+from cuptiprof.measure.nvtx import NvtxRanges
+from cuptiprof.measure.options import Options
+from cuptiprof.measure.per_kernel import PerKernel
+from cuptiprof.measure.points import keeping_partial
+from cuptiprof.measure.program import Program
+from cuptiprof.measure.recorder import Recorder
+from cuptiprof.measure.session import Session, left_running
+from cuptiprof.metrics.plan import Selection
+from cuptiprof.result import Result
+
+_RANK_VARIABLES = ("LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK")
+_WORKER = "from cuptiprof.measure.script import serve; serve()"
+
+
+@dataclass
+class Run:
+    """A program under measurement. With application replay, this goes from process to process."""
+
+    program: Program
+    options: Options
+    nvtx: bool = False
+    rerun: bool = False
+    status: int = 0  # the program's own
+    result: Result | None = None
+    _runs: int = 0
+    _measured: list[Measured] = field(default_factory=list)
+    _places: list[tuple[int, int]] = field(default_factory=list)
+    _error: Error | None = None
+
+    def __post_init__(self) -> None:
+        self.program.check()
+        if self.rerun and not self.nvtx:
+            raise InputError("--replay application is for --nvtx. Kernels are replayed one by one without it.")
+        if self.nvtx and self.options.cache == "warm":
+            raise InputError(
+                "--cache warm runs each range twice, which a program's own ranges cannot. Use keep or cold."
+            )
+        if self.nvtx and not self.rerun:
+            if self.options.repeat > 1:
+                raise InputError("--repeat over NVTX ranges runs the program again. Add --replay application.")
+            self.options = replace(self.options, selection=self.options.selection or Selection(sets=("one-pass",)))
+
+    def measure(self) -> Result:
+        if not self.nvtx:
+            self._by_kernel()
+        with tempfile.TemporaryDirectory(prefix="cuptiprof-") as folder:
+            while not self.result:
+                if self.rerun:
+                    self._in_new_process(Path(folder))
+                else:
+                    self._one_pass(Path(folder))
+        return self.result
+
+    def _open(self) -> Session:
+        """A launcher's rank takes its own GPU, unless it can see only one."""
+        rank = next((os.environ[name] for name in _RANK_VARIABLES if os.environ.get(name, "").isdecimal()), None)
+        own = int(rank) % device_count() if rank and self.options.device is None else self.options.device
+        session = open_session(replace(self.options, device=own))
+        session.gpu.hosted = True
+        return session
+
+    def _by_kernel(self) -> None:
+        ledger = self._ledger()
+        with self._open() as session, keeping_partial(ledger):
+            with PerKernel(Recorder(session, session.plan(self.options.selection)), ledger).range(None):
+                self.status = self.program.run()
+            self.result = ledger.result(complete=not self.status)
+
+    def _one_pass(self, folder: Path) -> None:
+        with self._open() as session, open(folder / "images", "r+b" if self._runs else "w+b") as images:
+            inject_into_nvtx()
+            recorder = Recorder(session, session.plan(self.options.selection, quietly=bool(self._runs)))
+            passes = recorder.plan.passes
+            if passes > 1 and not self.rerun:
+                raise InputError(
+                    f"These metrics need {passes} passes, and a program's NVTX ranges run once.\n"
+                    "Add --replay application to run it once for each pass, or use --set one-pass."
+                )
+            number, expected = self._runs % passes, [each.path for each in self._measured] if self._runs else None
+            self._places = self._places if number else []
+            ranges = NvtxRanges(recorder, number, Shelf(images, self._places), expected)
+            with ranges.listening():
+                self.status = self.program.run()
+            self._gather(ranges.measured)
+            last = self._runs == passes * self.options.repeat
+            if self.status and not last:
+                raise WorkloadError(
+                    f"The program exited with status {self.status} in run {self._runs}. Fix that first."
+                )
+            if not self._measured and not self.status:
+                raise InputError(
+                    "The program pushed no NVTX range in the default domain. Mark its steps, as with "
+                    "`with torch.cuda.nvtx.range(name):`, or leave --nvtx out to measure by kernel."
+                )
+            if last:
+                for each in self._measured:  # runs came repeat by repeat, and a result has them pass by pass
+                    each.runs = [run for first in range(passes) for run in each.runs[first::passes]]
+                ledger = self._ledger()
+                ledger.describe(recorder, cache=self.options.cache or "keep", restored=False, nvtx=True)
+                ledger.add_measured(self._measured, recorder.plan)
+                self.result = ledger.result(complete=not self.status)
+
+    def _gather(self, measured: list[Measured]) -> None:
+        for earlier, now in zip(self._measured, measured, strict=False):
+            now.runs[:0], now.counts[:0] = earlier.runs, earlier.counts
+        self._measured = measured
+        self._runs += 1
+
+    def _ledger(self) -> Ledger:
+        ledger = Ledger("run")
+        ledger.settings["program"] = str(self.program)
+        return ledger
+
+    def _in_new_process(self, folder: Path) -> None:
+        state = folder / "state"
+        state.write_bytes(pickle.dumps(self))
+        before, status = self._runs, subprocess.run([sys.executable, "-c", _WORKER, state], check=False).returncode
+        vars(self).update(vars(pickle.loads(state.read_bytes())))
+        if self._error:
+            raise self._error
+        if self._runs == before:
+            self.status = status if status >= 0 else 128 - status
+            raise WorkloadError(f"The program left its process in run {before + 1}, with status {self.status}.")
+
+
+def serve() -> None:
+    """One run of an application replay. Its state is in a folder that only this user can enter."""
+    state = Path(sys.argv[1])
+    run: Run = pickle.loads(state.read_bytes())
+    try:
+        run._one_pass(state.parent)
+    except Error as error:
+        plain = next(kind for kind in type(error).__mro__ if kind.__module__ == Error.__module__)
+        run._error = plain(str(error))
+    except KeyboardInterrupt:
+        os._exit(130)
+    state.write_bytes(pickle.dumps(run))
+    if left_running():
+        os._exit(0)

@@ -1,0 +1,42 @@
+"""The frameworks are imported and used before cuptiprof is, and torch.profiler runs around and after it."""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from support.frameworks import SUMS
+
+sums = {name: make() for name, make in SUMS.items()}
+for function in sums.values():
+    function()
+
+import cuptiprof  # noqa: E402
+from cuptiprof.counters import library  # noqa: E402
+
+
+def measure(function):
+    result = cuptiprof.profile(function, metrics="dram.read_bytes", repeat=3)
+    return result.ranges[0]["dram.read_bytes"].median, result.ranges[0].span_ns.median, result.settings["timing"]
+
+
+def kernels_seen(profiler):
+    return sum("reduce_kernel" in event.name for event in profiler.events())
+
+
+found = {name: measure(function) for name, function in sums.items()}
+for name in ("inside", "afterwards"):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        if name == "inside":
+            found["inside torch.profiler"] = measure(sums["torch"])
+        sums["torch"]()
+        torch.cuda.synchronize()
+    found[f"torch.profiler {name}"] = kernels_seen(profiler)
+    found["after torch.profiler"] = measure(sums["torch"])
+try:
+    cuptiprof.profile(sums["torch"], per_kernel=True, metrics="dram.read_bytes")
+except cuptiprof.UnavailableError as error:
+    found["conflict"] = str(error)
+print(json.dumps({**found, "copies": len(library.mapped())}))

@@ -1,0 +1,130 @@
+"""`run` and per-kernel mode: which launches and ranges are taken, and what becomes of the script."""
+
+import os
+import sys
+
+import pandas
+import pytest
+from support.tools import recorded
+
+import cuptiprof
+from cuptiprof.measure import script
+
+SCRIPT = """
+import sys
+from builtins import FAKE
+print(__name__, sys.argv[1:])
+for symbol in ("_Z5scalePf", "fill", "_Z5scalePf", "ncclDevKernel", "_Z5scalePf"):
+    FAKE.nvtx("step"), FAKE.nvtx(symbol)
+    FAKE.announce_launch(symbol, (8, 2, 1, 64, 1, 1))
+    FAKE.nvtx(), FAKE.nvtx()
+exec(sys.argv[-1] if sys.argv[1:] else "")
+"""
+
+
+@pytest.fixture
+def run(fake, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("builtins.FAKE", fake, raising=False)
+    monkeypatch.setenv("NVTX_INJECTION64_PATH", "")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.py").write_text(SCRIPT)
+
+    def in_this_process(command, check):
+        monkeypatch.setattr(sys, "argv", ["-c", command[-1]])
+        script.serve()
+        return type("Done", (), {"returncode": 0})
+
+    monkeypatch.setattr(script.subprocess, "run", in_this_process)
+    return lambda *arguments: cli("run", "-o", "r.json", *arguments)
+
+
+def test_by_kernel(run, caplog):
+    done = run("--set", "dram", "train.py", "--repeat", "3")
+    assert (done.code, done.out) == (0, "__main__ ['--repeat', '3']\n")
+    assert "serialized" in done.err
+    assert "(8,2,1) x 64" in done.err
+    assert "1 launches of NCCL" in caplog.text
+    assert [(each.name, each.occurrence) for each in cuptiprof.load("r.json")] == [
+        ("scale", 0), ("fill", 0), ("scale", 1), ("scale", 2),
+    ]  # fmt: skip
+
+
+def test_filter_skip_and_count_and_a_module(run, fake):
+    done = run("-k", r"scale\(float", "-s", "1", "-c", "1", "-m", "train", "-k", "pass")
+    assert (done.code, done.out) == (0, "__main__ ['-k', 'pass']\n")
+    assert len(cuptiprof.load("r.json").ranges) == 1
+    assert not fake.live
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"), [("sys.exit(9)", 9), ("sys.exit('no')", 1), ("import os; os.chdir('/')", 0)]
+)
+@pytest.mark.parametrize("mode", [[], ["--nvtx"]])
+def test_the_scripts_status_wins_and_its_result_is_kept(run, tmp_path, ending, status, mode):
+    assert run(*mode, "train.py", ending).code == status
+    assert cuptiprof.load(tmp_path / "r.json").complete == (not status)
+
+
+def test_application_replay(run):
+    done = run("--nvtx", "--replay", "application", "--repeat", "3", "--metrics", "l2.read_hit_pct", "train.py")
+    assert (done.code, done.out.count("__main__")) == (0, 6), done.err
+    result = cuptiprof.load("r.json")
+    assert [each.path for each in result.ranges[:2]] == [("step",), ("step", "_Z5scalePf")]
+    assert result.ranges[1]["l2.read_hit_pct"].samples == (100, 100, 100)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [("seen and FAKE.nvtx('extra')", "this run entered 'extra'"), ("seen or FAKE.nvtx('extra')", "this run ended")],
+)
+def test_runs_that_differ(run, change, words):
+    code = f"seen = hasattr(FAKE, 'seen'); FAKE.seen = 1; {change}"
+    done = run("--nvtx", "--replay", "application", "--metrics", "l2.read_hit_pct", "train.py", code)
+    assert done.code == 4
+    assert words in done.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["missing.py"], "Cannot read the script"),
+        (["python", "train.py"], "Leave `python` out"),
+        (["/bin/sh"], "nvcc -ptx"),
+        (["-m", "no_such_module"], "no module"),
+        (["-k", "(", "train.py"], "not a regular expression"),
+        (["--nvtx", "--metrics", "l2.read_hit_pct", "train.py"], "--replay application"),
+        (["--nvtx", "--repeat", "2", "train.py"], "--replay application"),
+        (["--nvtx", "-k", "x", "train.py"], "per-kernel"),
+        (["--replay", "application", "train.py"], "is for --nvtx"),
+        (["-o", "%q{NO_SUCH_RANK}.json", "train.py"], "NO_SUCH_RANK"),
+    ],
+)
+def test_bad_input_stops_before_the_script(run, arguments, words):
+    done = run(*arguments)
+    assert (done.code, done.out) == (2, "")
+    assert words in done.err
+
+
+def test_each_rank_names_its_own_file(run, monkeypatch, tmp_path):
+    monkeypatch.setenv("RANK", "3")
+    assert run("--nvtx", "-o", "%h-%p-%q{RANK}-100%%.json", "train.py").code == 0
+    assert (tmp_path / f"{os.uname().nodename}-{os.getpid()}-3-100%.json").exists()
+
+
+def test_per_kernel_from_python_keeps_setup_and_the_warm_up_out(fake):
+    options = {"per_kernel": True, "metrics": "dram.read_bytes", "setup": lambda: fake.announce_launch("setup")}
+    assert [each.name for each in cuptiprof.profile(["copy", "chase"], **options)] == ["copy", "chase"]
+    with cuptiprof.Profiler(**options) as prof:
+        for _ in prof.replays():
+            with prof.range("step"), prof.range("inner"):
+                fake.announce_launch("kernel")
+    assert [each.path for each in prof.result] == [("step", "inner", "kernel")]
+
+
+def test_rows_feed_pandas_and_a_notebook_gets_a_table():
+    result = recorded("contend-sweep")
+    frame = pandas.DataFrame(result.rows())
+    own = frame.query("range == 'together' and grid == 'victim' and metric == 'l2.read_hit_pct'")
+    assert list(own["sweep.enemy.size"]) == [size << 20 for size in (4, 8, 16, 32, 64, 128, 256)]
+    assert own["median"].iloc[0] > 95 > own["median"].iloc[-1]
+    assert "<table>" in result._repr_html_()
