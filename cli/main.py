@@ -5,6 +5,7 @@ Commands import the library inside their bodies, so that `--help` stays quick.
 
 from __future__ import annotations
 
+import logging
 import os
 import signal
 import sys
@@ -40,8 +41,15 @@ for command in (range_, contend, run_, metrics, doctor, verify):
     cli.add_command(command)
 
 
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _complain(f"note: {record.getMessage()}")
+
+
 def run(arguments: list[str]) -> int:
     """Runs a command line and returns its exit code."""
+    log = logging.getLogger("cuptiprof")
+    log.handlers, log.propagate = [_Notes()], False  # a profiled program's own logging must not hide or repeat them
     try:
         try:
             # Not cli.main(), which would turn an interrupt and a closed pipe into exit code 1.

@@ -48,6 +48,8 @@ def expand_path(pattern: str) -> str:
             )
         return os.environ[match[1]].replace("/", "_")
 
+    if not pattern or "\0" in pattern:
+        raise InputError(f"{shown(pattern)} is not a path. Name a file.")
     path = os.path.expanduser(re.sub(r"%[hp%]|%q\{([^}]*)\}", value, pattern))
     return os.path.abspath(path)  # a profiled program may change folder
 

@@ -85,11 +85,12 @@ PORTABLE: dict[str, Formula] = {
     # Hits and reads never fit one pass, so these divide by something that does.
     "l2.read_hit_estimate_pct": Formula(
         "percent", "l2.read_hit_pct, estimated in one pass",
-        {SM_READ_HITS: 1}, {"lrc__lts2lrc_sectors_op_read.sum": 1}, 100, error="LRC_ERROR",
+        {SM_READ_HITS: 1}, {"lrc__lts2lrc_sectors_op_read.sum": 1}, 100,
+        error="an estimate; on GH100 it was within 0.5 points of l2.read_hit_pct on eight workloads",
         otherwise=Formula(
             "percent", "l2.read_hit_pct, estimated in one pass",
             {"lts__t_requests_srcunit_tex_op_read_lookup_hit.sum": 1}, {"lts__t_requests_srcunit_tex_op_read.sum": 1},
-            100, error="REQUEST_ERROR")),
+            100, error="a rough estimate, by requests; on GH100, exact for scans and otherwise up to 27 points high")),
     "l2.write_sectors": Formula("sector", "Sectors that SMs wrote to L2", {SM_WRITES: 1}),
     "l2.far_hit_sectors": Formula(
         "sector", "Reads that missed in the near half of L2 and hit in the far half", {FAR_HITS: 1},

@@ -7,6 +7,7 @@ KERNEL_FILE_BYTES = 64 << 20  # PTX, cubin or CUDA source
 RESULT_FILE_BYTES = 2 << 30
 WORKLOAD_CHARACTERS = 1 << 16
 NESTING = 32  # of brackets, section blocks and ranges
+LIST_ENTRIES = 20_000  # in metric lists and sections, before patterns expand and duplicates go
 METRICS = 5_000
 PASSES = 256
 RANGES = 100_000

@@ -38,12 +38,12 @@ def run(fake, cli, tmp_path, monkeypatch):
     return lambda *arguments: cli("run", "-o", "r.json", *arguments)
 
 
-def test_by_kernel(run, caplog):
+def test_by_kernel(run):
     done = run("--set", "dram", "train.py", "--repeat", "3")
     assert (done.code, done.out) == (0, "__main__ ['--repeat', '3']\n")
     assert "serialized" in done.err
     assert "(8,2,1) x 64" in done.err
-    assert "1 launches of NCCL" in caplog.text
+    assert "1 launches of NCCL" in done.err
     assert [(each.name, each.occurrence) for each in cuptiprof.load("r.json")] == [
         ("scale", 0), ("fill", 0), ("scale", 1), ("scale", 2),
     ]  # fmt: skip

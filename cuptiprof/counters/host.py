@@ -17,7 +17,13 @@ from cuptiprof.errors import InputError, UnavailableError, shown
 MetricType = Literal["counter", "ratio", "throughput"]
 _TYPES: tuple[MetricType, ...] = ("counter", "ratio", "throughput")
 _FIRST_TO_NEED_A_DRIVER = 130200
-_REJECTED = (INVALID_PARAMETER, 17)
+_REJECTED = (INVALID_PARAMETER, 17, 27)  # and an invalid metric name, and not supported
+FAMILIES = ("GH100", "GB100", "GB202", "AD102", "GA100", "GA102", "TU102")  # a chip of each kind
+# By the start of a chip's name; the first that fits.
+_CAPABILITIES = {
+    "TU": 75, "GA100": 80, "GA10B": 87, "GA": 86, "AD": 89, "GH": 90, "GB10B": 110, "GB10": 100, "GB11": 103,
+    "GB20B": 121, "": 120,
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -49,11 +55,15 @@ def chip_names() -> list[str]:
     return [name for name in abi.strings(found.ppChipNames, found.numChips) if not name.startswith("GV")]
 
 
-@functools.cache
 def find_chip(name: str, *, sampling: bool = False) -> Chip:
     if name.upper() not in chip_names():
         raise InputError(f"Unknown chip {shown(name)}. CUPTI {library().version} knows {', '.join(chip_names())}.")
-    return Chip(name.upper(), sampling=sampling)
+    return _chip(name.upper(), sampling)
+
+
+@functools.cache
+def _chip(name: str, sampling: bool) -> Chip:
+    return Chip(name, sampling=sampling)
 
 
 class Chip:
@@ -61,6 +71,7 @@ class Chip:
 
     def __init__(self, name: str, *, sampling: bool = False, availability: abi.Image | None = None) -> None:
         self.name, self.sampling, self._availability = name, sampling, availability
+        self.capability = next(number for start, number in _CAPABILITIES.items() if name.startswith(start))
         self._descriptions: dict[str, Description] = {}
         self._suffixes: dict[MetricType, tuple[str, ...]] = {}
         self.schedule = functools.lru_cache(256)(self._schedule)

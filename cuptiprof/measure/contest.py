@@ -29,7 +29,7 @@ class Contest(Job):
     enemy_once: bool = False
     persist: int | str | None = None
 
-    def points(self, device: Device | None) -> Points:
+    def points(self, device: Device | None, capability: int = 90) -> Points:
         one_of("attribution", self.attribution, METHODS)
         if self.after and self.attribution:
             raise InputError(
@@ -42,7 +42,7 @@ class Contest(Job):
             f"{role}={split_label(item)[1]}" if isinstance(item, str) else item
             for role, item in zip(ROLES, self.work, strict=True)
         ]
-        points = Job(named, self.sweep, self.include, self.define).points(device)
+        points = Job(named, self.sweep, self.include, self.define).points(device, capability)
         return [(point, list(self._cast(specs))) for point, specs in points]
 
     def _cast(self, specs: Sequence[Spec]) -> Iterator[Spec]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from cuptiprof.counters import target
-from cuptiprof.counters.host import Chip, chip_names, find_chip, require_driverless
+from cuptiprof.counters.host import FAMILIES, Chip, chip_names, find_chip, require_driverless
 from cuptiprof.counters.library import library
 from cuptiprof.errors import InputError, UnavailableError
 from cuptiprof.gpu import driver
@@ -17,8 +17,6 @@ from cuptiprof.measure.points import Job
 from cuptiprof.measure.session import Session, check_device, check_library, tell
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
 from cuptiprof.workloads.runnable import describe
-
-_FAMILIES = ("GH100", "GB100", "GB202", "AD102", "GA100", "GA102", "TU102")
 
 
 def open_session(options: Options, job: Job | None = None, *, sampling: bool = False) -> Session:
@@ -66,7 +64,6 @@ def dry_run(
     `base` plans what the command collects in any case, in passes of its own.
     """
     device = None if chip else local_device(options.device)
-    points = job.points(device) if job else []
     unchecked = ["whether the counters can be read here (`cuptiprof doctor`)"]
 
     def plans_for(found: Chip) -> list[Plan]:
@@ -79,6 +76,7 @@ def dry_run(
         plans = _on_any_chip(plans_for, sampling=sampling)
         unchecked.append(f"the chip: there is no GPU here and no --chip, so this plan is for {plans[0].chip.name}")
     tell(plan := plans[0])
+    points = job.points(device, plan.chip.capability) if job else []
     specs = [spec for _, each in points for spec in each]
     if specs and not device:
         unchecked.append("buffer sizes, SM counts, shared memory and PTX versions against the GPU and its driver")
@@ -107,7 +105,7 @@ def dry_run(
 def _on_any_chip(plans_for: Callable[[Chip], list[Plan]], *, sampling: bool = False) -> list[Plan]:
     require_driverless()
     errors = []
-    for name in (name for name in _FAMILIES if name in chip_names()):
+    for name in (name for name in FAMILIES if name in chip_names()):
         try:
             return plans_for(find_chip(name, sampling=sampling))
         except InputError as error:

@@ -79,14 +79,13 @@ def check_options(given: Mapping[str, Any], known: type = SharedOptions) -> Opti
     for name in ("setup", "progress"):
         if not callable(values.get(name, print)):
             raise InputError(f"{name}={shown(values[name])} is not a function. Pass the function without calling it.")
-    sets = tuple(
-        one_of("set", name.strip().lower(), SETS) for text in _texts(values, "set") for name in text.split(",")
-    )
+    metrics, listed, sections = (texts(name, values.get(name, ())) for name in ("metrics", "set", "section"))
+    sets = [one_of("set", name.strip().lower(), SETS) for text in listed for name in text.split(",")]
     timeout = parse_seconds(values.get("timeout", DEFAULT_TIMEOUT), "timeout")
     if not timeout:
         raise InputError(f"timeout is 0. Give the seconds that one replay may take, such as {DEFAULT_TIMEOUT:g}.")
     return Options(
-        selection=Selection(_texts(values, "metrics"), tuple(dict.fromkeys(sets)), _texts(values, "section")),
+        selection=Selection(metrics, tuple(dict.fromkeys(sets)), sections),
         repeat=whole("repeat", values.get("repeat", DEFAULT_REPEAT), 1, limits.REPEATS),
         cache=one_of("cache", values.get("cache"), CACHES),
         setup=values.get("setup"),
@@ -124,8 +123,8 @@ def whole(name: str, value: Any, least: int, most: int) -> int:
     return int(value)
 
 
-def _texts(values: Mapping[str, Any], name: str) -> tuple[str, ...]:
-    value = values.get(name, ())
+def texts(name: str, value: Any) -> tuple[str, ...]:
+    """An option that takes one string or path, or several."""
     items = list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
     if not all(isinstance(item, str | os.PathLike) for item in items):
         raise InputError(f"{name}={shown(value)} is not text. Give a string or a list of strings.")

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 
 from cuptiprof.gpu.device import Device
 from cuptiprof.measure.ledger import Ledger
+from cuptiprof.measure.options import texts
 from cuptiprof.result import Point
+from cuptiprof.workloads.cuda_source import Compiler
 from cuptiprof.workloads.grammar import NOMINAL_L2_BYTES, items_of, parse_workloads
 from cuptiprof.workloads.programs import Programs
 from cuptiprof.workloads.spec import Spec, Work
@@ -26,9 +28,10 @@ class Job:
     include: Sequence[str] = ()
     define: Sequence[str] = ()
 
-    def points(self, device: Device | None) -> Points:
-        """With no device, this checks all that does not depend on one."""
-        programs = Programs(device)
+    def points(self, device: Device | None, capability: int = 90) -> Points:
+        """With no device, this checks all that does not depend on one, and compiles source for `capability`."""
+        capability = device.capability[0] * 10 + device.capability[1] if device else capability
+        programs = Programs(device, Compiler(capability, texts("include", self.include), texts("define", self.define)))
         expanded = expand(items_of(self.work), self.sweep, device.l2_bytes if device else NOMINAL_L2_BYTES)
         return [(point, parse_workloads(items, programs)) for point, items in expanded]
 

@@ -66,8 +66,8 @@ class Plan:
 def make_plan(chip: Chip, selection: Selection, *, also: Sequence[str] = ()) -> Plan:
     """Collects the selection, those of `also` that the chip has, and the counts that explain them if they are free."""
     resolved = resolve(chip, selection.metrics, selection.sections)
-    chosen = selection.sets if selection else (sets.DEFAULT_SET,)
-    wanted: dict[str, Formula | None] = {name: resolved.formulas.get(name) for name in resolved.names}
+    chosen = tuple(dict.fromkeys((*selection.sets, *resolved.sets))) if selection else (sets.DEFAULT_SET,)
+    wanted = dict(resolved.names)
     for name in chosen:
         wanted |= {member: None for member in sets.members(name, chip) if member not in wanted}
     limits.require(len(wanted), limits.METRICS, "metrics", "Narrow the list or the pattern.")
@@ -86,7 +86,7 @@ def make_plan(chip: Chip, selection: Selection, *, also: Sequence[str] = ()) -> 
 
     units = {name: plain_unit(found.unit) for name, found in chip.describe(config.metrics).items()}
     described = tuple(Metric(each.name, units[each.name]) if each.name in units else each for each in metrics)
-    return Plan(chip, described, config, units, resolved.names, tuple(chosen), resolved.labels, resolved.notes)
+    return Plan(chip, described, config, units, tuple(resolved.names), chosen, resolved.labels, tuple(resolved.notes))
 
 
 def plain_unit(unit: str) -> str:
@@ -124,7 +124,8 @@ def _with_free_counts(chip: Chip, config: Config, names: list[str]) -> Config:
         candidates.insert(0, formulas.RANGE_TIME)
     candidates = [name for name in dict.fromkeys(candidates) if name in chip and name not in config.metrics]
     # One at a time is slow for long lists, where everything tends to fit anyway.
-    trials = [tuple(candidates), *((name,) for name in candidates[:24])] if candidates else []
+    singles = candidates[:24] if len(config.metrics) < 200 else []
+    trials = [tuple(candidates), *((name,) for name in singles)] if candidates else []
     for extra in trials:
         wider = chip.schedule(config.metrics + extra) if extra[0] not in config.metrics else None
         if wider and wider.passes <= config.passes:

@@ -3,32 +3,192 @@
 from __future__ import annotations
 
 import difflib
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from cuptiprof.counters.host import Chip
+from cuptiprof import limits
+from cuptiprof.counters.host import FAMILIES, Chip, chip_names, find_chip
 from cuptiprof.errors import InputError, shown
-from cuptiprof.formulas import PORTABLE, Formula
+from cuptiprof.formulas import PORTABLE, Formula, spellings
+from cuptiprof.metrics import patterns
+from cuptiprof.metrics.foreign import EQUIVALENTS, GROUPS, only_in_ncu
+from cuptiprof.metrics.lists import read_lists
+from cuptiprof.metrics.sections import read_section
+from cuptiprof.metrics.sets import SETS
+
+_LINK = re.compile(r"(nvl[rt]x|pcie|ctc)__")
+_MOST_EXPLAINED = 20  # bad names; finding one's nearest matches takes a tenth of a second
 
 
-@dataclass(frozen=True)
+@dataclass
 class Resolved:
-    """`names` are in the order given, each once: the chip's own, portable ones, or keys of `formulas`."""
+    """`names` are in the order given: the chip's own and portable ones, and others with their formula."""
 
-    names: tuple[str, ...] = ()
-    formulas: dict[str, Formula] = field(default_factory=dict)
+    names: dict[str, Formula | None] = field(default_factory=dict)
+    sets: list[str] = field(default_factory=list)
     labels: dict[str, str] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()  # each mending, translation and omission, for stderr
+    notes: list[str] = field(default_factory=list)  # each mending, translation and omission, for stderr
+
+
+class _Unknown(Exception):
+    """A name that the chip lacks. Saying why is slow, so that is left until it is needed."""
 
 
 def resolve(chip: Chip, metrics: Sequence[str], sections: Sequence[str] = ()) -> Resolved:
-    names = tuple(dict.fromkeys(name.strip() for text in metrics for name in text.split(",") if name.strip()))
-    problems = [
-        f"{shown(name)} is not a metric of {chip.name}. Nearest: "
-        + ", ".join(difflib.get_close_matches(name, [*PORTABLE, *chip.base_metrics], 3, 0))
-        for name in names
-        if name not in PORTABLE and name not in chip
-    ]
-    if problems:
-        raise InputError("\n".join([*problems, "`cuptiprof metrics PATTERN` searches the names."]))
-    return Resolved(names)
+    """All bad names in `metrics` make one error. Those in a section are skipped, as ncu skips them."""
+    resolver = _Resolver(chip)
+    resolver.add_lists(metrics)
+    for path in sections:
+        resolver.add_section(path)
+    resolved = resolver.resolved
+    uses = Counter(resolved.labels.values())  # a label that two metrics share tells neither apart
+    resolved.labels = {
+        name: text if uses[text] == 1 else f"{text} ({name})"
+        for name, text in resolved.labels.items()
+        if name in resolved.names
+    }
+    resolved.notes = list(dict.fromkeys(resolved.notes))
+    return resolved
+
+
+class _Resolver:
+    def __init__(self, chip: Chip) -> None:
+        self._chip, self.resolved = chip, Resolved()
+        self._note = self.resolved.notes.append
+
+    def add_lists(self, texts: Sequence[str]) -> None:
+        problems: list[str] = []
+        unknown: list[str] = []
+        given = Counter(read_lists(texts, self.resolved.notes))
+        repeated = [name for name, count in given.items() if count > 1]
+        for name in given:
+            try:
+                repeated += self._add(self._find(name))
+            except InputError as error:
+                problems.append(str(error))
+            except _Unknown:
+                unknown.append(name)
+            limits.require(len(self.resolved.names), limits.METRICS, "metrics", "Narrow the list or the pattern.")
+        problems += map(self._explain, unknown[:_MOST_EXPLAINED])
+        if rest := unknown[_MOST_EXPLAINED:]:
+            problems.append(f"Nor are these: {', '.join(map(shown, rest))}.")
+        if problems:
+            raise InputError("\n".join([*problems, "`cuptiprof metrics PATTERN` searches the names."]))
+        if repeated:
+            self._note(f"Given more than once, and collected once: {_some(list(dict.fromkeys(repeated)))}")
+
+    def add_section(self, path: str) -> None:
+        section = read_section(path, self._chip)
+        limits.require(len(section.labels), limits.LIST_ENTRIES, f"metrics in {shown(path, 200)}", "Split the file.")
+        for name, label in section.labels.items():
+            try:
+                found = self._find(name)
+            except (InputError, _Unknown):
+                section.skipped[name] = (
+                    "only ncu can collect them" if only_in_ncu(name) else f"not on {self._chip.name}"
+                )
+                continue
+            self._add(found)
+            limits.require(len(self.resolved.names), limits.METRICS, "metrics", "Narrow the section's patterns.")
+            if label and len(found) == 1:
+                self.resolved.labels.setdefault(next(iter(found)), label)
+        own = tuple(name for name in self.resolved.names if name in self._chip)
+        links = [name for name in own if name in section.labels and _LINK.match(name)]
+        for name in links if links and not self._chip.schedule(own) else ():
+            del self.resolved.names[name]
+            section.skipped[name] = "counters of links, which CUPTI cannot collect with these"
+        reasons = defaultdict(list)
+        for name, why in section.skipped.items():
+            reasons[why].append(name)
+        for why, names in reasons.items():
+            self._note(f"Skipped in {path} ({why}): {_some(names)}")
+
+    def _add(self, found: dict[str, Formula | None]) -> list[str]:
+        """Returns those that were there already."""
+        again = [name for name in found if name in self.resolved.names]
+        self.resolved.names |= found
+        return again
+
+    def _find(self, given: str) -> dict[str, Formula | None]:
+        chip, lower = self._chip, given.lower()
+        if given in PORTABLE or given in chip:
+            return {given: None}
+        if chip.sampling and lower.startswith("pmsampling:"):
+            return self._find(given.partition(":")[2])
+        if lower.startswith(patterns.PREFIX):
+            return dict.fromkeys(self._matching(given))
+        if lower.startswith("group:") and (group := GROUPS.get(lower.partition(":")[2])):
+            self._note(f"{given} is taken as {'--set ' * (group in SETS)}{group}")
+            self.resolved.sets += [group] if group in SETS else []
+            return {} if group in SETS else self._find(group)
+        if equivalent := EQUIVALENTS.get(lower):
+            metric, caveat = equivalent.metric, f": {equivalent.caveat}" * bool(equivalent.caveat)
+            found: dict[str, Formula | None] = {lower: metric} if isinstance(metric, Formula) else {}
+            if isinstance(metric, str):
+                found = {(metric := self._spelled(metric)[0]): None}
+            self._note(f"{given} is translated to {metric}{caveat}")
+            return found
+        names = [lower] if lower in PORTABLE else self._spelled(given)
+        self._note(f"{given} is taken as {_some(names)}")
+        return dict.fromkeys(names)
+
+    def _matching(self, given: str) -> list[str]:
+        pattern = patterns.compile_pattern(given)
+        if not (names := patterns.matching(self._chip, pattern) or list(filter(pattern.search, PORTABLE))):
+            raise InputError(f"{shown(given)} matches no metric of {self._chip.name}. Widen it.")
+        self._note(f"{given} matches {len(names):,}: {_some(names)}")
+        return names
+
+    def _spelled(self, given: str) -> list[str]:
+        """The chip's names for one in another letter case or spelling, short of an underscore or of its suffix."""
+        chip = self._chip
+        base, suffix = chip.split(given.lower())
+        bases = [found for each in spellings(base) for found in self._bases.get(_squeezed(each), ())]
+        bases = [each for each in bases if each.lower() == base] or bases
+        if len(bases) > 1:
+            raise InputError(f"{shown(given)} could be {' or '.join(bases)}. Write the one that you mean.")
+        if not bases:
+            raise _Unknown
+        if bases[0] + suffix in chip:
+            return [bases[0] + suffix]
+        if names := patterns.first_level(chip, bases[0], suffix):
+            return names
+        near = difflib.get_close_matches(suffix[:80], chip.suffixes(bases[0]), 3)
+        choices = dict.fromkeys([*(bases[0] + each for each in near), *patterns.first_level(chip, bases[0])])
+        raise InputError(
+            f"{shown(given)}: {bases[0]} is a {chip.base_metrics[bases[0]]}, and has no suffix {shown(suffix)}. "
+            f"Try {', '.join(choices)}."
+        )
+
+    @cached_property
+    def _bases(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for base in self._chip.base_metrics:
+            found[_squeezed(base)].append(base)
+        return dict(found)
+
+    def _explain(self, given: str) -> str:
+        chip = self._chip
+        if what := only_in_ncu(given):
+            return f"{shown(given)} is {what}."
+        equivalent = EQUIVALENTS.get(given.lower())
+        base, suffix = chip.split(str(equivalent.metric if equivalent else given.lower()[:200]))
+        known = {*PORTABLE, *EQUIVALENTS, *chip.base_metrics} - {given.lower()}
+        near = difflib.get_close_matches(base if "_" in base else base + suffix, known, 3, 0.3)
+        near = [each + suffix if each + suffix in chip else each for each in near]
+        message = f"{shown(given)} is not a {'sampled ' * chip.sampling}metric of {chip.name}."
+        others = (find_chip(name) for name in FAMILIES if name in chip_names() and not chip.sampling)
+        if having := [other.name for other in others if base in other.base_metrics]:
+            message += f" It is one of {', '.join(having)}."
+        return message + (f" Nearest: {', '.join(near)}." if near else "")
+
+
+def _squeezed(name: str) -> str:
+    return re.sub("__+", "_", name.lower())
+
+
+def _some(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import fnmatch
-import re
 from dataclasses import dataclass
 
 from cuptiprof.counters.host import Chip
-from cuptiprof.errors import InputError, shown
 from cuptiprof.formulas import PORTABLE
+from cuptiprof.metrics import patterns
 from cuptiprof.metrics.plan import plain_unit
 
 
@@ -34,11 +33,8 @@ def search(chip: Chip, pattern: str = "") -> list[Entry]:
     wanted = pattern.strip()
     if wanted in chip:
         return [entry for entry in entries if entry.name == chip.split(wanted)[0]]
-    if wanted.startswith("regex:"):
-        try:
-            expression = re.compile(wanted.removeprefix("regex:"), re.I)
-        except (re.error, OverflowError, RecursionError) as error:
-            raise InputError(f"{shown(pattern)} is not a regular expression: {error}.") from None
+    if wanted.startswith(patterns.PREFIX):
+        expression = patterns.compile_pattern(wanted)
         return [entry for entry in entries if expression.search(entry.name)]
     if "*" in wanted or "?" in wanted:
         return [entry for entry in entries if fnmatch.fnmatchcase(entry.name.lower(), wanted.lower())]

@@ -24,7 +24,7 @@ def is_cubin(image: bytes) -> bool:
 def read_cubin(image: bytes, origin: str) -> Program:
     try:
         return Program(origin, image, tuple(_kernels(memoryview(image))))
-    except (struct.error, IndexError, ValueError):
+    except (struct.error, IndexError, OverflowError, ValueError):
         raise InputError(f"{origin} is a damaged or cut-off cubin. Build it again with `nvcc -cubin`.") from None
 
 

@@ -110,13 +110,17 @@ def _parse(text: str, names: Arguments, programs: Programs, l2_bytes: int) -> Sp
     if not opened and not os.path.exists(path) and not re.search(r"[./]", path):
         near = "".join(f" Did you mean {each}?" for each in difflib.get_close_matches(path[:40], BUILTINS, 1))
         raise InputError(f"{shown(path)} is no built-in and no file.{near} The built-ins: {', '.join(BUILTINS)}.")
-    program = programs.open(path)
-    signature = program.find(name)
+    program, signature = programs.find(path, name)
     call = call.strip().removesuffix(";").rstrip() or "()"
     try:
         if not closed or call[0] + call[-1] != "()":
             raise InputError(f"A kernel needs its grid, block and arguments, in quotes for the shell: {_EXAMPLE}.")
         grid, block, shared_bytes = _configuration(configuration, signature, programs.device)
+        if signature.uses_dynamic_shared and len(split_top_level(configuration)) == 2:
+            programs.warn(
+                f"{signature.name} uses dynamic shared memory and is given none. Write <<<GRID,BLOCK,BYTES>>>; "
+                "for Triton, BYTES is the compiled kernel's metadata.shared."
+            )
         texts = split_top_level(call[1:-1])
         if len(texts) != len(signature.parameters):
             raise InputError(_count_mismatch(len(texts), signature))
@@ -161,7 +165,7 @@ def _count_mismatch(given: int, signature: Signature) -> str:
     message = (
         f"The kernel takes {wanted} argument{'s' * (wanted != 1)}, and {given} {'was' if given == 1 else 'were'} given."
     )
-    if signature.name.startswith("cudapy::") or "cudapy" in signature.symbol or "Array<" in signature.symbol:
+    if "cudapy" in signature.symbol or "5ArrayI" in signature.symbol:
         return message + " Numba passes a 1-D array as seven: null, null, COUNT, ITEMSIZE, BUFFER, COUNT, ITEMSIZE."
     spare = signature.parameters[given:]
     if 0 < len(spare) <= 2 and all(each.type == "pointer" for each in spare):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass, field
 
 from cuptiprof import files, limits
-from cuptiprof.errors import InputError
+from cuptiprof.errors import InputError, WorkloadError
 from cuptiprof.gpu.device import Device
 from cuptiprof.workloads.cubin_reader import ELF_MAGIC, is_cubin, read_cubin
+from cuptiprof.workloads.cuda_source import SUFFIXES, Compiler
 from cuptiprof.workloads.ptx_reader import read_ptx
-from cuptiprof.workloads.signature import Program
+from cuptiprof.workloads.signature import Program, Signature
 
 # The first CUDA release, and its driver, to understand each PTX version.
 _PTX_RELEASES = {
@@ -23,18 +25,35 @@ _PTX_RELEASES = {
 class Programs:
     """Kernel files, each read once. `device` is None where there is no GPU to check them against."""
 
-    device: Device | None = None
-    _opened: dict[str, Program] = field(default_factory=dict)
+    device: Device | None
+    compiler: Compiler
+    _opened: dict[tuple[str, str | None], Program] = field(default_factory=dict)
+    _said: set[str] = field(default_factory=set)
 
-    def open(self, path: str) -> Program:
-        if path not in self._opened:
-            self._opened[path] = self._read(path)
-        program = self._opened[path]
+    def find(self, path: str, name: str | None) -> tuple[Program, Signature]:
+        program = self._open(path)
+        if name and path.endswith(SUFFIXES) and not program.matching(name):
+            try:  # a template or a static kernel is compiled only when asked for
+                program = self._open(path, name)
+            except WorkloadError:
+                if "<" in name:
+                    raise
         if self.device:
             check_against(program, self.device)
-        return program
+        return program, program.find(name)
 
-    def _read(self, path: str) -> Program:
+    def warn(self, message: str) -> None:
+        """Once, however many sweep points there are."""
+        if message not in self._said:
+            self._said.add(message)
+            logging.getLogger("cuptiprof").warning("%s", message)
+
+    def _open(self, path: str, kernel: str | None = None) -> Program:
+        if (path, kernel) not in self._opened:
+            self._opened[path, kernel] = self._read(path, kernel)
+        return self._opened[path, kernel]
+
+    def _read(self, path: str, kernel: str | None) -> Program:
         image = files.read_bytes(path, limits.KERNEL_FILE_BYTES)
         if is_cubin(image):
             return read_cubin(image, path)
@@ -45,14 +64,24 @@ class Programs:
             )
         if path.endswith(".py"):
             raise InputError(f"{path} is a Python program. Profile it with `cuptiprof run {path}`.")
-        return read_ptx(files.decode(image), path)
+        if not path.endswith(SUFFIXES):
+            return read_ptx(files.decode(image), path)
+        ptx, cubin = self.compiler.compile(files.decode(image), path, kernel)
+        program = read_ptx(files.decode(ptx), path)
+        # PTX is preferred, since an enemy's loads can be tagged in it. But NVRTC may be newer than the driver.
+        too_new = self.device and program.ptx_version and _release(*program.ptx_version)[0] > self.device.cuda_version
+        return Program(path, cubin, program.kernels) if too_new else program
+
+
+def _release(major: int, minor: int) -> tuple[int, int | None]:
+    return _PTX_RELEASES.get((major, minor), ((major + 4) * 1000 + minor * 10, None))
 
 
 def check_against(program: Program, device: Device) -> None:
     if program.ptx_version is None or program.ptx_target is None:
         return
     major, minor = program.ptx_version
-    cuda, driver = _PTX_RELEASES.get((major, minor), ((major + 4) * 1000 + minor * 10, None))
+    cuda, driver = _release(major, minor)
     if cuda > device.cuda_version:
         needed = f"CUDA {_dotted(cuda)}" + (f" (driver {driver})" if driver else "")
         raise InputError(

@@ -10,11 +10,11 @@ from cuptiprof.errors import InputError, shown
 from cuptiprof.workloads.signature import Parameter, Program, Signature, with_cxx_types
 
 _NOT_CODE = re.compile(r'"[^"\n]*"?|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
-_ENTRY = re.compile(r"\s+([\w$%]+)\s*(?:\(([^(){};]*)\))?([^(){}]*)\{")
+_ENTRY = re.compile(r"\s+([\w$%]+)(?![\w$%])\s*(?!\s)(?:\(([^(){};]*)\))?([^(){}]*)\{")
 _PARAMETER_TYPE = re.compile(r"\.([bsuf])(8|16|32|64|128)\b")
 _PARAMETER_NAME = re.compile(r"([\w$%]+)(?:\[(\d{1,6})\])?")
 _WORD = re.compile(r"[\w$%]+")
-_INSTRUCTION = re.compile(r"(?:^|[\s{}:])(?:@!?[\w$%]+\s+)?([a-z][\w.:]*)\s+([^;]*)")
+_INSTRUCTION = re.compile(r"(?:^|[\s{}:])(?:@!?[\w$%]+\s+)?([a-z][\w.:]{0,160})\s+([^;]*)")
 # These only read through an address. Any other instruction with an address operand is taken to write.
 _READS = ("ld.", "ldu.", "prefetch", "tex.", "tld4.", "suld.", "cp.async.ca.", "cp.async.cg.")
 
@@ -30,17 +30,17 @@ def read_ptx(text: str, origin: str) -> Program:
     target = re.search(r"\.target\s+(?:sm|compute)_(\d{1,4})", code)
     if not version or not target:
         raise InputError(f"{origin} is not PTX: it has no .version and .target. Make PTX with `nvcc -ptx`.")
-    kernels = []
+    kernels, dynamic = [], set(re.findall(r"\.extern\s+\.shared\b[^;\[]{0,200}?\s([\w$%]+)\s*\[", code))
     for piece in re.split(r"\.entry\b", re.sub(r'"[^"\n]*"', '""', code))[1:]:
         if entry := _ENTRY.match(piece):  # a declaration has no body
-            kernels.append(_signature(entry, piece[entry.end() :], origin))
+            kernels.append(_signature(entry, _until_closed(piece[entry.end() :]), origin, dynamic))
     image = code.encode("ascii", "replace")
     return Program(origin, image, tuple(kernels), (int(version[1]), int(version[2])), int(target[1]))
 
 
-def _signature(entry: re.Match[str], body: str, origin: str) -> Signature:
+def _signature(entry: re.Match[str], body: str, origin: str, dynamic_shared: set[str]) -> Signature:
     symbol, declared, directives = entry[1], entry[2] or "", entry[3]
-    written = _written_through(_until_closed(body))
+    written, addresses = _follow_values(body)
     parameters = []
     for declaration in filter(None, map(str.strip, declared.split(","))):
         kind = _PARAMETER_TYPE.search(declaration)
@@ -54,10 +54,17 @@ def _signature(entry: re.Match[str], body: str, origin: str) -> Signature:
             )
         size = int(kind[2]) // 8 * int(name[2] or 1)
         scalar = {"f": f"f{kind[2]}", "s": f"i{kind[2]}", "u": "int", "b": "bits"}[kind[1]]
-        what = "struct" if name[2] else "pointer" if ".ptr" in declaration else scalar
+        what = (
+            "struct"
+            if name[2]
+            else "pointer"
+            if ".ptr" in declaration or (size == 8 and name[1] in addresses)
+            else scalar
+        )
         parameters.append(Parameter(what, size, name[1] in written))
+    shared = bool(dynamic_shared) and not dynamic_shared.isdisjoint(_WORD.findall(body))
     most, exact = _shape(directives, "maxntid"), _shape(directives, "reqntid")
-    return Signature(symbol, with_cxx_types(symbol, parameters), math.prod(most) if most else None, exact)
+    return Signature(symbol, with_cxx_types(symbol, parameters), math.prod(most) if most else None, exact, shared)
 
 
 def _shape(directives: str, name: str) -> tuple[int, int, int] | None:
@@ -74,14 +81,15 @@ def _until_closed(body: str) -> str:
     return body
 
 
-def _written_through(body: str) -> set[str]:
-    """The registers and parameters whose value may reach a store, as its address or as its data.
+def _follow_values(body: str) -> tuple[set[str], set[str]]:
+    """The names whose value may reach a store, as its address or its data; and those that are surely addresses.
 
     It ignores control flow, so it errs towards "written". What a load from memory returns is not followed:
     a pointer can only be in memory if it was stored there, which already counts.
     """
     sources: dict[str, set[str]] = defaultdict(set)
     reached: set[str] = set()
+    converted: set[str] = set()
     for statement in re.sub(r"(?m)^[ \t]*\.loc\b.*", "", body).split(";"):
         if not (instruction := _INSTRUCTION.search(statement)):
             continue
@@ -90,11 +98,15 @@ def _written_through(body: str) -> set[str]:
             reached.update(_WORD.findall(operands))
         elif "[" not in operands or operation.startswith("ld.param"):
             results, _, inputs = operands.partition("}" if operands.startswith("{") else ",")
+            words = _WORD.findall(inputs)
+            converted.update(words if operation.startswith("cvta.to.global") else ())
             for result in _WORD.findall(results)[:8]:
-                sources[result].update(_WORD.findall(inputs))
+                sources[result].update(words)
+    only_sources = (sources.get(register, set()) - {register} for register in converted)
+    addresses = {name for names in only_sources if len(names) == 1 for name in names}
     pending = list(reached)
     while pending:
         new = sources.pop(pending.pop(), set()) - reached
         reached |= new
         pending += new
-    return reached
+    return reached, addresses

@@ -44,6 +44,7 @@ class Signature:
     parameters: tuple[Parameter, ...]
     max_threads: int | None = None
     required_block: tuple[int, int, int] | None = None
+    uses_dynamic_shared: bool = False  # known only from PTX
 
     @property
     def name(self) -> str:
@@ -63,13 +64,19 @@ class Program:
     ptx_version: tuple[int, int] | None = None  # None for a cubin
     ptx_target: int | None = None  # 90 for sm_90
 
-    def find(self, name: str | None) -> Signature:
+    def matching(self, name: str | None) -> list[Signature]:
         """By symbol, or by as much of its C++ name as tells it apart: `scale`, `ns::scale<float>`, `scale(float*)`."""
-        if not self.kernels:
-            raise InputError(f"{self.origin} has no kernel. Only __global__ functions (.entry in PTX) can be launched.")
         wanted = "".join((name or "").split())
         found = [kernel for kernel in self.kernels if kernel.symbol == wanted]
-        found = found or [kernel for kernel in self.kernels if not wanted or wanted in _aliases(kernel.symbol)]
+        return found or [kernel for kernel in self.kernels if not wanted or wanted in _aliases(kernel.symbol)]
+
+    def find(self, name: str | None) -> Signature:
+        if not self.kernels:
+            raise InputError(
+                f"{self.origin} has no kernel. Only __global__ functions (.entry in PTX) can be launched; "
+                "name a template in a .cu file with its arguments, like k.cu:scale<float>."
+            )
+        wanted, found = (name or "").strip(), self.matching(name)
         if len(found) == 1:
             return found[0]
         if found:

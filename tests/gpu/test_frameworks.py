@@ -114,6 +114,7 @@ def test_one_pass_estimate(torch):
         fallback.evaluate({name: each[name].median for name in fallback.counters}) - each[HIT].median for each in result
     ]
     print("estimate's error in points", errors, "by request", by_request)
+    assert max(map(abs, errors)) < 1
     assert result.ranges[0][ESTIMATE].kind == "estimate"
     with cuptiprof.Profiler(set="one-pass") as prof, prof.range("once"):
         x.sum()

@@ -214,3 +214,11 @@ def test_no_visible_gpu():
     done = run_cli("range", env={"CUDA_VISIBLE_DEVICES": ""})
     assert done.returncode == 3
     assert "CUDA_VISIBLE_DEVICES" in done.stderr
+
+
+def test_device_counts_among_the_visible_ones(device):
+    visible = {"CUDA_VISIBLE_DEVICES": f"GPU-{device.uuid}"}
+    result = cli_result("range", "stream", "--metrics", SM_READS, "--repeat", "1", "--device", "0", env=visible)
+    assert result.environment["device"] == 0
+    beyond = run_cli("range", "--device", "1", env=visible)
+    assert (beyond.returncode, "CUDA_VISIBLE_DEVICES" in beyond.stderr) == (2, True)

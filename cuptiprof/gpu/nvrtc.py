@@ -1,0 +1,53 @@
+"""Compiles CUDA C++ with NVRTC, which needs neither nvcc nor a driver."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cuptiprof.errors import UnavailableError, WorkloadError
+
+_MISSING = (
+    "A .cu file needs NVRTC, which does not load ({}).\n"
+    "Install cuptiprof's `nvrtc` extra, or give PTX from `nvcc -ptx`."
+)
+
+
+def compile_source(
+    source: str, origin: str, options: Sequence[str], headers: Mapping[str, str], kernel: str | None = None
+) -> tuple[bytes, bytes]:
+    """Returns the PTX and the cubin. `kernel` names a template instance or a static kernel to emit."""
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except Exception as error:  # the bindings' releases differ in what they raise
+        raise UnavailableError(_MISSING.format(str(error).partition("\n")[0][:200])) from None
+
+    def call(name: str, *args: Any) -> Any:
+        status, *outputs = getattr(nvrtc, f"nvrtc{name}")(*args)
+        if status:
+            raise WorkloadError(f"NVRTC failed on {origin} ({status.name}). Give PTX from `nvcc -ptx` instead.")
+        return outputs[0] if outputs else None
+
+    def output(what: str) -> bytes:
+        contents = bytearray(call(f"Get{what}Size", program))
+        call(f"Get{what}", program, contents)
+        return bytes(contents)
+
+    contents, names = _encoded(headers.values()), _encoded(headers)
+    program = call("CreateProgram", *_encoded([source, origin]), len(headers), contents, names)
+    try:
+        if kernel:
+            call("AddNameExpression", program, *_encoded([kernel]))
+        [status] = nvrtc.nvrtcCompileProgram(program, len(options), _encoded(options))
+        if status:
+            log = output("ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
+            raise WorkloadError(f"{origin} did not compile:\n{log or status.name}")
+        return output("PTX"), output("CUBIN")
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _encoded(texts: Any) -> list[bytes]:
+    return [text.encode(errors="replace") for text in texts]

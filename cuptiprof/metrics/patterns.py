@@ -1,0 +1,43 @@
+"""`regex:` patterns over a chip's metric names."""
+
+from __future__ import annotations
+
+import re
+
+from cuptiprof.counters.host import Chip
+from cuptiprof.errors import InputError, shown
+
+PREFIX = "regex:"
+# Such as (\w+)*, which takes time exponential in a name's length.
+_REPEATED_REPEAT = re.compile(r"\((?:\?:)?(?:\\?.|\[[^\]]{0,99}\])(?:[*+]|\{\d*,\})\??\)[*+{]")
+
+
+def compile_pattern(text: str) -> re.Pattern[str]:
+    expression = text[len(PREFIX) :]
+    if _REPEATED_REPEAT.search(expression):
+        raise InputError(f"{shown(text)} repeats a repetition, which can take for ever. Write x+ for (x+)+.")
+    try:
+        return re.compile(expression, re.IGNORECASE)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise InputError(
+            f"{shown(text)} is not a regular expression: {error}. It must have no comma or space."
+        ) from None
+
+
+def first_level(chip: Chip, base: str, start: str = "") -> list[str]:
+    """The full names that a name without its last suffix stands for."""
+    suffixes = [suffix for suffix in chip.suffixes(base) if suffix.startswith(f"{start}.")]
+    depth = min((suffix.count(".") for suffix in suffixes), default=0)
+    return [base + suffix for suffix in suffixes if suffix.count(".") == depth]
+
+
+def matching(chip: Chip, pattern: re.Pattern[str]) -> list[str]:
+    """As in ncu, it may match anywhere. Deeper suffixes are taken only where no shorter name matches."""
+    found = []
+    for base in chip.base_metrics:
+        if pattern.search(base):
+            found += first_level(chip, base)
+            continue
+        names = [name for suffix in chip.suffixes(base) if pattern.search(name := base + suffix)]
+        found += [name for name in names if name.rpartition(".")[0] not in names]
+    return found

@@ -1,0 +1,47 @@
+"""Kernels from each compiler, and metrics from each tool, give their known counts."""
+
+import pytest
+from pytest import approx
+from support.tools import DATA, MIB
+
+import cuptiprof
+from cuptiprof.formulas import SM_READS
+
+SECTORS = 16 * MIB // 32
+
+
+def test_a_kernel_from_each_compiler(compiled, tmp_path):
+    (source := tmp_path / "k.cu").write_text(
+        "#include <cstdint>\n"
+        "template <typename T> __global__ void twice(T* x) { x[blockIdx.x * WIDTH + threadIdx.x] *= 2; }"
+    )
+    array = "null, null, 4M, 4, f32[4M], 4M, 4"
+    work = [
+        f"nvcc={compiled('ptx', '-lineinfo')}:scan<<<64,256>>>(f32[4M], f32[1], 1M, 1)",
+        f"debug={compiled('ptx', '-G')}:by_value<<<16k,256>>>((f32[4M], 4M, f64=0.5), f32[4M])",
+        f"shared={compiled('ptx')}:staged<<<128,256,128KiB>>>(f32[4M], f32[1], 32k)",
+        f"triton={DATA}/triton.ptx<<<1024,128,16>>>(f32[4M], f32[1k], null, null)",
+        f"numba={DATA}/numba.ptx<<<16k,256>>>({array}, {array})",
+        f"source={source}:twice<uint32_t><<<16k,256>>>(u32[4M])",
+    ]
+    result = cuptiprof.profile(work, metrics=SM_READS, each=True, repeat=2, define="WIDTH=256")
+    assert {each.name: each[SM_READS].median for each in result} == approx(
+        {text.partition("=")[0]: SECTORS for text in work}, rel=0.001
+    )
+
+
+def test_a_jit_error_shows_its_log(tmp_path):
+    (path := tmp_path / "k.ptx").write_text(".version 7.0\n.target sm_75\n.address_size 64\n.entry k() {\nfly;\n}")
+    with pytest.raises(cuptiprof.WorkloadError, match=r"line 5.*fly"):
+        cuptiprof.profile(f"{path}<<<1,1>>>()", metrics=SM_READS)
+
+
+def test_a_section_and_nvprof_names():
+    result = cuptiprof.profile(
+        "stream:size=16MiB",
+        metrics="gld_transactions global_hit_rate",
+        section=DATA / "inputs/fragment.section",
+        repeat=2,
+    )
+    assert [value.median for value in result.ranges[0].metrics.values()] == approx([SECTORS, 0, 3, SECTORS], 0.01, 3)
+    assert "DRAM reads" in str(result)

@@ -1,0 +1,167 @@
+"""Kernels as compilers leave them, checked before any launch."""
+
+import json
+import struct
+
+import pytest
+from support.tools import DATA, TESTS
+
+from cuptiprof.gpu import nvrtc
+from cuptiprof.measure.points import Job
+from cuptiprof.workloads import cuda_source
+
+NUMBA_ARRAY = "null, null, 1M, 4, f32[1M], 1M, 4"
+SOURCE = """
+#include <cuda_runtime.h>
+#include <cuda_fp16.h>
+#include <cstdint>
+#include <stdio.h>
+#include "near.h"
+#include <far.h>
+template <typename T, int N> __global__ void fill(T* x, std::uint8_t by) { x[threadIdx.x] = T(N + NEAR + FAR + TILE); }
+static __global__ void lonely(__half* x, uint64_t n) { x[n] = 1; }
+"""
+
+
+def parse(text, **options):
+    [(_, [spec])] = Job(text, **options).points(None)
+    return spec
+
+
+@pytest.fixture(params=[(), ("-G",), ("-lineinfo", "-src-in-ptx"), ("-rdc=true",)], ids=str)
+def ptx(request, compiled):
+    return compiled("ptx", *request.param)
+
+
+@pytest.mark.parametrize(
+    ("call", "signature"),
+    [
+        ("saxpy<<<1,1>>>(f32[1], f32[1], 1, 1)", "saxpy(pointer, pointer, f32, i32)"),
+        ("_Z5saxpyPKfPffi<<<1,1>>>(null, null, 1, 1)", "saxpy(pointer, pointer, f32, i32)"),
+        ("scale<float><<<1,1>>>(f32[1], 2)", "maths::scale<float>(pointer, f32)"),
+        ("maths::scale<double> <<<1,1>>> (f64[1], 2);", "maths::scale<double>(pointer, f64)"),
+        ("hidden<<<1,1>>>(i32[1])", "hidden(pointer)"),
+        ("bounded<<<1,128>>>(255, -3)", "bounded(u8, i16)"),
+        ("staged<<<1,32,200k>>>(f32[1], f32[1], 1)", "staged(pointer, pointer, i32)"),
+        ("by_value<<<1,1>>>((f32[4], 4, f64=0.5), f32[4])", "by_value(struct of 24 bytes, pointer)"),
+    ],
+)
+def test_nvcc_kernels_by_their_plain_names(ptx, call, signature):
+    assert str(parse(f"{ptx}:{call}").signature) == signature
+
+
+def test_a_struct_is_laid_out_as_in_c(compiled):
+    view = parse(f"{compiled('ptx')}:by_value<<<1,1>>>((f32[4], 7, f64=0.5), f32[4])").arguments[0]
+    assert view.packed == struct.pack("Pid", 0, 7, 0.5)
+    assert [offset for offset, _ in view.pointers] == [0]
+
+
+def test_triton_and_numba_need_no_name():
+    triton = parse(f"{DATA}/triton.ptx<<<256,128,16>>>(x:f32[1M], out:f32[256], null, null)")
+    assert (triton.label, [buffer.name for buffer in triton.written]) == ("partial_sums", ["out"])
+    for name in ("", ":double"):
+        numba = parse(f"{DATA}/numba.ptx{name}<<<4096,256>>>({NUMBA_ARRAY}, {NUMBA_ARRAY})")
+        assert (numba.label, numba.written) == ("double", numba.buffers[1:])
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("{ptx}<<<1,1>>>()", "kernels. Write FILE:NAME"),
+        ("{ptx}:scale<<<1,1>>>(f32[1], 1)", "  maths::scale<double>(pointer, f64)"),
+        ("{ptx}:saxpy<<<1,1>>>(f32[1], 5, 1, 1)", "takes a pointer there"),
+        ("{ptx}:poke<<<1,1>>>(5, 1)", "takes a pointer there"),
+        ("{ptx}:saxpy<<<1,1>>>(f32[1], f32[1], f32[1], 1)", "it is a buffer"),
+        ("{ptx}:saxpy<<<1,1>>>(f32[1], f32[1], 1, 1.5)", "not a whole number"),
+        ("{ptx}:saxpy<<<1,1>>>(f32[1], f32[1], 1, 2G)", "out of range for i32"),
+        ("{ptx}:saxpy<<<1,1>>>(f32[1], f32[1], 1e39, 1)", "out of range for f32"),
+        ("{ptx}:bounded<<<1,1>>>(-1, 0)", "out of range for u8"),
+        ("{ptx}:bounded<<<1,(16,16)>>>(1, 1)", ".maxntid"),
+        ("{ptx}:saxpy<<<1,(64,32)>>>(f32[1], f32[1], 1, 1)", "the limit is 1,024"),
+        ("{ptx}:saxpy<<<1,1>>>(f32[1T], f32[1], 1, 1)", "this GPU has 80 GiB"),
+        ("{ptx}:staged<<<1,1,1M>>>(f32[1], f32[1], 1)", "from 0 to 232,448"),
+        ("{ptx}:by_value<<<1,1>>>((f32[4], 4), f32[4])", "its fields take 16 bytes"),
+        ("{ptx}:saxpy<<<__import__('os'),1>>>(null, null, 1, 1)", "not a number"),
+        ("{data}/triton.ptx<<<1,256,16>>>(f32[1], f32[1], null, null)", ".reqntid"),
+        ("{data}/triton.ptx<<<1,128,16>>>(f32[1], f32[1])", "Triton adds scratch pointers"),
+        ("{data}/numba.ptx<<<1,1>>>(f32[1], f32[1])", "Numba passes a 1-D array as seven"),
+    ],
+)
+def test_refused_before_any_launch_with_the_signature(fake, cli, compiled, text, words):
+    done = cli("range", text.format(ptx=compiled("ptx"), data=DATA))
+    assert (done.code, fake.launched) == (2, [])
+    assert words in done.err
+    assert "The kernel is " in done.err or "Write FILE:NAME" in done.err
+
+
+def test_dynamic_shared_memory_left_out_is_pointed_out(cli):
+    done = cli("range", f"{DATA}/triton.ptx<<<{{n}},128>>>(null, null, null, null)", "--sweep", "n=1,2", "--dry-run")
+    assert (done.code, done.err.count("metadata.shared")) == (0, 1)
+
+
+def test_ptx_too_new_names_the_driver(fake, cli):
+    fake.cuda_version = 13000
+    newer = (DATA / "triton.ptx").read_text().replace(".version 8.8", ".version 9.1")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("cuptiprof.files.read_bytes", lambda *_: newer.encode())
+        done = cli("range", "k.ptx<<<1,128,16>>>(null, null, null, null)")
+    assert done.code == 2
+    assert "PTX 9.1, which needs a driver for CUDA 13.1 (driver 590)" in done.err
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "include").mkdir()
+    (tmp_path / "include/far.h").write_text("#define FAR 1")
+    (tmp_path / "near.h").write_text("#define NEAR 1")
+    (tmp_path / "k.cu").write_text(SOURCE, "utf-8-sig")
+    return tmp_path / "k.cu"
+
+
+def test_cuda_source_with_templates_includes_and_macros(cli, source):
+    work = [f"{source}:fill<float, 3><<<1,32>>>(f32[32], 1)", f"{source}:lonely<<<1,1>>>(f16[1], 0)"]
+    done = cli("range", *work, "-I", source.parent / "include", "-DTILE=4", "--dry-run", "--format", "json")
+    assert done.code == 0, done.err
+    signatures = [each["signature"] for each in json.loads(done.out)["workloads"]]
+    assert signatures == ["fill<float, 3>(pointer, u8)", "lonely(pointer, u64)"]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "code", "words"),
+    [
+        ("__global__ void k() {\n oops; }", [], 4, 'k.cu(2): error: identifier "oops" is undefined'),
+        ("#include <vector>", [], 4, "Add header folders with -I"),
+        ("__global__ void k() {}\nint main() { k<<<1,1>>>(); }", [], 2, "profile it with ncu"),
+        ((TESTS / "kernels/plain.cu").read_text(), [], 4, "nvcc -ptx"),
+        ("template <int N> __global__ void k() {}", [], 2, "k.cu:scale<float>"),
+        ("", ["-I", "/no/such/folder"], 2, "does not exist"),
+        ("", ["-D", "1x"], 2, "NAME=VALUE"),
+    ],
+    ids=range(7),
+)
+def test_bad_cuda_source(cli, source, text, options, code, words):
+    source.write_text(text)
+    done = cli("range", f"{source}<<<1,1>>>()", *options, "--dry-run", "--chip", "GH100")
+    assert done.code == code
+    assert words in done.err
+
+
+def test_source_is_compiled_for_the_chip(cli, source):
+    source.write_text("__global__ void k() { static_assert(__CUDA_ARCH__ == 860); }")
+    assert [cli("range", f"{source}<<<1,1>>>()", "--dry-run", "--chip", chip).code for chip in ("GA102", "GH100")] == [
+        0,
+        4,
+    ]
+
+
+def test_nvrtc_newer_than_the_driver_gives_a_cubin(fake, source, monkeypatch):
+    from cuptiprof.gpu.device import find_device
+
+    def newer(*arguments):
+        ptx, cubin = nvrtc.compile_source(*arguments)
+        return ptx.replace(b".version", b".version 9.9 //"), cubin
+
+    monkeypatch.setattr(cuda_source, "compile_source", newer)
+    source.write_text("__global__ void k(float* x) { *x = 1; }")
+    [(_, [spec])] = Job(f"{source}<<<1,1>>>(f32[1])").points(find_device(0))
+    assert spec.program.image.startswith(b"\x7fELF")
