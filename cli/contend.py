@@ -34,12 +34,12 @@ def contend(victim: str | None, enemy: str | None, **given: Any) -> int:
     \b
       cuptiprof contend --victim 'k.ptx:step<<<32,256>>>(f32[2M])' --sweep enemy.size=8M..256M
     """
+    own = {name: given.pop(name) for name in (*_OWN, "sweep", "include", "define")}
+    measurement = Measurement(given)
     from cuptiprof.measure import contend as library
     from cuptiprof.measure.contest import Contest
     from cuptiprof.measure.ranges import DEFAULT_VICTIM
 
-    own = {name: given.pop(name) for name in (*_OWN, "sweep", "include", "define")}
-    measurement = Measurement(given)
     pair = (DEFAULT_VICTIM if victim is None else victim, library.DEFAULT_ENEMY if enemy is None else enemy)
     if measurement.dry_run:
         return measurement.print_plan(Contest(pair, **own), base=library.core_plan)

@@ -18,11 +18,14 @@ import click
 from cuptiprof.errors import Error
 from cuptiprof.version import VERSION
 
+from .compare import compare
 from .contend import contend
 from .doctor import doctor
 from .metrics import metrics
 from .range import range_
+from .report import report
 from .run import run as run_
+from .timeline import timeline
 from .verify import verify
 
 _BUG, _INTERRUPTED, _CLOSED_PIPE = 70, 130, 141
@@ -37,7 +40,7 @@ def cli() -> None:
     """
 
 
-for command in (range_, contend, run_, metrics, doctor, verify):
+for command in (range_, contend, run_, timeline, metrics, report, compare, doctor, verify):
     cli.add_command(command)
 
 

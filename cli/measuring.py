@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import click
 
 from . import output
+from .exports import KINDS, Exports
 
 if TYPE_CHECKING:
     from cuptiprof.measure.options import Options
@@ -21,14 +22,17 @@ class Measurement:
     """Takes the shared options apart. `options` holds those that the library takes."""
 
     def __init__(self, given: dict[str, Any]) -> None:
-        from cuptiprof.files import expand_path
+        if not given["dry_run"]:
+            from cuptiprof.gpu import driver
 
+            driver.start_early()  # it takes about as long as importing the library
         self.options = dict(given)
         take = self.options.pop
         self.form = "csv" if take("csv") else given["form"]
         self.dry_run, self.chip = take("dry_run"), take("chip")
         self._full, self._strict = take("full"), take("strict")
-        self._path = expand_path(path) if (path := take("output")) is not None else None
+        self._exports = Exports({kind: take(kind, None) for kind in KINDS})
+        self.inputs = [*given["section"], *(text[1:] for text in given["metrics"] if text.startswith("@"))]
         del self.options["form"]
         if self.chip and not self.dry_run:
             raise click.UsageError("--chip plans for a chip without measuring. Add --dry-run, or leave --chip out.")
@@ -44,7 +48,7 @@ class Measurement:
         from cuptiprof.measure.options import ProfileOptions, check_options
         from cuptiprof.render.plans import describe_plan
 
-        self._check_path()
+        self._exports.check(self.inputs)
         plan = dry_run(options or check_options(self.options, ProfileOptions), job, self.chip, **how)
         rows = ({"metric": name, "passes": plan["passes"]} for name in plan["metrics"])
         output.print_data(self.form, plan, rows, describe_plan(plan))
@@ -52,7 +56,7 @@ class Measurement:
 
     def run(self, measure: Callable[..., Result], stream: TextIO | None = None, *, progress: bool = True) -> int:
         """Measures, then saves and prints the result, or as much of it as was finished."""
-        self._check_path()
+        self._exports.check(self.inputs)
         try:
             with output.progress_bar() if progress else nullcontext() as advance:
                 result = measure(**self.options, progress=advance)
@@ -66,15 +70,8 @@ class Measurement:
             print(f"--strict: failing on {', '.join(warnings)}", file=sys.stderr)
         return int(self._strict and bool(warnings))
 
-    def _check_path(self) -> None:
-        from cuptiprof.files import check_writable
-
-        if self._path is not None:
-            check_writable(self._path)
-
     def _deliver(self, result: Result, stream: TextIO | None) -> None:
         try:
-            if self._path is not None:
-                result.save(self._path)  # first, since printing can end in a closed pipe
+            self._exports.write({self._exports.name: result})  # first, since printing can end in a closed pipe
         finally:
             output.print_result(result, self.form, full=self._full, stream=stream)

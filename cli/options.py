@@ -33,12 +33,22 @@ formats = _all_of(
     click.option("--csv", is_flag=True, help="The same as --format csv."),
 )
 
+pictures = _all_of(
+    click.option("--html", metavar="FILE", help="Write a self-contained page."),
+    click.option("--plot", metavar="FILE", help="Write the main figure, as .png, .svg or .pdf."),
+)
+trace = click.option("--trace", metavar="FILE", help="Write a timeline as a Chrome trace, for Perfetto.")
+
+compiling = _all_of(
+    click.option("-I", "include", multiple=True, metavar="DIR", help="An include folder for .cu files."),
+    click.option("-D", "define", multiple=True, metavar="NAME[=VALUE]", help="A macro for .cu files."),
+)
+
 workloads = _all_of(
     click.option("--sweep", multiple=True, metavar="NAME=VALUES",
                  help="Set {NAME} or a built-in's option to each of a list, A..B (doubling) or A..B+STEP."),
     click.option("--no-restore", is_flag=True, help="Do not put written buffers back between replays."),
-    click.option("-I", "include", multiple=True, metavar="DIR", help="An include folder for .cu files."),
-    click.option("-D", "define", multiple=True, metavar="NAME[=VALUE]", help="A macro for .cu files."),
+    compiling,
 )
 
 kernels = _all_of(
@@ -61,6 +71,7 @@ measuring = _all_of(
     formats,
     full,
     click.option("-o", "--output", metavar="FILE", help="Also save the result as JSON. %h, %p and %q{VAR} expand."),
+    pictures,
     click.option("--strict", is_flag=True, help="Exit 1 if there is a warning."),
     click.option("--dry-run", is_flag=True, help="Check the input and print the plan, without measuring."),
     chip,

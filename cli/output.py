@@ -48,6 +48,27 @@ def print_result(result: Result, form: str, *, full: bool = False, stream: TextI
         (stream or sys.stdout).write(result_file.dumps(result) if form == "json" else rows.to_csv(rows.flatten(result)))
 
 
+def print_results(results: Mapping[str, Result], form: str, *, full: bool) -> None:
+    from cuptiprof import result_file
+    from cuptiprof.render import comparisons, report, rows
+    from cuptiprof.render.document import Heading
+
+    if form == "json":
+        print(f"[{','.join(map(result_file.dumps, results.values()))}]")
+    elif form == "csv":
+        sys.stdout.write(
+            rows.to_csv({"file": name, **row} for name, each in results.items() for row in rows.flatten(each))
+        )
+    else:
+        blocks = list(comparisons.side_by_side(results))
+        for name, each in results.items():
+            blocks += [
+                Heading(name),
+                *(report.describe(each, full=True) if full else [*report.summary(each), *report.notices(each)]),
+            ]
+        print_blocks(blocks)
+
+
 @contextmanager
 def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
     """A bar on stderr, once the work has taken a second. It is redrawn only between replays."""

@@ -37,11 +37,11 @@ def range_(
     Your own kernel, from PTX, a cubin or a .cu file:
       cuptiprof range 'k.ptx:saxpy<<<4096,256>>>(f32[1M]=random, f32[1M], 2.0, 1M)'
     """
+    measurement = Measurement(shared)
     from cuptiprof.measure.points import Job
     from cuptiprof.measure.profiler import profile
     from cuptiprof.measure.ranges import DEFAULT_PAIR
 
-    measurement = Measurement(shared)
     work = work or DEFAULT_PAIR
     if measurement.dry_run:
         return measurement.print_plan(Job(work, sweep, include, define))

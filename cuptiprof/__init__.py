@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from cuptiprof.measure.contend import contend
     from cuptiprof.measure.placement import reserve_sms
     from cuptiprof.measure.profiler import Profiler, profile
+    from cuptiprof.measure.timeline import timeline
     from cuptiprof.result import Finding, Grid, Range, Result, Value
     from cuptiprof.result_file import load
     from cuptiprof.workloads.spec import Launch
@@ -35,6 +36,7 @@ __all__ = [
     "load",
     "profile",
     "reserve_sms",
+    "timeline",
 ]
 
 # A checkout keeps cli/ and ptx/ beside this package, and shadows an installed copy when Python starts in it.
@@ -45,6 +47,7 @@ _HOMES = {
     "measure.contend": ("contend",),
     "measure.placement": ("reserve_sms",),
     "measure.profiler": ("Profiler", "profile"),
+    "measure.timeline": ("timeline",),
     "result": ("Finding", "Grid", "Range", "Result", "Value"),
     "result_file": ("load",),
     "workloads.spec": ("Launch",),

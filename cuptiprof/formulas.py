@@ -18,7 +18,9 @@ L2_SECTORS = "lts__t_sectors.sum"
 SM_SECTORS = "lts__t_sectors_srcunit_tex.sum"
 FABRIC_SECTORS = "lts__t_sectors_srcunit_ltcfabric.sum"
 RANGE_TIME = "gpu__time_duration.sum"
+SM_ACTIVITY = "sm__cycles_active.avg.pct_of_peak_sustained_elapsed"
 L1_LOADS = "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum"
+L1_STORES = "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum"
 L1_LOAD_HITS = "l1tex__t_sectors_pipe_lsu_mem_global_op_ld_lookup_hit.sum"
 
 
@@ -101,6 +103,11 @@ PORTABLE: dict[str, Formula] = {
         "byte", "Bytes written to DRAM", {"dram__bytes_write.sum": 1}, lacking="this chip has no DRAM counters"),
 }
 # fmt: on
+
+
+def is_additive(name: str) -> bool:
+    """Whether a counter's value over a stretch of time is the sum of those over its parts."""
+    return name.endswith((".sum", ".avg"))
 
 
 def is_over_time(name: str) -> bool:

@@ -6,8 +6,9 @@ import statistics
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+from cuptiprof import result_keys as keys
 from cuptiprof.errors import InputError, shown
 from cuptiprof.files import PathLike
 from cuptiprof.version import VERSION
@@ -74,7 +75,7 @@ class Grid:
     attribution: str | None = None
     metrics: Mapping[str, Value] = field(default_factory=dict)
     fingerprints: tuple[str, ...] = ()  # one a pass: its launch count and a hash of its kernels' names
-    facts: Mapping[str, Any] = field(default_factory=dict)  # shape, footprint, expected sectors, SMs granted
+    facts: Annotated[Mapping[str, Any], keys.Facts] = field(default_factory=dict)
 
     def __getitem__(self, metric: str) -> Value:
         if metric not in self.metrics:
@@ -94,7 +95,7 @@ class Range:
     counts: Mapping[str, Value] = field(default_factory=dict)  # the counters behind the metrics
     grids: tuple[Grid, ...] = ()
     findings: tuple[Finding, ...] = ()
-    evidence: Mapping[str, Any] = field(default_factory=dict)
+    evidence: Annotated[Mapping[str, Any], keys.Evidence] = field(default_factory=dict)
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -146,9 +147,9 @@ class Result:
 
     command: str
     ranges: tuple[Range, ...]
-    environment: Mapping[str, Any] = field(default_factory=dict)
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    workloads: tuple[Mapping[str, Any], ...] = ()
+    environment: Annotated[Mapping[str, Any], keys.Environment] = field(default_factory=dict)
+    settings: Annotated[Mapping[str, Any], keys.Settings] = field(default_factory=dict)
+    workloads: tuple[Annotated[Mapping[str, Any], keys.Workload], ...] = ()
     timeline: Timeline | None = None
     complete: bool = True
     tool_version: str = VERSION

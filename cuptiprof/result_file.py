@@ -8,11 +8,11 @@ import json
 import types
 import typing
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from cuptiprof import files, limits
 from cuptiprof.errors import InputError, shown
-from cuptiprof.result import Result, Samples
+from cuptiprof.result import Result, Samples, Timeline
 
 FORMAT = 1
 _LARGEST = 1e100  # beyond any count, and small enough for arithmetic on it never to overflow
@@ -42,7 +42,7 @@ def load(path: files.PathLike) -> Result:
 def loads(text: str, name: str = "The text") -> Result:
     wanted = "Give a file written by `cuptiprof ... -o FILE` or Result.save."
     try:
-        data = json.loads(text)
+        data = json.loads(text, parse_constant=_refuse)
     except (ValueError, RecursionError) as error:
         if not text.lstrip().startswith("{") or '"format"' not in text:
             raise InputError(f"{name} is {'not JSON' if text.strip() else 'empty'}. {wanted}") from None
@@ -56,10 +56,22 @@ def loads(text: str, name: str = "The text") -> Result:
         )
     try:
         result: Result = _reader(Result)(data)
+        if result.timeline:
+            _check_timeline(result.timeline)
     except _Mismatch as error:
         where = "".join(reversed(error.path)).lstrip(".") or "the top level"
         raise InputError(f"{name} is damaged: {where} {error}. Copy it again, or measure again.") from None
     return result
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not JSON")
+
+
+def _check_timeline(timeline: Timeline) -> None:
+    lengths = {len(timeline.end_ns), *(len(each.samples) for each in timeline.metrics.values() if each.samples)}
+    if lengths != {len(timeline.start_ns)}:
+        raise _Mismatch("has a timeline whose lists differ in length")
 
 
 def _plain(value: Any) -> dict[str, Any]:
@@ -93,8 +105,8 @@ def _expect(data: Any, kind: type, words: str) -> Any:
 def _reader(kind: Any) -> Callable[[Any], Any]:
     """A function that checks JSON data against an annotation, and builds the object."""
     origin, inner = typing.get_origin(kind), typing.get_args(kind)
-    if kind is Any:
-        return lambda data: data
+    if origin is Annotated or typing.is_typeddict(kind):
+        return _keys_checker(inner[1] if inner else kind)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         return _class_reader(kind)
     if origin is tuple:
@@ -120,8 +132,22 @@ def _reader(kind: Any) -> Callable[[Any], Any]:
     return scalar
 
 
-def _class_reader(kind: type) -> Callable[[Any], Any]:
+def _keys_checker(kind: Any) -> Callable[[Any], Any]:
+    """An open-ended part stays as it is, unknown keys included."""
     readers = {name: _reader(hint) for name, hint in typing.get_type_hints(kind).items()}
+
+    def check(data: Any) -> Any:
+        if absent := kind.__required_keys__ - _expect(data, dict, "an object").keys():
+            raise _Mismatch(f"lacks {min(absent)!r}")
+        for name in data.keys() & readers.keys():
+            _within(name, readers[name], data[name])
+        return data
+
+    return check
+
+
+def _class_reader(kind: type) -> Callable[[Any], Any]:
+    readers = {name: _reader(hint) for name, hint in typing.get_type_hints(kind, include_extras=True).items()}
     required = [
         field.name
         for field in dataclasses.fields(kind)

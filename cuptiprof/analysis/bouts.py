@@ -13,6 +13,10 @@ class Bout:
     enemy: Range
     contended: Range  # `together`, or `after`
 
+    @property
+    def word(self) -> str:
+        return "after" if self.contended.name == "after" else "contended"
+
     def own(self, metric: str) -> tuple[Samples, Samples]:
         """The victim's own figure, alone and contended."""
         alone, contended = (grid.metrics.get(metric, Samples()) for grid in self._grids)

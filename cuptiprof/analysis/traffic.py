@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cuptiprof.formulas import L2_SECTORS, PORTABLE, spellings
-from cuptiprof.result import Range, Result
+from cuptiprof.result import Range, Result, Value
 from cuptiprof.units import SECTOR_BYTES
+
+
+def values_of(each: Range) -> Iterator[tuple[str | None, str, Value]]:
+    """Every metric and time of a range and of its grids, each with its grid's name, if any, and its own."""
+    yield from ((None, name, value) for name, value in each.metrics.items())
+    yield None, "span_ns", Value(each.span_ns.samples, "nanosecond")
+    for grid in each.grids:
+        yield from ((grid.name, name, value) for name, value in grid.metrics.items())
+        yield grid.name, "duration_ns", Value(grid.duration_ns.samples, "nanosecond")
 
 
 @dataclass(frozen=True)

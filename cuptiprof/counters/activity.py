@@ -75,16 +75,21 @@ class Tracer:
             self._cupti.activity_flush_all(1)  # leave no buffer of ours for the next tool to be handed
 
     def stream_id(self, stream: int) -> int:
-        return int(self._cupti.get_stream_id_ex(self._context, stream, 0))
+        return int(self._call("get_stream_id_ex", self._context, stream, 0))
 
     def take(self) -> list[Activity]:
         """All that has run since the last call, in launch order. The GPU must be idle."""
-        try:
-            self._cupti.activity_flush_all(1)
-        except self._cupti.cuptiError as error:
-            raise UnavailableError(f"CUPTI did not hand over its activity records ({error}).") from None
+        self._call("activity_flush_all", 1)
         records, self._records = self._records, []
         return sorted(records, key=lambda record: record[:2])
+
+    def _call(self, name: str, *args: int) -> Any:
+        try:
+            return getattr(self._cupti, name)(*args)
+        except self._cupti.cuptiError as error:
+            raise UnavailableError(
+                f"CUPTI's activity records failed. Is another tool tracing?\n({name}: {error})"
+            ) from None
 
     def _receive(self, records: list[Any]) -> None:
         # Each attribute costs microseconds, so read few.

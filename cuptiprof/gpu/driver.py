@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import threading
 from typing import Any
 
 from cuptiprof.errors import Error, UnavailableError, WorkloadError
@@ -47,6 +48,12 @@ def _library() -> ctypes.CDLL | None:
 def present() -> bool:
     """Whether there is a driver to load. It says nothing about GPUs."""
     return _library() is not None
+
+
+def start_early() -> None:
+    """Starts the driver in the background, for a process that is about to measure. A failure shows again later."""
+    if library := _library():
+        threading.Thread(target=library.cuInit, args=(0,), name="cuptiprof-init").start()
 
 
 @functools.cache

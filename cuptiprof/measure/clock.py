@@ -16,6 +16,7 @@ from cuptiprof.gpu.stream import Event, Stream
 from cuptiprof.measure.session import Session
 from cuptiprof.workloads.kernels import OWN_PREFIX
 
+ACTIVITY_RECORDS = "activity records"
 Run = list[list[Activity]]  # one replay of one range: a list for each lane
 
 
@@ -70,7 +71,7 @@ class _ActivityClock(Clock):
     Timestamps could not: the GPU's and the host's differ by more than the gap between two ranges.
     """
 
-    source = "activity records"
+    source = ACTIVITY_RECORDS
 
     def __init__(self, session: Session, tracer: Tracer) -> None:
         self._tracer, self._stream = tracer, session.stream

@@ -18,14 +18,18 @@ from cuptiprof.measure.session import Session, check_device, check_library, tell
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
 from cuptiprof.workloads.runnable import describe
 
+Planner = Callable[[Chip, Selection], Plan]
 
-def open_session(options: Options, job: Job | None = None, *, sampling: bool = False) -> Session:
+
+def open_session(
+    options: Options, job: Job | None = None, *, planner: Planner = make_plan, sampling: bool = False
+) -> Session:
     """Where there is no driver, bad input is still reported first: fixing it needs none."""
     if not driver.present():
         if job:
             job.points(None)
         with suppress(UnavailableError):
-            _on_any_chip(lambda chip: [make_plan(chip, options.selection)], sampling=sampling)
+            _on_any_chip(lambda chip: [planner(chip, options.selection)], sampling=sampling)
     return Session(options)
 
 
@@ -56,7 +60,7 @@ def dry_run(
     chip: str | None,
     *,
     base: Callable[[Chip], Plan] | None = None,
-    planner: Callable[[Chip, Selection], Plan] = make_plan,
+    planner: Planner = make_plan,
     sampling: bool = False,
 ) -> dict[str, Any]:
     """The plan as JSON data. `unchecked` lists what only a GPU, or the right one, could confirm.

@@ -44,13 +44,7 @@ class Ledger:
 
     def add_workloads(self, specs: Sequence[Spec], point: Point) -> None:
         for spec in specs:
-            entry = {
-                "name": spec.label,
-                "spec": spec.text,
-                **describe(spec),
-                **({"point": point} if point else {}),
-            }
-            self._workloads[spec.label, spec.text, tuple(point.items())] = entry
+            self._workloads[spec.label, spec.text, tuple(point.items())] = workload_entry(spec, point)
 
     def add_measured(self, measured: Iterable[Measured], plan: Plan) -> None:
         self.add(assemble(each, plan) for each in measured)
@@ -70,6 +64,10 @@ class Ledger:
     def _result(self, ranges: Sequence[Range]) -> Result:
         workloads = tuple(self._workloads.values())
         return Result(self._command, tuple(ranges), dict(self._environment), dict(self.settings), workloads)
+
+
+def workload_entry(spec: Spec, point: Point) -> dict[str, Any]:
+    return {"name": spec.label, "spec": spec.text, **describe(spec), **({"point": point} if point else {})}
 
 
 def plan_settings(plan: Plan) -> dict[str, Any]:

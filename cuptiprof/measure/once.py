@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from cuptiprof import limits
 from cuptiprof.counters.collection import Shelf
-from cuptiprof.formulas import counts_behind
+from cuptiprof.formulas import counts_behind, is_additive
 from cuptiprof.measure.assemble import Counts, Measured
 from cuptiprof.measure.clock import Lane
 from cuptiprof.measure.recorder import Recorder
@@ -92,10 +92,7 @@ class Once:
 def _total(pieces: Sequence[Counts]) -> Counts:
     if len(pieces) == 1:
         return pieces[0]
-    total = {
-        name: sum(piece[name] for piece in pieces) if name.endswith((".sum", ".avg")) else math.nan
-        for name in pieces[0]
-    }
+    total = {name: sum(piece[name] for piece in pieces) if is_additive(name) else math.nan for name in pieces[0]}
     for name in total:
         hits, lookups, _ = counts_behind(name) or ("", "", "")
         if hits in total and total.get(lookups):

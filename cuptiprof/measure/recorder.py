@@ -9,7 +9,6 @@ from contextlib import ExitStack, contextmanager
 
 from cuptiprof.counters.collection import Collection, Shelf, capacity_for
 from cuptiprof.counters.ranges import RangeProfiler
-from cuptiprof.counters.status import CuptiError
 from cuptiprof.formulas import L2_SECTORS, spellings
 from cuptiprof.measure.assemble import Counts
 from cuptiprof.measure.cache import idle_grid
@@ -47,15 +46,12 @@ class Recorder:
         self._gpu.catch_up()
         with ExitStack() as self._scope:
             try:
-                self.clock = open_clock(self.session, self._scope, self.plan.config.metrics)
-                self.timing = self.clock.source
-                yield
-            except BaseException as error:
-                self._gpu.settle()
+                with self.session.explaining():
+                    self.clock = open_clock(self.session, self._scope, self.plan.config.metrics)
+                    self.timing = self.clock.source
+                    yield
+            except BaseException:
                 self.release()
-                if isinstance(error, CuptiError):
-                    self._gpu.raise_fault()  # CUPTI reports a kernel's fault as an unknown error of its own
-                    raise self.session.explain(error) from None
                 raise
 
     def collect(self, ranges: int | None, shelf: Shelf | None = None) -> None:

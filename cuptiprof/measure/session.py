@@ -6,8 +6,9 @@ import atexit
 import logging
 import socket
 import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from datetime import datetime, timezone
 from functools import cached_property
 from typing import Any
@@ -124,18 +125,25 @@ class Session:
 
     @cached_property
     def chip(self) -> Chip:
-        try:
+        with self.explaining():
             name = target.start(self.device.ordinal)
             self._tracing_obstacle.result()
             # On part of a GPU, only an availability image tells which counters exist.
             return Chip(name, availability=target.availability(self.context)) if self.system.mig else find_chip(name)
-        except status.CuptiError as error:
-            raise self.explain(error) from None
 
-    def explain(self, error: status.CuptiError) -> UnavailableError:
-        """Adds what NVML knows to a refusal for which CUPTI gave no reason."""
-        hint = status.MIG if self.system.mig else status.VGPU if self.system.vgpu else None
-        return UnavailableError(f"{hint}\n{error}") if hint and error.status in (27, 999) else error
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """After an error, sees whether the GPU is still busy, and finds the cause where CUPTI gave none."""
+        try:
+            yield
+        except BaseException as error:
+            self.gpu.settle()
+            if isinstance(error, status.CuptiError):
+                self.gpu.raise_fault()  # CUPTI reports a kernel's fault as an unknown error of its own
+                hint = status.MIG if self.system.mig else status.VGPU if self.system.vgpu else None
+                if hint and error.status in (27, 999):
+                    raise UnavailableError(f"{hint}\n{error}") from None
+            raise
 
     @property
     def context(self) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from cuptiprof.formulas import L1_LOADS, SM_READS, SM_WRITES, Formula, percent
+from cuptiprof.formulas import L1_LOADS, L1_STORES, SM_READS, SM_WRITES, Formula, percent
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ EQUIVALENTS = {
     "dram_read_throughput": Equivalent("dram__bytes_read.sum.per_second"),
     "dram_write_throughput": Equivalent("dram__bytes_write.sum.per_second"),
     "gld_transactions": Equivalent(L1_LOADS),
-    "gst_transactions": Equivalent("l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum"),
+    "gst_transactions": Equivalent(L1_STORES),
     "gld_transactions_per_request": Equivalent("l1tex__average_t_sectors_per_request_pipe_lsu_mem_global_op_ld.ratio"),
     "gst_transactions_per_request": Equivalent("l1tex__average_t_sectors_per_request_pipe_lsu_mem_global_op_st.ratio"),
     "gld_throughput": Equivalent("l1tex__t_bytes_pipe_lsu_mem_global_op_ld.sum.per_second"),

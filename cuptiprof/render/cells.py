@@ -44,7 +44,11 @@ def spread(samples: Samples, form: Format = format_number) -> str:
 def point_value(name: str, value: int | float | str) -> str:
     if isinstance(value, str):
         return value
-    return format_bytes(value) if name.rpartition(".")[2] == "size" else format_number(value)
+    return format_bytes(value) if is_size(name) else format_number(value)
+
+
+def is_size(sweep: str) -> bool:
+    return sweep.rpartition(".")[2] == "size"
 
 
 def point_text(point: Point) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from cuptiprof.analysis.attribution import OWN_METRICS
 from cuptiprof.analysis.bouts import Bout, bouts
 from cuptiprof.render import cells, ranges
 from cuptiprof.render.document import Block, Heading, Table, Text
@@ -45,9 +46,7 @@ def _answer(result: Result, bout: Bout) -> Iterator[Block]:
         row("DRAM reads", bout.own("dram.read_bytes"), format_bytes),
         row("time", bout.times, format_time),
     ]
-    yield Table(
-        ("", "alone", "min .. max", "after" if bout.contended.name == "after" else "contended", "min .. max"), rows
-    )
+    yield Table(("", "alone", "min .. max", bout.word, "min .. max"), rows)
     if (dram := bout.own("dram.read_bytes")[1]).values and isinstance(dram, Value) and dram.reason:
         yield Text(f"DRAM reads: {dram.reason}.", quiet=True)
     evidence = bout.contended.evidence
@@ -130,10 +129,6 @@ def _sweep(result: Result, found: list[Bout]) -> Iterator[Block]:
     yield Heading("The victim's own figures")
     yield Table([*axes, "hit alone", "contended", "+-", "DRAM reads", "time", "slower", "split"], rows, "r")
     yield Text("Medians. +- is the split's uncertainty in points. --full shows each point with its spread.", quiet=True)
-    if (
-        extra := [name for name in found[0].contended.metrics if name not in found[0].victim.grids[0].metrics]
-        if found[0].victim.grids
-        else []
-    ):
+    if extra := [name for name in found[0].contended.metrics if name not in OWN_METRICS]:
         yield Heading("Totals over the whole GPU")
         yield from ranges.overview(result, [bout.contended for bout in found], extra)

@@ -26,7 +26,10 @@ def _element(block: Block) -> str:
             level, place = escape(finding.level), f" ({escape(where)})" if where else ""
             title = f"<strong>{level}: {escape(finding.code)}</strong>{place}"
             return f'<p class="finding {level}">{title}<br>{escape(finding.message)}</p>'
-    head, body = _row("th", block.header, block), "\n".join(_row("td", row, block) for row in block.rows)
+    head, body = (
+        _row("th", block.header, block) * any(block.header),
+        "\n".join(_row("td", row, block) for row in block.rows),
+    )
     return f'<div class="scroll"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>'
 
 

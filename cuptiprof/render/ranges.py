@@ -15,16 +15,26 @@ _MOST_IN_DETAIL = 3
 _MOST_COLUMNS = 6
 _SETS_WITH_TABLES = {"memory", "l1", "l2", "dram"}
 _SUMMARY = ("l1.load_hit_pct", "l2.read_hit_pct", "l2.read_hit_estimate_pct", "dram.read_bytes", "dram.write_bytes")
-_SHORT = dict(zip(_SUMMARY, ("L1 hit", "L2 hit", "L2 hit est.", "DRAM read", "DRAM write"), strict=True))
+SHORT = dict(zip(_SUMMARY, ("L1 hit", "L2 hit", "L2 hit est.", "DRAM read", "DRAM write"), strict=True))
+
+
+def headline(result: Result) -> list[str]:
+    """The metrics to lead with: all, except that a set's many counters are summed up by a few."""
+    collected = result.ranges[0].metrics if result.ranges else {}
+    if not _has_tables(result):
+        return list(collected)
+    return [name for name in dict.fromkeys((*result.settings.get("metrics", ()), *_SUMMARY)) if name in collected]
+
+
+def _has_tables(result: Result) -> bool:
+    return not _SETS_WITH_TABLES.isdisjoint(result.settings.get("sets", ()))
 
 
 def describe(result: Result, *, full: bool) -> Iterator[Block]:
     if not result.ranges:
         yield Text("No ranges were measured.")
         return
-    in_tables = bool(set(result.settings.get("sets", ())) & _SETS_WITH_TABLES)
-    collected, named = list(result.ranges[0].metrics), list(result.settings.get("metrics", ()))
-    names = named + [name for name in _SUMMARY if name in collected and name not in named] if in_tables else collected
+    names = headline(result)
     swept = len(result.ranges) > 1 and any(each.point for each in result.ranges)
     if not full and len(names) <= _MOST_COLUMNS and (swept or len(result.ranges) > _MOST_IN_DETAIL):
         yield from overview(result, result.ranges, names)
@@ -32,7 +42,7 @@ def describe(result: Result, *, full: bool) -> Iterator[Block]:
     for each in result.ranges:
         yield Heading(cells.title(each))
         yield from metric_table(result, each, names)
-        yield from memory.describe(Traffic(result, each)) if in_tables else ()
+        yield from memory.describe(Traffic(result, each)) if _has_tables(result) else ()
         yield from grid_table(each, shaped=bool(result.settings.get("per_kernel")))
 
 
@@ -83,7 +93,7 @@ def overview(result: Result, ranges: Sequence[Range], names: Sequence[str]) -> I
     labels = result.settings.get("labels") or {}
     full = [str(labels.get(name, name)) for name in names]
     room = 60 // max(len(names), 1)
-    heads = [_SHORT.get(name) or (name if len(name) <= room else f"({number})") for number, name in enumerate(full, 1)]
+    heads = [SHORT.get(name) or (name if len(name) <= room else f"({number})") for number, name in enumerate(full, 1)]
     axes = list(dict.fromkeys(name for each in ranges for name in each.point))
     named = not axes or len({each.path for each in ranges}) > 1
     shaped = bool(result.settings.get("per_kernel"))
@@ -127,7 +137,9 @@ def _kernel(each: Range) -> str:
 
 def _launch_shape(each: Range) -> str:
     shapes = [grid.facts[key] for grid in each.grids[:1] for key in ("grid", "block") if key in grid.facts]
-    return " x ".join(str(x) if y == z == 1 else f"({x},{y},{z})" for x, y, z in shapes)
+    return " x ".join(
+        str(shape[0]) if list(shape[1:]) == [1, 1] else f"({','.join(map(str, shape))})" for shape in shapes
+    )
 
 
 def _sms(requested: object, granted: object) -> str:

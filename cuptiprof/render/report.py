@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from cuptiprof.analysis.bouts import bouts
-from cuptiprof.render import cells, contention, ranges
+from cuptiprof.render import cells, contention, ranges, sparklines
 from cuptiprof.render.document import Block, Notice, Text
 from cuptiprof.result import Finding, Result
 
@@ -20,7 +20,8 @@ _CACHE_WORDS = {"cold": "cold cache", "warm": "warm cache", "keep": "cache as fo
 
 def describe(result: Result, *, full: bool = False) -> list[Block]:
     """With `full`, every range gets its own tables, however many there are."""
-    return [*summary(result), *body(result, full=full), *notices(result)]
+    over_time = sparklines.describe(result.timeline) if result.timeline else ()
+    return [*summary(result), *over_time, *tables(result, full=full), *notices(result)]
 
 
 def summary(result: Result) -> Iterator[Block]:
@@ -40,11 +41,13 @@ def summary(result: Result) -> Iterator[Block]:
         yield Text(f"Kernels were serialized: each launch was replayed by itself, {state}.", quiet=True)
     if not result.complete:
         yield Text("Partial result: the measurement ended early. These are the ranges that finished.")
-    if str(settings.get("timing")).startswith("CUDA events"):
+    if str(settings.get("timing")).startswith("CUDA events") and result.timeline:
+        yield Text(f"Kernels cannot be placed on the timeline: their times are from {settings['timing']}.", quiet=True)
+    elif str(settings.get("timing")).startswith("CUDA events"):
         yield Text(f"Times include launch latency: they are from {settings['timing']}.", quiet=True)
 
 
-def body(result: Result, *, full: bool = False) -> Iterator[Block]:
+def tables(result: Result, *, full: bool = False) -> Iterator[Block]:
     return contention.describe(result, full=full) if bouts(result) else ranges.describe(result, full=full)
 
 

@@ -5,41 +5,39 @@ from __future__ import annotations
 import csv
 import io
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
+from cuptiprof.analysis.traffic import values_of
 from cuptiprof.render.document import printable
-from cuptiprof.result import Range, Result, Samples, Value
+from cuptiprof.result import Range, Result, Value
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def flatten(result: Result) -> Iterator[dict[str, Any]]:
-    """A row for each metric of each range and grid, for each time, and for each finding."""
+    """A row for each metric of each range and grid, for each time, for each finding, and for each timeline sample."""
     axes = list(dict.fromkeys(name for each in result.ranges for name in each.point))
     for each in result.ranges:
-        key = {
-            "range": "/".join(each.path or (each.name,)),
-            "occurrence": each.occurrence,
-            **{f"sweep.{axis}": each.point.get(axis) for axis in axes},
-        }
-        for grid, metric, value in _values(each):
-            yield {**key, **_row(grid, metric, value)}
+        key = key_columns(each, axes)
+        yield from ({**key, **_row(*found)} for found in values_of(each))
+        for grid in each.grids if len(each.grids) > 1 else ():
+            yield {**key, **_row(grid.name, "overlap", Value((grid.overlap,), "", "derived"))}
         for finding in each.findings:
             yield {**key, **_row(None, finding.code, Value()), "kind": finding.level, "note": finding.message}
+    if not (timeline := result.timeline):
+        return
+    for name, value in timeline.metrics.items():
+        for number, (start, end, sample) in enumerate(
+            zip(timeline.start_ns, timeline.end_ns, value.samples, strict=False)
+        ):
+            row = _row(None, name, replace(value, samples=(sample,)))
+            yield {"range": "sample", "occurrence": number, **row, "start_ns": start, "end_ns": end}
 
 
-def _values(each: Range) -> Iterator[tuple[str | None, str, Value]]:
-    yield from ((None, name, value) for name, value in each.metrics.items())
-    yield None, "span_ns", _time(each.span_ns)
-    for grid in each.grids:
-        yield from ((grid.name, name, value) for name, value in grid.metrics.items())
-        yield grid.name, "duration_ns", _time(grid.duration_ns)
-        if len(each.grids) > 1:
-            yield grid.name, "overlap", Value((grid.overlap,), "", "derived")
-
-
-def _time(times: Samples) -> Value:
-    return Value(times.samples, "nanosecond")
+def key_columns(each: Range, axes: Iterable[str]) -> dict[str, Any]:
+    points = {f"sweep.{axis}": each.point.get(axis) for axis in axes}
+    return {"range": "/".join(each.path or (each.name,)), "occurrence": each.occurrence, **points}
 
 
 def _row(grid: str | None, metric: str, value: Value) -> dict[str, Any]:
@@ -58,10 +56,7 @@ def _row(grid: str | None, metric: str, value: Value) -> dict[str, Any]:
 
 def to_csv(rows: Iterable[Mapping[str, Any]]) -> str:
     table = list(rows)
-    columns = list(dict.fromkeys(name for row in table for name in row)) or [
-        "range",
-        *_row(None, "", Value()),
-    ]
+    columns = list(dict.fromkeys(name for row in table for name in row)) or ["range", *_row(None, "", Value())]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(_cell, columns))

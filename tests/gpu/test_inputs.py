@@ -10,11 +10,7 @@ from cuptiprof.formulas import SM_READS
 SECTORS = 16 * MIB // 32
 
 
-def test_a_kernel_from_each_compiler(compiled, tmp_path):
-    (source := tmp_path / "k.cu").write_text(
-        "#include <cstdint>\n"
-        "template <typename T> __global__ void twice(T* x) { x[blockIdx.x * WIDTH + threadIdx.x] *= 2; }"
-    )
+def test_a_kernel_from_each_compiler(compiled):
     array = "null, null, 4M, 4, f32[4M], 4M, 4"
     work = [
         f"nvcc={compiled('ptx', '-lineinfo')}:scan<<<64,256>>>(f32[4M], f32[1], 1M, 1)",
@@ -22,12 +18,27 @@ def test_a_kernel_from_each_compiler(compiled, tmp_path):
         f"shared={compiled('ptx')}:staged<<<128,256,128KiB>>>(f32[4M], f32[1], 32k)",
         f"triton={DATA}/triton.ptx<<<1024,128,16>>>(f32[4M], f32[1k], null, null)",
         f"numba={DATA}/numba.ptx<<<16k,256>>>({array}, {array})",
-        f"source={source}:twice<uint32_t><<<16k,256>>>(u32[4M])",
     ]
-    result = cuptiprof.profile(work, metrics=SM_READS, each=True, repeat=2, define="WIDTH=256")
+    result = cuptiprof.profile(work, metrics=SM_READS, each=True, repeat=2)
     assert {each.name: each[SM_READS].median for each in result} == approx(
         {text.partition("=")[0]: SECTORS for text in work}, rel=0.001
     )
+
+
+def test_cuda_source(tmp_path):
+    (source := tmp_path / "k.cu").write_text(
+        "#include <cstdint>\n"
+        "template <typename T> __global__ void twice(T* x) { x[blockIdx.x * WIDTH + threadIdx.x] *= 2; }"
+    )
+    try:
+        [each] = cuptiprof.profile(
+            f"{source}:twice<uint32_t><<<16k,256>>>(u32[4M])", metrics=SM_READS, define="WIDTH=256"
+        )
+    except cuptiprof.UnavailableError as error:
+        if "needs NVRTC" not in str(error):
+            raise
+        pytest.skip("NVRTC is not installed for these bindings")
+    assert each[SM_READS].median == SECTORS
 
 
 def test_a_jit_error_shows_its_log(tmp_path):

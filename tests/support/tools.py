@@ -16,6 +16,7 @@ from cuptiprof import result_file
 TESTS = Path(__file__).parents[1]
 ROOT = TESTS.parent
 DATA = TESTS / "data"
+EXAMPLES = ROOT / "docs/examples"
 COMMAND = [sys.executable, "-m", "cuptiprof"]
 MIB = 1 << 20
 GIB = 1 << 30

@@ -1,0 +1,39 @@
+"""`cuptiprof compare`."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from . import options, output
+
+
+@click.command()
+@click.argument("old")
+@click.argument("new")
+@click.option("--fail-if", multiple=True, metavar="LIMIT", help="Exit 1 on such a change. May be repeated.")
+@options.formats
+@click.option("--full", is_flag=True, help="Also show the counters behind a set that did not change.")
+def compare(old: str, new: str, fail_if: tuple[str, ...], form: str, csv: bool, full: bool) -> int:
+    """What changed between two saved results, beyond noise. It needs no GPU.
+
+    A limit is [RANGE:]METRIC, then > or <, then a signed change: in % of the old value, or in the metric's unit.
+    Names may be globs.
+
+    \b
+      cuptiprof compare old.json new.json --fail-if 'dram.read_bytes>+5%'
+      cuptiprof compare old.json new.json --fail-if 'step/*:time>+20us' --fail-if 'l2.read_hit_pct<-3'
+    """
+    from cuptiprof.analysis import comparison, thresholds
+    from cuptiprof.render import comparisons
+    from cuptiprof.result_file import load
+
+    limits = [thresholds.parse_threshold(text) for text in fail_if]
+    found = comparison.compare(load(old), result := load(new))
+    outcomes = [thresholds.check(limit, found.changes) for limit in limits]
+    form, data = "csv" if csv else form, comparisons.as_data(found, outcomes)
+    output.print_data(form, data, data["changes"], comparisons.describe(found, outcomes, result, full=full))
+    if form != "table" and (remarks := list(comparisons.remarks(found, outcomes))):
+        output.print_blocks(remarks, sys.stderr)
+    return int(any(outcome.broken for outcome in outcomes))

@@ -1,0 +1,63 @@
+"""The files that a command writes besides what it prints."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cuptiprof.result import Result
+
+KINDS = ("output", "html", "plot", "trace")
+
+
+class Exports:
+    def __init__(self, paths: dict[str, str | None]) -> None:
+        from cuptiprof.files import expand_path
+
+        self._paths = {kind: expand_path(path) for kind in KINDS if (path := paths.get(kind)) is not None}
+
+    def __bool__(self) -> bool:
+        return bool(self._paths)
+
+    @property
+    def name(self) -> str:
+        """What to call a result that has just been measured."""
+        return os.path.splitext(os.path.basename(next(iter(self._paths.values()), "result")))[0]
+
+    def check(self, inputs: Iterable[str] = ()) -> None:
+        """Fails now, not after a long measurement."""
+        from cuptiprof.errors import InputError, shown
+        from cuptiprof.files import check_writable
+
+        taken = {os.path.realpath(path) for path in inputs}
+        for kind, path in self._paths.items():
+            if (real := os.path.realpath(path)) in taken:
+                raise InputError(
+                    f"--{kind} would overwrite {shown(path, 200)}, which this command also uses. Name another."
+                )
+            taken.add(real)
+            if kind == "plot":
+                from cuptiprof.render.plot import check_plot
+
+                check_plot(path)
+            check_writable(path)
+
+    def write(self, results: dict[str, Result]) -> None:
+        from cuptiprof import files
+
+        for kind, path in self._paths.items():
+            files.write(path, _contents(kind, path, results))
+
+
+def _contents(kind: str, path: str, results: dict[str, Result]) -> str | bytes:
+    if kind == "output":
+        from cuptiprof import result_file
+
+        return result_file.dumps(*results.values())
+    from cuptiprof.render import page, plot, trace
+
+    if kind == "plot":
+        return plot.to_plot(results, plot.check_plot(path))
+    return page.to_page(results) if kind == "html" else trace.to_trace(results)

@@ -1,0 +1,53 @@
+"""A timeline's samples as people read them: counts become rates."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cuptiprof.formulas import L2_SECTORS, SM_ACTIVITY, is_additive
+from cuptiprof.result import Timeline
+from cuptiprof.units import SECTOR_BYTES
+
+_NAMES = {
+    "dram.read_bytes": "DRAM reads",
+    "dram.write_bytes": "DRAM writes",
+    L2_SECTORS: "L2 traffic",
+    SM_ACTIVITY: "SMs active",
+}
+
+
+@dataclass(frozen=True)
+class Signal:
+    name: str
+    unit: str
+    values: Sequence[float | None]  # one a sample
+
+
+def signals(timeline: Timeline) -> list[Signal]:
+    found = []
+    seconds = [(end - start) / 1e9 for start, end in zip(timeline.start_ns, timeline.end_ns, strict=True)]
+    for name, value in timeline.metrics.items():
+        unit, values = value.unit, value.samples
+        if values and (is_additive(name) or unit in ("byte", "sector")):
+            scale, unit = (SECTOR_BYTES, "byte/second") if unit == "sector" else (1, f"{unit}/second")
+            values = tuple(
+                None if count is None or time <= 0 else scale * count / time
+                for count, time in zip(values, seconds, strict=True)
+            )
+        if any(each is not None for each in values):
+            found.append(Signal(_NAMES.get(name, name), unit, values))
+    return found
+
+
+def thinned(signal: Signal, timeline: Timeline, count: int) -> list[float | None]:
+    """The mean in each of `count` equal stretches of time."""
+    origin, width = timeline.start_ns[0], max(timeline.end_ns[-1] - timeline.start_ns[0], 1) / count
+    sums, weights = [0.0] * count, [0.0] * count
+    for start, end, value in zip(timeline.start_ns, timeline.end_ns, signal.values, strict=True):
+        first, last = (start - origin) / width, (end - origin) / width
+        for index in range(max(int(first), 0), min(int(last) + 1, count)) if value is not None else ():
+            share = max(min(last, index + 1) - max(first, index), 0)
+            sums[index] += share * (value or 0)
+            weights[index] += share
+    return [total / weight if weight else None for total, weight in zip(sums, weights, strict=True)]

@@ -1,0 +1,83 @@
+"""PM sampling: the whole GPU's counters, read by the hardware at a fixed interval."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+
+from cuptiprof import limits
+from cuptiprof.counters import abi
+from cuptiprof.counters.host import Chip, Config
+from cuptiprof.counters.status import OUT_OF_MEMORY, CuptiError
+from cuptiprof.errors import InputError
+from cuptiprof.units import format_time
+
+_BY_CYCLES, _BY_TIME = 0, 1
+_IMAGE_FULL = 1
+_BUFFER_BYTES = 512 << 20
+_SPARE_SAMPLES = 16
+
+
+@dataclass(frozen=True)
+class Sample:
+    start: int  # on the clock of the activity records
+    end: int
+    values: dict[str, float]
+
+
+class Sampler:
+    """Holds the GPU's counters until `close`, for one `start` and one `stop`."""
+
+    def __init__(self, ordinal: int, chip: Chip, config: Config, interval_ns: int) -> None:
+        self._chip, self._config, self._interval_ns = chip, config, interval_ns
+        # Turing and GA100 count the interval in cycles, of a clock between 1 and 2 GHz.
+        self._trigger = _BY_CYCLES if chip.capability <= 80 else _BY_TIME
+        self._started: int | None = None
+        self._handle = abi.sampling_enable(ordinal).pPmSamplingObject
+
+    def close(self) -> None:
+        if self._started:
+            abi.sampling_stop.attempt(self._handle)
+        abi.sampling_disable.attempt(self._handle)
+
+    def start(self) -> None:
+        image = self._config.image
+        abi.sampling_configure(self._handle, image.size, image.address, _BUFFER_BYTES, self._interval_ns, self._trigger)
+        before = time.monotonic_ns()
+        abi.sampling_start(self._handle)
+        self._started = before
+
+    def stop(self) -> list[Sample]:
+        """An image that fills up loses the rest, and a sample takes 17 KB in it. So it is sized only now."""
+        started, self._started = self._started or 0, None
+        abi.sampling_stop(self._handle)
+        elapsed = time.monotonic_ns() - started
+        count = elapsed // self._interval_ns * (2 if self._trigger == _BY_CYCLES else 1) + _SPARE_SAMPLES
+        if count > limits.TIMELINE_SAMPLES:
+            raise self._overflow(
+                elapsed, count, f"would take {count:,} samples, over the limit of {limits.TIMELINE_SAMPLES:,}"
+            )
+
+        metrics = self._config.metrics
+        data = abi.Image(abi.sampling_data_size(self._handle, abi.names(metrics), len(metrics), count).counterDataSize)
+        abi.sampling_data_reset(self._handle, data.size, data.address)
+        status, decoded = abi.sampling_decode.attempt(self._handle, data.address, data.size)
+        if status == OUT_OF_MEMORY or decoded.overflow or decoded.decodeStopReason == _IMAGE_FULL:
+            raise self._overflow(elapsed, 2 * limits.TIMELINE_SAMPLES, "overflowed the sample buffer")
+        if status:
+            raise CuptiError(abi.sampling_decode.name, status)
+
+        # The first sample also holds all that was counted before the start.
+        indices = range(1, abi.sampling_count(data.address, data.size).numCompletedSamples)
+        spans = (abi.sampling_times(self._handle, data.address, data.size, index) for index in indices)
+        return [
+            Sample(span.startTimestamp, span.endTimestamp, dict(zip(metrics, row, strict=True)))
+            for span, row in zip(spans, self._chip.evaluate(data, metrics, indices), strict=True)
+        ]
+
+    def _overflow(self, elapsed: int, count: int, problem: str) -> InputError:
+        enough = float(f"{2 * self._interval_ns * count / limits.TIMELINE_SAMPLES:.1g}")
+        return InputError(
+            f"Sampling {format_time(elapsed)} every {format_time(self._interval_ns)} {problem}.\n"
+            f"Use --interval {format_time(enough).replace(' ', '')} or longer, or less work."
+        )

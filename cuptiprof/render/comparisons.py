@@ -1,0 +1,131 @@
+"""Two results compared, and several side by side."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from cuptiprof.analysis.comparison import Change, Comparison
+from cuptiprof.analysis.thresholds import Outcome
+from cuptiprof.analysis.traffic import values_of
+from cuptiprof.render import cells, ranges
+from cuptiprof.render.document import Block, Heading, Notice, Table, Text
+from cuptiprof.render.rows import key_columns
+from cuptiprof.result import Finding, Range, Result
+
+_MOST_LISTED = 10
+_COLUMNS = 4  # results in one table
+
+
+def describe(comparison: Comparison, outcomes: Sequence[Outcome], result: Result, *, full: bool) -> Iterator[Block]:
+    """Without `full`, the counters behind a set's tables appear only where they changed."""
+    headline = {*ranges.headline(result), "span_ns", "duration_ns"}
+    shown = [
+        each
+        for each in comparison.changes
+        if full or (each.comparable and (each.metric in headline or each.verdict in ("higher", "lower")))
+    ]
+    for _, group in groupby(shown, lambda change: change.range.key):
+        changes = list(group)
+        yield Heading(cells.title(changes[0].range))
+        rows = [(_label(each.grid, each.metric), *_figures(each), each.verdict) for each in changes]
+        yield Table(("metric", "old", "new", "change", "verdict"), rows, "lrrrl")
+    counts = Counter(each.verdict for each in comparison.changes)
+    yield Heading(", ".join(f"{count:,} {verdict}" for verdict, count in counts.most_common()) or "No range in common")
+    yield from (Text(f"unsure: {why}.", quiet=True) for why in dict.fromkeys(each.reason for each in shown) if why)
+    if hidden := len(comparison.changes) - len(shown):
+        yield Text(f"Medians. --full shows the other {hidden:,} as well.", quiet=True)
+    for side, alone in (("old", comparison.only_old), ("new", comparison.only_new)):
+        if alone:
+            more = f" and {len(alone) - _MOST_LISTED:,} more" * (len(alone) > _MOST_LISTED)
+            yield Text(f"Only in the {side} result: {', '.join(map(cells.title, alone[:_MOST_LISTED]))}{more}.")
+    yield from remarks(comparison, outcomes)
+
+
+def remarks(comparison: Comparison, outcomes: Sequence[Outcome]) -> Iterator[Block]:
+    yield from (Notice(Finding("runs-differ", "warning", message)) for message in comparison.warnings)
+    for outcome in outcomes:
+        yield from _outcome(outcome)
+
+
+def _outcome(outcome: Outcome) -> Iterator[Block]:
+    verdict = "BROKEN" if outcome.broken else "held"
+    yield Heading(f"Limit {outcome.threshold.text}: {verdict} ({cells.plural(outcome.checked, 'value')} checked)")
+    for changes, words in ((outcome.broken, ""), (outcome.doubtful, ", not counted")):
+        for each in changes[:_MOST_LISTED]:
+            old, new, change = _figures(each)
+            why = f": {each.reason}" if words else ""
+            yield Text(
+                f"{cells.title(each.range)}, {_label(each.grid, each.metric)}: {old} -> {new} ({change}){words}{why}"
+            )
+
+
+def flatten(comparison: Comparison, outcomes: Sequence[Outcome]) -> Iterator[dict[str, Any]]:
+    broken = {id(change) for outcome in outcomes for change in outcome.broken}
+    axes = list(dict.fromkeys(name for each in comparison.changes for name in each.range.point))
+    for each in comparison.changes:
+        yield {
+            **key_columns(each.range, axes),
+            "grid": each.grid,
+            "metric": each.metric,
+            "unit": each.unit,
+            "old": each.old.median,
+            "new": each.new.median,
+            "change": each.difference,
+            "change_pct": each.percent if math.isfinite(each.percent or 0) else None,
+            "verdict": each.verdict,
+            "breaks_limit": id(each) in broken,
+            "note": each.reason,
+        }
+
+
+def as_data(comparison: Comparison, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    return {
+        "warnings": list(comparison.warnings),
+        "limits": [
+            {"limit": each.threshold.text, "checked": each.checked, "broken": len(each.broken)} for each in outcomes
+        ],
+        "only_old": list(map(cells.title, comparison.only_old)),
+        "only_new": list(map(cells.title, comparison.only_new)),
+        "changes": list(flatten(comparison, outcomes)),
+    }
+
+
+def _label(grid: str | None, metric: str) -> str:
+    name = "time" if metric in ("span_ns", "duration_ns") else metric
+    return f"{grid}: {name}" if grid else name
+
+
+def _figures(change: Change) -> tuple[str, str, str]:
+    form = cells.format_for(change.unit)
+    if change.unit == "percent":
+        moved = cells.number(change.difference, "{:+.1f} points".format)
+    else:
+        moved = (
+            "from 0"
+            if change.percent and math.isinf(change.percent)
+            else cells.number(change.percent, "{:+.1f}%".format)
+        )
+    return cells.number(change.old.median, form), cells.number(change.new.median, form), moved
+
+
+def side_by_side(results: Mapping[str, Result]) -> Iterator[Block]:
+    """A column for each result, and a table for each range that any of them has."""
+    titles: dict[object, Range] = {}
+    found: dict[object, dict[str, dict[str, str]]] = {}  # by range, then by metric, then by result
+    for name, result in results.items():
+        headline = {*ranges.headline(result), "span_ns", "duration_ns"}
+        for each in result.ranges:
+            titles.setdefault(each.key, each)
+            for grid, metric, value in values_of(each):
+                if metric in headline and not (grid and len(each.grids) == 1):
+                    found.setdefault(each.key, {}).setdefault(_label(grid, metric), {})[name] = cells.short(value)
+    for key, metrics in found.items():
+        yield Heading(cells.title(titles[key]))
+        names = [name for name in results if any(name in values for values in metrics.values())]
+        for columns in (names[at : at + _COLUMNS] for at in range(0, len(names), _COLUMNS)):
+            rows = [(metric, *(values.get(name, "") for name in columns)) for metric, values in metrics.items()]
+            yield Table(("", *columns), rows)

@@ -1,0 +1,119 @@
+"""One self-contained HTML page for one result or several. It has no script, and may load nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from cuptiprof.analysis.bouts import bouts
+from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.render import cells, comparisons, figures, report, sparklines
+from cuptiprof.render.document import Block, Table, Text
+from cuptiprof.render.drawing import draw
+from cuptiprof.render.flow import draw_flow
+from cuptiprof.render.markup import escape, to_html
+from cuptiprof.result import Range, Result
+
+_MOST_DRAWN = 3  # ranges
+_MOST_IN_DETAIL = 200
+_MOST_WORKLOADS = 40
+_HEAD = """<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width,initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+
+
+def to_page(results: Mapping[str, Result]) -> str:
+    several, first = len(results) > 1, next(iter(results.values()))
+
+    def each(part: Callable[[Result], str]) -> str:
+        """With several results, a column for each."""
+        parts = {name: html for name, result in results.items() if (html := part(result))}
+        if not several or not parts:
+            return "".join(parts.values())
+        columns = (f'<div><h3 class="file">{escape(name)}</h3>{html}</div>' for name, html in parts.items())
+        return f'<div class="columns">{"".join(columns)}</div>'
+
+    main = _grid(map(draw, figures.main_figure(results)), stacked=bool(first.timeline))
+    sections = {
+        "Findings": each(lambda result: to_html(report.notices(result)) or to_html([Text("None.", quiet=True)])),
+        _main_title(first): main and main + to_html([_main_caption(first)]),
+        "Side by side": to_html(comparisons.side_by_side(results)) if several else "",
+        "Memory flow": each(lambda result: "".join(draw_flow(Traffic(result, one)) for one in _featured(result))),
+        "When each grid ran": each(_schedules),
+        "Tables": each(_tables),
+        "How it was measured": each(lambda result: to_html(_method(result))),
+    }
+    title = escape(f"{len(results)} results" if several else f"{first.command}: {next(iter(results))}")
+    summary = each(lambda result: to_html(report.summary(result)))
+    style = Path(__file__).with_name("page.css").read_text()
+    body = "\n".join(f"<section><h2>{name}</h2>\n{html}</section>" for name, html in sections.items() if html)
+    return (
+        f"{_HEAD}\n<title>cuptiprof {title}</title><style>\n{style}</style></head>\n"
+        f'<body><header><h1><span class="quiet">cuptiprof</span> {title}</h1>{summary}</header>\n'
+        f"{body}</body></html>\n"
+    )
+
+
+def _grid(drawn: Iterable[str], *, stacked: bool = False) -> str:
+    html = "".join(drawn)
+    return html and f'<div class="{"stack" if stacked else "charts"}">{html}</div>'
+
+
+def _main_title(result: Result) -> str:
+    if result.timeline:
+        return "Over time"
+    return (
+        "Alone against contended" if bouts(result) else "Sweep" if any(each.point for each in result) else "At a glance"
+    )
+
+
+def _main_caption(result: Result) -> Text:
+    if result.timeline:
+        return sparklines.caption(result.timeline)
+    return Text("Medians. Whiskers and bands reach from the least sample to the greatest.", quiet=True)
+
+
+def _featured(result: Result) -> Sequence[Range]:
+    """A few ranges to draw: those of a contest's last point, or the longest."""
+    if found := bouts(result):
+        return found[-1].victim, found[-1].contended
+    longest = {each.key for each in sorted(result.ranges, key=lambda each: -(each.span_ns.median or 0))[:_MOST_DRAWN]}
+    return [each for each in result.ranges if each.key in longest][:_MOST_DRAWN]
+
+
+def _schedules(result: Result) -> str:
+    featured = () if result.timeline else _featured(result)[bool(bouts(result)) :]
+    return _grid(draw(chart) for chart in map(figures.schedule, featured) if chart)
+
+
+def _tables(result: Result) -> str:
+    brief = list(report.tables(result))
+    if len(result.ranges) > _MOST_IN_DETAIL or (full := list(report.tables(result, full=True))) == brief:
+        return to_html(brief)
+    return f"{to_html(brief)}<details><summary>Every range in full</summary>{to_html(full)}</details>"
+
+
+def _method(result: Result) -> Iterator[Block]:
+    facts = {**result.environment, **result.settings, "cuptiprof": result.tool_version}
+    rows = [
+        (name, text) for name, value in facts.items() if name not in ("pass_of", "labels") and (text := _text(value))
+    ]
+    yield Table(("", ""), rows, "ll")
+    workloads = [
+        (str(each.get("name")), str(each.get("spec")), cells.point_text(each.get("point", {})))
+        for each in result.workloads[:_MOST_WORKLOADS]
+    ]
+    if workloads:
+        yield Table(("workload", "spec", ""), workloads, "lll")
+    if (more := len(result.workloads) - _MOST_WORKLOADS) > 0:
+        yield Text(f"The result file has {more:,} more.", quiet=True)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name} = {_text(each)}" for name, each in value.items())
+    if isinstance(value, list | tuple):
+        return cells.clipped(", ".join(map(_text, value)), 600)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:,.0f}" if isinstance(value, int | float) and abs(value) < 1e30 else str(value or "")

@@ -1,0 +1,72 @@
+"""The import rules between the layers, and a start that loads nothing."""
+
+import ast
+
+import pytest
+from support.tools import ROOT, run_python
+
+import cuptiprof
+
+MAY_IMPORT = {
+    "cli": {"checks", "render", "measure", "analysis", "workloads", "metrics", "counters", "gpu"},
+    "checks": {"render", "measure", "analysis", "workloads", "metrics", "counters", "gpu"},
+    "render": {"analysis"},
+    "measure": {"analysis", "workloads", "metrics", "counters", "gpu"},
+    "analysis": set(),
+    "workloads": {"gpu"},
+    "metrics": {"counters"},
+    "counters": set(),
+    "gpu": set(),
+    "ground": set(),
+}
+ONLY_IN = {"cuda": "gpu", "pynvml": "gpu", "cupti": "counters", "matplotlib": "render"}
+FACES = {"__init__.py", "__main__.py"}
+SOURCES = [
+    *(path for path in (ROOT / "cuptiprof").rglob("*.py") if path.name not in FACES),
+    *(ROOT / "cli").glob("*.py"),
+]
+
+
+def imports(nodes):
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def test_layers_import_only_downwards():
+    broken = []
+    for path in SOURCES:
+        own = path.parent.name if path.parent.name in MAY_IMPORT else "ground"
+        tree = ast.parse(path.read_text())
+        lazily = {"render"} if path.name == "result.py" else set()  # its display methods
+        for nodes, allowed in ((ast.walk(tree), MAY_IMPORT[own] | lazily), (tree.body, MAY_IMPORT[own])):
+            for top, *rest in imports(nodes):
+                upward = top == "cuptiprof" and rest and rest[0] in MAY_IMPORT and rest[0] not in {own, *allowed}
+                if upward or ONLY_IN.get(top, own) != own:
+                    broken.append((str(path.relative_to(ROOT)), top, *rest))
+    assert len(SOURCES) > 100
+    assert broken == []
+
+
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["range", "--help"], ["report", "contend.json"], ["compare", "before.json", "after.json"]]
+)
+def test_no_cuda_library_is_loaded(arguments, monkeypatch):
+    monkeypatch.chdir(ROOT / "docs/examples")
+    code = """
+import re, sys
+from cuptiprof.cli import main
+assert main.run(sys.argv[1:]) == 0
+libraries = re.findall("libcu[dp]|libnv", open("/proc/self/maps").read())
+print(libraries, {"numpy", "cuda.bindings", "cupti"} & set(sys.modules))
+"""
+    assert run_python(code, *arguments).splitlines()[-1] == "[] set()"
+
+
+def test_public_names():
+    assert [name for name in cuptiprof.__all__ if getattr(cuptiprof, name)] == [
+        "Error", "Finding", "Grid", "InputError", "Launch", "Profiler", "Range", "Result", "UnavailableError", "Value",
+        "WorkloadError", "__version__", "contend", "load", "profile", "reserve_sms", "timeline",
+    ]  # fmt: skip

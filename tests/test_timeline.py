@@ -1,0 +1,87 @@
+"""`timeline`: its checks, and how a recorded one is shown."""
+
+import json
+
+import pytest
+from support.tools import EXAMPLES
+
+import cuptiprof
+from cuptiprof.counters import activity
+from cuptiprof.counters.host import FAMILIES
+
+
+@pytest.mark.parametrize("chip", FAMILIES)
+def test_the_default_fits_one_pass(cli, chip):
+    plan = json.loads(cli("timeline", "--dry-run", "--chip", chip, "--format", "json").out)
+    assert (plan["passes"], len(plan["metrics"]), plan["unavailable"]) == (1, 4, {})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--metrics", "regex:^sm__.*sum$"], "passes, and a timeline is one run.\nThese fit together: sm__"),
+        (["--metrics", "regex:lts__average_t_sector_hit_rate_realtime.pct"], "wrong when sampled"),
+        (["--metrics", "l2.read_hit_pct"], "can be collected"),
+        (["--interval", "100"], "with its unit"),
+        (["--interval", "0"], "from 1us"),
+        (["--stagger", "soon"], "not a time"),
+        (["--repeat", "3"], "one run"),
+        (["--trace", "/no/such/folder/t.json"], "Cannot write"),
+    ],
+)
+def test_bad_input_exits_2_before_any_launch(fake, cli, arguments, words):
+    done = cli("timeline", *arguments)
+    assert (done.code, fake.launched) == (2, [])
+    assert words in done.err
+
+
+def test_work_runs_once_between_start_and_stop(fake, cli, tmp_path):
+    files = [f"--{kind}={tmp_path}/{kind}.svg" for kind in ("output", "html", "plot", "trace")]
+    done = cli("timeline", "stream", "copy", "--stagger", "1ms", *files)
+    assert done.code == 0, done.err
+    assert [name for name in fake.launched if name != "cuptiprof_mark"] == [
+        "cuptiprof_flush",
+        "stream",
+        "cuptiprof_pause",
+        "copy",
+    ]
+    assert (
+        fake.calls[fake.calls.index("cuptiPmSamplingStart") : fake.calls.index("cuptiPmSamplingStop")].count(
+            "cuLaunchKernel"
+        )
+        == 3
+    )
+    assert len(list(tmp_path.iterdir())) == 4
+
+
+def test_overflow(fake, cli):
+    fake.failing["cuptiPmSamplingDecodeData"] = 8
+    done = cli("timeline")
+    assert (done.code, fake.live) == (2, [])
+    assert "overflowed the sample buffer.\nUse --interval 400us" in done.err
+
+
+def test_without_activity_records_no_kernel_is_placed(fake, monkeypatch):
+    monkeypatch.setattr(activity, "obstacle", lambda: "a test says so")
+    result = cuptiprof.timeline()
+    assert result.timeline.launches == ()
+    assert "cannot be placed" in str(result)
+
+
+def test_sparklines_rise_where_the_enemy_runs(cli):
+    out = cli("report", EXAMPLES / "timeline.json").out
+    reads, enemy = (
+        next(line for line in out.splitlines() if line.startswith(name)) for name in ("DRAM reads", "enemy")
+    )
+    assert abs(min(reads.index(level) for level in "\u2586\u2587\u2588" if level in reads) - enemy.index("\u2501")) <= 1
+    assert "whole GPU" in out
+    assert max(map(len, out.splitlines())) <= 80
+
+
+def test_trace_has_kernels_and_counters_on_one_clock(cli, tmp_path):
+    assert cli("report", EXAMPLES / "timeline.json", "--trace", tmp_path / "t.json").code == 0
+    events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+    _, enemy = (event for event in events if event["ph"] == "X")
+    rise = next(each for each in events if each["name"] == "DRAM reads" and each["args"]["byte/second"] > 1e12)
+    assert rise["ts"] == pytest.approx(enemy["ts"], abs=200)
+    assert "has no timeline" in cli("report", EXAMPLES / "contend.json", "--trace", tmp_path / "t.json").err
