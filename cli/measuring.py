@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -21,10 +22,12 @@ if TYPE_CHECKING:
 class Measurement:
     """Takes the shared options apart. `options` holds those that the library takes."""
 
-    def __init__(self, given: dict[str, Any]) -> None:
+    def __init__(self, given: dict[str, Any], *, hosts_program: bool = False) -> None:
         if not given["dry_run"]:
             from cuptiprof.gpu import driver
 
+            if not hosts_program:  # numpy only fills buffers here, and starting its threads would take 0.1 s
+                os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
             driver.start_early()  # it takes about as long as importing the library
         self.options = dict(given)
         take = self.options.pop

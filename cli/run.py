@@ -49,7 +49,9 @@ def run(script: str, arguments: tuple[str, ...], is_module: bool, nvtx: bool, re
     from cuptiprof.measure.program import Program
     from cuptiprof.measure.script import Run
 
-    measurement = Measurement({**shared, "repeat": 1 if shared["repeat"] is None else shared["repeat"]})
+    measurement = Measurement(
+        {**shared, "repeat": 1 if shared["repeat"] is None else shared["repeat"]}, hosts_program=True
+    )
     measurement.inputs.append(script)
     if nvtx and (shared.pop("per_kernel") or replay == "kernel"):
         raise click.UsageError("--nvtx measures ranges, not single kernels. Give only one of the two.")

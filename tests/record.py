@@ -67,7 +67,6 @@ with Host(256 * MIB) as host:
         ("sweep", "stream", {"sweep": "size=8M..128M", "cache": "warm", "metrics": "l2.read_hit_pct", "repeat": 3}),
     ]:
         save(name, cuptiprof.profile(work, **options))
-save("timeline", cuptiprof.timeline())
 save("contend", cuptiprof.contend())
 save("contend-short", cuptiprof.contend(enemy="stream:size=1M", enemy_once=True, repeat=3))
 save("contend-difference", cuptiprof.contend(attribution="difference", repeat=3))

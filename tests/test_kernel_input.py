@@ -2,9 +2,10 @@
 
 import json
 import struct
+import subprocess
 
 import pytest
-from support.tools import DATA, TESTS
+from support.tools import DATA, TESTS, tool
 
 from cuptiprof.gpu import nvrtc
 from cuptiprof.measure.points import Job
@@ -54,6 +55,12 @@ def test_a_struct_is_laid_out_as_in_c(compiled):
     view = parse(f"{compiled('ptx')}:by_value<<<1,1>>>((f32[4], 7, f64=0.5), f32[4])").arguments[0]
     assert view.packed == struct.pack("Pid", 0, 7, 0.5)
     assert [offset for offset, _ in view.pointers] == [0]
+
+
+@pytest.mark.parametrize("name", ["triton", "numba"])
+def test_generated_ptx_assembles(name, tmp_path):
+    subprocess.run([tool("ptxas"), "-arch=sm_90", DATA / f"{name}.ptx", "-o", tmp_path / "k.cubin"], check=True)
+    assert (tmp_path / "k.cubin").stat().st_size
 
 
 def test_triton_and_numba_need_no_name():
@@ -119,11 +126,11 @@ def source(tmp_path):
 
 
 def test_cuda_source_with_templates_includes_and_macros(cli, source):
-    work = [f"{source}:fill<float, 3><<<1,32>>>(f32[32], 1)", f"{source}:lonely<<<1,1>>>(f16[1], 0)"]
+    work = [f"{source}:fill<uint32_t, 1 + 2><<<1,32>>>(f32[32], 1)", f"{source}:lonely<<<1,1>>>(f16[1], 0)"]
     done = cli("range", *work, "-I", source.parent / "include", "-DTILE=4", "--dry-run", "--format", "json")
     assert done.code == 0, done.err
     signatures = [each["signature"] for each in json.loads(done.out)["workloads"]]
-    assert signatures == ["fill<float, 3>(pointer, u8)", "lonely(pointer, u64)"]
+    assert signatures == ["fill<unsigned int, 3>(pointer, u8)", "lonely(pointer, u64)"]
 
 
 @pytest.mark.parametrize(
@@ -158,8 +165,8 @@ def test_nvrtc_newer_than_the_driver_gives_a_cubin(fake, source, monkeypatch):
     from cuptiprof.gpu.device import find_device
 
     def newer(*arguments):
-        ptx, cubin = nvrtc.compile_source(*arguments)
-        return ptx.replace(b".version", b".version 9.9 //"), cubin
+        built = nvrtc.compile_source(*arguments)
+        return built._replace(ptx=built.ptx.replace(b".version", b".version 9.9 //"))
 
     monkeypatch.setattr(cuda_source, "compile_source", newer)
     source.write_text("__global__ void k(float* x) { *x = 1; }")

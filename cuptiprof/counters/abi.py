@@ -22,6 +22,7 @@ from cuptiprof.counters import library
 from cuptiprof.counters.status import CuptiError
 
 texts = POINTER(text)
+ROOM_TO_GROW = 256  # zeroed bytes after a struct, in case a newer CUPTI touches the fields that it has added
 
 
 def status_of(name: str, *args: Any) -> int:
@@ -52,6 +53,7 @@ class Function:
     def attempt(self, *values: Any, **named: Any) -> tuple[int, Any]:
         """Returns the status, and the struct with its outputs filled in."""
         params = self.struct(self.size, None, *values, **named)
+        ctypes.resize(params, ctypes.sizeof(params) + ROOM_TO_GROW)
         return status_of(self.name, ctypes.byref(params)), params
 
     def __call__(self, *values: Any, **named: Any) -> Any:

@@ -16,6 +16,7 @@ from cuptiprof.errors import InputError, UnavailableError, shown
 
 MetricType = Literal["counter", "ratio", "throughput"]
 _TYPES: tuple[MetricType, ...] = ("counter", "ratio", "throughput")
+_USUAL_SUFFIX = {"counter": ".sum", "ratio": ".ratio", "throughput": ".avg.pct_of_peak_sustained_elapsed"}
 _FIRST_TO_NEED_A_DRIVER = 130200
 _REJECTED = (INVALID_PARAMETER, 17, 27)  # and an invalid metric name, and not supported
 FAMILIES = ("GH100", "GB100", "GB202", "AD102", "GA100", "GA102", "TU102")  # a chip of each kind
@@ -101,9 +102,13 @@ class Chip:
         kind = self.base_metrics[base]
         if kind not in self._suffixes:
             with self._host() as host:
-                listed = abi.host_suffixes(host, _TYPES.index(kind), base.encode())
+                listed = abi.host_suffixes(host, _TYPES.index(kind), self._whole(base))
                 self._suffixes[kind] = tuple(abi.strings(listed.ppSubMetrics, listed.numOfSubmetrics))
         return self._suffixes[kind]
+
+    def _whole(self, name: str) -> bytes:
+        """CUPTI 12.8 answers no question about a base name, so give it a suffix."""
+        return (name + _USUAL_SUFFIX[self.base_metrics[name]] if name in self.base_metrics else name).encode()
 
     def split(self, name: str) -> tuple[str, str]:
         """A name's base and suffix. A base can contain dots, but only before its double underscore."""
@@ -119,7 +124,7 @@ class Chip:
         if missing := [name for name in names if name not in self._descriptions]:
             with self._host() as host:
                 for name in missing:
-                    found = abi.host_properties(host, name.encode())
+                    found = abi.host_properties(host, self._whole(name))
                     unit, text = (value or b"" for value in (found.pDimUnit, found.pDescription))
                     self._descriptions[name] = Description(unit.decode(), text.decode())
         return {name: self._descriptions[name] for name in names}

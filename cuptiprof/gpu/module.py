@@ -33,7 +33,7 @@ def _module(context_id: int, image: bytes) -> Any:
     try:
         return call("cuModuleLoadDataEx", image + b"\0", len(options), options, [log, len(log)])
     except Error as error:
-        text = log.split(b"\0")[0].decode(errors="replace")
+        text = "\n".join(dict.fromkeys(log.split(b"\0")[0].decode(errors="replace").splitlines()))
         raise type(error)(f"{error}\n{text}".strip()) from None
 
 

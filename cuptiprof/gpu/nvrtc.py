@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from cuptiprof.errors import UnavailableError, WorkloadError
 
@@ -13,10 +13,16 @@ _MISSING = (
 )
 
 
+class Compiled(NamedTuple):
+    ptx: bytes
+    cubin: bytes
+    symbol: str | None  # of the kernel that was asked for
+
+
 def compile_source(
     source: str, origin: str, options: Sequence[str], headers: Mapping[str, str], kernel: str | None = None
-) -> tuple[bytes, bytes]:
-    """Returns the PTX and the cubin. `kernel` names a template instance or a static kernel to emit."""
+) -> Compiled:
+    """`kernel` names a template instance or a static kernel to emit."""
     try:
         from cuda.bindings import nvrtc
 
@@ -44,7 +50,8 @@ def compile_source(
         if status:
             log = output("ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
             raise WorkloadError(f"{origin} did not compile:\n{log or status.name}")
-        return output("PTX"), output("CUBIN")
+        symbol = call("GetLoweredName", program, *_encoded([kernel])).decode() if kernel else None
+        return Compiled(output("PTX"), output("CUBIN"), symbol)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

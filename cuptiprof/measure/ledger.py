@@ -50,20 +50,28 @@ class Ledger:
         self.add(assemble(each, plan) for each in measured)
 
     def add(self, ranges: Iterable[Range]) -> None:
-        numbered = []
-        for each in ranges:
-            numbered.append(replace(each, occurrence=self._seen[each.key]))
-            self._seen[each.key] += 1
+        numbered = _numbered(ranges, self._seen)
         limits.require(len(self) + len(numbered), limits.RANGES, "ranges", "Measure them in several parts.")
         self._ranges += with_findings(self._result(numbered)).ranges
 
     def result(self, start: int = 0, *, complete: bool = True) -> Result:
-        """The ranges from `start` on."""
-        return replace(self._result(self._ranges[start:]), complete=complete)
+        """The ranges from `start` on, as if there had been none before."""
+        if not start:
+            return replace(self._result(self._ranges), complete=complete)
+        ranges = _numbered((replace(each, occurrence=0) for each in self._ranges[start:]), Counter())
+        return replace(self._result(ranges), complete=complete)
 
     def _result(self, ranges: Sequence[Range]) -> Result:
         workloads = tuple(self._workloads.values())
         return Result(self._command, tuple(ranges), dict(self._environment), dict(self.settings), workloads)
+
+
+def _numbered(ranges: Iterable[Range], seen: Counter[object]) -> list[Range]:
+    numbered = []
+    for each in ranges:
+        numbered.append(replace(each, occurrence=seen[each.key]))
+        seen[each.key] += 1
+    return numbered
 
 
 def workload_entry(spec: Spec, point: Point) -> dict[str, Any]:

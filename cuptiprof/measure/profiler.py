@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import threading
 import weakref
 from collections.abc import Generator, Iterator, Sequence
@@ -55,6 +56,7 @@ class Profiler:
             self._kernels = PerKernel(self._recorder, self._ledger) if self._options.kernels else None
             undo.pop_all()
         self._thread = threading.current_thread()
+        atexit.register(self._close_at_exit)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -68,6 +70,7 @@ class Profiler:
         """Frees the counters. `result` stays."""
         if not (recorder := self._recorder):
             return
+        atexit.unregister(self._close_at_exit)
         with recorder.session:
             try:
                 if loop := self._loop and self._loop():
@@ -75,6 +78,10 @@ class Profiler:
                 self._finish_once()
             finally:
                 self._recorder = None
+
+    def _close_at_exit(self) -> None:
+        """Later, CUPTI's thread could no longer call into Python, and ending a range would wait for it for ever."""
+        self.__exit__(None, SystemExit(), None)
 
     @property
     def result(self) -> Result:

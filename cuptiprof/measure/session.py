@@ -86,10 +86,10 @@ class Session:
             _process.stuck = None
 
         # Loading libraries and asking NVML take as long as making the context, so they run beside it.
-        pool = self.scope.enter_context(ThreadPoolExecutor(2, "cuptiprof"))
+        pool = self.scope.enter_context(ThreadPoolExecutor(3, "cuptiprof"))
         driver.api()
         loading = pool.submit(library)
-        self._tracing_obstacle = pool.submit(lambda: loading.result() and activity.obstacle())
+        pool.submit(activity.binding)  # a failure shows again when a clock is opened
         self.device = find_device(self.options.device)
         check_device(self.device)
         self.gpu = Gpu(self.device, self.options.timeout)
@@ -127,7 +127,6 @@ class Session:
     def chip(self) -> Chip:
         with self.explaining():
             name = target.start(self.device.ordinal)
-            self._tracing_obstacle.result()
             # On part of a GPU, only an availability image tells which counters exist.
             return Chip(name, availability=target.availability(self.context)) if self.system.mig else find_chip(name)
 

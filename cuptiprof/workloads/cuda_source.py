@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cuptiprof.errors import InputError, WorkloadError, shown
-from cuptiprof.gpu.nvrtc import compile_source
+from cuptiprof.gpu.nvrtc import Compiled, compile_source
 from cuptiprof.workloads.ptx_reader import without_comments
 
 SUFFIXES = (".cu", ".cuh")
@@ -43,8 +43,7 @@ class Compiler:
             if not re.fullmatch(r"[A-Za-z_]\w*(\([\w, ]*\))?(=[^\n\0]*)?", macro, re.ASCII):
                 raise InputError(f"The macro {shown(macro)} is not NAME or NAME=VALUE. Write it like -D TILE=32.")
 
-    def compile(self, source: str, path: str, kernel: str | None = None) -> tuple[bytes, bytes]:
-        """Returns the PTX and the cubin."""
+    def compile(self, source: str, path: str, kernel: str | None = None) -> Compiled:
         toolkit = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
         system = [*(os.path.join(root, each) for root in sys.path for each in _WHEEL_FOLDERS), f"{toolkit}/include"]
         system = [each for folder in system for each in (folder, f"{folder}/cccl") if os.path.isdir(each)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cuptiprof import files, limits
 from cuptiprof.errors import InputError, WorkloadError
@@ -34,7 +34,7 @@ class Programs:
         program = self._open(path)
         if name and path.endswith(SUFFIXES) and not program.matching(name):
             try:  # a template or a static kernel is compiled only when asked for
-                program = self._open(path, name)
+                program, name = self._open(path, name), None
             except WorkloadError:
                 if "<" in name:
                     raise
@@ -66,8 +66,9 @@ class Programs:
             raise InputError(f"{path} is a Python program. Profile it with `cuptiprof run {path}`.")
         if not path.endswith(SUFFIXES):
             return read_ptx(files.decode(image), path)
-        ptx, cubin = self.compiler.compile(files.decode(image), path, kernel)
+        ptx, cubin, symbol = self.compiler.compile(files.decode(image), path, kernel)
         program = read_ptx(files.decode(ptx), path)
+        program = replace(program, kernels=tuple(program.matching(symbol)))
         # PTX is preferred, since an enemy's loads can be tagged in it. But NVRTC may be newer than the driver.
         too_new = self.device and program.ptx_version and _release(*program.ptx_version)[0] > self.device.cuda_version
         return Program(path, cubin, program.kernels) if too_new else program

@@ -72,7 +72,10 @@ def test_a_closed_pipe_still_saves_the_result(tmp_path):
     assert cuptiprof.load(tmp_path / "r.json").complete
 
 
-@pytest.mark.parametrize("left_open", ["prof.profile('stream')", "inside = prof.range('r'); inside.__enter__()"])
+@pytest.mark.parametrize(
+    "left_open",
+    ["prof.profile('stream')", "inside = prof.range('r'); inside.__enter__()", "loop = prof.replays(); next(loop)"],
+)
 def test_exit_with_a_profiler_open(left_open):
     code = f"import cuptiprof; prof = cuptiprof.Profiler(metrics={SM_READS!r}).__enter__(); {left_open}; print('end')"
-    assert run_python(code) == "end\n"
+    assert run_python(code, timeout=15) == "end\n"

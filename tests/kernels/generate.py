@@ -23,5 +23,5 @@ for name, ptx in {
     "triton": triton.compile(source, GPUTarget("cuda", 80, 32)).asm["ptx"],
     "numba": cuda.compile_ptx(double, (float32[::1], float32[::1]), cc=(7, 5))[0],
 }.items():
-    without_debug_sections = ptx.partition("\t.section\t.debug")[0]  # they spell out the source's folder
-    Path(sys.argv[1], f"{name}.ptx").write_text(re.sub(r'(\.file\s+\d+\s+")[^"]*/', r"\1", without_debug_sections))
+    ptx = re.sub(r"(?s)\t\.section\t\.debug_(abbrev|info)\s*\{.*?\}\n", "", ptx)  # they spell out the source's folder
+    Path(sys.argv[1], f"{name}.ptx").write_text(re.sub(r'(\.file\s+\d+\s+")[^"]*/', r"\1", ptx))
