@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from cuptiprof import formulas
 from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.hierarchy import L2
 from cuptiprof.units import SECTOR_BYTES, format_number, format_time
 
 _LEAST_FACTOR = 1.2
@@ -67,6 +68,9 @@ def far_partition(traffic: Traffic) -> Iterator[str]:
 
 def other_clients(traffic: Traffic) -> Iterator[str]:
     total, own = traffic[formulas.L2_SECTORS], traffic[formulas.SM_SECTORS]
+    rows = [traffic[L2.counter("sectors", part)] for row in L2.rows.values() for part in row if "_tex_" in part]
+    if own is None and None not in rows:
+        own = sum(filter(None, rows))
     fabric = traffic[formulas.FABRIC_SECTORS] if traffic.result.environment.get("l2_halves") else 0
     if not total or own is None or fabric is None:
         return

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cuptiprof.formulas import L2_SECTORS, SM_ACTIVITY, is_additive
+from cuptiprof.formulas import DRAM_READ_LOAD, DRAM_WRITE_LOAD, L2_LOAD, L2_SECTORS, SM_ACTIVITY, is_additive
 from cuptiprof.result import Timeline
 from cuptiprof.units import SECTOR_BYTES
 
@@ -14,6 +14,9 @@ _NAMES = {
     "dram.write_bytes": "DRAM writes",
     L2_SECTORS: "L2 traffic",
     SM_ACTIVITY: "SMs active",
+    DRAM_READ_LOAD: "DRAM reads",
+    DRAM_WRITE_LOAD: "DRAM writes",
+    L2_LOAD: "L2 traffic",
 }
 
 

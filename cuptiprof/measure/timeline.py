@@ -14,7 +14,7 @@ from cuptiprof.analysis.findings import with_findings
 from cuptiprof.counters.host import Chip, find_chip
 from cuptiprof.counters.sampling import Sample, Sampler
 from cuptiprof.errors import InputError, UnavailableError, shown
-from cuptiprof.formulas import L2_SECTORS, SM_ACTIVITY, is_additive
+from cuptiprof.formulas import DRAM_READ_LOAD, DRAM_WRITE_LOAD, L2_LOAD, L2_SECTORS, SM_ACTIVITY, is_additive
 from cuptiprof.gpu.device import Device
 from cuptiprof.measure.assemble import Measured, assemble
 from cuptiprof.measure.clock import ACTIVITY_RECORDS, Clock, Run, open_clock
@@ -39,6 +39,7 @@ DEFAULT_INTERVAL = "100us"
 _DEFAULT_WORK = ("victim=stream:size=0.125L2,blocks=32,reps=2000", "enemy=stream:size=4L2,reps=48")
 _DEFAULT_STAGGER = "4ms"
 _DEFAULT_METRICS = Selection(("dram.read_bytes", "dram.write_bytes", L2_SECTORS, SM_ACTIVITY))
+_SHARES_OF_PEAK = (DRAM_READ_LOAD, DRAM_WRITE_LOAD, SM_ACTIVITY, L2_LOAD)  # CUPTI 12.8 samples no counts of traffic
 _MARGIN = 3  # idle samples kept before the first launch and after the last
 
 
@@ -115,21 +116,32 @@ def single_run(options: Options) -> Options:
 
 
 def sampling_plan(chip: Chip, selection: Selection) -> Plan:
-    plan = make_plan(chip, selection or _DEFAULT_METRICS)
+    plan = make_plan(chip, selection or _default_metrics(chip))
     if rates := [name for name in plan.config.metrics if "lts__" in name and "hit_rate" in name]:
         raise InputError(
             f"{rates[0]} is wrong when sampled: on GH100, such a rate reads 50% for a kernel that always hits.\n"
             "Set DRAM traffic against L2 traffic, as the default timeline does, or measure the rate with `range`."
         )
     if plan.passes > 1:
-        fitting: tuple[str, ...] = ()
-        for name in plan.config.metrics[:50]:
-            fitting += (name,) if (config := chip.schedule((*fitting, name))) and config.passes == 1 else ()
+        fitting = _one_pass_of(chip, plan.config.metrics[:50])
         cure = f"These fit together: {', '.join(fitting[:8])}. " if fitting else ""
         raise InputError(
             f"These metrics need {plan.passes} passes, and a timeline is one run.\n{cure}Measure the rest with `range`."
         )
     return plan
+
+
+def _default_metrics(chip: Chip) -> Selection:
+    return _DEFAULT_METRICS if _one_pass_of(chip, [L2_SECTORS]) else Selection(_one_pass_of(chip, _SHARES_OF_PEAK))
+
+
+def _one_pass_of(chip: Chip, names: Sequence[str]) -> tuple[str, ...]:
+    """Each that can be sampled beside those before it."""
+    fitting: tuple[str, ...] = ()
+    for name in names:
+        if name in chip and (config := chip.schedule((*fitting, name))) and config.passes == 1:
+            fitting += (name,)
+    return fitting
 
 
 def _record(

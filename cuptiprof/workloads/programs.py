@@ -34,10 +34,12 @@ class Programs:
         program = self._open(path)
         if name and path.endswith(SUFFIXES) and not program.matching(name):
             try:  # a template or a static kernel is compiled only when asked for
-                program, name = self._open(path, name), None
+                program = self._open(path, name)
             except WorkloadError:
                 if "<" in name:
                     raise
+            else:
+                name = None
         if self.device:
             check_against(program, self.device)
         return program, program.find(name)

@@ -7,12 +7,19 @@ from pytest import approx
 from support.tools import MIB, run_cli
 
 import cuptiprof
-from cuptiprof.formulas import L2_SECTORS
+from cuptiprof.counters.library import library
+from cuptiprof.formulas import DRAM_READ_LOAD, L2_SECTORS
 
 READ, WRITTEN = "dram.read_bytes", "dram.write_bytes"
 
 
+def samples_bytes():
+    return library().major > 12
+
+
 def test_samples_add_up_to_the_range_counter():
+    if not samples_bytes():
+        pytest.skip("CUPTI 12 samples DRAM traffic only as a share of the peak")
     work = ["stream:size=2G,reps=2", "copy:size=2G"]
     [counted], sampled = (
         cuptiprof.profile(work, metrics=[READ, WRITTEN, L2_SECTORS], repeat=3),
@@ -33,7 +40,7 @@ def test_the_rise_lines_up_with_the_enemy(tmp_path):
     series = cuptiprof.load(tmp_path / "r.json").timeline
     victim, enemy = series.launches
     assert victim.start_ns < enemy.start_ns < enemy.end_ns < victim.end_ns
-    reads = series.metrics[READ].samples
+    reads = series.metrics[READ if samples_bytes() else DRAM_READ_LOAD].samples
     high = [index for index, value in enumerate(reads) if value > max(reads) / 4]
     print(
         "samples from the enemy's start to the rise", (series.start_ns[high[0]] - enemy.start_ns) / series.interval_ns
@@ -47,7 +54,8 @@ def test_a_function_runs_once_at_the_interval_asked_for(host):
     result = cuptiprof.timeline(lambda: host.launch("increment", 512 * MIB), interval="20us")
     assert host.first_word() == 1
     assert result.timeline.interval_ns == approx(20_000, rel=0.01)
-    assert result.ranges[0][READ].median == approx(512 * MIB, rel=0.03)
+    if samples_bytes():
+        assert result.ranges[0][READ].median == approx(512 * MIB, rel=0.03)
 
 
 def test_overflow_names_a_longer_interval(host):
