@@ -24,6 +24,13 @@ def test_partitions_come_before_the_profiler_and_are_kept(fake):
     assert cuptiprof.contend(victim_sms=8, repeat=1).settings["placement"] == "partitions"
 
 
+def test_the_spare_replay_of_an_odd_pass_is_left_out(fake):
+    result = cuptiprof.contend(repeat=3)
+    for each in result:
+        assert len(each["l2.read_sectors"].samples) == 3
+        assert len(each.span_ns.samples) == 3 * result.settings["passes"]
+
+
 def test_too_late_for_partitions(fake):
     fake.failing["cuGreenCtxCreate"] = 801
     assert cuptiprof.contend(repeat=1).settings["placement"] == "unplaced"

@@ -9,15 +9,17 @@ from fractions import Fraction
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.tools import DATA, recorded
+from support.tools import DATA, EXAMPLES, recorded
 
 from cuptiprof import Error, files, result_file
+from cuptiprof.analysis import thresholds
+from cuptiprof.analysis.comparison import compare
 from cuptiprof.counters.host import find_chip
 from cuptiprof.measure.points import Job
 from cuptiprof.metrics import resolve
 from cuptiprof.metrics.lists import read_lists
 from cuptiprof.metrics.textproto import parse
-from cuptiprof.render import report, rows, terminal
+from cuptiprof.render import comparisons, page, report, rows, terminal
 from cuptiprof.units import parse_number, parse_seconds
 from cuptiprof.workloads.cubin_reader import read_cubin
 from cuptiprof.workloads.ptx_reader import read_ptx
@@ -123,11 +125,20 @@ def test_ptx_and_cubins(compiled):
             [str(kernel) for kernel in read_cubin(bytes(damaged), "k.cubin").kernels]
 
 
-@pytest.mark.parametrize("name", ["contend-after", "contend-difference", "verify-cold"])
+@pytest.mark.parametrize("name", ["contend-after", "contend-difference", "verify-cold", "sweep", "timeline"])
 def test_a_damaged_result_is_refused_or_shown(name):
     def show(text):
         result = result_file.loads(text)
         terminal.to_text(report.describe(result))
         rows.to_csv(result.rows())
+        page.to_page({"damaged": result, "whole": whole})
+        terminal.to_text(comparisons.describe(compare(whole, result), [], result, full=True))
 
-    fuzz(show, [result_file.dumps(recorded(name))])
+    whole = recorded(name) if name != "timeline" else result_file.load(EXAMPLES / "timeline.json")
+    fuzz(show, [result_file.dumps(whole)])
+
+
+def test_limits():
+    changes = compare(recorded("copy"), recorded("stream")).changes + compare(*[recorded("copy")] * 2).changes
+    seeds = ["dram.read_bytes>+5%", "c*:time >= +20us", "copy:l2.read_hit_pct<-3", "dram.*>+1.5MiB"]
+    fuzz(lambda text: thresholds.check(thresholds.parse_threshold(text), changes), seeds)

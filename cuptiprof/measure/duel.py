@@ -70,7 +70,11 @@ class Duel:
         if self.cache != "keep":
             self._session.flusher.flush()  # allocates, which must not happen after a checkpoint
         checkpoint, restore = needs_checkpoint(self._session, self._specs), self.stage.buffers.restore
-        replay = Replay(recorder, "keep", restore=restore, checkpoint=checkpoint, leave_no_trace=True)
+        # Blocks change sides of L2 from one replay to the next. The victim's DRAM reads are one pass's misses less
+        # another's far hits, so all passes must start on the same side: an odd pass gets a spare replay.
+        repeat = self._session.options.repeat
+        even = repeat + repeat % 2
+        replay = Replay(recorder, "keep", restore=restore, checkpoint=checkpoint, leave_no_trace=True, repeat=even)
         work: dict[Scene, list[int]] = {scene: [] for scene in scenes}
         with closing(replay.replays()) as replays:
             for _ in replays:
@@ -81,11 +85,11 @@ class Duel:
                         replay.prepare()
                     done = self._play(replay, scene)
                     work[scene] += [done] if replay.measuring else []
-        repeat, amount = self._session.options.repeat, self.enemy.amount
-        played = {
-            scene: Played(measured, [max(work[scene][first::repeat]) <= amount for first in range(repeat)], amount)
-            for scene, measured in zip(scenes, replay.measured, strict=True)
-        }
+        amount, played = self.enemy.amount, {}
+        for scene, measured in zip(scenes, replay.measured, strict=True):
+            runs = [run for number, run in enumerate(measured.runs) if number % even < repeat]
+            steady = [max(work[scene][first::even]) <= amount for first in range(repeat)]
+            played[scene] = Played(replace(measured, counts=measured.counts[:repeat], runs=runs), steady, amount)
         if attempts > 1 and any(2 * sum(each.steady) <= repeat for each in played.values()):
             self.enemy.amount = math.ceil(_MARGIN * max(map(max, work.values())))
             return self.play(recorder, scenes, attempts - 1)

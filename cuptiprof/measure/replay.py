@@ -32,10 +32,12 @@ class Replay:
         checkpoint: bool = False,
         leave_no_trace: bool = False,
         single_launch: bool = False,
+        repeat: int | None = None,
     ) -> None:
         """A `single_launch` is part of a larger work: it allocates nothing, and `setup` is not meant for it."""
         self._single_launch = single_launch
         self._recorder, self._session, self._options = recorder, recorder.session, recorder.session.options
+        self._repeat = repeat or self._options.repeat
         self._cache, self._restore, self._leave_no_trace = cache, restore, leave_no_trace
         self._snapshot = Snapshot(self._session) if checkpoint else None
         self.measured: list[Measured] = []
@@ -50,7 +52,7 @@ class Replay:
         return self._level is not None
 
     def replays(self) -> Generator[None, None, None]:
-        recorder, repeat, passes = self._recorder, self._options.repeat, self._recorder.plan.passes
+        recorder, repeat, passes = self._recorder, self._repeat, self._recorder.plan.passes
         with ExitStack() as scope, recorder.recording():
             if self._cache == "cold":
                 self._session.flusher.flush()  # allocates, which must not happen after a checkpoint

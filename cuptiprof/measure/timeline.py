@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 DEFAULT_INTERVAL = "100us"
-_DEFAULT_WORK = ("victim=stream:size=0.125L2,blocks=32,reps=2000", "enemy=stream:size=4L2,reps=48")
+_DEFAULT_WORK = ("victim=stream:size=0.125L2,blocks=32,reps=4000", "enemy=stream:size=4L2,reps=48")
 _DEFAULT_STAGGER = "4ms"
 _DEFAULT_METRICS = Selection(("dram.read_bytes", "dram.write_bytes", L2_SECTORS, SM_ACTIVITY))
 _SHARES_OF_PEAK = (DRAM_READ_LOAD, DRAM_WRITE_LOAD, SM_ACTIVITY, L2_LOAD)  # CUPTI 12.8 samples no counts of traffic

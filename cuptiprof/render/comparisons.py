@@ -29,7 +29,7 @@ def describe(comparison: Comparison, outcomes: Sequence[Outcome], result: Result
         if full or (each.comparable and (each.metric in headline or each.verdict in ("higher", "lower")))
     ]
     for _, group in groupby(shown, lambda change: change.range.key):
-        changes = list(group)
+        changes = sorted(group, key=lambda change: change.metric not in headline)
         yield Heading(cells.title(changes[0].range))
         rows = [(_label(each.grid, each.metric), *_figures(each), each.verdict) for each in changes]
         yield Table(("metric", "old", "new", "change", "verdict"), rows, "lrrrl")

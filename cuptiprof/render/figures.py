@@ -57,9 +57,7 @@ def schedule(each: Range) -> Rows | None:
         for start, end in zip(grid.start_ns[replay : replay + 1], grid.end_ns[replay : replay + 1], strict=False):
             if start is not None and end is not None:
                 rows.append(Row(grid.name, [(start, end)], format_time(end - start), colour=number))
-    return (
-        Rows(f"When each grid ran: {cells.title(each)}", "nanosecond", rows, (0, spans[replay] or 1)) if rows else None
-    )
+    return Rows(cells.title(each), "nanosecond", rows, (0, spans[replay] or 1)) if rows else None
 
 
 def _charts(result: Result) -> Iterator[Chart]:

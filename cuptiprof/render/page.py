@@ -43,7 +43,7 @@ def to_page(results: Mapping[str, Result]) -> str:
         "Tables": each(_tables),
         "How it was measured": each(lambda result: to_html(_method(result))),
     }
-    title = escape(f"{len(results)} results" if several else f"{first.command}: {next(iter(results))}")
+    title = escape(f"{len(results)} results" if several else ": ".join(dict.fromkeys((first.command, *results))))
     summary = each(lambda result: to_html(report.summary(result)))
     style = Path(__file__).with_name("page.css").read_text()
     body = "\n".join(f"<section><h2>{name}</h2>\n{html}</section>" for name, html in sections.items() if html)

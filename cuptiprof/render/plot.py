@@ -8,6 +8,7 @@ import math
 import os
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from cuptiprof.errors import InputError, shown
@@ -18,6 +19,7 @@ from cuptiprof.result import Result
 
 _FORMATS = ("png", "svg", "pdf")
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f7f7f", "#b5a800")
+_GREY = "#5d6670"
 _MARKERS = "osD^vPX*"  # so that series stay apart in grey
 _STYLE: Any = {
     "font.size": 8.5,
@@ -51,6 +53,7 @@ def to_plot(results: Mapping[str, Result], form: str) -> bytes:
     if not (charts := figures.main_figure(results)):
         raise InputError(f"{', '.join(results)} has no values to plot. `cuptiprof report` shows why.")
     stacked = any(isinstance(chart, Curves) and chart.filled for chart in charts)
+    marked = any(isinstance(chart, Curves) and chart.marks for chart in charts)
     longest = max((len(row.name) for chart in charts if isinstance(chart, Rows) for row in chart.rows), default=0)
     columns = 1 if stacked or longest > 16 else 2 if len(charts) == 4 else min(len(charts), 3)
     heights = [
@@ -66,15 +69,17 @@ def to_plot(results: Mapping[str, Result], form: str) -> bytes:
         )
         for number, chart in enumerate(charts):
             axes = figure.add_subplot(grid[divmod(number, columns)])
-            axes.set_title(_text(chart.title, 40 if columns > 1 else 80))
+            axes.set_title(_text(chart.title, 40 if columns > 1 else 80), pad=14 if marked else 6)
             if isinstance(chart, Curves):
                 _curves(axes, chart, legend=stacked or number == 0)
             else:
                 _rows(axes, chart)
-            _scale(axes, "x", chart.x, margin=0.04 * (isinstance(chart, Curves) and not stacked))
+            crowded = columns > 1 and isinstance(chart, Rows) and len(chart.x.ticks) > 4
+            x = replace(chart.x, ticks=chart.x.ticks[::2]) if crowded else chart.x
+            _scale(axes, "x", x, margin=0.04 * (isinstance(chart, Curves) and not stacked))
         gpus = ", ".join(dict.fromkeys(str(result.environment.get("gpu", "")) for result in results.values()))
         spread = "samples cover the whole GPU" if stacked else "medians, with the least and greatest sample"
-        figure.supxlabel(_text(f"{gpus}; {spread}", 120), x=0.995, ha="right", fontsize=7, color="#5d6670")
+        figure.supxlabel(_text(f"{gpus}; {spread}", 120), x=0.995, ha="right", fontsize=7, color=_GREY)
         figure.savefig(output, format=form, dpi=200, metadata={"Date": None} if form == "svg" else None)
     return output.getvalue()
 
@@ -105,18 +110,9 @@ def _curves(axes: Any, chart: Curves, *, legend: bool) -> None:
         dotted = not chart.filled and len(x) <= 40
         lines += axes.plot(x, y, color=colour, linewidth=1.3, marker=marker if dotted else None, markersize=3.5)
     for at, text in chart.marks:
-        axes.axvline(at, color="#5d6670", linewidth=0.8, linestyle="--")
-        axes.text(
-            at,
-            0.5,
-            f"{text} ",
-            transform=axes.get_xaxis_transform(),
-            rotation=90,
-            ha="right",
-            va="center",
-            color="#5d6670",
-            fontsize=7.5,
-        )
+        axes.axvline(at, color=_GREY, linewidth=0.8, linestyle="--")
+        side = "left" if chart.x.place(at) < 0.25 else "right" if chart.x.place(at) > 0.75 else "center"
+        axes.text(at, 1.01, text, transform=axes.get_xaxis_transform(), ha=side, va="bottom", color=_GREY, fontsize=7.5)
     axes.set_xlabel(_text(chart.x_name, 40))
     axes.grid(axis="y")
     _scale(axes, "y", chart.y, margin=0.04)

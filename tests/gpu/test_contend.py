@@ -134,6 +134,12 @@ def test_small_enemy_changes_nothing():
     assert own(result) == approx(own(result, name="victim"), abs=2)
 
 
+@pytest.mark.parametrize("repeat", [3, 4])
+def test_far_hits_cancel_their_misses_in_every_repeat(repeat):
+    victim = cuptiprof.contend(enemy="chase:size=0.1L2", repeat=repeat)["together"].grid("victim")
+    assert victim[DRAM].samples == approx([0] * repeat, abs=0.01 * 32 * victim["l2.read_sectors"].median)
+
+
 def test_plain_cuda_kernels_need_no_change(compiled):
     victim = f"{compiled('ptx')}:scan<<<8,128>>>(f32[2M], f32[1], 512k, 8)"
     result = cuptiprof.contend(victim, f"{compiled('ptx')}:scan<<<400,512>>>(f32[256M], f32[1], 64M, 1)", repeat=3)

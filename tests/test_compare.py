@@ -1,0 +1,115 @@
+"""`compare`: verdicts from raw samples, and limits for CI."""
+
+import json
+import random
+from dataclasses import replace
+
+import pytest
+from support.tools import EXAMPLES, recorded
+
+import cuptiprof
+from cuptiprof.analysis.comparison import compare, judge
+from cuptiprof.result import Samples
+
+BEFORE, AFTER = EXAMPLES / "before.json", EXAMPLES / "after.json"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        ([100, 100, 100], [100, 100.5, 101], "same"),
+        ([100, 101, 99], [110, 111, 109], "higher"),
+        ([100, 101, 99], [90, 91, 89], "lower"),
+        ([50, 100, 150], [60, 110, 160], "unsure"),
+        ([50, 100, 150], [50, 100, 150], "unsure"),
+        ([100] * 9 + [900], [110] * 9 + [0], "higher"),
+        ([100], [100], "same"),
+        ([100], [200], "unsure"),
+        ([0, 0, 0], [5, 5, 5], "higher"),
+        ([None], [1, 1, 1], "unsure"),
+    ],
+)
+def test_verdicts(old, new, verdict):
+    assert judge(Samples(tuple(old)), Samples(tuple(new)))[0] == verdict
+
+
+def test_noise_alone_is_rarely_called_a_change():
+    generator = random.Random(0)
+
+    def draw(mean):
+        return Samples(tuple(generator.gauss(mean, 5) for _ in range(10)))
+
+    assert sum(judge(draw(100), draw(100))[0] in ("higher", "lower") for _ in range(1000)) < 10
+    assert sum(judge(draw(100), draw(120))[0] == "higher" for _ in range(1000)) > 980
+
+
+@pytest.mark.parametrize(
+    ("limit", "code"),
+    [
+        ("dram.read_bytes>+5%", 1),
+        ("dram.read_bytes > 5 %", 1),
+        ("dram.read_bytes>+15%", 0),
+        ("dram.read_bytes<-5%", 0),
+        ("dram.read_bytes>+9MiB", 1),
+        ("dram.read_bytes>+11MiB", 0),
+        ("stream:DRAM.*>+5%", 1),
+        ("time>+1us", 1),
+        ("time>+1ms", 0),
+        ("l2.read_hit_pct<-3", 0),
+    ],
+)
+def test_limits(cli, limit, code):
+    done = cli("compare", BEFORE, AFTER, "--fail-if", limit)
+    assert (done.code, "BROKEN" in done.out) == (code, bool(code))
+    assert cli("compare", BEFORE, BEFORE, "--fail-if", limit).code == 0
+
+
+@pytest.mark.parametrize(
+    ("limit", "words"),
+    [
+        ("dram.reed_bytes>+5%", "matches no value"),
+        ("other:dram.read_bytes>+5%", "matches no value"),
+        ("dram.read_bytes", "Write it in quotes"),
+        ("dram.read_bytes>5", "a value or a change"),
+        ("l2.read_hit_pct>5%", "a value or a change"),
+        ("dram.read_bytes>+5us", "is a time"),
+    ],
+)
+def test_bad_limits(cli, limit, words):
+    done = cli("compare", BEFORE, AFTER, "--fail-if", limit)
+    assert (done.code, done.out) == (2, "")
+    assert words in done.err
+
+
+def test_json_has_every_change_and_remarks_go_to_stderr(cli):
+    done = cli("compare", BEFORE, AFTER, "--format", "json", "--fail-if", "dram.read_bytes>+5%")
+    [change] = (each for each in json.loads(done.out)["changes"] if each["breaks_limit"])
+    assert (change["metric"], change["verdict"], round(change["change_pct"])) == ("dram.read_bytes", "higher", 10)
+    assert "The workloads differ" in done.err
+
+
+def test_other_conditions_are_pointed_out():
+    old = cuptiprof.load(BEFORE)
+    assert compare(old, old).warnings == []
+    new = replace(old, environment={**old.environment, "chip": "GA100"}, settings={**old.settings, "cache": "warm"})
+    assert compare(old, new).warnings == [
+        "The chip differs: GH100 against GA100.",
+        "The cache policy differs: cold against warm.",
+    ]
+
+
+def test_ranges_pair_by_key_and_not_by_place():
+    old = recorded("sweep")
+    found = compare(old, replace(old, ranges=old.ranges[:0:-1]))
+    assert {change.difference for change in found.changes} == {0}
+    assert (found.only_old, found.only_new) == ([old.ranges[0]], [])
+
+
+def test_a_contests_victim_is_compared_and_its_enemys_traffic_is_not():
+    changes = compare(recorded("contend"), recorded("contend-difference")).changes
+    reads = {
+        change.grid: change
+        for change in changes
+        if (change.range.name, change.metric) == ("together", "l2.read_sectors")
+    }
+    assert (reads["victim"].verdict, reads[None].comparable) == ("same", False)

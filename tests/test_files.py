@@ -1,0 +1,116 @@
+"""Result files: they survive, they are replaced whole, and a bad one is named as such."""
+
+import gzip
+import json
+import os
+import sys
+from dataclasses import replace
+
+import pytest
+from support.tools import DATA, EXAMPLES, recorded
+
+import cuptiprof
+from cuptiprof import result_file
+
+GOOD = (EXAMPLES / "contend.json").read_text()
+
+
+def holds(new, old):
+    """Whether JSON data has all that `old` has. Later versions may add keys."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+@pytest.mark.parametrize("command", ["range", "contend", "run", "timeline"])
+def test_format_1_opens_whole(command):
+    """These files stand for those that users have saved. Never record them again."""
+    text = gzip.decompress((DATA / f"format-1/{command}.json.gz").read_bytes()).decode()
+    result = result_file.loads(text)
+    assert (result.command, json.loads(text)["format"]) == (command, 1)
+    assert holds(json.loads(result_file.dumps(result)), json.loads(text))
+    assert result.environment["gpu"] in str(result)
+
+
+@pytest.mark.parametrize("measure", [cuptiprof.profile, cuptiprof.contend, cuptiprof.timeline])
+def test_a_result_survives_save_and_load(fake, tmp_path, measure):
+    (result := measure(repeat=1)).save(tmp_path / "r.json")
+    assert cuptiprof.load(tmp_path / "r.json") == result
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_file_saved_again_by_an_editor_opens(tmp_path, encoding):
+    text = "\ufeff" * encoding.endswith("be") + GOOD.replace("\n", "\r\n")
+    (tmp_path / "r.json").write_bytes(text.encode(encoding))
+    assert cuptiprof.load(tmp_path / "r.json") == result_file.loads(GOOD)
+
+
+def test_unknown_keys_are_ignored():
+    data = json.loads(GOOD)
+    data["later"] = data["ranges"][0]["later"] = data["ranges"][0]["grids"][0]["later"] = [1]
+    assert result_file.loads(json.dumps(data)) == result_file.loads(GOOD)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "is empty"),
+        (GOOD[:5000], "cut short"),
+        ('"ID","Kernel Name"', "not JSON"),
+        ('{"traceEvents": []}', "not a cuptiprof result"),
+        ("[" * 100_000, "not JSON"),
+        (GOOD.replace('"format": 1', '"format": 2'), "Upgrade cuptiprof"),
+        (GOOD.replace('"occurrence": 0', '"occurrence": NaN'), "damaged"),
+        (GOOD.replace('"occurrence": 0', '"occurrence": "x"'), "ranges[0].occurrence should be a number"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_bad_file_is_named(cli, tmp_path, text, words):
+    (path := tmp_path / "bad.json").write_text(text)
+    for done in (cli("report", path), cli("compare", EXAMPLES / "contend.json", path)):
+        assert (done.code, done.out) == (2, "")
+        assert "bad.json" in done.err and words in done.err
+
+
+@pytest.mark.parametrize("target", ["no/such/folder.json", "."])
+def test_the_output_path_is_checked_before_measuring(fake, cli, tmp_path, target):
+    done = cli("range", "-o", tmp_path / target)
+    assert (done.code, fake.launched) == (2, [])
+    assert "Cannot write" in done.err
+
+
+def test_an_input_is_never_overwritten(cli, tmp_path):
+    (path := tmp_path / "r.json").write_text(GOOD)
+    assert cli("report", path, "--html", path).code == 2
+    assert path.read_text() == GOOD
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    (path := tmp_path / "r.json").write_text(GOOD)
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(cuptiprof.InputError, match="no space left"):
+        recorded("copy").save(path)
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], GOOD)
+
+
+def test_ten_thousand_ranges_cost_in_step_with_their_number(cli, tmp_path):
+    """Work is counted in function calls, which do not depend on the machine. benchmarks/files.py takes the time."""
+    [one] = result = recorded("per-second")
+    small = replace(one, counts={}, findings=(), grids=())
+
+    def cost(count):
+        path, calls = tmp_path / f"{count}.json", iter(range(1 << 60))
+        replace(result, ranges=tuple(replace(small, occurrence=number) for number in range(count))).save(path)
+        sys.setprofile(lambda frame, event, _: next(calls))
+        try:
+            assert cli("report", path).out.count("\n") > count
+        finally:
+            sys.setprofile(None)
+        return next(calls)
+
+    assert cost(10_000) < 11 * cost(1_000)
