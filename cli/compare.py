@@ -15,10 +15,11 @@ from . import options, output
 @click.option("--fail-if", multiple=True, metavar="LIMIT", help="Exit 1 on such a change. May be repeated.")
 @options.formats
 @click.option("--full", is_flag=True, help="Also show the counters behind a set that did not change.")
-def compare(old: str, new: str, fail_if: tuple[str, ...], form: str, csv: bool, full: bool) -> int:
+@click.option("--strict", is_flag=True, help="Also exit 1 on an undecided limit, an unpaired range or a warning.")
+def compare(old: str, new: str, fail_if: tuple[str, ...], form: str, csv: bool, full: bool, strict: bool) -> int:
     """What changed between two saved results, beyond noise. It needs no GPU.
 
-    A limit is [RANGE:]METRIC, then > or <, then a signed change: in % of the old value, or in the metric's unit.
+    A limit is [RANGE:][GRID:]METRIC, then > or <, then a signed change: in % of the old value, or in the metric's unit.
     Names may be globs.
 
     \b
@@ -26,14 +27,18 @@ def compare(old: str, new: str, fail_if: tuple[str, ...], form: str, csv: bool, 
       cuptiprof compare old.json new.json --fail-if 'step/*:time>+20us' --fail-if 'l2.read_hit_pct<-3'
     """
     from cuptiprof.analysis import comparison, thresholds
+    from cuptiprof.errors import InputError, shown
     from cuptiprof.render import comparisons
     from cuptiprof.result_file import load
 
     limits = [thresholds.parse_threshold(text) for text in fail_if]
     found = comparison.compare(load(old), result := load(new))
+    if limits and not result.complete:
+        raise InputError(f"{shown(new, 200)} is partial, so a limit that held would prove nothing. Measure it again.")
     outcomes = [thresholds.check(limit, found.changes) for limit in limits]
     form, data = "csv" if csv else form, comparisons.as_data(found, outcomes)
     output.print_data(form, data, data["changes"], comparisons.describe(found, outcomes, result, full=full))
     if form != "table" and (remarks := list(comparisons.remarks(found, outcomes))):
         output.print_blocks(remarks, sys.stderr)
-    return int(any(outcome.broken for outcome in outcomes))
+    doubts = found.warnings or found.only_old or found.only_new or any(outcome.doubtful for outcome in outcomes)
+    return int(any(outcome.broken for outcome in outcomes) or (strict and bool(doubts)))

@@ -14,8 +14,10 @@ _OWN = ("victim_sms", "enemy_sms", "share_sms", "gap", "attribution", "after", "
 
 
 @click.command()
-@click.option("--victim", metavar="WORKLOAD", help="The work to measure.  [default: a slow, small pointer chase]")
-@click.option("--enemy", metavar="WORKLOAD", help="The work beside it.  [default: chase:size=4L2]")
+@click.option(
+    "--victim", multiple=True, metavar="WORKLOAD", help="The work to measure.  [default: a slow, small pointer chase]"
+)
+@click.option("--enemy", multiple=True, metavar="WORKLOAD", help="The work beside it.  [default: chase:size=4L2]")
 @click.option("--victim-sms", type=int, metavar="N", help="SMs for the victim.  [default: a quarter]")
 @click.option("--enemy-sms", type=int, metavar="N", help="SMs for the enemy.  [default: the rest]")
 @click.option("--share-sms", is_flag=True, help="Let both use all SMs.")
@@ -26,7 +28,7 @@ _OWN = ("victim_sms", "enemy_sms", "share_sms", "gap", "attribution", "after", "
 @click.option("--persist", metavar="SIZE", help="Keep the victim's data in this much persisting L2.")
 @options.workloads
 @options.measuring
-def contend(victim: str | None, enemy: str | None, **given: Any) -> int:
+def contend(victim: tuple[str, ...], enemy: tuple[str, ...], **given: Any) -> int:
     """A victim's own L2 misses, alone and beside an enemy.
 
     Both are workloads, as for `range`. Any --metrics are collected too, as totals over both.
@@ -34,13 +36,17 @@ def contend(victim: str | None, enemy: str | None, **given: Any) -> int:
     \b
       cuptiprof contend --victim 'k.ptx:step<<<32,256>>>(f32[2M])' --sweep enemy.size=8M..256M
     """
+    if len(victim) > 1 or len(enemy) > 1:
+        raise click.UsageError(
+            "contend takes one --victim and one --enemy. `cuptiprof range` runs any number together."
+        )
     own = {name: given.pop(name) for name in (*_OWN, "sweep", "include", "define")}
     measurement = Measurement(given)
     from cuptiprof.measure import contend as library
     from cuptiprof.measure.contest import Contest
     from cuptiprof.measure.ranges import DEFAULT_VICTIM
 
-    pair = (DEFAULT_VICTIM if victim is None else victim, library.DEFAULT_ENEMY if enemy is None else enemy)
+    pair = (victim[0] if victim else DEFAULT_VICTIM, enemy[0] if enemy else library.DEFAULT_ENEMY)
     if measurement.dry_run:
         return measurement.print_plan(Contest(pair, **own), base=library.core_plan)
     return measurement.run(partial(library.contend, *pair, **own))

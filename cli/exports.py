@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from cuptiprof.result import Result
 
 KINDS = ("output", "html", "plot", "trace")
+_SOURCES = (".ptx", ".cubin", ".cu", ".py", ".npy", ".section")
 
 
 class Exports:
@@ -38,6 +40,8 @@ class Exports:
                     f"--{kind} would overwrite {shown(path, 200)}, which this command also uses. Name another."
                 )
             taken.add(real)
+            if os.path.isfile(path) and (what := _precious(kind, path)):
+                raise InputError(f"--{kind} would overwrite {shown(path, 200)}, which is {what}. Name another file.")
             if kind == "plot":
                 from cuptiprof.render.plot import check_plot
 
@@ -47,8 +51,20 @@ class Exports:
     def write(self, results: dict[str, Result]) -> None:
         from cuptiprof import files
 
-        for kind, path in self._paths.items():
-            files.write(path, _contents(kind, path, results))
+        # The result is saved whatever becomes of the rest, which is written only once all of it has been made.
+        for kinds in (KINDS[:1], KINDS[1:]):
+            made = {path: _contents(kind, path, results) for kind, path in self._paths.items() if kind in kinds}
+            for path, contents in made.items():
+                files.write(path, contents)
+
+
+def _precious(kind: str, path: str) -> str | None:
+    """`report --html *.json` would put the page in place of the first result."""
+    if path.endswith(_SOURCES):
+        return "a program or its data"
+    with suppress(OSError), open(path, "rb") as file:
+        return "a saved result" if kind != "output" and b'"format":' in file.read(40) else None
+    return None
 
 
 def _contents(kind: str, path: str, results: dict[str, Result]) -> str | bytes:

@@ -5,23 +5,24 @@ Commands import the library inside their bodies, so that `--help` stays quick.
 
 from __future__ import annotations
 
+import errno
 import logging
 import os
 import signal
 import sys
 import traceback
-from contextlib import suppress
 from typing import NoReturn
 
 import click
 
-from cuptiprof.errors import Error
+from cuptiprof.errors import Error, InputError
 from cuptiprof.version import VERSION
 
 from .compare import compare
 from .contend import contend
 from .doctor import doctor
 from .metrics import metrics
+from .output import complain, leave_at_once
 from .range import range_
 from .report import report
 from .run import run as run_
@@ -46,7 +47,7 @@ for command in (range_, contend, run_, timeline, metrics, report, compare, docto
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        _complain(f"note: {record.getMessage()}")
+        complain(f"note: {record.getMessage()}")
 
 
 def run(arguments: list[str]) -> int:
@@ -65,17 +66,21 @@ def run(arguments: list[str]) -> int:
         error.show()
         return error.exit_code
     except Error as error:
-        _complain(f"error: {error}")
+        complain(f"error: {error}")
         return error.exit_code
     except KeyboardInterrupt:
-        _complain("interrupted")
+        complain("interrupted")
         return _INTERRUPTED
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        _give_up_stdout()
         return _CLOSED_PIPE
-    except Exception:
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            _give_up_stdout()
+            complain(f"error: Cannot write: {os.strerror(error.errno).lower()}. Free some room, or write elsewhere.")
+            return InputError.exit_code
         traceback.print_exc()
-        _complain("This is a bug in cuptiprof. Please report it with the lines above.")
+        complain("This is a bug in cuptiprof. Please report it with the lines above.")
         return _BUG
     return int(code)
 
@@ -86,16 +91,12 @@ def main() -> NoReturn:
             stream.reconfigure(errors="backslashreplace")
     code = run(sys.argv[1:])
     session = sys.modules.get("cuptiprof.measure.session")
-    if session and session.left_running():  # a normal exit would wait for the kernel
+    if session and session.left_running():
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        with suppress(OSError):
-            sys.stdout.flush()
-        os._exit(code)
+        leave_at_once(code)
     sys.exit(code)
 
 
-def _complain(message: str) -> None:
-    from cuptiprof.render.document import printable
-
-    with suppress(OSError):
-        click.echo("\n".join(map(printable, message.split("\n"))), err=True)
+def _give_up_stdout() -> None:
+    """Or the flush at exit would fail again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import click
 
@@ -64,14 +64,25 @@ class Measurement:
             with output.progress_bar() if progress else nullcontext() as advance:
                 result = measure(**self.options, progress=advance)
         except BaseException as error:
-            if partial := getattr(error, "partial_result", None):
-                self._deliver(partial, stream)
+            self._deliver_partial(error, stream)
             raise
         self._deliver(result, stream)
         warnings = sorted({finding.code for finding in result.findings if finding.level == "warning"})
         if self._strict and warnings:
             print(f"--strict: failing on {', '.join(warnings)}", file=sys.stderr)
         return int(self._strict and bool(warnings))
+
+    def abort(self, stream: TextIO, error: BaseException) -> NoReturn:
+        """For an error that cannot be raised, because the profiled program has control."""
+        try:
+            self._deliver_partial(error, stream)
+        finally:
+            output.complain(f"error: {error}")
+            output.leave_at_once(getattr(error, "exit_code", 4))
+
+    def _deliver_partial(self, error: BaseException, stream: TextIO | None) -> None:
+        if partial := getattr(error, "partial_result", None):
+            self._deliver(partial, stream)
 
     def _deliver(self, result: Result, stream: TextIO | None) -> None:
         try:

@@ -8,8 +8,10 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, TextIO
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
+
+import click
 
 if TYPE_CHECKING:
     from cuptiprof.render.document import Block
@@ -67,6 +69,20 @@ def print_results(results: Mapping[str, Result], form: str, *, full: bool) -> No
                 *(report.describe(each, full=True) if full else [*report.summary(each), *report.notices(each)]),
             ]
         print_blocks(blocks)
+
+
+def complain(message: str) -> None:
+    from cuptiprof.render.document import printable
+
+    with suppress(OSError):
+        click.echo("\n".join(map(printable, message.split("\n"))), err=True)
+
+
+def leave_at_once(code: int) -> NoReturn:
+    """A normal exit would wait for a kernel that is still running."""
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+    os._exit(code)
 
 
 @contextmanager

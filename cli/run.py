@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 from typing import Any
 
 import click
@@ -58,9 +59,11 @@ def run(script: str, arguments: tuple[str, ...], is_module: bool, nvtx: bool, re
     checked = check_options({**measurement.options, "per_kernel": not nvtx}, ProfileOptions)
     job = Run(Program(script, arguments, is_module), checked, nvtx, replay == "application")
     if measurement.dry_run:
-        return measurement.print_plan(None, job.options)
+        return measurement.print_plan(None, job.options, planner=job.plan)
     try:
-        code = measurement.run(lambda **_: job.measure(), sys.stderr, progress=False)
+        code = measurement.run(
+            lambda **_: job.measure(partial(measurement.abort, sys.stderr)), sys.stderr, progress=False
+        )
     except Error as error:
         error.exit_code = job.status or error.exit_code
         raise

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -11,6 +12,7 @@ from typing import Annotated, Any, Literal
 from cuptiprof import result_keys as keys
 from cuptiprof.errors import InputError, shown
 from cuptiprof.files import PathLike
+from cuptiprof.units import parse_number
 from cuptiprof.version import VERSION
 
 Point = Mapping[str, int | float | str]
@@ -77,6 +79,9 @@ class Grid:
     fingerprints: tuple[str, ...] = ()  # one a pass: its launch count and a hash of its kernels' names
     facts: Annotated[Mapping[str, Any], keys.Facts] = field(default_factory=dict)
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.metrics)
+
     def __getitem__(self, metric: str) -> Value:
         if metric not in self.metrics:
             why = "" if self.metrics else " Counters are totals over a range; `contend` splits them by grid."
@@ -100,10 +105,13 @@ class Range:
     @property
     def key(self) -> tuple[Any, ...]:
         """What identifies the range in its result, and pairs it with one in another."""
-        return self.path, self.occurrence, tuple(sorted(self.point.items()))
+        return self.path or (self.name,), self.occurrence, tuple(sorted(self.point.items()))
 
     def get(self, metric: str) -> Value | None:
         return self.metrics.get(metric) or self.counts.get(metric)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.metrics)
 
     def __contains__(self, metric: str) -> bool:
         return self.get(metric) is not None
@@ -155,7 +163,13 @@ class Result:
     tool_version: str = VERSION
 
     def select(self, name: str | None = None, /, *, occurrence: int | None = None, **point: Any) -> list[Range]:
-        """The ranges with this name or path ("step/attention"), occurrence and sweep values."""
+        """The ranges with this name or path ("step/attention"), occurrence and sweep values (size="8MiB")."""
+        for key, value in point.items():
+            if not (seen := {each.point[key] for each in self.ranges if key in each.point}):
+                raise _missing("sweep", key, "this result", {name: 0 for each in self.ranges for name in each.point})
+            if isinstance(value, str) and value not in seen:
+                with suppress(InputError):
+                    point[key] = float(parse_number(value, self.environment.get("l2_bytes")))
         return [
             each
             for each in self.ranges
@@ -171,6 +185,9 @@ class Result:
         if len(found) > 1:
             raise NotFound(f"{len(found)} ranges are named {shown(name)}. Get them with result.select({shown(name)}).")
         return found[0]
+
+    def __contains__(self, wanted: object) -> bool:
+        return bool(self.select(wanted)) if isinstance(wanted, str) else wanted in self.ranges
 
     def __iter__(self) -> Iterator[Range]:
         return iter(self.ranges)

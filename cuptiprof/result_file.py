@@ -44,9 +44,13 @@ def loads(text: str, name: str = "The text") -> Result:
     try:
         data = json.loads(text, parse_constant=_refuse)
     except (ValueError, RecursionError) as error:
+        if text.startswith("\x1f"):
+            raise InputError(f"{name} is compressed. Unpack it with gunzip.") from None
         if not text.lstrip().startswith("{") or '"format"' not in text:
             raise InputError(f"{name} is {'not JSON' if text.strip() else 'empty'}. {wanted}") from None
         raise InputError(f"{name} is cut short or damaged ({error}). Copy it again, or measure again.") from None
+    if isinstance(data, list) and data and isinstance(data[0], dict) and "format" in data[0]:
+        raise InputError(f"{name} is a list of results. Give the files that it was made from, one for each.")
     if not isinstance(data, dict) or type(data.get("format")) is not int or "ranges" not in data:
         raise InputError(f"{name} is JSON, but not a cuptiprof result. {wanted}")
     if data["format"] != FORMAT:
@@ -156,6 +160,8 @@ def _class_reader(kind: type) -> Callable[[Any], Any]:
 
     def read(data: Any) -> Any:
         _expect(data, dict, "an object")
+        if issubclass(kind, Samples) and not data.get("samples") and data.get("median") is not None:
+            data = {**data, "samples": [data["median"]]}  # from a program that keeps no samples
         if absent := [name for name in required if name not in data]:
             raise _Mismatch(f"lacks {absent[0]!r}")
         return kind(**{name: _within(name, each, data[name]) for name, each in readers.items() if name in data})

@@ -113,3 +113,47 @@ def test_a_contests_victim_is_compared_and_its_enemys_traffic_is_not():
         if (change.range.name, change.metric) == ("together", "l2.read_sectors")
     }
     assert (reads["victim"].verdict, reads[None].comparable) == ("same", False)
+
+
+def scaled(tmp_path, factors, metric="dram.read_bytes"):
+    [each] = result = cuptiprof.load(BEFORE)
+    samples = tuple(factor and factor * value for factor, value in zip(factors, each[metric].samples, strict=True))
+    changed = replace(each, metrics={**each.metrics, metric: replace(each[metric], samples=samples)})
+    replace(result, ranges=(changed,)).save(tmp_path / "new.json")
+    return tmp_path / "new.json"
+
+
+@pytest.mark.parametrize(
+    ("factors", "limit", "verdict"),
+    [
+        ([1.008] * 10, "+0.5%", "broken"),
+        ([1.008] * 10, "+100KiB", "broken"),
+        ([3] * 8 + [1] * 2, "+5%", "broken"),
+        ([0.5, 2] * 5, "+5%", "undecided"),
+        ([1.008] * 10, "+5%", "held"),
+    ],
+)
+def test_a_limit_is_judged_by_its_own_size(cli, tmp_path, factors, limit, verdict):
+    command = ["compare", BEFORE, scaled(tmp_path, factors), "--fail-if", f"dram.read_bytes>{limit}"]
+    done = cli(*command, "--format", "json")
+    assert (json.loads(done.out)["limits"][0]["verdict"], done.code) == (verdict, verdict == "broken")
+    assert cli(*command, "--strict").code == (verdict != "held")
+
+
+def test_a_partial_or_ambiguous_result_passes_no_limit(cli, tmp_path):
+    result = cuptiprof.load(BEFORE)
+    for bad, words in (
+        (replace(result, complete=False), "partial"),
+        (replace(result, ranges=result.ranges * 2), "twice"),
+    ):
+        bad.save(tmp_path / "new.json")
+        done = cli("compare", BEFORE, tmp_path / "new.json", "--fail-if", "time>+5%")
+        assert done.code == 2
+        assert words in done.err
+
+
+@pytest.mark.parametrize(("scope", "checked"), [("victim", 2), ("together:victim", 1)])
+def test_a_limit_on_a_grid(cli, scope, checked):
+    path = EXAMPLES / "contend.json"
+    done = cli("compare", path, path, "--fail-if", f"{scope}:time>+5%", "--format", "json")
+    assert json.loads(done.out)["limits"][0]["checked"] == checked

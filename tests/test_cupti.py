@@ -108,3 +108,10 @@ def test_metrics_command(cli):
     unknown = cli("metrics", "--chip", "H100")
     assert unknown.code == 2
     assert "GH100" in unknown.err
+
+
+def test_a_struct_has_zeroed_room_for_a_newer_cupti(monkeypatch):
+    seen = []
+    monkeypatch.setattr(abi, "status_of", lambda name, pointer: seen.append(ctypes.string_at(pointer, 256)) or 0)
+    abi.host_open(1, b"GH100")
+    assert not any(seen[0][abi.host_open.size :])

@@ -1,9 +1,10 @@
 """Each reason why a machine cannot profile gets its cause and its cure, from every command."""
 
 import dataclasses
+import subprocess
 
 import pytest
-from support.tools import run_cli
+from support.tools import run_cli, tool
 
 from cuptiprof.counters import host, library
 from cuptiprof.gpu.system import System
@@ -55,8 +56,9 @@ def test_doctor_with_no_driver_still_names_its_cupti(no_driver, cli):
 
 
 @pytest.mark.parametrize("arguments", [["metrics"], ["range", "--dry-run"]])
-def test_cupti_that_needs_a_driver_is_never_called(no_driver, cli, monkeypatch, arguments):
-    newer = dataclasses.replace(library.library(), api_version=130200)
+@pytest.mark.parametrize("version", [130200, 0])  # 13.5 does not even tell its version
+def test_cupti_that_needs_a_driver_is_never_called(no_driver, cli, monkeypatch, arguments, version):
+    newer = dataclasses.replace(library.library(), api_version=version)
     monkeypatch.setattr(host, "library", lambda: newer)
     monkeypatch.setattr("cuptiprof.counters.abi.status_of", lambda *args: pytest.fail("CUPTI was called"))
     done = cli(*arguments, "--chip", "GH100")
@@ -73,3 +75,13 @@ def test_fault_reported_by_cupti_is_traced_to_the_driver(fake, cli):
     done = cli("range", "stream")
     assert done.code == 4
     assert "CUDA_ERROR_ILLEGAL_ADDRESS" in done.err
+
+
+def test_cupti_that_crashes_without_a_driver_is_not_even_asked_its_version(no_driver, tmp_path):
+    (tmp_path / "c.c").write_text(
+        "void cuptiRangeProfilerEnable(){} void cuptiProfilerHostGetSinglePassSets(){}"
+        "void cuptiGetVersion(){__builtin_trap();}"
+    )
+    subprocess.run([tool("cc"), "-shared", tmp_path / "c.c", "-o", tmp_path / "libcupti.so.13"], check=True)
+    done = run_cli("metrics", "--chip", "GH100", env={"CUPTIPROF_LIBCUPTI": str(tmp_path / "libcupti.so.13")})
+    assert (done.returncode, "offline" in done.stderr) == (3, True)

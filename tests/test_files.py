@@ -3,11 +3,12 @@
 import gzip
 import json
 import os
+import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
-from support.tools import DATA, EXAMPLES, recorded
+from support.tools import COMMAND, DATA, EXAMPLES, recorded
 
 import cuptiprof
 from cuptiprof import result_file
@@ -114,3 +115,32 @@ def test_ten_thousand_ranges_cost_in_step_with_their_number(cli, tmp_path):
         return next(calls)
 
     assert cost(10_000) < 11 * cost(1_000)
+
+
+@pytest.mark.parametrize(("flag", "name"), [("--html", "r.json"), ("-o", "k.ptx")])
+def test_a_result_or_a_kernel_is_not_replaced_by_another_kind_of_file(fake, cli, tmp_path, flag, name):
+    (path := tmp_path / name).write_text(GOOD)
+    assert cli("range", flag, path).code == 2
+    assert path.read_text() == GOOD
+
+
+def test_a_full_disk_is_no_bug():
+    with open("/dev/full", "w") as full:
+        command = [*COMMAND, "report", EXAMPLES / "contend.json"]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+
+
+def test_a_median_without_samples_is_kept():
+    text = '{"format": 1, "command": "range", "ranges": [{"name": "a", "span_ns": {"median": 7, "samples": []}}]}'
+    assert result_file.loads(text)["a"].span_ns.median == 7
+
+
+def test_finding_things_in_a_result():
+    contest, sweep = result_file.loads(GOOD), recorded("sweep")
+    assert "together" in contest and "apart" not in contest
+    assert "l2.read_hit_pct" in contest["together"].grid("victim")
+    assert list(contest["together"]) == list(contest["together"].metrics)
+    assert sweep.select(size="8MiB") == sweep.select(size=8 << 20) == [sweep.ranges[0]]
+    with pytest.raises(KeyError, match="It has: size"):
+        sweep.select(sz=1)

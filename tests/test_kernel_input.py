@@ -172,3 +172,20 @@ def test_nvrtc_newer_than_the_driver_gives_a_cubin(fake, source, monkeypatch):
     source.write_text("__global__ void k(float* x) { *x = 1; }")
     [(_, [spec])] = Job(f"{source}<<<1,1>>>(f32[1])").points(find_device(0))
     assert spec.program.image.startswith(b"\x7fELF")
+
+
+def test_a_guessed_type_is_told(cli, tmp_path):
+    (path := tmp_path / "k.ptx").write_text(".version 7.0 .target sm_75 .entry k(.param .b32 a, .param .u32 n) {ret;}")
+    notes = cli("range", "--dry-run", f"{path}<<<1,1>>>(2, 3G)").err
+    assert "'2' is passed as u32" in notes and "will be negative" in notes
+    assert not cli("range", "--dry-run", f"{path}<<<1,1>>>(f32=2, 1G)").err
+
+
+@pytest.mark.parametrize(
+    ("kind", "built", "chip", "code"),
+    [("cubin", 80, "GH100", 2), ("cubin", 80, "GA102", 0), ("cubin", 90, "GH100", 0), ("ptx", 90, "GA100", 2)],
+)
+def test_a_dry_run_checks_the_architecture(cli, compiled, kind, built, chip, code):
+    work = f"{compiled(kind, f'-arch=sm_{built}')}:saxpy<<<1,1>>>(f32[1], f32[1], 1.0, 1)"
+    done = cli("range", "--dry-run", "--chip", chip, work)
+    assert (done.code, f"is for sm_{built}" in done.err) == (code, bool(code))

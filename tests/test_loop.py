@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -198,3 +199,53 @@ def test_bad_options(fake, options, words):
     with pytest.raises(cuptiprof.InputError, match=words):
         cuptiprof.profile("stream", **options)
     assert not fake.launched
+
+
+def test_an_exception_waits_for_running_work_and_so_frees_everything(fake):
+    def work():
+        fake.running = True
+        threading.Timer(0.4, setattr, (fake, "running", False)).start()
+        raise ValueError
+
+    with pytest.raises(ValueError):
+        cuptiprof.profile(work, fetch_granularity=32)
+    assert (fake.live, set(fake.limits.values())) == ([], {64, 0})
+
+
+def test_a_range_that_could_not_be_left_voids_the_loop(fake):
+    with cuptiprof.Profiler(metrics=SM_READS, timeout=0.05) as prof, pytest.raises(cuptiprof.Error, match="void"):
+        for number, _ in enumerate(prof.replays()):
+            with suppress(ValueError), prof.range("a"):
+                if number == 1:
+                    fake.running = True
+                    raise ValueError
+            fake.running = False
+
+
+@pytest.mark.parametrize("ending", [GeneratorExit, KeyboardInterrupt, SystemExit])
+def test_bare_ranges_outlive_any_exception(fake, ending):
+    with suppress(ending), cuptiprof.Profiler(metrics=SM_READS) as prof:
+        with suppress(ending), prof.range("first"):
+            raise ending
+        with prof.range("second"):
+            raise ending
+    assert [each.path for each in prof.result] == [("first",), ("second",)]
+
+
+def test_each_measurement_of_a_profiler_describes_itself(fake):
+    with cuptiprof.Profiler(metrics=SM_READS, repeat=3) as prof:
+        prof.profile("stream")
+        with prof.range("bare"):
+            pass
+        last = prof.profile("write")
+    assert ([each["name"] for each in last.workloads], last.settings["cache"]) == (["write"], "cold")
+    assert (len(prof.result.workloads), prof.result.settings["cache"]) == (2, "mixed")
+
+
+def test_a_kernels_shared_memory_limit_is_only_ever_raised(fake, tmp_path):
+    (path := tmp_path / "k.ptx").write_text(".version 7.0\n.target sm_75\n.visible .entry k(){ret;}")
+    limits = [48 << 10]
+    fake.cuFuncGetAttribute = lambda key, function: limits[-1]
+    fake.cuFuncSetAttribute = lambda function, key, value: limits.append(value)
+    cuptiprof.profile([f"{path}<<<1,32,{size}K>>>()" for size in (100, 64)], metrics=SM_READS, repeat=1)
+    assert limits[-1] == 100 << 10

@@ -247,3 +247,24 @@ def test_stock_sections_of_an_installed_ncu():
                 assert "Nothing that was asked for can be collected" in str(error), (path, chip)
                 assert "Skipped in" in str(error)
                 assert not path.endswith(("SpeedOfLight.section", "MemoryWorkloadAnalysis.section"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cure"),
+    [
+        (["--metrics", "memory"], "--set memory"),
+        (["--metrics", "dram__*"], "regex:^dram__.*"),
+        (["--metrics", __file__], "@/"),
+        (["--chip", "H200"], "built on GH100"),
+        (["stream", "--sweep", "size=1M", "--sweep", "stream.size=2M"], "same option"),
+    ],
+)
+def test_near_misses_name_the_cure(cli, arguments, cure):
+    done = cli("range", "--dry-run", *arguments)
+    assert done.code == 2
+    assert cure in done.err
+
+
+@pytest.mark.parametrize("pattern", [r"regex:^dram__bytes_read\.sum$", "dram_read_bytes"])
+def test_the_search_takes_what_metrics_takes(cli, pattern):
+    assert "dram__bytes_read" in cli("metrics", "--chip", "GH100", pattern).out

@@ -115,7 +115,7 @@ def test_ptx_and_cubins(compiled):
         tag_loads(program.image.decode())
         str(program.find(None))
 
-    fuzz(read, [(DATA / "triton.ptx").read_text()[:1200], (DATA / "numba.ptx").read_text()])
+    fuzz(read, [(DATA / "triton.ptx").read_text()[:1200] + "}", (DATA / "numba.ptx").read_text()])
     cubin, generator = compiled("cubin", "-arch=sm_90").read_bytes(), random.Random(0)
     for _ in range(ROUNDS):
         damaged = bytearray(cubin[: generator.choice((None, None, generator.randrange(64, len(cubin))))])

@@ -128,3 +128,36 @@ def test_rows_feed_pandas_and_a_notebook_gets_a_table():
     assert list(own["sweep.enemy.size"]) == [size << 20 for size in (4, 8, 16, 32, 64, 128, 256)]
     assert own["median"].iloc[0] > 95 > own["median"].iloc[-1]
     assert "<table>" in result._repr_html_()
+
+
+def test_a_failed_replay_is_undone_before_the_program_goes_on(run, fake):
+    fake.failing["cuptiRangeProfilerDecodeData"] = 999
+    assert run("--set", "dram", "train.py").code == 3
+    assert "cuptiCheckpointRestore" in fake.calls[fake.calls.index("cuptiRangeProfilerDecodeData") :]
+
+
+@pytest.mark.parametrize("mode", [[], ["--nvtx"]])
+def test_a_time_out_ends_the_process_while_the_program_has_control(run, fake, monkeypatch, mode):
+    monkeypatch.setattr(os, "_exit", lambda code: print(f"left with {code}"))
+    hang = "FAKE.nvtx('a'); FAKE.running = True; FAKE.announce_launch('spin'); FAKE.nvtx(); print('blocked')"
+    done = run(*mode, "--set", "dram", "--timeout", "0.05", "train.py", hang)
+    assert done.out.endswith("left with 4\nblocked\n")
+    assert "time-out" in done.err
+
+
+@pytest.mark.parametrize("mode", [[], ["--nvtx"]])
+def test_an_interrupt_keeps_what_was_measured(run, mode):
+    assert run(*mode, "--set", "dram", "train.py", "raise KeyboardInterrupt").code == 130
+    result = cuptiprof.load("r.json")
+    assert result.ranges and not result.complete
+
+
+def test_a_thread_left_running_is_pointed_out(run):
+    done = run("--set", "dram", "train.py", "import threading; threading.Timer(0.3, int).start()")
+    assert "join them" in done.err
+
+
+def test_a_dry_run_refuses_what_the_real_one_would(run):
+    done = run("--dry-run", "--chip", "GH100", "--nvtx", "--set", "memory", "train.py")
+    assert done.code == 2
+    assert "--replay application" in done.err

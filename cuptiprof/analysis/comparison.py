@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 import statistics
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from cuptiprof.analysis.traffic import Traffic, values_of
+from cuptiprof.errors import InputError, shown
 from cuptiprof.result import Range, Result, Samples
 from cuptiprof.units import SECTOR_BYTES
 
@@ -16,6 +18,8 @@ Verdict = Literal["same", "higher", "lower", "unsure"]
 FEWEST_SAMPLES = 3  # that say anything about noise
 _NEGLIGIBLE_SHARE, _NEGLIGIBLE_POINTS, _NEGLIGIBLE_NS = 0.01, 0.5, 500
 _RESOLUTION = 3  # "same" needs samples that rule out a change of this many negligible ones
+_RANK_DEVIATIONS = 2.8  # one time in 200 by chance
+SPREAD_OUT = "the samples are too spread out to tell; raise --repeat"
 _SETTINGS = ("program", "serial", "each", "per_kernel", "placement", "gap_ns", "persist_bytes", "stagger_ns")
 
 
@@ -30,6 +34,7 @@ class Change:
     verdict: Verdict
     reason: str | None = None  # for "unsure"
     comparable: bool = True
+    floor: float = 0  # a change that is no news, however small the value
 
     @property
     def difference(self) -> float | None:
@@ -53,7 +58,7 @@ class Comparison:
 
 
 def compare(old: Result, new: Result) -> Comparison:
-    before, after = ({each.key: each for each in result.ranges} for result in (old, new))
+    before, after = _by_key(old, "old"), _by_key(new, "new")
     pairs = [(Traffic(old, before[key]), Traffic(new, each)) for key, each in after.items() if key in before]
     warnings = list(_differences(old, new))
     for side, (having, lacking) in (("old", (0, 1)), ("new", (1, 0))):
@@ -68,6 +73,17 @@ def compare(old: Result, new: Result) -> Comparison:
         [each for key, each in before.items() if key not in after],
         [each for key, each in after.items() if key not in before],
     )
+
+
+def _by_key(result: Result, side: str) -> dict[object, Range]:
+    found: dict[object, Range] = {}
+    for each in result.ranges:
+        if found.setdefault(each.key, each) is not each:
+            raise InputError(
+                f"The {side} result has the range {shown(each.name)} twice, so it cannot be paired. "
+                "Give each its own `occurrence`."
+            )
+    return found
 
 
 def _conditions(result: Result) -> dict[str, object]:
@@ -108,29 +124,24 @@ def _changes(old: Traffic, new: Traffic) -> Iterator[Change]:
         new.contended and new.range.name in ("enemy", "together") and not new.result.settings.get("enemy_once")
     )
     for grid, name, value in values_of(new.range):
-        if (earlier := before.get((grid, name))) is None or (
-            grid and len(new.range.grids) == 1
-        ):  # a lone grid repeats its range
+        repeats_its_range = grid and len(new.range.grids) == 1
+        if (earlier := before.get((grid, name))) is None or repeats_its_range:
             continue
         if enemy_varies and grid != "victim" and value.unit != "percent":
             reason = "it follows the enemy's work, which each run sizes to its victim"
             yield Change(new.range, grid, name, value.unit, earlier, value, "unsure", reason, comparable=False)
         else:
             least = max(_noise_floor(side, name, value.unit) for side in (old, new))
-            yield Change(new.range, grid, name, value.unit, earlier, value, *judge(earlier, value, least))
+            yield Change(new.range, grid, name, value.unit, earlier, value, *judge(earlier, value, least), floor=least)
 
 
 def _noise_floor(traffic: Traffic, name: str, unit: str) -> float:
-    """A change that is no news, however small the value."""
     if unit in ("percent", "nanosecond"):
         return _NEGLIGIBLE_POINTS if unit == "percent" else _NEGLIGIBLE_NS
     if name.startswith("dram") and unit in ("byte", "sector"):
         return (traffic.floor("dram__bytes_read.sum") or 0) / (SECTOR_BYTES if unit == "sector" else 1)
-    return (
-        (traffic.floor() or 0)
-        if name.startswith("lts__t_") and "_srcunit_tex" not in name and unit in ("sector", "request")
-        else 0
-    )
+    all_clients = name.startswith("lts__t_") and "_srcunit_tex" not in name and unit in ("sector", "request")
+    return (traffic.floor() or 0) if all_clients else 0
 
 
 def judge(old: Samples, new: Samples, least: float = 0) -> tuple[Verdict, str | None]:
@@ -143,9 +154,19 @@ def judge(old: Samples, new: Samples, least: float = 0) -> tuple[Verdict, str | 
         return "same", None
     if min(len(old.values), len(new.values)) < FEWEST_SAMPLES:
         return "unsure", f"fewer than {FEWEST_SAMPLES} samples cannot show the noise; raise --repeat"
-    if abs(change) > negligible and (low > 0 or high < 0):
-        return "higher" if low > 0 else "lower", None
-    return "unsure", "the samples are too spread out to tell; raise --repeat"
+    if abs(change) > negligible and shifted(old, new):
+        return "higher" if change > 0 else "lower", None
+    return "unsure", SPREAD_OUT
+
+
+def shifted(old: Samples, new: Samples) -> bool:
+    """Whether the medians' intervals lie apart, or a rank test tells the samples apart."""
+    before, after = sorted(old.values), new.values
+    (old_low, old_high), (new_low, new_high) = _median_bounds(before), _median_bounds(after)
+    above = sum(bisect_left(before, each) + bisect_right(before, each) for each in after) / 2  # Mann and Whitney's U
+    pairs = len(before) * len(after)
+    deviation = math.sqrt(pairs * (len(before) + len(after) + 1) / 12)
+    return new_low > old_high or new_high < old_low or abs(above - pairs / 2) > _RANK_DEVIATIONS * deviation
 
 
 def _median_bounds(values: Sequence[float]) -> tuple[float, float]:

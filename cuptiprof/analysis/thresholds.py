@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from cuptiprof.analysis.comparison import FEWEST_SAMPLES, Change
+from cuptiprof.analysis.comparison import FEWEST_SAMPLES, SPREAD_OUT, Change, shifted
 from cuptiprof.errors import InputError, shown
 from cuptiprof.units import parse_number, parse_seconds
 
@@ -28,7 +29,8 @@ class Threshold:
     in_time: bool
 
     def matches(self, change: Change) -> bool:
-        paths = ("/".join(change.range.path), change.range.name)
+        paths = ["/".join(change.range.path), change.range.name]
+        paths += [change.grid, *(f"{path}:{change.grid}" for path in paths)] if change.grid else []
         names = (change.metric.lower(), *(["time"] if change.metric in ("span_ns", "duration_ns") else []))
         return (self.range in paths or any(fnmatchcase(path, self.range) for path in paths)) and any(
             fnmatchcase(name, self.metric) for name in names
@@ -45,8 +47,12 @@ class Threshold:
 class Outcome:
     threshold: Threshold
     broken: Sequence[Change]
-    doubtful: Sequence[Change]  # past the limit by their medians, but within the noise; or with no value
+    doubtful: Sequence[tuple[Change, str]]  # past the limit but within the noise, or with no value; and why
     checked: int
+
+    @property
+    def verdict(self) -> str:
+        return "broken" if self.broken else "undecided" if self.doubtful else "held"
 
 
 def parse_threshold(text: str) -> Threshold:
@@ -55,7 +61,7 @@ def parse_threshold(text: str) -> Threshold:
     target, operator, equals, sign, number, percent = match.groups()
     if not sign and not (percent and operator == ">"):
         raise _unsigned(text)
-    in_time = bool(re.search(r"[\d\s][mun\xb5]?s$", number))
+    in_time = bool(re.search(r"[\d\s][mun\xb5\u03bc]?s$", number))
     amount = 1e9 * parse_seconds(number, "The limit") if in_time else float(parse_number(number))
     scope, _, metric = target.rpartition(":")
     return Threshold(
@@ -75,23 +81,28 @@ def check(threshold: Threshold, changes: Sequence[Change]) -> Outcome:
     matched = [change for change in changes if change.comparable and threshold.matches(change)]
     if all(change.difference is None for change in matched):
         names = list(dict.fromkeys(each.metric for each in changes if each.comparable and each.difference is not None))
+        near = difflib.get_close_matches(threshold.metric[:200], names, 3, 0.3)
+        names = list(dict.fromkeys([*near, *names]))
         raise InputError(
             f"The limit {shown(threshold.text)} matches no value that both results have, so it could never fail.\n"
-            f"They have: {', '.join(names[:20]) or 'no range in common'}{', ...' * (len(names) > 20)}."
+            f"They have: {', '.join(names[:8]) or 'no range in common'}{', ...' * (len(names) > 8)}."
         )
     if not threshold.signed and any(change.unit == "percent" for change in matched):
         raise _unsigned(threshold.text)
     if other := next((each for each in matched if threshold.in_time and each.unit != "nanosecond"), None):
         raise InputError(f"The limit {shown(threshold.text)} is a time, and {other.metric} is not. Give a percentage.")
 
-    def certain(change: Change) -> bool:
-        few = min(len(change.old.values), len(change.new.values)) < FEWEST_SAMPLES
-        return change.verdict != "unsure" or few
+    missing = [(each, "a value is missing") for each in matched if each.difference is None]
+    past = [(each, _doubt(threshold, each)) for each in matched if threshold.exceeded_by(each)]
+    doubtful = [(each, why) for each, why in past if why]
+    return Outcome(threshold, [each for each, why in past if not why], doubtful + missing, len(matched) - len(missing))
 
-    # A limit such as '>-5%' demands a fall, so no change at all breaks it.
-    demands_change = threshold.direction * threshold.amount < 0
-    past = [each for each in matched if threshold.exceeded_by(each) and (each.verdict != "same" or demands_change)]
-    missing = [each for each in matched if each.difference is None]
-    return Outcome(
-        threshold, list(filter(certain, past)), [each for each in past if not certain(each)] + missing, len(matched)
-    )
+
+def _doubt(threshold: Threshold, change: Change) -> str | None:
+    """Why a change past the limit does not count."""
+    if threshold.direction * threshold.amount < 0:  # a limit such as '>-5%' demands a fall, so no change breaks it
+        return None
+    if threshold.relative and abs(change.difference or 0) <= change.floor:
+        return "it is within the GPU's noise floor"
+    few = min(len(change.old.values), len(change.new.values)) < FEWEST_SAMPLES
+    return None if few or shifted(change.old, change.new) else SPREAD_OUT

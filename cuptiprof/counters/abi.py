@@ -22,7 +22,8 @@ from cuptiprof.counters import library
 from cuptiprof.counters.status import CuptiError
 
 texts = POINTER(text)
-ROOM_TO_GROW = 256  # zeroed bytes after a struct, in case a newer CUPTI touches the fields that it has added
+# Zeroed bytes after a struct. Whatever size it is told, CUPTI 13.4 writes to a field that it added to one of them.
+ROOM_TO_GROW = 256
 
 
 def status_of(name: str, *args: Any) -> int:
@@ -52,8 +53,8 @@ class Function:
 
     def attempt(self, *values: Any, **named: Any) -> tuple[int, Any]:
         """Returns the status, and the struct with its outputs filled in."""
-        params = self.struct(self.size, None, *values, **named)
-        ctypes.resize(params, ctypes.sizeof(params) + ROOM_TO_GROW)
+        params = self.struct.from_buffer(bytearray(ctypes.sizeof(self.struct) + ROOM_TO_GROW))
+        params.__init__(self.size, None, *values, **named)
         return status_of(self.name, ctypes.byref(params)), params
 
     def __call__(self, *values: Any, **named: Any) -> Any:

@@ -20,6 +20,10 @@ _USUAL_SUFFIX = {"counter": ".sum", "ratio": ".ratio", "throughput": ".avg.pct_o
 _FIRST_TO_NEED_A_DRIVER = 130200
 _REJECTED = (INVALID_PARAMETER, 17, 27)  # and an invalid metric name, and not supported
 FAMILIES = ("GH100", "GB100", "GB202", "AD102", "GA100", "GA102", "TU102")  # a chip of each kind
+_PRODUCTS = {
+    "GH100": "H100 H200 H800 GH200 SM_90", "GA100": "A100 A800 A30 SM_80", "GB100": "B100 B200 GB200 SM_100",
+    "AD102": "L40 L40S SM_89", "AD104": "L4", "GA102": "A10 A40 SM_86", "TU104": "T4 SM_75", "GB202": "SM_120",
+}  # fmt: skip
 # By the start of a chip's name; the first that fits.
 _CAPABILITIES = {
     "TU": 75, "GA100": 80, "GA10B": 87, "GA": 86, "AD": 89, "GH": 90, "GB10B": 110, "GB10": 100, "GB11": 103,
@@ -44,7 +48,7 @@ class Description:
 
 def require_driverless() -> None:
     """Call before using the host side with no driver: newer CUPTIs fail then, and 13.2 crashes the process."""
-    if library().api_version >= _FIRST_TO_NEED_A_DRIVER:
+    if not 0 < library().api_version < _FIRST_TO_NEED_A_DRIVER:
         raise UnavailableError(
             f"CUPTI {library().version} cannot list or plan metrics without an NVIDIA driver, and there is none here.\n"
             "Install one that can, with the `offline` extra: `pip install '.[offline]'` in cuptiprof's folder."
@@ -58,7 +62,11 @@ def chip_names() -> list[str]:
 
 def find_chip(name: str, *, sampling: bool = False) -> Chip:
     if name.upper() not in chip_names():
-        raise InputError(f"Unknown chip {shown(name)}. CUPTI {library().version} knows {', '.join(chip_names())}.")
+        meant = (chip for chip, products in _PRODUCTS.items() if name.upper() in products.split())
+        hint = "".join(f" It is built on {chip}: give that." for chip in meant)
+        raise InputError(
+            f"Unknown chip {shown(name)}.{hint} CUPTI {library().version} knows {', '.join(chip_names())}."
+        )
     return _chip(name.upper(), sampling)
 
 

@@ -24,15 +24,16 @@ class Library:
     handle: ctypes.CDLL
     path: Path
     why: str
-    api_version: int  # 24 to 28 for CUDA 12, then 130001 and so on
+    api_version: int  # 24 to 28 for CUDA 12, then 130001 and so on; 0 from one that tells nothing without a driver
 
     @property
     def major(self) -> int:
-        return self.api_version // 10000 or 12
+        return 12 if 0 < self.api_version < 10000 else self.api_version // 10000 or 13
 
     @property
     def version(self) -> str:
-        number = self.api_version
+        if not (number := self.api_version):
+            return "13.2 or newer"
         return _CUPTI_12.get(number, f"{number // 10000}.{number // 100 % 100}.{number % 100}")
 
 
@@ -92,8 +93,16 @@ def _load(path: Path, why: str) -> Library:
             "Install a newer CUPTI, or a framework build that brings one."
         )
     version = ctypes.c_uint32()
-    handle.cuptiGetVersion(ctypes.byref(version))
+    # Without a driver, 13.2 crashes even here. It is the first to have this function.
+    if not hasattr(handle, "cuptiProfilerHostGetSinglePassSets") or _has_driver():
+        handle.cuptiGetVersion(ctypes.byref(version))
     return Library(handle, path, why, version.value)
+
+
+def _has_driver() -> bool:
+    with suppress(OSError):
+        return bool(ctypes.CDLL("libcuda.so.1"))
+    return False
 
 
 @functools.cache

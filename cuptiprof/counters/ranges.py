@@ -39,12 +39,12 @@ class RangeProfiler:
 
     def start(self, data: abi.Image) -> None:
         """Begins pass `next_pass`, to be decoded into `data`."""
-        self._data = data  # CUPTI keeps a pointer into it
         abi.range_configure(
             self._handle, self.config.image.size, self.config.image.address, data.size, data.address,
             range=_USER_RANGE, replayMode=_USER_REPLAY, maxRangesPerPass=self.capacity,
             numNestingLevels=1, minNestingLevel=1, passIndex=self.next_pass, targetNestingLevel=1,
         )  # fmt: skip
+        self._data = data  # CUPTI keeps a pointer into it
         abi.range_start(self._handle)
         self._started, self.pushed = True, 0
 

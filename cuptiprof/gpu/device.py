@@ -17,6 +17,7 @@ from cuptiprof.gpu.driver import api, call, release
 
 FETCH_GRANULARITY = "CU_LIMIT_MAX_L2_FETCH_GRANULARITY"
 PERSISTING_L2 = "CU_LIMIT_PERSISTING_L2_CACHE_SIZE"
+_MOMENT_SECONDS = 0.25
 _SPIN_SECONDS = 0.005  # poll without sleeping for this long: most replays are over by then
 
 
@@ -178,8 +179,12 @@ class Gpu:
         if status:
             raise driver.failure("cuEventQuery", status)
 
-    def settle(self, seconds: float = 0.25) -> None:
-        """After an error, gives running work a moment to end, so that clean-up can be complete."""
+    def patience(self, error: BaseException) -> float:
+        """How long running work may take to end after an error. After a time-out or an interrupt, only a moment."""
+        return self.timeout if isinstance(error, Exception) and not self.busy else _MOMENT_SECONDS
+
+    def settle(self, seconds: float) -> None:
+        """Gives running work time to end, so that clean-up can be complete."""
         deadline = time.monotonic() + seconds
         self.busy = not driver.attempt("cuCtxRecordEvent", self.context, self._drained)[0]
         while self.busy:

@@ -12,7 +12,7 @@ from cuptiprof.gpu.driver import api, call
 from cuptiprof.gpu.stream import Stream
 
 Shape = tuple[int, int, int]
-_DEFAULT_SHARED_LIMIT = 48 << 10
+_SHARED_LIMIT = "MAX_DYNAMIC_SHARED_SIZE_BYTES"
 
 
 def load_kernel(context_id: int, image: bytes, symbol: str, origin: str) -> Kernel:
@@ -59,9 +59,8 @@ class KernelCall:
         self.arguments = arguments
         self._values = [ctypes.create_string_buffer(value, len(value)) for value in arguments]
         self._pointers = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, self._values))
-        if shared_bytes and shared_bytes + kernel.attribute("SHARED_SIZE_BYTES") > _DEFAULT_SHARED_LIMIT:
-            key = _function_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
-            call("cuFuncSetAttribute", kernel.handle, key, shared_bytes)
+        if shared_bytes and shared_bytes > kernel.attribute(_SHARED_LIMIT):  # never lowered: other calls share it
+            call("cuFuncSetAttribute", kernel.handle, _function_attribute(_SHARED_LIMIT), shared_bytes)
 
     def __call__(self, stream: Stream) -> None:
         pointers = ctypes.addressof(self._pointers) if self._values else 0

@@ -55,6 +55,9 @@ class Contest(Job):
             text = f"python:{spec.label}" if isinstance(spec, PythonSpec) else split_label(spec.text)[1]
             yield replace(spec, label=role, text=text, sms=sm_count(role, spec, option, share=self.share_sms))
 
+    def settings(self, device: Device | None) -> dict[str, int]:
+        return {"gap_ns": round(self.gap_seconds() * 1e9), "persist_bytes": self.persist_bytes(device)}
+
     def gap_seconds(self) -> float:
         return parse_seconds(self.gap, "gap")
 

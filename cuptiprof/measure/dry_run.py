@@ -16,7 +16,9 @@ from cuptiprof.measure.options import Options
 from cuptiprof.measure.points import Job
 from cuptiprof.measure.session import Session, check_device, check_library, tell
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
+from cuptiprof.workloads.programs import check_target
 from cuptiprof.workloads.runnable import describe
+from cuptiprof.workloads.spec import KernelSpec
 
 Planner = Callable[[Chip, Selection], Plan]
 
@@ -82,6 +84,9 @@ def dry_run(
     tell(plan := plans[0])
     points = job.points(device, plan.chip.capability) if job else []
     specs = [spec for _, each in points for spec in each]
+    for spec in specs if chip or device else ():
+        if isinstance(spec, KernelSpec):
+            check_target(spec.program, plan.chip.capability)
     if specs and not device:
         unchecked.append("buffer sizes, SM counts, shared memory and PTX versions against the GPU and its driver")
     if not device and any("l2" in str(text).lower() for text in (job and job.work, job and job.sweep)):
@@ -96,6 +101,7 @@ def dry_run(
         "labels": dict(plan.labels),
         "unavailable": {metric.name: metric.unavailable for metric in plan.metrics if metric.unavailable},
         "repeat": options.repeat,
+        "settings": job.settings(device) if job else {},
         "workloads": [
             {"name": spec.label, "spec": spec.text, "point": dict(point), **describe(spec)}
             for point, each in points

@@ -19,9 +19,9 @@ from cuptiprof.measure.ranges import needs_checkpoint
 from cuptiprof.measure.recorder import Recorder
 from cuptiprof.measure.replay import Replay, untimed
 from cuptiprof.measure.session import Session
-from cuptiprof.measure.stage import Stage
+from cuptiprof.measure.stage import MOST_HELD, Stage
 from cuptiprof.workloads.signature import plain_name
-from cuptiprof.workloads.spec import PythonSpec, Spec
+from cuptiprof.workloads.spec import Spec
 
 Scene = Literal["victim", "enemy", "together", "tag", "window", "after"]  # "together" is untagged
 _MARGIN = 1.3  # the enemy's fixed work over what the warm-up needed
@@ -55,7 +55,7 @@ class Duel:
         self.stage = Stage(session, specs, scope, placed=placed)
         self.enemy = make_enemy(session, self.stage, scope, once=once or after)
         self.cache = session.options.cache or "warm"
-        self._python = any(isinstance(spec, PythonSpec) for spec in specs)
+        self._may_block = any((lane.launches or MOST_HELD) >= MOST_HELD for lane in self.stage.lanes)
         self._rehearsed = False
         self.window: tuple[int, int] = (0, 0)
         lane = self.stage.lanes[ENEMY]
@@ -135,7 +135,7 @@ class Duel:
     def _launch(self, scene: Scene, timed: Callable[[int], Any]) -> None:
         """The victim is queued first, behind the enemy's ready flag, so the host's speed plays no part."""
         gate, stream = self.stage.gate, self.stage.streams[VICTIM]
-        with gate.guarded(), gate.watched(self._patience) if self._python else nullcontext():
+        with gate.guarded(), gate.watched(self._patience) if self._may_block else nullcontext():
             if scene != "enemy":
                 stream.wait_for(gate.address(Flag.READY))
                 if self._gap or self.enemy.head_start:
@@ -146,7 +146,7 @@ class Duel:
                 self.enemy.launch()
         if gate.forced:
             raise WorkloadError(
-                "A Launch waited for the GPU while its stream was held back for the enemy. It synchronizes "
+                "A workload waited for the GPU while its stream was held back for the enemy. It synchronizes "
                 "(.item(), .cpu(), synchronize, a new allocation) or queues over a thousand launches.\n"
                 "Remove the wait or capture the work in a CUDA graph. after=True (--after) works with any code."
             )

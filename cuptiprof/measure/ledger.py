@@ -22,7 +22,9 @@ class Ledger:
         self._command = command
         self._ranges: list[Range] = []
         self._seen: Counter[object] = Counter()
-        self._workloads: dict[object, dict[str, Any]] = {}
+        # Each with the first range of the last measurement that used it.
+        self._workloads: dict[object, tuple[dict[str, Any], int]] = {}
+        self._policies: dict[tuple[str, int], int] = {}  # cache and repeat
         self._environment: dict[str, Any] = {}
         self.settings: dict[str, Any] = {}
 
@@ -41,10 +43,11 @@ class Ledger:
             "timing": recorder.timing,
             **settings,
         }
+        self._policies[self.settings["cache"], self.settings["repeat"]] = len(self)
 
     def add_workloads(self, specs: Sequence[Spec], point: Point) -> None:
         for spec in specs:
-            self._workloads[spec.label, spec.text, tuple(point.items())] = workload_entry(spec, point)
+            self._workloads[spec.label, spec.text, tuple(point.items())] = workload_entry(spec, point), len(self)
 
     def add_measured(self, measured: Iterable[Measured], plan: Plan) -> None:
         self.add(assemble(each, plan) for each in measured)
@@ -52,18 +55,22 @@ class Ledger:
     def add(self, ranges: Iterable[Range]) -> None:
         numbered = _numbered(ranges, self._seen)
         limits.require(len(self) + len(numbered), limits.RANGES, "ranges", "Measure them in several parts.")
-        self._ranges += with_findings(self._result(numbered)).ranges
+        self._ranges += with_findings(self._result(numbered, len(self))).ranges
 
     def result(self, start: int = 0, *, complete: bool = True) -> Result:
         """The ranges from `start` on, as if there had been none before."""
-        if not start:
-            return replace(self._result(self._ranges), complete=complete)
-        ranges = _numbered((replace(each, occurrence=0) for each in self._ranges[start:]), Counter())
-        return replace(self._result(ranges), complete=complete)
+        ranges = self._ranges[start:]
+        if start:
+            ranges = _numbered((replace(each, occurrence=0) for each in ranges), Counter())
+        return replace(self._result(ranges, start), complete=complete)
 
-    def _result(self, ranges: Sequence[Range]) -> Result:
-        workloads = tuple(self._workloads.values())
-        return Result(self._command, tuple(ranges), dict(self._environment), dict(self.settings), workloads)
+    def _result(self, ranges: Sequence[Range], start: int) -> Result:
+        workloads = tuple(entry for entry, first in self._workloads.values() if first >= start)
+        settings = dict(self.settings)
+        if len(used := [policy for policy, first in self._policies.items() if first >= start]) > 1:
+            caches, repeats = zip(*used, strict=True)  # bare ranges beside replayed ones
+            settings |= {"cache": caches[0] if len(set(caches)) == 1 else "mixed", "repeat": max(repeats)}
+        return Result(self._command, tuple(ranges), dict(self._environment), settings, workloads)
 
 
 def _numbered(ranges: Iterable[Range], seen: Counter[object]) -> list[Range]:

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import _thread
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+from cuptiprof.gpu.device import Gpu
 
 
 class Listener:
     """Keeps the first failure for later, and does nothing after it. The host program runs on unharmed."""
 
-    def __init__(self) -> None:
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self.when_stuck: Callable[[BaseException], object] | None = None  # the program would hang at its next wait
         self.failure: BaseException | None = None
         self._turn = threading.RLock()  # callbacks come from every thread that uses the GPU
 
@@ -25,6 +29,8 @@ class Listener:
             threading.Timer(0.05, _thread.interrupt_main).start()  # again, once the callback has returned
         except BaseException as error:
             self.failure = self.failure or error
+            if self._gpu.busy and self.when_stuck:
+                self.when_stuck(error)
 
     def raise_failure(self) -> None:
         if self.failure and not isinstance(self.failure, KeyboardInterrupt):

@@ -42,7 +42,7 @@ class Match:
             if not (window := self._window_over(VICTIM)):
                 raise InputError(f"persist needs a window over the victim's data, but {self._no_window(VICTIM)}.")
             self.persisting = scope.enter_context(session.gpu.limited(PERSISTING_L2, size))
-            scope.callback(session.gpu.demote_persisting_lines)
+            scope.callback(session.gpu.when_idle, session.gpu.demote_persisting_lines)
             share = min(self.persisting / window[1], 1.0)
             self.duel.stage.streams[VICTIM].set_window(*window, persisting=True, share=share)
 

@@ -23,7 +23,7 @@ class NvtxRanges(Listener):
 
     def __init__(self, recorder: Recorder, run: int, shelf: Shelf, expected: Sequence[Path] | None) -> None:
         """`expected` is the ranges of the program's first run, if this is a later one."""
-        super().__init__()
+        super().__init__(recorder.session.gpu)
         self._recorder, self._run, self._shelf, self._expected = recorder, run, shelf, expected
         self._owner = 0
         self._ignored: Counter[int] = Counter()  # open ranges of each thread that are not being measured
@@ -43,7 +43,11 @@ class NvtxRanges(Listener):
             if self._expected and self._entered < len(self._expected):
                 raise self._differs("ended")
         except BaseException as error:
-            self._once.abandon(error)
+            interrupted = isinstance(error, KeyboardInterrupt) and not self.failure
+            if interrupted and self._gpu.recover(self._gpu.patience(error)):
+                self.measured = self._once.finish()
+            else:
+                self._once.abandon(error)
             raise
         self.measured = self._once.finish()
 
@@ -55,7 +59,7 @@ class NvtxRanges(Listener):
             if self._ignored[thread] or (self._path and thread != self._owner):
                 self._ignored[thread] = max(self._ignored[thread] + (-1 if name is None else 1), 0)
                 return
-            with self._recorder.session.gpu.current():
+            with self._gpu.current():
                 if name is not None:
                     self._enter(name or "(unnamed)", thread)
                 elif self._path:

@@ -32,7 +32,7 @@ _COLLECTIVE = "of NCCL, whose kernels wait for other ranks and cannot be replaye
 
 class PerKernel(Listener):
     def __init__(self, recorder: Recorder, ledger: Ledger, point: Point | None = None) -> None:
-        super().__init__()
+        super().__init__(recorder.session.gpu)
         assert recorder.session.options.kernels
         self._recorder, self._ledger, self._filter = recorder, ledger, recorder.session.options.kernels
         self._cache = recorder.session.options.cache or "cold"

@@ -35,6 +35,10 @@ class Job:
         expanded = expand(items_of(self.work), self.sweep, device.l2_bytes if device else NOMINAL_L2_BYTES)
         return [(point, parse_workloads(items, programs)) for point, items in expanded]
 
+    def settings(self, device: Device | None) -> dict[str, int]:
+        """How the command's own options were read, for a dry run."""
+        return {}
+
 
 @contextmanager
 def keeping_partial(ledger: Ledger, start: int = 0) -> Iterator[None]:
@@ -42,7 +46,12 @@ def keeping_partial(ledger: Ledger, start: int = 0) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        if len(ledger) > start:
-            with suppress(AttributeError):
-                error.partial_result = ledger.result(start, complete=False)  # type: ignore[attr-defined]
+        with_partial(error, ledger, start)
         raise
+
+
+def with_partial(error: BaseException, ledger: Ledger, start: int = 0) -> BaseException:
+    if len(ledger) > start:
+        with suppress(AttributeError):
+            error.partial_result = ledger.result(start, complete=False)  # type: ignore[attr-defined]
+    return error

@@ -61,8 +61,8 @@ class Profiler:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
-            if error and not isinstance(error, Exception):  # interrupted: do not wait for the GPU
-                self._abandon(error)
+            if error:
+                self._abandon_if_busy(error)
         finally:
             self.close()
 
@@ -81,7 +81,10 @@ class Profiler:
 
     def _close_at_exit(self) -> None:
         """Later, CUPTI's thread could no longer call into Python, and ending a range would wait for it for ever."""
-        self.__exit__(None, SystemExit(), None)
+        try:
+            self._abandon(SystemExit())
+        finally:
+            self.close()
 
     @property
     def result(self) -> Result:
@@ -132,12 +135,17 @@ class Profiler:
             once.enter(name)
         try:
             yield
-        except Exception:
-            with suppress(Error), self._guarding():  # the earlier ranges cannot be run again, so keep them
-                once.leave()
+        except BaseException as error:
+            with suppress(Error):  # the earlier ranges cannot be run again, so keep them
+                self._abandon_if_busy(error)
+                self._leave(once)
             raise
-        with self._guarding():
-            once.leave()
+        self._leave(once)
+
+    def _leave(self, once: Once) -> None:
+        if once is self._once:  # else it has been given up, or the profiler closed
+            with self._guarding():
+                once.leave()
 
     def profile(
         self,
@@ -204,6 +212,12 @@ class Profiler:
         except BaseException as error:
             self._abandon(error)
             raise
+
+    def _abandon_if_busy(self, error: BaseException) -> None:
+        """An interrupt must not wait for the GPU."""
+        gpu = self._recorder.session.gpu if self._recorder else None
+        if gpu and self._once and isinstance(error, KeyboardInterrupt) and not gpu.recover(gpu.patience(error)):
+            self._abandon(error)
 
     def _abandon(self, error: BaseException) -> None:
         once, self._once = self._once, None

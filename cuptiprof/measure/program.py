@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import importlib.util
+import logging
 import os
 import runpy
 import sys
+import threading
 import traceback
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from cuptiprof.errors import InputError, shown
@@ -48,7 +51,7 @@ class Program:
 
     def run(self) -> int:
         """Returns its exit status. Its exceptions are printed as Python would print them."""
-        arguments, path = sys.argv, list(sys.path)
+        arguments, path, threads = sys.argv, list(sys.path), set(threading.enumerate())
         sys.argv = [self.target, *self.arguments]
         sys.path.insert(0, os.getcwd() if self.is_module else os.path.dirname(os.path.realpath(self.target)))
         try:
@@ -69,4 +72,14 @@ class Program:
             return 1
         finally:
             sys.argv, sys.path[:] = arguments, path
+            _point_out(set(threading.enumerate()) - threads)
         return 0
+
+
+def _point_out(threads: Iterable[threading.Thread]) -> None:
+    """They cannot be waited for: some end only when the interpreter does."""
+    if names := sorted(each.name for each in threads if not each.daemon and not each.name.startswith("ThreadPool")):
+        logging.getLogger("cuptiprof").warning(
+            "The program returned while %s still ran. What threads launch from now on is not measured: join them.",
+            ", ".join(names[:3]),
+        )

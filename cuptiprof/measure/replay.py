@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from cuptiprof import limits
-from cuptiprof.errors import Error, InputError, shown
+from cuptiprof.errors import Error, InputError, WorkloadError, shown
 from cuptiprof.measure.assemble import Measured
 from cuptiprof.measure.clock import Lane
 from cuptiprof.measure.options import Cache
@@ -44,6 +44,7 @@ class Replay:
         self.warming_up = True
         self._level: int | None = None  # the depth being measured; None in a replay that measures nothing
         self._path: tuple[str, ...] = ()
+        self._broken = False  # a range could not be left
         self._position = 0  # ranges entered in this replay
         self._order: list[Measured] = []  # as pushed in this pass
 
@@ -58,6 +59,8 @@ class Replay:
                 self._session.flusher.flush()  # allocates, which must not happen after a checkpoint
             if self._snapshot:
                 self._session.gpu.own(self._snapshot, scope).take()
+                if self._leave_no_trace:
+                    scope.push(self._snapshot.restore_after_error)
             yield from self._warm_up()
             levels = [sum(len(each.path) == depth for each in self.measured) for depth in range(1, self._depth() + 1)]
             recorder.collect(len(self.measured) * repeat)
@@ -129,12 +132,19 @@ class Replay:
         self._level, self._position = level, 0
         yield
         self._level = None
+        self._require_whole()
         if self._path:
             raise InputError(
                 f"The range {shown(self._path[-1])} is still open at the end of a replay. Close it inside."
             )
         if self._position < len(self.measured):
             raise _differs(f"no range {shown('/'.join(self.measured[self._position].path))}")
+
+    def _require_whole(self) -> None:
+        if self._broken:
+            raise WorkloadError(
+                "An error left work running inside a range, so this measurement is void. Start another."
+            )
 
     @contextmanager
     def range(
@@ -148,6 +158,7 @@ class Replay:
         meanwhile: Callable[[], bool] | None = None,
     ) -> Iterator[Callable[[int], Any]]:
         """Yields a context manager to put around each lane's launches. Without `fresh`, the cache is left alone."""
+        self._require_whole()
         outer, path = self._path, (*self._path, name)
         if self.warming_up:
             limits.require(len(path), limits.NESTING, "nested ranges", "Flatten them.")
@@ -171,9 +182,10 @@ class Replay:
         self._path = path
         try:
             yield self._recorder.clock.launching if counted else untimed
-        except Exception:
+        except Exception as error:
             # The caller may catch it and go on with the loop, so leave the range properly if the GPU allows.
-            if counted and self._session.gpu.recover(0.25):
+            self._broken = not self._session.gpu.recover(self._session.gpu.patience(error))
+            if counted and not self._broken:
                 with suppress(Error):
                     self._recorder.shut()
             raise

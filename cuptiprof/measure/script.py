@@ -7,11 +7,13 @@ import pickle
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cuptiprof.counters.callbacks import inject_into_nvtx
 from cuptiprof.counters.collection import Shelf
+from cuptiprof.counters.host import Chip
 from cuptiprof.errors import Error, InputError, WorkloadError
 from cuptiprof.gpu.device import device_count
 from cuptiprof.measure.assemble import Measured
@@ -20,13 +22,14 @@ from cuptiprof.measure.ledger import Ledger
 from cuptiprof.measure.nvtx import NvtxRanges
 from cuptiprof.measure.options import Options
 from cuptiprof.measure.per_kernel import PerKernel
-from cuptiprof.measure.points import keeping_partial
+from cuptiprof.measure.points import keeping_partial, with_partial
 from cuptiprof.measure.program import Program
 from cuptiprof.measure.recorder import Recorder
-from cuptiprof.measure.session import Session, left_running
-from cuptiprof.metrics.plan import Selection
+from cuptiprof.measure.session import Session, left_running, tell
+from cuptiprof.metrics.plan import Plan, Selection, make_plan
 from cuptiprof.result import Result
 
+Leave = Callable[[BaseException], object]
 _RANK_VARIABLES = ("LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK")
 _WORKER = "from cuptiprof.measure.script import serve; serve()"
 
@@ -44,6 +47,7 @@ class Run:
     _runs: int = 0
     _measured: list[Measured] = field(default_factory=list)
     _places: list[tuple[int, int]] = field(default_factory=list)
+    _pass_of: dict[str, int] = field(default_factory=dict)
     _error: Error | None = None
 
     def __post_init__(self) -> None:
@@ -59,15 +63,25 @@ class Run:
                 raise InputError("--repeat over NVTX ranges runs the program again. Add --replay application.")
             self.options = replace(self.options, selection=self.options.selection or Selection(sets=("one-pass",)))
 
-    def measure(self) -> Result:
+    def plan(self, chip: Chip, selection: Selection) -> Plan:
+        plan = make_plan(chip, selection)
+        if plan.passes > 1 and self.nvtx and not self.rerun:
+            raise InputError(
+                f"These metrics need {plan.passes} passes, and a program's NVTX ranges run once.\n"
+                "Add --replay application to run it once for each pass, or use --set one-pass."
+            )
+        return plan
+
+    def measure(self, leave: Leave) -> Result:
+        """`leave` must end the process. It is called if a kernel outlasts the time-out while the program runs."""
         if not self.nvtx:
-            self._by_kernel()
+            self._by_kernel(leave)
         with tempfile.TemporaryDirectory(prefix="cuptiprof-") as folder:
             while not self.result:
                 if self.rerun:
                     self._in_new_process(Path(folder))
                 else:
-                    self._one_pass(Path(folder))
+                    self._one_pass(Path(folder), leave)
         return self.result
 
     def _open(self) -> Session:
@@ -78,29 +92,35 @@ class Run:
         session.gpu.hosted = True
         return session
 
-    def _by_kernel(self) -> None:
+    def _by_kernel(self, leave: Leave) -> None:
         ledger = self._ledger()
         with self._open() as session, keeping_partial(ledger):
-            with PerKernel(Recorder(session, session.plan(self.options.selection)), ledger).range(None):
+            kernels = PerKernel(Recorder(session, session.plan(self.options.selection)), ledger)
+            kernels.when_stuck = lambda error: leave(with_partial(error, ledger))
+            with kernels.range(None):
                 self.status = self.program.run()
             self.result = ledger.result(complete=not self.status)
 
-    def _one_pass(self, folder: Path) -> None:
+    def _one_pass(self, folder: Path, leave: Leave) -> None:
         with self._open() as session, open(folder / "images", "r+b" if self._runs else "w+b") as images:
             inject_into_nvtx()
-            recorder = Recorder(session, session.plan(self.options.selection, quietly=bool(self._runs)))
+            recorder = Recorder(session, self.plan(session.chip, self.options.selection))
+            if not self._runs:
+                tell(recorder.plan)
             passes = recorder.plan.passes
-            if passes > 1 and not self.rerun:
-                raise InputError(
-                    f"These metrics need {passes} passes, and a program's NVTX ranges run once.\n"
-                    "Add --replay application to run it once for each pass, or use --set one-pass."
-                )
             number, expected = self._runs % passes, [each.path for each in self._measured] if self._runs else None
             self._places = self._places if number else []
             ranges = NvtxRanges(recorder, number, Shelf(images, self._places), expected)
-            with ranges.listening():
-                self.status = self.program.run()
-            self._gather(ranges.measured)
+            ranges.when_stuck = leave
+            try:
+                with ranges.listening():
+                    self.status = self.program.run()
+            except KeyboardInterrupt as interrupt:
+                if not self.rerun:
+                    self._gather(ranges.measured, recorder)
+                    with_partial(interrupt, self._ledger_of_ranges(recorder))
+                raise
+            self._gather(ranges.measured, recorder)
             last = self._runs == passes * self.options.repeat
             if self.status and not last:
                 raise WorkloadError(
@@ -112,18 +132,21 @@ class Run:
                     "`with torch.cuda.nvtx.range(name):`, or leave --nvtx out to measure by kernel."
                 )
             if last:
-                for each in self._measured:  # runs came repeat by repeat, and a result has them pass by pass
-                    each.runs = [run for first in range(passes) for run in each.runs[first::passes]]
-                ledger = self._ledger()
-                ledger.describe(recorder, cache=self.options.cache or "keep", restored=False, nvtx=True)
-                ledger.add_measured(self._measured, recorder.plan)
-                self.result = ledger.result(complete=not self.status)
+                self.result = self._ledger_of_ranges(recorder).result(complete=not self.status)
 
-    def _gather(self, measured: list[Measured]) -> None:
+    def _gather(self, measured: list[Measured], recorder: Recorder) -> None:
         for earlier, now in zip(self._measured, measured, strict=False):
             now.runs[:0], now.counts[:0] = earlier.runs, earlier.counts
-        self._measured = measured
+        self._measured, self._pass_of = measured, recorder.pass_of | self._pass_of
         self._runs += 1
+
+    def _ledger_of_ranges(self, recorder: Recorder) -> Ledger:
+        ledger, passes = self._ledger(), recorder.plan.passes
+        for each in self._measured:  # runs came repeat by repeat, and a result has them pass by pass
+            each.runs = [run for first in range(passes) for run in each.runs[first::passes]]
+        ledger.describe(recorder, cache=self.options.cache or "keep", restored=False, nvtx=True, pass_of=self._pass_of)
+        ledger.add_measured(self._measured, recorder.plan)
+        return ledger
 
     def _ledger(self) -> Ledger:
         ledger = Ledger("run")
@@ -146,13 +169,22 @@ def serve() -> None:
     """One run of an application replay. Its state is in a folder that only this user can enter."""
     state = Path(sys.argv[1])
     run: Run = pickle.loads(state.read_bytes())
+
+    def hand_back(error: BaseException | None) -> None:
+        if error:
+            plain = next((kind for kind in type(error).__mro__ if kind.__module__ == Error.__module__), WorkloadError)
+            run._error = plain(str(error))
+        state.write_bytes(pickle.dumps(run))
+
+    def leave(error: BaseException) -> None:
+        hand_back(error)
+        os._exit(0)
+
     try:
-        run._one_pass(state.parent)
+        run._one_pass(state.parent, leave)
     except Error as error:
-        plain = next(kind for kind in type(error).__mro__ if kind.__module__ == Error.__module__)
-        run._error = plain(str(error))
+        (leave if left_running() else hand_back)(error)
     except KeyboardInterrupt:
         os._exit(130)
-    state.write_bytes(pickle.dumps(run))
-    if left_running():
-        os._exit(0)
+    else:
+        hand_back(None)

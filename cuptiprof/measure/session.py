@@ -136,7 +136,7 @@ class Session:
         try:
             yield
         except BaseException as error:
-            self.gpu.settle()
+            self.gpu.settle(self.gpu.patience(error))
             if isinstance(error, status.CuptiError):
                 self.gpu.raise_fault()  # CUPTI reports a kernel's fault as an unknown error of its own
                 hint = status.MIG if self.system.mig else status.VGPU if self.system.vgpu else None
@@ -152,10 +152,8 @@ class Session:
     def flusher(self) -> Flusher:
         return Flusher(self.gpu, self.kernels, self.stream, self.scope)
 
-    def plan(self, selection: Selection, *, quietly: bool = False) -> Plan:
-        plan = make_plan(self.chip, selection)
-        if not quietly:
-            tell(plan)
+    def plan(self, selection: Selection) -> Plan:
+        tell(plan := make_plan(self.chip, selection))
         return plan
 
     @cached_property

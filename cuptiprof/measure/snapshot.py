@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from cuptiprof.counters.checkpoint import Checkpoint
+from cuptiprof.errors import Error
 from cuptiprof.measure.session import Session
 
 
@@ -26,6 +29,12 @@ class Snapshot:
         self._gpu.wait()
         self._checkpoint.restore()
         self._gpu.wait()
+
+    def restore_after_error(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """For `ExitStack.push`. The program goes on, and must not find a replay's writes."""
+        if error and self._checkpoint and not self._gpu.busy:
+            with suppress(Error):
+                self.restore()
 
     def watch(self) -> None:
         """Call it before and after the work, to notice allocations in between."""

@@ -69,6 +69,10 @@ class Recording(Job):
                 raise InputError(f"{name} is {shown(given)}. Give a time from {span} to 10s, with its unit: 100us.")
         return super().points(device, capability)
 
+    def settings(self, device: Device | None) -> dict[str, int]:
+        given = {"interval": self.interval, "stagger": self.stagger}
+        return {f"{name}_ns": round(parse_seconds(value, name) * 1e9) for name, value in given.items()}
+
 
 def timeline(
     work: Work | None = None,

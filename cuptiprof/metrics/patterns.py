@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
+import time
 
 from cuptiprof.counters.host import Chip
 from cuptiprof.errors import InputError, shown
 
 PREFIX = "regex:"
+_MOST_SECONDS = 5  # a plain pattern takes a tenth of one
 # Such as (\w+)*, which takes time exponential in a name's length.
 _REPEATED_REPEAT = re.compile(r"\((?:\?:)?(?:\\?.|\[[^\]]{0,99}\])(?:[*+]|\{\d*,\})\??\)[*+{]")
 
 
 def compile_pattern(text: str) -> re.Pattern[str]:
-    expression = text[len(PREFIX) :]
+    expression = re.sub(r"(?<!\\)(\.\*){2,}", ".*", text[len(PREFIX) :])
     if _REPEATED_REPEAT.search(expression):
         raise InputError(f"{shown(text)} repeats a repetition, which can take for ever. Write x+ for (x+)+.")
     try:
@@ -33,8 +35,10 @@ def first_level(chip: Chip, base: str, start: str = "") -> list[str]:
 
 def matching(chip: Chip, pattern: re.Pattern[str]) -> list[str]:
     """As in ncu, it may match anywhere. Deeper suffixes are taken only where no shorter name matches."""
-    found = []
+    found, deadline = [], time.monotonic() + _MOST_SECONDS
     for base in chip.base_metrics:
+        if time.monotonic() > deadline:
+            raise InputError(f"The pattern {shown(pattern.pattern)} takes too long. Start it with ^ and a unit's name.")
         if pattern.search(base):
             found += first_level(chip, base)
             continue

@@ -98,7 +98,8 @@ def _metric(chip: Chip, name: str, formula: Formula | None) -> Metric:
     if formula is None:
         return Metric(name, "")
     local = formula.on(chip)
-    return Metric(name, formula.unit, local or formula, None if local else formula.lacking)
+    lacking = "its counters cannot be sampled; `cuptiprof range` measures it" if chip.sampling else formula.lacking
+    return Metric(name, formula.unit, local or formula, None if local else lacking)
 
 
 def _schedule(chip: Chip, counters: tuple[str, ...]) -> Config:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -174,6 +175,8 @@ class _Resolver:
         chip = self._chip
         if what := only_in_ncu(given):
             return f"{shown(given)} is {what}."
+        if cure := _other_spelling(given):
+            return f"{shown(given)} is not a metric. Write {shown(cure, 200)}."
         equivalent = EQUIVALENTS.get(given.lower())
         base, suffix = chip.split(str(equivalent.metric if equivalent else given.lower()[:200]))
         known = {*PORTABLE, *EQUIVALENTS, *chip.base_metrics} - {given.lower()}
@@ -184,6 +187,15 @@ class _Resolver:
         if having := [other.name for other in others if base in other.base_metrics]:
             message += f" It is one of {', '.join(having)}."
         return message + (f" Nearest: {', '.join(near)}." if near else "")
+
+
+def _other_spelling(given: str) -> str | None:
+    """For a set's name, a glob, or a file."""
+    if given.lower() in SETS:
+        return f"--set {given.lower()}"
+    if "*" in given:
+        return f"{patterns.PREFIX}^{given.replace('.*', '*').replace('*', '.*')}"
+    return f"@{given}" if os.path.isfile(given) else None
 
 
 def _squeezed(name: str) -> str:

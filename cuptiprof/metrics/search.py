@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from cuptiprof.counters.host import Chip
 from cuptiprof.formulas import PORTABLE
 from cuptiprof.metrics import patterns
+from cuptiprof.metrics.foreign import EQUIVALENTS
 from cuptiprof.metrics.plan import plain_unit
 
 
@@ -31,11 +32,17 @@ def search(chip: Chip, pattern: str = "") -> list[Entry]:
         for name, each in chip.describe(chip.base_metrics).items()
     ]
     wanted = pattern.strip()
+    if equivalent := EQUIVALENTS.get(wanted.lower()):
+        formula = equivalent.metric
+        unit = "" if isinstance(formula, str) else formula.unit
+        return [Entry(wanted.lower(), "translated", unit, equivalent.caveat or "Another tool's name", str(formula))]
     if wanted in chip:
         return [entry for entry in entries if entry.name == chip.split(wanted)[0]]
     if wanted.startswith(patterns.PREFIX):
         expression = patterns.compile_pattern(wanted)
-        return [entry for entry in entries if expression.search(entry.name)]
+        found = {chip.split(name)[0] for name in patterns.matching(chip, expression)}
+        found.update(filter(expression.search, PORTABLE))
+        return [entry for entry in entries if entry.name in found]
     if "*" in wanted or "?" in wanted:
         return [entry for entry in entries if fnmatch.fnmatchcase(entry.name.lower(), wanted.lower())]
     words = wanted.lower().split()

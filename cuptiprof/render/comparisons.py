@@ -52,15 +52,12 @@ def remarks(comparison: Comparison, outcomes: Sequence[Outcome]) -> Iterator[Blo
 
 
 def _outcome(outcome: Outcome) -> Iterator[Block]:
-    verdict = "BROKEN" if outcome.broken else "held"
+    verdict = "BROKEN" if outcome.broken else outcome.verdict
     yield Heading(f"Limit {outcome.threshold.text}: {verdict} ({cells.plural(outcome.checked, 'value')} checked)")
-    for changes, words in ((outcome.broken, ""), (outcome.doubtful, ", not counted")):
-        for each in changes[:_MOST_LISTED]:
-            old, new, change = _figures(each)
-            why = f": {each.reason}" if words else ""
-            yield Text(
-                f"{cells.title(each.range)}, {_label(each.grid, each.metric)}: {old} -> {new} ({change}){words}{why}"
-            )
+    doubtful = [(each, f", not counted: {why}") for each, why in outcome.doubtful[:_MOST_LISTED]]
+    for each, remark in [*((each, "") for each in outcome.broken[:_MOST_LISTED]), *doubtful]:
+        old, new, change = _figures(each)
+        yield Text(f"{cells.title(each.range)}, {_label(each.grid, each.metric)}: {old} -> {new} ({change}){remark}")
 
 
 def flatten(comparison: Comparison, outcomes: Sequence[Outcome]) -> Iterator[dict[str, Any]]:
@@ -86,7 +83,8 @@ def as_data(comparison: Comparison, outcomes: Sequence[Outcome]) -> dict[str, An
     return {
         "warnings": list(comparison.warnings),
         "limits": [
-            {"limit": each.threshold.text, "checked": each.checked, "broken": len(each.broken)} for each in outcomes
+            {"limit": each.threshold.text, "verdict": each.verdict, "checked": each.checked, "broken": len(each.broken)}
+            for each in outcomes
         ],
         "only_old": list(map(cells.title, comparison.only_old)),
         "only_new": list(map(cells.title, comparison.only_new)),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from cuptiprof.render.document import Block, Heading, Table, Text
 from cuptiprof.result import Result, Samples, Value
 from cuptiprof.units import format_bytes, format_time
 
+_NOTABLE = 0.1  # of the victim's time
 _METHODS = {
     "tag": "the enemy's loads carry an L2 eviction class of their own",
     "window": "an access-policy window gives the enemy's data an L2 eviction class of its own",
@@ -109,6 +111,17 @@ def _evidence(result: Result, bout: Bout) -> Iterator[Block]:
     yield Text(" ".join(facts), quiet=True)
 
 
+def _sweep_doubts(found: list[Bout]) -> Iterator[Block]:
+    """What a sweep's table has no room for."""
+    for bout in found:
+        evidence, place = bout.contended.evidence, cells.point_text(bout.contended.point)
+        if abs((evidence.get("uncertainty") or {}).get("time_ns") or 0) > _NOTABLE * (bout.times[1].median or math.inf):
+            yield Text(f"At {place}, the tag itself changes the run. {_uncertainty(evidence)}", quiet=True)
+    own = (bout.own("dram.read_bytes")[1] for bout in found)
+    for reason in dict.fromkeys(each.reason for each in own if isinstance(each, Value) and each.values and each.reason):
+        yield Text(f"DRAM reads, at some points: {reason}.", quiet=True)
+
+
 def _sweep(result: Result, found: list[Bout]) -> Iterator[Block]:
     axes = list(found[0].contended.point)
     rows = []
@@ -129,6 +142,7 @@ def _sweep(result: Result, found: list[Bout]) -> Iterator[Block]:
     yield Heading("The victim's own figures")
     yield Table([*axes, "hit alone", "contended", "+-", "DRAM reads", "time", "slower", "split"], rows, "r")
     yield Text("Medians. +- is the split's uncertainty in points. --full shows each point with its spread.", quiet=True)
+    yield from _sweep_doubts(found)
     if extra := [name for name in found[0].contended.metrics if name not in OWN_METRICS]:
         yield Heading("Totals over the whole GPU")
         yield from ranges.overview(result, [bout.contended for bout in found], extra)

@@ -7,7 +7,7 @@ from typing import Any
 
 from cuptiprof.render import cells
 from cuptiprof.render.document import Block, Heading, Table, Text
-from cuptiprof.units import format_bytes
+from cuptiprof.units import format_bytes, format_time
 
 _MOST_WORKLOADS = 40
 _MOST_IN_DETAIL = 3
@@ -19,6 +19,9 @@ def describe_plan(plan: Mapping[str, Any]) -> Iterator[Block]:
     yield Heading(f"Plan for {plan['chip']}: {', '.join(counts)}")
     remarks = {**plan["labels"], **{name: f"unavailable: {why}" for name, why in plan["unavailable"].items()}}
     yield Table(("", ""), [(name, remarks.get(name, "")) for name in plan["metrics"]], "ll")
+    for key, value in plan["settings"].items():
+        name, _, unit = key.rpartition("_")
+        yield from [Text(f"{name}: {format_time(value) if unit == 'ns' else format_bytes(value)}")] if value else []
     for workload in plan["workloads"][:_MOST_WORKLOADS]:
         yield Heading(workload["name"] + (f" [{cells.point_text(workload['point'])}]" if workload["point"] else ""))
         rows = [("spec", workload["spec"])]

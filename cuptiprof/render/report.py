@@ -15,7 +15,7 @@ _PER_KERNEL_CACHE = {
     "warm": "straight after a run of its own",
     "keep": "with L2 as restoring memory left it",
 }
-_CACHE_WORDS = {"cold": "cold cache", "warm": "warm cache", "keep": "cache as found"}
+_CACHE_WORDS = {"cold": "cold cache", "warm": "warm cache", "keep": "cache as found", "mixed": "mixed cache"}
 
 
 def describe(result: Result, *, full: bool = False) -> list[Block]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import struct
+from collections.abc import Callable
 from pathlib import Path
 
 from cuptiprof.errors import InputError, shown
@@ -50,8 +51,8 @@ def pack(number: int | float, element: str) -> bytes:
 class Arguments:
     """Parses arguments, and remembers named buffers for the workloads that follow."""
 
-    def __init__(self, l2_bytes: int) -> None:
-        self._l2_bytes = l2_bytes
+    def __init__(self, l2_bytes: int, warn: Callable[[str], None]) -> None:
+        self._l2_bytes, self._warn = l2_bytes, warn
         self.named: dict[str, BufferSpec] = {}
 
     def parse(self, text: str, parameter: Parameter) -> Argument:
@@ -69,9 +70,20 @@ class Arguments:
         wanted = _element_for(parameter, number)
         if element and (element_size(element) != parameter.size or _clash(element, parameter)):
             raise InputError(f"it is {element}, and the kernel takes {parameter} there.")
+        if not element and wanted and number:
+            self._doubt(text, parameter, wanted, number)
         if not (element := element or wanted):
             raise InputError(f"the kernel takes {parameter} there, which {number!r} cannot be.")
         return Argument(pack(number, element))
+
+    def _doubt(self, text: str, parameter: Parameter, element: str, number: int | float) -> None:
+        if parameter.type == "bits":
+            self._warn(
+                f"{shown(text)} is passed as {element}, since the file gives only its size. "
+                f"To choose the type, write it like {element}={text}."
+            )
+        elif parameter.type == "int" and number >= 1 << 8 * parameter.size - 1:
+            self._warn(f"{shown(text)} is passed as {element}. PTX hides signs: a signed parameter will be negative.")
 
     def _struct_for(self, text: str, parameter: Parameter) -> Argument:
         argument, _ = self._struct(text)

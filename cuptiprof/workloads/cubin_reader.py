@@ -11,6 +11,7 @@ from cuptiprof.workloads.signature import Parameter, Program, Signature, with_cx
 
 ELF_MAGIC = b"\x7fELF"
 _MACHINE_CUDA = 190
+_ABI_VERSION, _FLAGS = 8, 48  # offsets in the ELF header
 _SYMBOL_TABLE = 2
 _ENTRY_POINT = 0x10  # in a symbol's st_other
 _SIZED = 4  # the attribute format that has a payload
@@ -23,7 +24,8 @@ def is_cubin(image: bytes) -> bool:
 
 def read_cubin(image: bytes, origin: str) -> Program:
     try:
-        return Program(origin, image, tuple(_kernels(memoryview(image))))
+        target = image[_FLAGS + (image[_ABI_VERSION] >= 8)]  # it moved up a byte
+        return Program(origin, image, tuple(_kernels(memoryview(image))), cubin_target=target)
     except (struct.error, IndexError, OverflowError, ValueError):
         raise InputError(f"{origin} is a damaged or cut-off cubin. Build it again with `nvcc -cubin`.") from None
 

@@ -62,7 +62,7 @@ def parse_workloads(items: Sequence[WorkItem], programs: Programs) -> list[Spec]
     """Parses workloads that may share buffers, and checks them against the GPU if there is one."""
     device = programs.device
     l2_bytes = device.l2_bytes if device else NOMINAL_L2_BYTES
-    names = Arguments(l2_bytes)
+    names = Arguments(l2_bytes, programs.warn)
     specs: list[Spec] = []
     for item in items:
         if isinstance(item, str):

@@ -91,11 +91,15 @@ def check_against(program: Program, device: Device) -> None:
             f"{program.origin} is PTX {major}.{minor}, which needs a driver for {needed}; this one is for CUDA "
             f"{_dotted(device.cuda_version)}.\nUpdate the driver, build with an older toolkit, or give a cubin."
         )
-    own = device.capability[0] * 10 + device.capability[1]
-    if program.ptx_target > own:
+    check_target(program, device.capability[0] * 10 + device.capability[1])
+
+
+def check_target(program: Program, own: int) -> None:
+    """PTX runs on its target and on all later ones; a cubin only within its own generation."""
+    target = program.ptx_target or program.cubin_target
+    if target and (target > own or (program.cubin_target and target // 10 != own // 10)):
         raise InputError(
-            f"{program.origin} is for sm_{program.ptx_target}, and this GPU is sm_{own}. "
-            f"Build it with `-arch=sm_{own}`."
+            f"{program.origin} is for sm_{target}, and this GPU is sm_{own}. Build it with `-arch=sm_{own}`."
         )
 
 

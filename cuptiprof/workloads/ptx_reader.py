@@ -33,7 +33,7 @@ def read_ptx(text: str, origin: str) -> Program:
     kernels, dynamic = [], set(re.findall(r"\.extern\s+\.shared\b[^;\[]{0,200}?\s([\w$%]+)\s*\[", code))
     for piece in re.split(r"\.entry\b", re.sub(r'"[^"\n]*"', '""', code))[1:]:
         if entry := _ENTRY.match(piece):  # a declaration has no body
-            kernels.append(_signature(entry, _until_closed(piece[entry.end() :]), origin, dynamic))
+            kernels.append(_signature(entry, _until_closed(piece[entry.end() :], origin), origin, dynamic))
     image = code.encode("ascii", "replace")
     return Program(origin, image, tuple(kernels), (int(version[1]), int(version[2])), int(target[1]))
 
@@ -72,13 +72,13 @@ def _shape(directives: str, name: str) -> tuple[int, int, int] | None:
     return (int(match[1]), int(match[2] or 1), int(match[3] or 1)) if match else None
 
 
-def _until_closed(body: str) -> str:
+def _until_closed(body: str, origin: str) -> str:
     depth = 1
     for brace in re.finditer(r"[{}]", body):
         depth += 1 if brace[0] == "{" else -1
         if not depth:
             return body[: brace.start()]
-    return body
+    raise InputError(f"{origin} ends inside a kernel, so it is cut short. Copy or build it again.")
 
 
 def _follow_values(body: str) -> tuple[set[str], set[str]]:

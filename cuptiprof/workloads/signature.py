@@ -63,6 +63,7 @@ class Program:
     kernels: tuple[Signature, ...]
     ptx_version: tuple[int, int] | None = None  # None for a cubin
     ptx_target: int | None = None  # 90 for sm_90
+    cubin_target: int | None = None
 
     def matching(self, name: str | None) -> list[Signature]:
         """By symbol, or by as much of its C++ name as tells it apart: `scale`, `ns::scale<float>`, `scale(float*)`."""

@@ -35,6 +35,9 @@ def expand(items: Sequence[WorkItem], sweep: Sweep, l2_bytes: int) -> list[tuple
         word for text in texts.values() for body in _PLACEHOLDER.findall(text) for word in re.findall(r"\w+", body)
     }
     options = {name: _option_for(name, texts) for name in axes if name not in named}
+    for first, second in itertools.combinations(options, 2):
+        if options[first] == options[second]:
+            raise InputError(f"The sweeps {first} and {second} set the same option. Keep one.")
 
     points = []
     for values in itertools.product(*axes.values()):
