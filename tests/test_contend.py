@@ -2,11 +2,13 @@
 
 import json
 import time
+from types import SimpleNamespace
 
 import pytest
 
 import cuptiprof
 from cuptiprof.errors import InputError
+from cuptiprof.gpu import driver
 from cuptiprof.measure.points import Job
 
 
@@ -29,6 +31,21 @@ def test_the_spare_replay_of_an_odd_pass_is_left_out(fake):
     for each in result:
         assert len(each["l2.read_sectors"].samples) == 3
         assert len(each.span_ns.samples) == 3 * result.settings["passes"]
+
+
+def test_a_window_that_the_enemy_sets_is_never_replaced(fake):
+    windows = {}
+    fake.cuStreamSetAttribute = lambda stream, key, value: windows.setdefault(stream, []).append(value)
+    fake.cuStreamGetAttribute = lambda stream, key: windows.get(stream, [driver.api().CUstreamAttrValue()])[-1]
+
+    def enemy(stream):
+        stream.set_window(1 << 50, 777)
+        fake.note_launch("kernel", stream)
+
+    data = SimpleNamespace(__cuda_array_interface__={"typestr": "|u1", "shape": (4096,), "data": (1 << 50, False)})
+    result = cuptiprof.contend(enemy=cuptiprof.Launch(enemy, data=data), repeat=2)
+    assert "window of its own" in result["together"].evidence["rejected"]["window"]
+    assert {value.accessPolicyWindow.num_bytes for values in windows.values() for value in values} == {777}
 
 
 def test_too_late_for_partitions(fake):

@@ -49,13 +49,8 @@ class Collection:
     def __init__(
         self, profiler: RangeProfiler, chip: Chip, shelf: Shelf, wait: Callable[[], None], ranges: int | None
     ) -> None:
-        self._profiler, self._chip, self._shelf, self._wait, self._ranges = (
-            profiler,
-            chip,
-            shelf,
-            wait,
-            ranges,
-        )
+        self._profiler, self._chip, self._shelf = profiler, chip, shelf
+        self._wait, self._ranges = wait, ranges
         self._config = profiler.config
         self._data: abi.Image | None = None
         self.rows: list[list[float]] = []  # a row a range, filled by the last run

@@ -23,6 +23,7 @@ class RangeProfiler:
         self.pushed = 0  # ranges in the current pass
         self._handle = abi.range_enable(context).pRangeProfilerObject
         self._started = self._inside = False
+        self._blank = -1, b""  # an empty image, and the ranges that it has room for
 
     def close(self) -> None:
         if self._inside:
@@ -32,10 +33,12 @@ class RangeProfiler:
         abi.range_disable.attempt(self._handle)  # exiting without this crashes CUPTI 13.4
 
     def new_image(self, ranges: int) -> abi.Image:
-        names = abi.names(self.config.metrics)
-        data = abi.Image(abi.range_data_size(self._handle, names, len(names), ranges, ranges).counterDataSize)
-        abi.range_data_reset(self._handle, data.size, data.address)
-        return data
+        if self._blank[0] != ranges:  # making one takes milliseconds, and the next is most often the same
+            names = abi.names(self.config.metrics)
+            data = abi.Image(abi.range_data_size(self._handle, names, len(names), ranges, ranges).counterDataSize)
+            abi.range_data_reset(self._handle, data.size, data.address)
+            self._blank = ranges, bytes(data)
+        return abi.Image(self._blank[1])
 
     def start(self, data: abi.Image) -> None:
         """Begins pass `next_pass`, to be decoded into `data`."""

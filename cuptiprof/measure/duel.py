@@ -154,10 +154,10 @@ class Duel:
     @contextmanager
     def _windowed(self, scene: Scene) -> Iterator[None]:
         stream = self.stage.streams[ENEMY]
-        if scene == "window":
+        if ours := scene == "window" and not stream.window_bytes():  # never in place of the user's
             stream.set_window(*self.window)
         yield
-        if scene == "window":
+        if ours:
             stream.set_window(0, 0)
 
     def _rehearse(self, recorder: Recorder) -> None:

@@ -69,6 +69,9 @@ class Match:
                 continue
             if method != "difference" or not ranges:
                 ranges, played = self._play(recorder, *_TAGGED_SCENES[method])
+            if obstacle := self._obstacle(method, recorder.plan):  # a Launch's own window shows once it has run
+                rejected[method] = obstacle
+                continue
             runs = Runs(ranges[0], ranges[1], ranges[2], played[2].steady)
             if method == "difference":
                 attempt = attribution.by_difference(runs)

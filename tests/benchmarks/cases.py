@@ -5,12 +5,14 @@ import resource
 import statistics
 import sys
 import time
+from contextlib import closing
 
 from work import METRICS, SIZE, Work, call
 
 import cuptiprof
 from cuptiprof.counters import abi, target
 from cuptiprof.counters.host import find_chip
+from cuptiprof.counters.ranges import RangeProfiler
 
 
 def seconds(function):
@@ -70,6 +72,24 @@ def bare(count):
     return further_ranges(measure, count)
 
 
+def bare_passes(work):
+    """The least that any measurement costs: CUPTI's Start, Stop and Decode for each pass, around one range."""
+    chip = find_chip(target.start(0))
+    profiler = RangeProfiler(int(work.context), chip.schedule(METRICS), 1)
+
+    def measure():
+        data = profiler.new_image(1)
+        for _ in range(profiler.config.passes):
+            profiler.start(data)
+            profiler.push()
+            work()
+            profiler.pop()
+            profiler.stop()
+
+    with closing(profiler):
+        return [seconds(measure) for _ in range(11)]
+
+
 def latency():
     work = Work()
     by_function = [seconds(lambda: cuptiprof.profile(work, metrics=METRICS)) for _ in range(6)]
@@ -77,7 +97,7 @@ def latency():
         on_open = [seconds(lambda: prof.profile(work)) for _ in range(11)]
     with cuptiprof.Profiler(metrics=METRICS, repeat=1) as prof:
         single = [seconds(lambda: prof.profile(work)) for _ in range(11)]
-    found = {"function": by_function, "open": on_open, "single": single}
+    found = {"function": by_function, "open": on_open, "single": single, "bare": bare_passes(work)}
     return {name: statistics.median(times[1:]) for name, times in found.items()}
 
 

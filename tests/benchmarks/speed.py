@@ -76,7 +76,8 @@ row(
 )
 
 latency = {name: f"{1e3 * value:.0f} ms" for name, value in case("latency").items()}
-row("a further measurement on an open `Profiler`", "{open} for 10 repeats, {single} for 1".format_map(latency), "", "")
+ours, floor = "{open} for 10 repeats, {single} for 1", "bare CUPTI calls for 1: {bare}"
+row("a further measurement on an open `Profiler`", ours.format_map(latency), floor.format_map(latency), "")
 row("a further `profile()`", latency["function"], "", "")
 row("default `contend`, whole process", f"{wall(*CUPTIPROF, 'contend'):.2f} s", "", "")
 

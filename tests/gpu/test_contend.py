@@ -1,6 +1,7 @@
 """Known answers for `contend`."""
 
 import itertools
+from types import SimpleNamespace
 
 import pytest
 from pytest import approx
@@ -98,11 +99,11 @@ def test_enemy_that_fills_every_sm(compiled):
 
 
 def test_victim_that_synchronizes(host):
-    from cuptiprof.gpu.driver import call
+    from cuptiprof.gpu.driver import call_raw
 
     def victim(stream):
         host.read(MIB, stream)
-        call("cuCtxSynchronize")
+        call_raw("cuCtxSynchronize")  # without the GIL, as frameworks wait
 
     with pytest.raises(cuptiprof.WorkloadError, match="synchronizes"):
         cuptiprof.contend(cuptiprof.Launch(victim))
@@ -162,7 +163,9 @@ def test_users_window_is_left_alone(host):
         stream.set_window(host.buffer.address, MIB)
         host.read(512 * MIB, stream, blocks=200)
 
-    result = cuptiprof.contend(enemy=cuptiprof.Launch(enemy), repeat=2)
+    array = {"typestr": "|u1", "shape": (64 * MIB,), "data": (host.buffer.address, False)}
+    data = SimpleNamespace(__cuda_array_interface__=array)
+    result = cuptiprof.contend(enemy=cuptiprof.Launch(enemy, data=data), repeat=2)
     assert "window of its own" in result["together"].evidence["rejected"]["window"]
 
 

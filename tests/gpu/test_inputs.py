@@ -14,7 +14,7 @@ def test_a_kernel_from_each_compiler(compiled):
     array = "null, null, 4M, 4, f32[4M], 4M, 4"
     work = [
         f"nvcc={compiled('ptx', '-lineinfo')}:scan<<<64,256>>>(f32[4M], f32[1], 1M, 1)",
-        f"debug={compiled('ptx', '-G')}:by_value<<<16k,256>>>((f32[4M], 4M, f64=0.5), f32[4M])",
+        f"struct={compiled('ptx')}:by_value<<<16k,256>>>((f32[4M], 4M, f64=0.5), f32[4M])",
         f"shared={compiled('ptx')}:staged<<<128,256,128KiB>>>(f32[4M], f32[1], 32k)",
         f"triton={DATA}/triton.ptx<<<1024,128,16>>>(f32[4M], f32[1k], null, null)",
         f"numba={DATA}/numba.ptx<<<16k,256>>>({array}, {array})",
@@ -23,6 +23,12 @@ def test_a_kernel_from_each_compiler(compiled):
     assert {each.name: each[SM_READS].median for each in result} == approx(
         {text.partition("=")[0]: SECTORS for text in work}, rel=0.001
     )
+
+
+def test_a_debug_build(compiled):
+    """Its stack also reads from L2, so the known answer is that of its global loads."""
+    work = f"{compiled('ptx', '-G')}:by_value<<<16k,256>>>((f32[4M], 4M, f64=0.5), f32[4M])"
+    assert cuptiprof.profile(work, metrics="l1.load_sectors", repeat=2).ranges[0]["l1.load_sectors"].median == SECTORS
 
 
 def test_cuda_source(tmp_path):
