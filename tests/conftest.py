@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 from support.tools import TESTS, tool
 
 from cuptiprof.cli import main
+from cuptiprof.counters import library
 from cuptiprof.errors import UnavailableError
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import find_device
@@ -26,6 +27,11 @@ def pytest_collection_modifyitems(items):
     except UnavailableError as error:
         for item in on_gpu:
             item.add_marker(pytest.mark.skip(reason=str(error).splitlines()[0]))
+
+
+def pytest_terminal_summary(terminalreporter):
+    if driver.present():
+        terminalreporter.line(f"CUPTI in this process: {', '.join(map(str, library.mapped())) or 'none'}")
 
 
 @pytest.fixture

@@ -47,7 +47,9 @@ class Device:
     under_mps: bool
 
 
+@functools.cache
 def device_count() -> int:
+    """Starts the driver, and only once: with CUPTI 12.8 attached, a further cuInit can hang."""
     call("cuInit", 0)
     return int(call("cuDeviceGetCount"))
 

@@ -41,6 +41,7 @@ PRIMARY = 7000
 CACHED = (
     module._module,
     device._primary_context,
+    device.device_count,
     partition._pieces,
     partition._partition,
     target.initialize,
