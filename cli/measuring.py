@@ -28,7 +28,8 @@ class Measurement:
 
             if not hosts_program:  # numpy only fills buffers here, and starting its threads would take 0.1 s
                 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-            driver.start_early()  # it takes about as long as importing the library
+            # This takes longer than importing the library. A program's GPU depends on its rank.
+            driver.start_early(None if hosts_program else given["device"] or 0)
         self.options = dict(given)
         take = self.options.pop
         self.form = "csv" if take("csv") else given["form"]

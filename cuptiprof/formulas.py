@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
@@ -27,6 +28,7 @@ L1_STORES = "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum"
 L1_LOAD_HITS = "l1tex__t_sectors_pipe_lsu_mem_global_op_ld_lookup_hit.sum"
 
 
+@functools.lru_cache(1024)
 def spellings(counter: str) -> tuple[str, ...]:
     """A counter's names across chips, the given one first. GB20x has `dram__bytes_op_read` for `dram__bytes_read`."""
     match = re.fullmatch(r"(dram__(?:bytes|sectors))(_op)?(_(?:read|write)\b.*)", counter)
@@ -118,6 +120,7 @@ def is_over_time(name: str) -> bool:
     return name.endswith((".per_second", "_elapsed")) and ".peak_sustained" not in name
 
 
+@functools.lru_cache(1024)
 def counts_behind(name: str) -> tuple[str, str, str] | None:
     """The hit, total and miss counters of a hit rate, whether the chip's own or a portable one."""
     if match := re.fullmatch(r"((?:lts|l1tex)__t_(?:sector|request))(\w*)_hit_rate\.(?:pct|ratio)", name):

@@ -26,8 +26,10 @@ class Traffic:
 
     def __getitem__(self, name: str) -> float | None:
         """None where the metric was not collected, or has no value."""
-        found = (self.range.get(each) for each in spellings(name))
-        return next((value.median for value in found if value), None)
+        for each in spellings(name):
+            if value := self.range.get(each):
+                return value.median
+        return None
 
     def dram_bytes(self, direction: str) -> float | None:
         (counter,) = PORTABLE[f"dram.{direction}_bytes"].counters

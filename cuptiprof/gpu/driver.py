@@ -50,10 +50,16 @@ def present() -> bool:
     return _library() is not None
 
 
-def start_early() -> None:
-    """Starts the driver in the background, for a process that is about to measure. A failure shows again later."""
+@functools.cache
+def start_early(ordinal: int | None) -> None:
+    """Starts the driver in the background, and that GPU's primary context. A failure shows again later."""
+
+    def start(library: ctypes.CDLL) -> None:
+        if not library.cuInit(0) and ordinal is not None and 0 <= ordinal < 1 << 10:
+            library.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), ordinal)
+
     if library := _library():
-        threading.Thread(target=library.cuInit, args=(0,), name="cuptiprof-init").start()
+        threading.Thread(target=start, args=(library,), name="cuptiprof-init").start()
 
 
 @functools.cache

@@ -17,8 +17,9 @@ from cuptiprof.measure.stage import Stage, place
 from cuptiprof.workloads.spec import PythonSpec, Spec
 
 # A victim that is slow to come back to its data, so that the enemy evicts it; and an enemy that outlasts it.
-DEFAULT_VICTIM = "chase:size=0.125L2,blocks=32,threads=8,reps=8"
-DEFAULT_PAIR = (f"victim={DEFAULT_VICTIM}", "enemy=chase:size=4L2,reps=32")
+# Up to half of a warm first lap hits only in the far half of L2, by where its blocks land, so there are many laps.
+DEFAULT_VICTIM = "chase:size=0.125L2,blocks=32,threads=8,reps=32"
+DEFAULT_PAIR = (f"victim={DEFAULT_VICTIM}", "enemy=chase:size=4L2,reps=128")
 
 
 def reserve(session: Session, points: Points, *, serial: bool) -> None:
