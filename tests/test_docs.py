@@ -1,0 +1,42 @@
+"""The docs' commands run, their links lead somewhere, and their lists are whole."""
+
+import re
+
+import pytest
+from support.docs import PAGES, commands
+from support.tools import ROOT
+
+import cuptiprof
+from cuptiprof.analysis.findings import RULES
+from cuptiprof.formulas import PORTABLE
+from cuptiprof.workloads.catalog import BUILTINS
+
+RUNNABLE = [each for each in commands() if each[0][0] not in ("doctor", "verify")]
+
+
+@pytest.mark.parametrize(("arguments", "code"), RUNNABLE, ids=[" ".join(each)[:50] for each, _ in RUNNABLE])
+def test_commands(cli, tmp_path, monkeypatch, arguments, code):
+    """Those that measure are dry runs here."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "docs").symlink_to(ROOT / "docs")
+    (tmp_path / "train.py").touch()
+    command, *rest = arguments
+    dry = ["--dry-run", "--chip", "GH100"] * (command in ("range", "contend", "run", "timeline"))
+    done = cli(command, *dry, *rest)
+    assert done.code == code, done.err
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (path or page.name)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+def test_every_finding_metric_built_in_and_public_name_is_described():
+    text = "".join(page.read_text() for page in PAGES)
+    names = {*RULES, *PORTABLE, *BUILTINS, *cuptiprof.__all__} - {"__version__"}
+    assert [name for name in names if not re.search(rf"`(cuptiprof\.)?{name}[`(]", text)] == []
