@@ -8,7 +8,7 @@ from support.tools import MIB, run_cli
 
 import cuptiprof
 from cuptiprof.counters.library import library
-from cuptiprof.formulas import DRAM_READ_LOAD, L2_SECTORS
+from cuptiprof.formulas import DRAM_READ_LOAD, L2_SECTORS, SM_ACTIVITY
 
 READ, WRITTEN = "dram.read_bytes", "dram.write_bytes"
 
@@ -46,7 +46,10 @@ def test_the_rise_lines_up_with_the_enemy(tmp_path):
         "samples from the enemy's start to the rise", (series.start_ns[high[0]] - enemy.start_ns) / series.interval_ns
     )
     assert series.start_ns[high[0]] == approx(enemy.start_ns, abs=2 * series.interval_ns)
-    assert series.end_ns[high[-1]] == approx(enemy.end_ns, abs=2 * series.interval_ns)
+    # A kernel's last few blocks make little traffic, but they do keep their SMs active.
+    assert series.start_ns[high[-1]] < enemy.end_ns
+    active = [end for end, share in zip(series.end_ns, series.metrics[SM_ACTIVITY].samples, strict=True) if share > 0.1]
+    assert active[-1] == approx(victim.end_ns, abs=2 * series.interval_ns)
     assert {event["ph"] for event in json.loads((tmp_path / "t.json").read_text())["traceEvents"]} == {"M", "X", "C"}
 
 
