@@ -17,7 +17,7 @@ def events(fake, **options):
     """What one two-pass, two-repeat measurement does, in order."""
     work = lambda: fake.calls.append("work")  # noqa: E731
     launch = fake.note_launch
-    fake.note_launch = lambda name, stream=0: (fake.calls.append(name), launch(name, stream))
+    fake.note_launch = lambda name, *rest: (fake.calls.append(name), launch(name, *rest))
     cuptiprof.profile(work, metrics="l1.load_hit_pct,l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum", repeat=2,
                       setup=lambda: fake.calls.append("setup"), **options)  # fmt: skip
     words = {START: "(", STOP: ")", PUSH: "push", "cuptiprof_flush": "flush", "work": "work", "setup": "setup"}
@@ -91,6 +91,23 @@ def test_each_workload_gets_its_own_launches(fake):
     assert [(grid.name, grid.kernels) for grid in serial.grids] == [
         ("stream", ("stream",)), ("copy", ("copy",)), ("stream_2", ("stream",)),
     ]  # fmt: skip
+    assert [grid.start_ns[0] for grid in serial.grids] == [0, 1000, 2000]
+
+
+def test_a_kernel_that_inherits_the_name_of_cuptis_own_keeps_its_time(fake):
+    note = fake.note_launch
+    fake.note_launch = lambda name, *rest: note("WaitNs" if name == "write" else name, *rest)
+    fake.cuptiRangeProfilerPopRange = lambda params: note("WaitNs")
+    [grid] = cuptiprof.profile("write", metrics=SM_READS, repeat=2).ranges[0].grids
+    assert (grid.kernels, grid.duration_ns.samples) == (("write",), (500, 500))
+
+
+def test_a_lost_time_is_pointed_out(fake):
+    note = fake.note_launch
+    fake.note_launch = lambda name, *rest: name == "write" or note(name, *rest)
+    result = cuptiprof.profile("write", metrics=SM_READS, repeat=2)
+    assert result.ranges[0].grid("write").duration_ns.median is None
+    assert "No time for write" in str(result)
 
 
 def test_replays_must_agree(fake):

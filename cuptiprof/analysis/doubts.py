@@ -28,6 +28,8 @@ def unavailable(traffic: Traffic) -> Iterator[str]:
     for reason, names in by_reason.items():
         more = f" and {len(names) - 3} more" if len(names) > 3 else ""
         yield f"No value for {', '.join(names[:3])}{more}: {reason}. `cuptiprof metrics` lists what this chip has."
+    if untimed := [grid.name for grid in traffic.range.grids if grid.kernels and not grid.duration_ns.values]:
+        yield f"No time for {', '.join(untimed[:3])}: CUPTI gave no record of it. Check that no other tool is tracing."
 
 
 def rate_out_of_range(traffic: Traffic) -> Iterator[str]:

@@ -13,7 +13,8 @@ from cuptiprof.errors import UnavailableError
 
 _KINDS = ("CONCURRENT_KERNEL", "MEMCPY", "MEMSET")
 _BUFFER_BYTES = 1 << 18
-_CUPTIS_OWN = "WaitNs"  # launched by each pop
+# Launched by each pop. A kernel loaded later can inherit the name of one that was unloaded, this one's included.
+_CUPTIS_OWN = "WaitNs"
 
 
 class Activity(NamedTuple):
@@ -55,6 +56,7 @@ class Tracer:
     def __init__(self, context: int, prefix: str) -> None:
         self._cupti, self._context, self._prefix = binding(), context, prefix
         self._records: list[Activity] = []
+        self._own_is_one_block = False
         self._kinds = [getattr(self._cupti.ActivityKind, name) for name in _KINDS]
         self._names = dict(zip(map(int, self._kinds), (None, "memcpy", "memset"), strict=True))
         _use_wall_clock()
@@ -81,7 +83,9 @@ class Tracer:
         """All that has run since the last call, in launch order. The GPU must be idle."""
         self._call("activity_flush_all", 1)
         records, self._records = self._records, []
-        return sorted(records, key=lambda record: record[:2])
+        # Larger grids under CUPTI's name are the program's, once CUPTI's own is known to be a single block.
+        renamed = (each._replace(name="") for each in records if each.name == _CUPTIS_OWN and self._own_is_one_block)
+        return sorted([*(each for each in records if each.name != _CUPTIS_OWN), *renamed], key=lambda each: each[:2])
 
     def _call(self, name: str, *args: int) -> Any:
         try:
@@ -100,7 +104,9 @@ class Tracer:
             name = self._names[kind] or record.name
             if name.startswith(self._prefix):
                 self._records.append(Activity(record.correlation_id, record.start, 0, name))
-            elif name != _CUPTIS_OWN and record.device_id == self._device:
+            elif name == _CUPTIS_OWN and record.grid_x == record.grid_y == 1:
+                self._own_is_one_block = True
+            elif record.device_id == self._device:
                 stream = None if record.graph_id else record.stream_id
                 self._records.append(Activity(record.correlation_id, record.start, record.end, name, stream))
 

@@ -45,7 +45,7 @@ def assemble(measured: Measured, plan: Plan, occurrence: int = 0) -> Range:
         span_ns=Samples(tuple(map(_since, ends, origins))),
         metrics=metrics,
         counts=counts,
-        grids=tuple(grid for grid in grids if grid.duration_ns.values or len(measured.lanes) > 1),
+        grids=tuple(grid for grid in grids if grid.duration_ns.values or grid.kernels or len(measured.lanes) > 1),
         evidence=measured.evidence,
     )
 
@@ -80,9 +80,10 @@ def _grid(measured: Measured, index: int, origins: list[int | None]) -> Grid:
             overlaps.append(shared_time(spans, others) / busy if others else 0.0)
     repeat = len(measured.counts) or 1
     passes = [[each.name for records in own[at : at + repeat] for each in records] for at in range(0, len(own), repeat)]
+    symbols = [lane.kernel] if lane.kernel else dict.fromkeys(name for names in passes for name in names)
     return Grid(
         name=lane.name,
-        kernels=tuple(demangle(name) for name in dict.fromkeys(name for names in passes for name in names) if name),
+        kernels=tuple(demangle(name) for name in symbols if name),
         duration_ns=Samples(tuple(durations)),
         start_ns=tuple(map(_since, (min((each.start for each in run), default=None) for run in own), origins)),
         end_ns=tuple(map(_since, (max((each.end for each in run), default=None) for run in own), origins)),

@@ -29,6 +29,7 @@ class Lane:
     launches: int | None = None  # kernels and copies, where that is known
     facts: Mapping[str, Any] = field(default_factory=dict)
     sm_ids: tuple[int, ...] | None = None
+    kernel: str | None = None  # its one kernel's symbol, where that is known. CUPTI's name for it can be stale
 
 
 class Clock(ABC):

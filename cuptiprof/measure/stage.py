@@ -78,7 +78,8 @@ def _lane(session: Session, runnable: Runnable, stream: Stream) -> Lane:
     spec, facts = runnable.spec, dict(runnable.facts)
     if isinstance(spec, PythonSpec) and not spec.takes_stream:
         return Lane(spec.label)
+    kernel = runnable.call.kernel.name if runnable.call else None
     if not stream.partition:
-        return Lane(spec.label, stream, runnable.launches, facts)
+        return Lane(spec.label, stream, runnable.launches, facts, kernel=kernel)
     facts |= {"sms_requested": spec.sms, "sms_granted": stream.sm_count}
-    return Lane(spec.label, stream, runnable.launches, facts, session.kernels.sm_ids(stream))
+    return Lane(spec.label, stream, runnable.launches, facts, session.kernels.sm_ids(stream), kernel)

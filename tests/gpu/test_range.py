@@ -66,13 +66,16 @@ def test_every_builtin_requests_what_it_says():
     ]
     for each in cuptiprof.profile(work, metrics=[SM_READS, SM_WRITES], each=True, repeat=3):
         facts = each.grids[0].facts
+        assert each.grids[0].duration_ns.median, each.name
         assert each[SM_READS].median == approx(facts["read_sectors"], rel=0.001), each.name
         assert each[SM_WRITES].median == approx(facts["write_sectors"] + TRACING, rel=0.001), each.name
 
 
-def test_kernels_keep_their_names_from_one_profile_to_the_next():
+def test_kernels_keep_their_names_and_times_from_one_profile_to_the_next():
     for kind in ("stream", "chase", "copy", "stream", "write", "stride"):
-        assert cuptiprof.profile(f"{kind}:size=1M", metrics=SM_READS, repeat=1).ranges[0].grids[0].kernels == (kind,)
+        [grid] = cuptiprof.profile(f"{kind}:size=4M", metrics=SM_READS, repeat=1).ranges[0].grids
+        assert (grid.kernels, grid.fingerprints[0][:2]) == ((kind,), "1:")
+        assert grid.duration_ns.median, kind
 
 
 def test_each_keeps_the_cache_between_workloads():
