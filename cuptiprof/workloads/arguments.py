@@ -7,6 +7,7 @@ import re
 import struct
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from cuptiprof.errors import InputError, shown
 from cuptiprof.units import parse_count, parse_number
@@ -195,8 +196,9 @@ def _clash(element: str, parameter: Parameter) -> bool:
 def _array_bytes(path: str) -> int:
     import numpy
 
+    reader: Any = numpy.lib.format  # untyped in older releases
     try:
-        array = numpy.lib.format.open_memmap(Path(path).expanduser(), mode="r")
+        array = reader.open_memmap(Path(path).expanduser(), mode="r")
     except Exception as error:  # numpy's header parser lets many kinds through
         raise InputError(
             f"{shown(path, 200)} is not a readable .npy file ({error}). Save one with numpy.save."
