@@ -36,9 +36,12 @@ def compare(old: str, new: str, fail_if: tuple[str, ...], form: str, csv: bool, 
     if limits and not result.complete:
         raise InputError(f"{shown(new, 200)} is partial, so a limit that held would prove nothing. Measure it again.")
     outcomes = [thresholds.check(limit, found.changes) for limit in limits]
-    form, data = "csv" if csv else form, comparisons.as_data(found, outcomes)
-    output.print_data(form, data, data["changes"], comparisons.describe(found, outcomes, result, full=full))
-    if form != "table" and (remarks := list(comparisons.remarks(found, outcomes))):
-        output.print_blocks(remarks, sys.stderr)
+    if (form := "csv" if csv else form) == "table":
+        output.print_blocks(comparisons.describe(found, outcomes, result, full=full))
+    else:
+        data = comparisons.as_data(found, outcomes)
+        output.print_data(form, data, data["changes"], ())
+        if remarks := list(comparisons.remarks(found, outcomes)):
+            output.print_blocks(remarks, sys.stderr)
     doubts = found.warnings or found.only_old or found.only_new or any(outcome.doubtful for outcome in outcomes)
     return int(any(outcome.broken for outcome in outcomes) or (strict and bool(doubts)))

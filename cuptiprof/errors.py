@@ -1,5 +1,7 @@
 """The exceptions that cuptiprof raises, each with the exit code that the command line gives it."""
 
+from collections.abc import Sequence
+
 
 class Error(Exception):
     """Base of all of cuptiprof's exceptions. The message says what happened and what to do next."""
@@ -29,3 +31,8 @@ def shown(value: object, limit: int = 80) -> str:
     """A user's value, quoted and cut short enough for a message."""
     text = repr(value)
     return text if len(text) <= limit else f"{text[: limit - 4]}...{text[-1]}"
+
+
+def some(names: Sequence[str], most: int = 8, separator: str = ", ") -> str:
+    """The first few of a list, and how many more there are."""
+    return separator.join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

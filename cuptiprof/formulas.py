@@ -115,6 +115,11 @@ def is_additive(name: str) -> bool:
     return name.endswith((".sum", ".avg"))
 
 
+def counts_all_clients(name: str) -> bool:
+    """Whether an L2 counter takes in more than the SMs' own requests, and so a launch's noise."""
+    return name.startswith("lts__t_") and "_srcunit_tex" not in name
+
+
 def is_over_time(name: str) -> bool:
     """Whether a metric is divided by the range's whole duration, idle time included."""
     return name.endswith((".per_second", "_elapsed")) and ".peak_sustained" not in name

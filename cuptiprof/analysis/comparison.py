@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cuptiprof.analysis.traffic import Traffic, values_of
-from cuptiprof.errors import InputError, shown
+from cuptiprof.errors import InputError, shown, some
+from cuptiprof.formulas import counts_all_clients
 from cuptiprof.result import Range, Result, Samples
 from cuptiprof.units import SECTOR_BYTES
 
@@ -114,7 +115,7 @@ def _differences(old: Result, new: Result) -> Iterator[str]:
 
 
 def _first(names: Sequence[str]) -> str:
-    return "; ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+    return some(names, 3, "; ")  # a workload has commas of its own
 
 
 def _changes(old: Traffic, new: Traffic) -> Iterator[Change]:
@@ -140,7 +141,7 @@ def _noise_floor(traffic: Traffic, name: str, unit: str) -> float:
         return _NEGLIGIBLE_POINTS if unit == "percent" else _NEGLIGIBLE_NS
     if name.startswith("dram") and unit in ("byte", "sector"):
         return (traffic.floor("dram__bytes_read.sum") or 0) / (SECTOR_BYTES if unit == "sector" else 1)
-    all_clients = name.startswith("lts__t_") and "_srcunit_tex" not in name and unit in ("sector", "request")
+    all_clients = counts_all_clients(name) and unit in ("sector", "request")
     return (traffic.floor() or 0) if all_clients else 0
 
 

@@ -7,7 +7,16 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from cuptiprof.analysis.traffic import Traffic
-from cuptiprof.formulas import L2_SECTORS, PORTABLE, SM_READS, SM_SECTORS, counts_behind, is_over_time
+from cuptiprof.errors import some
+from cuptiprof.formulas import (
+    L2_SECTORS,
+    PORTABLE,
+    SM_READS,
+    SM_SECTORS,
+    counts_all_clients,
+    counts_behind,
+    is_over_time,
+)
 from cuptiprof.result import Grid, Value
 from cuptiprof.units import SECTOR_BYTES, format_bytes, format_number, format_time
 
@@ -26,8 +35,7 @@ def unavailable(traffic: Traffic) -> Iterator[str]:
         if value.median is None and value.reason and not value.reason.startswith("undefined"):
             by_reason.setdefault(value.reason, []).append(name)
     for reason, names in by_reason.items():
-        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-        yield f"No value for {', '.join(names[:3])}{more}: {reason}. `cuptiprof metrics` lists what this chip has."
+        yield f"No value for {some(names, 3)}: {reason}. `cuptiprof metrics` lists what this chip has."
     if untimed := [grid.name for grid in traffic.range.grids if grid.kernels and not grid.duration_ns.values]:
         yield f"No time for {', '.join(untimed[:3])}: CUPTI gave no record of it. Check that no other tool is tracing."
 
@@ -62,7 +70,7 @@ def too_small(traffic: Traffic) -> Iterator[str]:
     names = traffic.result.settings.get("metrics", ()) if traffic.contended else traffic.range.metrics
     own = traffic[SM_SECTORS] or traffic[SM_READS] or 0
     total, floor = traffic[L2_SECTORS], traffic.floor()
-    if total is not None and floor and any(_counts_all_clients(name) for name in names):
+    if total is not None and floor and any(name == "l2.far_hit_sectors" or counts_all_clients(name) for name in names):
         if floor > _NOISE_SHARE * total:
             yield (
                 f"L2 saw {format_number(total)} sectors, and an idle full grid alone causes {format_number(floor)} on "
@@ -77,10 +85,6 @@ def too_small(traffic: Traffic) -> Iterator[str]:
                 f"DRAM delivered {format_bytes(fetched)}, and an idle full grid alone causes {format_bytes(floor)} on "
                 f"this GPU. {_more(floor / SECTOR_BYTES, own)}"
             )
-
-
-def _counts_all_clients(name: str) -> bool:
-    return name == "l2.far_hit_sectors" or (name.startswith("lts__t_") and "_srcunit_tex" not in name)
 
 
 def _more(floor_sectors: float, own_sectors: float) -> str:

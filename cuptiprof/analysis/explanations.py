@@ -14,6 +14,7 @@ _NOTABLE_SHARE = 0.1
 _FAR_SHARE = 0.02
 _ABOVE_FLOOR = 2
 _LEAST_DILUTION = 1.1
+_SM_ROWS = [L2.counter("sectors", part) for row in L2.rows.values() for part in row if "_tex_" in part]
 
 
 def fetch_granularity(traffic: Traffic) -> Iterator[str]:
@@ -68,8 +69,7 @@ def far_partition(traffic: Traffic) -> Iterator[str]:
 
 def other_clients(traffic: Traffic) -> Iterator[str]:
     total, own = traffic[formulas.L2_SECTORS], traffic[formulas.SM_SECTORS]
-    rows = [traffic[L2.counter("sectors", part)] for row in L2.rows.values() for part in row if "_tex_" in part]
-    if own is None and None not in rows:
+    if own is None and None not in (rows := [traffic[name] for name in _SM_ROWS]):
         own = sum(filter(None, rows))
     fabric = traffic[formulas.FABRIC_SECTORS] if traffic.result.environment.get("l2_halves") else 0
     if not total or own is None or fabric is None:

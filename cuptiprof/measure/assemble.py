@@ -31,7 +31,7 @@ class Measured:
     missing: str = NOT_RETURNED  # the reason for a NaN
 
 
-def assemble(measured: Measured, plan: Plan, occurrence: int = 0) -> Range:
+def assemble(measured: Measured, plan: Plan) -> Range:
     metrics = {metric.name: _value(metric, measured) for metric in plan.metrics}
     counts = {name: _value(Metric(name, unit), measured) for name, unit in plan.units.items() if name not in metrics}
     origins = [min((each.start for lane in run for each in lane), default=None) for run in measured.runs]
@@ -40,7 +40,6 @@ def assemble(measured: Measured, plan: Plan, occurrence: int = 0) -> Range:
     return Range(
         name=measured.path[-1],
         path=measured.path,
-        occurrence=occurrence,
         point=dict(measured.point),
         span_ns=Samples(tuple(map(_since, ends, origins))),
         metrics=metrics,

@@ -84,14 +84,14 @@ def dry_run(
     tell(plan := plans[0])
     points = job.points(device, plan.chip.capability) if job else []
     specs = [spec for _, each in points for spec in each]
-    for spec in specs if chip or device else ():
-        if isinstance(spec, KernelSpec):
-            check_target(spec.program, plan.chip.capability)
+    programs = [spec.program for spec in specs if isinstance(spec, KernelSpec)]
+    for program in programs if chip or device else ():
+        check_target(program, plan.chip.capability)
     if specs and not device:
         unchecked.append("buffer sizes, SM counts, shared memory and PTX versions against the GPU and its driver")
     if not device and any("l2" in str(text).lower() for text in (job and job.work, job and job.sweep)):
         unchecked.append("multiples of L2, which are shown for an L2 of 32 MiB")
-    if any("signature" in describe(spec) for spec in specs):
+    if programs:
         unchecked.append("whether the driver can compile and launch the kernels")
     return {
         "chip": plan.chip.name,

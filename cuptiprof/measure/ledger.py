@@ -55,22 +55,19 @@ class Ledger:
     def add(self, ranges: Iterable[Range]) -> None:
         numbered = _numbered(ranges, self._seen)
         limits.require(len(self) + len(numbered), limits.RANGES, "ranges", "Measure them in several parts.")
-        self._ranges += with_findings(self._result(numbered, len(self))).ranges
+        self._ranges += with_findings(Result(self._command, tuple(numbered), self._environment, self.settings)).ranges
 
     def result(self, start: int = 0, *, complete: bool = True) -> Result:
         """The ranges from `start` on, as if there had been none before."""
         ranges = self._ranges[start:]
         if start:
             ranges = _numbered((replace(each, occurrence=0) for each in ranges), Counter())
-        return replace(self._result(ranges, start), complete=complete)
-
-    def _result(self, ranges: Sequence[Range], start: int) -> Result:
         workloads = tuple(entry for entry, first in self._workloads.values() if first >= start)
         settings = dict(self.settings)
         if len(used := [policy for policy, first in self._policies.items() if first >= start]) > 1:
             caches, repeats = zip(*used, strict=True)  # bare ranges beside replayed ones
             settings |= {"cache": caches[0] if len(set(caches)) == 1 else "mixed", "repeat": max(repeats)}
-        return Result(self._command, tuple(ranges), dict(self._environment), settings, workloads)
+        return Result(self._command, tuple(ranges), dict(self._environment), settings, workloads, complete=complete)
 
 
 def _numbered(ranges: Iterable[Range], seen: Counter[object]) -> list[Range]:

@@ -69,7 +69,7 @@ class Match:
                 continue
             if method != "difference" or not ranges:
                 ranges, played = self._play(recorder, *_TAGGED_SCENES[method])
-            if obstacle := self._obstacle(method, recorder.plan):  # a Launch's own window shows once it has run
+            if method == "window" and (obstacle := self._own_window()):  # a Launch's shows once it has run
                 rejected[method] = obstacle
                 continue
             runs = Runs(ranges[0], ranges[1], ranges[2], played[2].steady)
@@ -126,10 +126,14 @@ class Match:
             except WorkloadError as error:
                 return f"its rewritten PTX did not compile ({str(error).splitlines()[-1]})"
             return None
-        if self.duel.stage.streams[ENEMY].window_bytes():
-            return "the enemy sets an access-policy window of its own"
+        if obstacle := self._own_window():
+            return obstacle
         self.duel.window = self._window_over(ENEMY) or (0, 0)
         return None if self.duel.window[1] else self._no_window(ENEMY)
+
+    def _own_window(self) -> str | None:
+        window = self.duel.stage.streams[ENEMY].window_bytes()
+        return "the enemy sets an access-policy window of its own" if window else None
 
     def _window_over(self, side: int) -> _Span | None:
         """One window over all of a side's data if that can be done, else over its largest buffer."""
@@ -168,9 +172,8 @@ def _assemble(played: Played, recorder: Recorder) -> Range:
         return each
     metrics: dict[str, Any] = dict(each.metrics)
     for metric in (metric for metric in plan.metrics if not metric.unavailable):
-        counters = metric.formula.counters if metric.formula else (metric.name,)
-        alone = plan.chip.schedule(counters)
-        if not alone or alone.passes > 1 or len({recorder.pass_of.get(name) for name in counters}) > 1:
+        alone = plan.chip.schedule(metric.counters)
+        if not alone or alone.passes > 1 or len({recorder.pass_of.get(name) for name in metric.counters}) > 1:
             kept = tuple(
                 value if steady else None
                 for value, steady in zip(each[metric.name].samples, played.steady, strict=True)

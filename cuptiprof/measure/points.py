@@ -36,7 +36,7 @@ class Job:
         return [(point, parse_workloads(items, programs)) for point, items in expanded]
 
     def settings(self, device: Device | None) -> dict[str, int]:
-        """How the command's own options were read, for a dry run."""
+        """How the command's own options were read, in base units."""
         return {}
 
 

@@ -94,17 +94,17 @@ def timeline(
         [(_, specs)] = points = job.points(session.device)
         reserve(session, points, serial=False)
         tell(plan := sampling_plan(find_chip(session.chip.name, sampling=True), checked.selection))
-        interval_ns, delay = round(parse_seconds(interval, "interval") * 1e9), parse_seconds(job.stagger, "stagger")
+        times = job.settings(session.device)
         stage = Stage(session, specs, scope)
         clock = open_clock(session, scope)
-        samples, run = _record(session, stage, clock, plan, interval_ns, delay)
+        samples, run = _record(session, stage, clock, plan, times["interval_ns"], times["stagger_ns"] / 1e9)
         measured = Measured(("timeline",), stage.lanes, runs=[run])
         series = _series(measured, plan, samples, aligned=clock.source == ACTIVITY_RECORDS)
         settings = {
             **plan_settings(plan),
             "cache": checked.cache or "cold",
             "repeat": 1,
-            "stagger_ns": round(delay * 1e9),
+            "stagger_ns": times["stagger_ns"],
             "fetch_granularity": session.fetch_granularity,
             "timing": clock.source,
         }
@@ -216,7 +216,5 @@ def _series(measured: Measured, plan: Plan, samples: list[Sample], *, aligned: b
 
 def _additive(plan: Plan) -> Plan:
     """The part of the plan that can be summed over samples."""
-    metrics = tuple(
-        each for each in plan.metrics if all(map(is_additive, each.formula.counters if each.formula else [each.name]))
-    )
+    metrics = tuple(each for each in plan.metrics if all(map(is_additive, each.counters)))
     return replace(plan, metrics=metrics, units={name: unit for name, unit in plan.units.items() if is_additive(name)})

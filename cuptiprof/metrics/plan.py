@@ -46,6 +46,10 @@ class Metric:
     formula: Formula | None = None  # None for one of the chip's own
     unavailable: str | None = None
 
+    @property
+    def counters(self) -> tuple[str, ...]:
+        return self.formula.counters if self.formula else (self.name,)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -78,7 +82,7 @@ def make_plan(chip: Chip, selection: Selection, *, also: Sequence[str] = ()) -> 
         reasons = "".join(f" {metric.name}: {metric.unavailable}." for metric in metrics)
         problem = f"Nothing that was asked for can be collected on {chip.name}.{reasons} Name another metric."
         raise InputError("\n".join([*resolved.notes, problem]))
-    needed = (name for metric in usable for name in (metric.formula.counters if metric.formula else [metric.name]))
+    needed = (name for metric in usable for name in metric.counters)
     config = _schedule(chip, tuple(dict.fromkeys([*(name for name in also if name in chip), *needed])))
     limits.require(config.passes, limits.PASSES, "passes", "Ask for fewer metrics at once.")
     if not chip.sampling:

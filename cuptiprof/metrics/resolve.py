@@ -12,7 +12,7 @@ from functools import cached_property
 
 from cuptiprof import limits
 from cuptiprof.counters.host import FAMILIES, Chip, chip_names, find_chip
-from cuptiprof.errors import InputError, shown
+from cuptiprof.errors import InputError, shown, some
 from cuptiprof.formulas import PORTABLE, Formula, spellings
 from cuptiprof.metrics import patterns
 from cuptiprof.metrics.foreign import EQUIVALENTS, GROUPS, only_in_ncu
@@ -79,7 +79,7 @@ class _Resolver:
         if problems:
             raise InputError("\n".join([*problems, "`cuptiprof metrics PATTERN` searches the names."]))
         if repeated:
-            self._note(f"Given more than once, and collected once: {_some(list(dict.fromkeys(repeated)))}")
+            self._note(f"Given more than once, and collected once: {some(list(dict.fromkeys(repeated)))}")
 
     def add_section(self, path: str) -> None:
         section = read_section(path, self._chip)
@@ -105,7 +105,7 @@ class _Resolver:
         for name, why in section.skipped.items():
             reasons[why].append(name)
         for why, names in reasons.items():
-            self._note(f"Skipped in {path} ({why}): {_some(names)}")
+            self._note(f"Skipped in {path} ({why}): {some(names)}")
 
     def _add(self, found: dict[str, Formula | None]) -> list[str]:
         """Returns those that were there already."""
@@ -133,14 +133,14 @@ class _Resolver:
             self._note(f"{given} is translated to {metric}{caveat}")
             return found
         names = [lower] if lower in PORTABLE else self._spelled(given)
-        self._note(f"{given} is taken as {_some(names)}")
+        self._note(f"{given} is taken as {some(names)}")
         return dict.fromkeys(names)
 
     def _matching(self, given: str) -> list[str]:
         pattern = patterns.compile_pattern(given)
         if not (names := patterns.matching(self._chip, pattern) or list(filter(pattern.search, PORTABLE))):
             raise InputError(f"{shown(given)} matches no metric of {self._chip.name}. Widen it.")
-        self._note(f"{given} matches {len(names):,}: {_some(names)}")
+        self._note(f"{given} matches {len(names):,}: {some(names)}")
         return names
 
     def _spelled(self, given: str) -> list[str]:
@@ -200,7 +200,3 @@ def _other_spelling(given: str) -> str | None:
 
 def _squeezed(name: str) -> str:
     return re.sub("__+", "_", name.lower())
-
-
-def _some(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -24,6 +24,11 @@ class Entry:
 
 def search(chip: Chip, pattern: str = "") -> list[Entry]:
     """Metrics whose name or description has every word of the pattern. A name can also match a glob or `regex:`."""
+    wanted = pattern.strip()
+    if equivalent := EQUIVALENTS.get(wanted.lower()):
+        formula = equivalent.metric
+        unit = "" if isinstance(formula, str) else formula.unit
+        return [Entry(wanted.lower(), "translated", unit, equivalent.caveat or "Another tool's name", str(formula))]
     entries = [
         Entry(name, "portable", each.unit, each.about, str(each.on(chip) or f"unavailable: {each.lacking}"))
         for name, each in PORTABLE.items()
@@ -31,11 +36,6 @@ def search(chip: Chip, pattern: str = "") -> list[Entry]:
         Entry(name, chip.base_metrics[name], plain_unit(each.unit), each.text, None, chip.suffixes(name))
         for name, each in chip.describe(chip.base_metrics).items()
     ]
-    wanted = pattern.strip()
-    if equivalent := EQUIVALENTS.get(wanted.lower()):
-        formula = equivalent.metric
-        unit = "" if isinstance(formula, str) else formula.unit
-        return [Entry(wanted.lower(), "translated", unit, equivalent.caveat or "Another tool's name", str(formula))]
     if wanted in chip:
         return [entry for entry in entries if entry.name == chip.split(wanted)[0]]
     if wanted.startswith(patterns.PREFIX):

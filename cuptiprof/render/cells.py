@@ -55,10 +55,15 @@ def point_text(point: Point) -> str:
     return ", ".join(f"{name}={point_value(name, value)}" for name, value in point.items())
 
 
+def occurrence(each: Range) -> str:
+    return f" #{each.occurrence + 1}" if each.occurrence else ""
+
+
 def title(each: Range) -> str:
     """A range's key, in words."""
-    occurrence = f" #{each.occurrence + 1}" if each.occurrence else ""
-    return "/".join(each.path or (each.name,)) + occurrence + (f" [{point_text(each.point)}]" if each.point else "")
+    return (
+        "/".join(each.path or (each.name,)) + occurrence(each) + (f" [{point_text(each.point)}]" if each.point else "")
+    )
 
 
 def clipped(text: str, most: int) -> str:

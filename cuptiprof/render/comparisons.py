@@ -11,6 +11,7 @@ from typing import Any
 from cuptiprof.analysis.comparison import Change, Comparison
 from cuptiprof.analysis.thresholds import Outcome
 from cuptiprof.analysis.traffic import values_of
+from cuptiprof.errors import some
 from cuptiprof.render import cells, ranges
 from cuptiprof.render.document import Block, Heading, Notice, Table, Text
 from cuptiprof.render.rows import key_columns
@@ -40,8 +41,7 @@ def describe(comparison: Comparison, outcomes: Sequence[Outcome], result: Result
         yield Text(f"Medians. --full shows the other {hidden:,} as well.", quiet=True)
     for side, alone in (("old", comparison.only_old), ("new", comparison.only_new)):
         if alone:
-            more = f" and {len(alone) - _MOST_LISTED:,} more" * (len(alone) > _MOST_LISTED)
-            yield Text(f"Only in the {side} result: {', '.join(map(cells.title, alone[:_MOST_LISTED]))}{more}.")
+            yield Text(f"Only in the {side} result: {some(list(map(cells.title, alone)), _MOST_LISTED)}.")
     yield from remarks(comparison, outcomes)
 
 

@@ -72,4 +72,4 @@ def _rows(chart: Rows) -> str:
         f"{bar('spread', row.spread) if row.spread and row.spread[0] != row.spread[1] else ''}</div>"
         for row in chart.rows
     ]
-    return f'<div class="rows{" timed" * bool(chart.window)}">{"".join(lines)}{_x_labels(chart.x)}</div>'
+    return f'<div class="rows">{"".join(lines)}{_x_labels(chart.x)}</div>'

@@ -46,7 +46,7 @@ def describe(result: Result, *, full: bool) -> Iterator[Block]:
         yield from grid_table(each, shaped=bool(result.settings.get("per_kernel")))
 
 
-def metric_table(result: Result, each: Range, names: Sequence[str], heading: str = "metric") -> Iterator[Block]:
+def metric_table(result: Result, each: Range, names: Sequence[str]) -> Iterator[Block]:
     labels = result.settings.get("labels") or {}
     values = {name: value for name in names if (value := each.get(name))}
     rows = [
@@ -59,7 +59,7 @@ def metric_table(result: Result, each: Range, names: Sequence[str], heading: str
         for name, value in values.items()
     ]
     if rows:
-        yield Table((heading, "median", "unit", "min .. max" if any(row[3] for row in rows) else ""), rows, "lrl")
+        yield Table(("metric", "median", "unit", "min .. max" if any(row[3] for row in rows) else ""), rows, "lrl")
     for name, value in values.items():
         if value.reason:
             yield Text(f"{name}: {value.reason}", quiet=True)
@@ -124,15 +124,13 @@ def overview(result: Result, ranges: Sequence[Range], names: Sequence[str]) -> I
 
 
 def _indented(each: Range) -> str:
-    return "  " * max(len(each.path) - 1, 0) + each.name + (f" #{each.occurrence + 1}" if each.occurrence else "")
+    return "  " * max(len(each.path) - 1, 0) + each.name + cells.occurrence(each)
 
 
 def _kernel(each: Range) -> str:
     """PyTorch's kernel names run to hundreds of characters, most of them template arguments."""
     name = each.name.replace("at::native::", "")
-    return "/".join((*each.path[:-1], cells.clipped(name, 72))) + (
-        f" #{each.occurrence + 1}" if each.occurrence else ""
-    )
+    return "/".join((*each.path[:-1], cells.clipped(name, 72))) + cells.occurrence(each)
 
 
 def _launch_shape(each: Range) -> str:
