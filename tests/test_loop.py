@@ -102,6 +102,12 @@ def test_a_kernel_that_inherits_the_name_of_cuptis_own_keeps_its_time(fake):
     assert (grid.kernels, grid.duration_ns.samples) == (("write",), (500, 500))
 
 
+def test_cuptis_own_kernel_is_left_out_under_any_name(fake):
+    fake.cuptiRangeProfilerPopRange = lambda params: fake.note_launch("inherited")
+    [grid] = cuptiprof.profile(lambda: fake.note_launch("mine"), metrics="l2.read_hit_pct", repeat=2).ranges[0].grids
+    assert (grid.kernels, set(grid.duration_ns.samples)) == (("mine",), {500})
+
+
 def test_a_lost_time_is_pointed_out(fake):
     note = fake.note_launch
     fake.note_launch = lambda name, *rest: name == "write" or note(name, *rest)

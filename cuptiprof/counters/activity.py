@@ -13,7 +13,7 @@ from cuptiprof.errors import UnavailableError
 
 _KINDS = ("CONCURRENT_KERNEL", "MEMCPY", "MEMSET")
 _BUFFER_BYTES = 1 << 18
-# Launched by each pop. A kernel loaded later can inherit the name of one that was unloaded, this one's included.
+# Launched by each pop, while the tracer is paused. CUPTI unloads it, and then gives its name to a kernel loaded later.
 _CUPTIS_OWN = "WaitNs"
 
 
@@ -48,23 +48,23 @@ def obstacle() -> str | None:
 
 
 class Tracer:
-    """Records the kernels, copies and fills of one device, from construction until `close`.
+    """Records the kernels, copies and fills of one device, except while it is paused.
 
+    A record costs 0.1 ms in Python, so pause it for work that is of no interest.
     Bookkeeping kernels, whose names start with `prefix`, are recorded by name and order alone.
     """
 
     def __init__(self, context: int, prefix: str) -> None:
         self._cupti, self._context, self._prefix = binding(), context, prefix
         self._records: list[Activity] = []
-        self._own_is_one_block = False
+        self._paused = True
         self._kinds = [getattr(self._cupti.ActivityKind, name) for name in _KINDS]
         self._names = dict(zip(map(int, self._kinds), (None, "memcpy", "memset"), strict=True))
         _use_wall_clock()
         try:
             self._device = self._cupti.get_device_id(context)
             self._cupti.activity_register_callbacks(lambda: (_BUFFER_BYTES, 0), self._receive)
-            for kind in self._kinds:
-                self._cupti.activity_enable(kind)
+            self.resume()
         except Exception as error:
             self.close()
             raise UnavailableError(f"CUPTI's activity records did not start ({error})") from None
@@ -76,6 +76,16 @@ class Tracer:
         with suppress(Exception):
             self._cupti.activity_flush_all(1)  # leave no buffer of ours for the next tool to be handed
 
+    def resume(self) -> None:
+        for kind in self._kinds if self._paused else ():
+            self._call("activity_enable", kind)
+        self._paused = False
+
+    def pause(self) -> None:
+        self._paused = True
+        for kind in self._kinds:
+            self._call("activity_disable", kind)
+
     def stream_id(self, stream: int) -> int:
         return int(self._call("get_stream_id_ex", self._context, stream, 0))
 
@@ -83,9 +93,7 @@ class Tracer:
         """All that has run since the last call, in launch order. The GPU must be idle."""
         self._call("activity_flush_all", 1)
         records, self._records = self._records, []
-        # Larger grids under CUPTI's name are the program's, once CUPTI's own is known to be a single block.
-        renamed = (each._replace(name="") for each in records if each.name == _CUPTIS_OWN and self._own_is_one_block)
-        return sorted([*(each for each in records if each.name != _CUPTIS_OWN), *renamed], key=lambda each: each[:2])
+        return sorted(records, key=lambda each: each[:2])
 
     def _call(self, name: str, *args: int) -> Any:
         try:
@@ -102,10 +110,10 @@ class Tracer:
             if kind not in self._names:
                 continue
             name = self._names[kind] or record.name
+            if name == _CUPTIS_OWN:
+                name = ""
             if name.startswith(self._prefix):
                 self._records.append(Activity(record.correlation_id, record.start, 0, name))
-            elif name == _CUPTIS_OWN and record.grid_x == record.grid_y == 1:
-                self._own_is_one_block = True
             elif record.device_id == self._device:
                 stream = None if record.graph_id else record.stream_id
                 self._records.append(Activity(record.correlation_id, record.start, record.end, name, stream))

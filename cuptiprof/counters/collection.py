@@ -8,7 +8,7 @@ CUPTI's passes go round in a fixed order, so in run r, batch b takes pass (r + b
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -47,14 +47,20 @@ class Collection:
     """For each run: `begin`, then `reserve`, `push` and `pop` for the same ranges in the same order, then `end`."""
 
     def __init__(
-        self, profiler: RangeProfiler, chip: Chip, shelf: Shelf, wait: Callable[[], None], ranges: int | None
+        self,
+        profiler: RangeProfiler,
+        chip: Chip,
+        shelf: Shelf,
+        wait: Callable[[], None],
+        ranges: int | None,
+        pass_of: Mapping[str, int],
     ) -> None:
         self._profiler, self._chip, self._shelf = profiler, chip, shelf
         self._wait, self._ranges = wait, ranges
         self._config = profiler.config
         self._data: abi.Image | None = None
         self.rows: list[list[float]] = []  # a row a range, filled by the last run
-        self.pass_of: dict[str, int] = {}  # the pass after which each metric could first be evaluated
+        self.pass_of = dict(pass_of)  # the pass after which each metric could first be evaluated
         self.push, self.pop = profiler.push, profiler.pop
 
     def begin(self, run: int) -> None:
@@ -75,7 +81,7 @@ class Collection:
         data, self._data = self._data, None
         self._profiler.stop()
         count, metrics = self._profiler.pushed, self._config.metrics
-        if self._batch == 0 and count:
+        if self._batch == 0 and count and len(self.pass_of) < len(metrics):
             for name, value in zip(metrics, self._chip.evaluate(data, metrics, [0])[0], strict=True):
                 if not math.isnan(value):
                     self.pass_of.setdefault(name, self._run + 1)

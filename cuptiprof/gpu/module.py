@@ -44,6 +44,10 @@ class Kernel:
     def attribute(self, name: str) -> int:
         return int(call("cuFuncGetAttribute", _function_attribute(name), self.handle))
 
+    def prefer_l1(self) -> None:
+        """Asks for the least shared memory. Left alone, the driver reserves room for a full SM of its blocks."""
+        call("cuFuncSetAttribute", self.handle, _function_attribute("PREFERRED_SHARED_MEMORY_CARVEOUT"), 0)
+
     def blocks_per_sm(self, threads: int, shared_bytes: int = 0) -> int:
         """How many blocks of this size an SM holds at once."""
         return int(call("cuOccupancyMaxActiveBlocksPerMultiprocessor", self.handle, threads, shared_bytes))

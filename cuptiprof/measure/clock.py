@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, islice, pairwise
 from typing import Any
 
 from cuptiprof.counters import activity
@@ -33,7 +33,7 @@ class Lane:
 
 
 class Clock(ABC):
-    """For each range: `begin`, `launching` around each lane's launches, and after the wait `end`."""
+    """For each range: `begin`, `launching` around each lane's launches, the wait, and `end` before the pop."""
 
     source: str
 
@@ -67,9 +67,10 @@ def open_clock(session: Session, scope: ExitStack, metrics: Sequence[str] = ()) 
 
 
 class _ActivityClock(Clock):
-    """Records come in launch order, and empty marker kernels cut them into ranges.
+    """Records come in launch order, an empty marker kernel starts each range, and tracing pauses at its end.
 
-    Timestamps could not: the GPU's and the host's differ by more than the gap between two ranges.
+    Timestamps could not part the ranges: the GPU's and the host's differ by more than the gap between two.
+    Until the first range, and after each `read`, warm-ups are traced too: a kernel's first traced launch is slow.
     """
 
     source = ACTIVITY_RECORDS
@@ -77,42 +78,39 @@ class _ActivityClock(Clock):
     def __init__(self, session: Session, tracer: Tracer) -> None:
         self._tracer, self._stream = tracer, session.stream
         self._marker = session.kernels.helper("mark")
-        self._ranges: list[Sequence[Lane]] = []
-        self._lane = 0
+        session.kernels.helper("pause")  # loaded later, it could inherit a name and be taken for a workload's
+        self._ranges: list[tuple[Sequence[Lane], int]] = []  # each with its number of markers
 
     def begin(self, lanes: Sequence[Lane]) -> None:
-        self._ranges.append(lanes)
-        self._lane = 0
+        self._lanes, self._markers = lanes, 1
+        self._tracer.resume()
         self._marker(self._stream)
 
     @contextmanager
     def launching(self, lane: int) -> Iterator[None]:
         # A marker inside the range is counted with it, so use one only where launches cannot be counted off.
-        while self._lane < lane and not _countable(self._ranges[-1]):
-            self._lane += 1
+        while self._markers <= lane and not _countable(self._lanes):
+            self._markers += 1
             self._marker(self._stream)
         yield
 
     def end(self) -> None:
-        with self.launching(len(self._ranges[-1]) - 1):
-            self._marker(self._stream)
+        self._tracer.pause()
+        self._ranges.append((self._lanes, self._markers))
 
     def read(self) -> list[Run]:
-        pieces: Run = [[]]
+        pieces: Run = []
         for record in self._tracer.take():
             if record.name == self._marker.kernel.name:
                 pieces.append([])
-            elif record.end:
+            elif record.end and pieces:
                 pieces[-1].append(record)
+        self._tracer.resume()
         ranges, self._ranges = self._ranges, []
-        widths = [1 if _countable(lanes) else len(lanes) for lanes in ranges]
-        if len(pieces) != 1 + sum(widths) + len(ranges):  # another tool has taken the records
-            return [[[] for _ in lanes] for lanes in ranges]
-        runs, at = [], 1
-        for lanes, width in zip(ranges, widths, strict=True):
-            runs.append(_count_off(pieces[at], lanes) if width == 1 else pieces[at : at + width])
-            at += width + 1
-        return runs
+        if len(pieces) != sum(markers for _, markers in ranges):  # another tool has taken the records
+            return [[[] for _ in lanes] for lanes, _ in ranges]
+        rest = iter(pieces)
+        return [_by_lane(list(islice(rest, markers)), lanes) for lanes, markers in ranges]
 
     def strays(self, run: Sequence[Activity], stream: Stream) -> list[Activity]:
         given = self._tracer.stream_id(int(stream))
@@ -123,9 +121,12 @@ def _countable(lanes: Sequence[Lane]) -> bool:
     return all(lane.launches for lane in lanes[:-1])
 
 
-def _count_off(records: list[Activity], lanes: Sequence[Lane]) -> Run:
+def _by_lane(pieces: Run, lanes: Sequence[Lane]) -> Run:
+    if not _countable(lanes):
+        return pieces + [[] for _ in lanes[len(pieces) :]]
+    [records] = pieces
     cuts = [0, *accumulate(lane.launches or 0 for lane in lanes[:-1]), len(records)]
-    return [records[cuts[index] : cuts[index + 1]] for index in range(len(lanes))]
+    return [records[start:end] for start, end in pairwise(cuts)]
 
 
 class _EventClock(Clock):

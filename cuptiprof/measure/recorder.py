@@ -64,7 +64,7 @@ class Recorder:
         self._profiler = self._profiler or RangeProfiler(self.session.context, self.plan.config, capacity)
         if shelf is None:
             shelf = Shelf(self._scope.enter_context(tempfile.SpooledTemporaryFile(_SHELF_IN_MEMORY)))  # noqa: SIM115
-        self._collection = Collection(self._profiler, self.plan.chip, shelf, self._gpu.wait, total)
+        self._collection = Collection(self._profiler, self.plan.chip, shelf, self._gpu.wait, total, self.pass_of)
         self.reserve = self._collection.reserve
 
     def begin_pass(self, number: int, *, cold: bool) -> None:
@@ -89,8 +89,8 @@ class Recorder:
 
     def shut(self, meanwhile: Callable[[], bool] | None = None) -> None:
         self._gpu.wait(meanwhile)
-        self._collection.pop()
         self.clock.end()
+        self._collection.pop()
 
     def runs(self) -> list[Run]:
         """When the kernels ran in each range since the last call."""
@@ -105,5 +105,5 @@ class Recorder:
         for name in self._gauges if idle else ():
             if (floor := statistics.median(row[name] for row in idle)) >= 0:  # NaN is not
                 self.noise_floor[name] = floor
-        self.pass_of = self.pass_of or self._collection.pass_of
+        self.pass_of = self._collection.pass_of
         return list(rows)

@@ -20,6 +20,7 @@ from cuptiprof.errors import UnavailableError
 from cuptiprof.formulas import FABRIC_SECTORS
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import FETCH_GRANULARITY, Device, Gpu, find_device
+from cuptiprof.gpu.gate import Gate
 from cuptiprof.gpu.stream import Stream
 from cuptiprof.gpu.system import System, inspect_system
 from cuptiprof.measure.cache import Flusher
@@ -151,6 +152,10 @@ class Session:
     @cached_property
     def flusher(self) -> Flusher:
         return Flusher(self.gpu, self.kernels, self.stream, self.scope)
+
+    @cached_property
+    def gate(self) -> Gate:
+        return self.gpu.own(Gate(), self.scope)
 
     def plan(self, selection: Selection) -> Plan:
         tell(plan := make_plan(self.chip, selection))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from cuptiprof.gpu.gate import Flag, Gate
+from cuptiprof.gpu.gate import Flag
 from cuptiprof.gpu.partition import Partition, partitions
 from cuptiprof.gpu.stream import Event, Stream
 from cuptiprof.measure.clock import Lane
@@ -37,7 +37,7 @@ class Stage:
         gpu = session.gpu
         self.buffers = Buffers(gpu, session.stream, specs, scope, restore=session.options.restore is not False)
         self.workshop = Workshop(gpu, session.kernels, self.buffers, scope)
-        self.gate = gpu.own(Gate(), scope)
+        self.gate = session.gate
         self._released = gpu.own(Event(timing=False), scope)
         self.streams: list[Stream] = []
         for partition in place(session, specs) if placed is None else placed:

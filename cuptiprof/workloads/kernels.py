@@ -42,7 +42,9 @@ class Kernels:
         return KernelCall(kernel, (blocks, 1, 1), (threads, 1, 1), arguments or [])
 
     def pause(self, seconds: float) -> KernelCall:
-        return self.helper("pause", arguments=u64(round(seconds * 1e9)))
+        pause = self.helper("pause", arguments=u64(round(seconds * 1e9)))
+        pause.kernel.prefer_l1()  # or it would wait for an SM to empty, and to divide its memory anew
+        return pause
 
     def sm_ids(self, stream: Stream) -> tuple[int, ...]:
         """The SMs that a stream's blocks land on, by their own `%smid`."""

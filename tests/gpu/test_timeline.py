@@ -53,6 +53,11 @@ def test_the_rise_lines_up_with_the_enemy(tmp_path):
     assert {event["ph"] for event in json.loads((tmp_path / "t.json").read_text())["traceEvents"]} == {"M", "X", "C"}
 
 
+def test_stagger_holds_behind_a_grid_on_every_sm():
+    first, second = cuptiprof.timeline(["stream:size=4G,reps=4", "copy:size=1G"], stagger="500us").timeline.launches
+    assert 450_000 < second.start_ns - first.start_ns < (first.end_ns - first.start_ns) / 2
+
+
 def test_a_function_runs_once_at_the_interval_asked_for(host):
     result = cuptiprof.timeline(lambda: host.launch("increment", 512 * MIB), interval="20us")
     assert host.first_word() == 1

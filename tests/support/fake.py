@@ -190,7 +190,7 @@ class Fake:
     def cuLaunchKernel(self, function, *shape):
         stream, pointers = shape[7:9]
         self.announce_launch(self._names[function], shape[:6])
-        self.note_launch(self._names[function], stream, shape[0])
+        self.note_launch(self._names[function], stream)
         if self._names[function].endswith("_enemy"):  # it would say that it is ready
             flags = ctypes.cast(pointers, ctypes.POINTER(ctypes.POINTER(ctypes.c_uint64)))[1][0]
             self.cuStreamWriteValue32(stream, flags, 1, 0)
@@ -214,14 +214,14 @@ class Fake:
         if "cuptiUnsubscribe" in self.live:
             self._callback(None, domain, number, ctypes.addressof(data))
 
-    def note_launch(self, name, stream=0, blocks=1):
+    def note_launch(self, name, stream=0):
         self.launched.append(name)
         if self._tracing:
             start = next(self._clock)
             self._records.append(
                 SimpleNamespace(
                     kind=10, name=name, correlation_id=start, start=start, end=start + 500,
-                    stream_id=int(stream), device_id=0, graph_id=0, grid_x=blocks, grid_y=1,
+                    stream_id=int(stream), device_id=0, graph_id=0,
                 )
             )  # fmt: skip
 
@@ -238,20 +238,17 @@ class Fake:
             records, self._records = self._records, []
             self._receive(records)
 
-        def disable(kind):
-            self._tracing = False
-
         actions = {
             "get_device_id": lambda context: 0,
             "get_stream_id_ex": lambda context, stream, per_thread: stream,
             "activity_register_callbacks": lambda request, receive: setattr(self, "_receive", receive),
             "activity_enable": lambda kind: setattr(self, "_tracing", True),
+            "activity_disable": lambda kind: setattr(self, "_tracing", False),
             "activity_flush_all": flush,
         }
         return SimpleNamespace(
             ActivityKind=SimpleNamespace(CONCURRENT_KERNEL=10, MEMCPY=1, MEMSET=2),
             cuptiError=RuntimeError,
-            activity_disable=disable,
             **{name: checked(name, action) for name, action in actions.items()},
         )
 
