@@ -12,7 +12,7 @@ from support.tools import DATA, ROOT, tool
 from cuptiprof.counters import abi, callbacks, host, library
 from cuptiprof.counters.ranges import read_ranges
 from cuptiprof.errors import InputError, UnavailableError
-from cuptiprof.formulas import PORTABLE, SM_READS
+from cuptiprof.formulas import PORTABLE, SM_READS, SM_SECTORS
 from cuptiprof.metrics.plan import Selection, make_plan
 
 HEADERS = ["range_profiler", "profiler_host", "profiler_target", "pmsampling", "checkpoint", "target", "callbacks"]
@@ -70,6 +70,13 @@ def test_counts_behind_a_rate_cost_no_pass():
     assert plan.passes == 2
     assert {"lts__t_sectors.sum", "lts__t_sectors_lookup_hit.sum"} <= set(plan.config.metrics)
     assert [(metric.name, metric.unit) for metric in plan.metrics] == [("lts__t_sector_hit_rate.pct", "percent")]
+
+
+@pytest.mark.parametrize(
+    ("metric", "wanted"), [("lts__t_sector_hit_rate.pct", True), ("dram.read_bytes", True), ("l2.read_hit_pct", False)]
+)
+def test_other_clients_are_counted_only_beside_totals(metric, wanted):
+    assert (SM_SECTORS in make_plan(host.find_chip("GH100"), Selection((metric,))).config.metrics) == wanted
 
 
 def test_nothing_collectable_is_an_error():

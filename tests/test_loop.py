@@ -108,6 +108,16 @@ def test_cuptis_own_kernel_is_left_out_under_any_name(fake):
     assert (grid.kernels, set(grid.duration_ns.samples)) == (("mine",), {500})
 
 
+def test_a_programs_work_is_never_launched_with_tracing_paused(fake):
+    traced = []
+    with cuptiprof.Profiler(metrics="l2.read_hit_pct", cache="warm", repeat=2) as prof:
+        for _ in prof.replays():
+            traced.append(fake.tracing)
+            with prof.range("r"):
+                traced.append(fake.tracing)
+    assert set(traced) == {True}
+
+
 def test_a_lost_time_is_pointed_out(fake):
     note = fake.note_launch
     fake.note_launch = lambda name, *rest: name == "write" or note(name, *rest)

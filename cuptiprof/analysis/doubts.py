@@ -13,6 +13,7 @@ from cuptiprof.formulas import (
     PORTABLE,
     SM_READS,
     SM_SECTORS,
+    SM_WRITES,
     counts_all_clients,
     counts_behind,
     is_over_time,
@@ -68,7 +69,7 @@ def rate_out_of_range(traffic: Traffic) -> Iterator[str]:
 def too_small(traffic: Traffic) -> Iterator[str]:
     """Counts of SMs' own requests are exact at any size. Totals over all of L2's clients, and DRAM's, are not."""
     names = traffic.result.settings.get("metrics", ()) if traffic.contended else traffic.range.metrics
-    own = traffic[SM_SECTORS] or traffic[SM_READS] or 0
+    own = traffic[SM_SECTORS] or (traffic[SM_READS] or 0) + (traffic[SM_WRITES] or 0)
     total, floor = traffic[L2_SECTORS], traffic.floor()
     if total is not None and floor and any(name == "l2.far_hit_sectors" or counts_all_clients(name) for name in names):
         if floor > _NOISE_SHARE * total:

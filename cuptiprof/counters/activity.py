@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from cuptiprof.counters import abi
@@ -48,23 +49,22 @@ def obstacle() -> str | None:
 
 
 class Tracer:
-    """Records the kernels, copies and fills of one device, except while it is paused.
+    """Records the kernels, copies and fills of one device, from construction until `close`.
 
-    A record costs 0.1 ms in Python, so pause it for work that is of no interest.
     Bookkeeping kernels, whose names start with `prefix`, are recorded by name and order alone.
     """
 
     def __init__(self, context: int, prefix: str) -> None:
         self._cupti, self._context, self._prefix = binding(), context, prefix
         self._records: list[Activity] = []
-        self._paused = True
         self._kinds = [getattr(self._cupti.ActivityKind, name) for name in _KINDS]
         self._names = dict(zip(map(int, self._kinds), (None, "memcpy", "memset"), strict=True))
         _use_wall_clock()
         try:
             self._device = self._cupti.get_device_id(context)
             self._cupti.activity_register_callbacks(lambda: (_BUFFER_BYTES, 0), self._receive)
-            self.resume()
+            for kind in self._kinds:
+                self._cupti.activity_enable(kind)
         except Exception as error:
             self.close()
             raise UnavailableError(f"CUPTI's activity records did not start ({error})") from None
@@ -76,15 +76,17 @@ class Tracer:
         with suppress(Exception):
             self._cupti.activity_flush_all(1)  # leave no buffer of ours for the next tool to be handed
 
-    def resume(self) -> None:
-        for kind in self._kinds if self._paused else ():
-            self._call("activity_enable", kind)
-        self._paused = False
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leaves out the kernels launched inside, since a record costs 0.1 ms in Python.
 
-    def pause(self) -> None:
-        self._paused = True
-        for kind in self._kinds:
-            self._call("activity_disable", kind)
+        Never launch a program's work in it: a graph would overwrite the times of its last traced launch.
+        """
+        self._call("activity_disable", self._kinds[0])
+        try:
+            yield
+        finally:
+            self._call("activity_enable", self._kinds[0])
 
     def stream_id(self, stream: int) -> int:
         return int(self._call("get_stream_id_ex", self._context, stream, 0))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 from cuptiprof.counters import activity
@@ -33,7 +33,7 @@ class Lane:
 
 
 class Clock(ABC):
-    """For each range: `begin`, `launching` around each lane's launches, the wait, and `end` before the pop."""
+    """For each range: `begin`, `launching` around each lane's launches, and after the wait `end`."""
 
     source: str
 
@@ -49,6 +49,10 @@ class Clock(ABC):
     @abstractmethod
     def read(self) -> list[Run]:
         """The ranges since the last call. The GPU must be idle."""
+
+    def paused(self) -> AbstractContextManager[None]:
+        """For the profiler's own launches and CUPTI's."""
+        return nullcontext()
 
     def strays(self, run: Sequence[Activity], stream: Stream) -> list[Activity]:
         """The launches that are known to have gone to another stream."""
@@ -67,10 +71,9 @@ def open_clock(session: Session, scope: ExitStack, metrics: Sequence[str] = ()) 
 
 
 class _ActivityClock(Clock):
-    """Records come in launch order, an empty marker kernel starts each range, and tracing pauses at its end.
+    """Records come in launch order, and empty marker kernels cut them into ranges.
 
-    Timestamps could not part the ranges: the GPU's and the host's differ by more than the gap between two.
-    Until the first range, and after each `read`, warm-ups are traced too: a kernel's first traced launch is slow.
+    Timestamps could not: the GPU's and the host's differ by more than the gap between two ranges.
     """
 
     source = ACTIVITY_RECORDS
@@ -79,38 +82,45 @@ class _ActivityClock(Clock):
         self._tracer, self._stream = tracer, session.stream
         self._marker = session.kernels.helper("mark")
         session.kernels.helper("pause")  # loaded later, it could inherit a name and be taken for a workload's
-        self._ranges: list[tuple[Sequence[Lane], int]] = []  # each with its number of markers
+        self._ranges: list[Sequence[Lane]] = []
+        self._lane = 0
 
     def begin(self, lanes: Sequence[Lane]) -> None:
-        self._lanes, self._markers = lanes, 1
-        self._tracer.resume()
+        self._ranges.append(lanes)
+        self._lane = 0
         self._marker(self._stream)
 
     @contextmanager
     def launching(self, lane: int) -> Iterator[None]:
         # A marker inside the range is counted with it, so use one only where launches cannot be counted off.
-        while self._markers <= lane and not _countable(self._lanes):
-            self._markers += 1
+        while self._lane < lane and not _countable(self._ranges[-1]):
+            self._lane += 1
             self._marker(self._stream)
         yield
 
     def end(self) -> None:
-        self._tracer.pause()
-        self._ranges.append((self._lanes, self._markers))
+        with self.launching(len(self._ranges[-1]) - 1):
+            self._marker(self._stream)
 
     def read(self) -> list[Run]:
-        pieces: Run = []
+        pieces: Run = [[]]
         for record in self._tracer.take():
             if record.name == self._marker.kernel.name:
                 pieces.append([])
-            elif record.end and pieces:
+            elif record.end:
                 pieces[-1].append(record)
-        self._tracer.resume()
         ranges, self._ranges = self._ranges, []
-        if len(pieces) != sum(markers for _, markers in ranges):  # another tool has taken the records
-            return [[[] for _ in lanes] for lanes, _ in ranges]
-        rest = iter(pieces)
-        return [_by_lane(list(islice(rest, markers)), lanes) for lanes, markers in ranges]
+        widths = [1 if _countable(lanes) else len(lanes) for lanes in ranges]
+        if len(pieces) != 1 + sum(widths) + len(ranges):  # another tool has taken the records
+            return [[[] for _ in lanes] for lanes in ranges]
+        runs, at = [], 1
+        for lanes, width in zip(ranges, widths, strict=True):
+            runs.append(_count_off(pieces[at], lanes) if width == 1 else pieces[at : at + width])
+            at += width + 1
+        return runs
+
+    def paused(self) -> AbstractContextManager[None]:
+        return self._tracer.paused()
 
     def strays(self, run: Sequence[Activity], stream: Stream) -> list[Activity]:
         given = self._tracer.stream_id(int(stream))
@@ -121,10 +131,7 @@ def _countable(lanes: Sequence[Lane]) -> bool:
     return all(lane.launches for lane in lanes[:-1])
 
 
-def _by_lane(pieces: Run, lanes: Sequence[Lane]) -> Run:
-    if not _countable(lanes):
-        return pieces + [[] for _ in lanes[len(pieces) :]]
-    [records] = pieces
+def _count_off(records: list[Activity], lanes: Sequence[Lane]) -> Run:
     cuts = [0, *accumulate(lane.launches or 0 for lane in lanes[:-1]), len(records)]
     return [records[start:end] for start, end in pairwise(cuts)]
 

@@ -59,7 +59,7 @@ class Once:
     def _begin_piece(self, *, flush: bool) -> None:
         self._recorder.reserve()
         if flush:
-            self._recorder.session.flusher.flush()
+            self._recorder.flush_cache()
         self._recorder.open([Lane("")])
         self._count += 1
         self._launching = self._recorder.clock.launching(0)

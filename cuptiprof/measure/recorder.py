@@ -75,7 +75,7 @@ class Recorder:
         for _ in range(self._noise_samples):
             self.reserve()
             if cold:
-                self.session.flusher.flush()
+                self.flush_cache()
             self._collection.push()
             idle(self.session.stream)
             self._collection.pop()
@@ -83,14 +83,19 @@ class Recorder:
     def end_pass(self) -> None:
         self._collection.end()
 
+    def flush_cache(self) -> None:
+        with self.clock.paused():
+            self.session.flusher.flush()
+
     def open(self, lanes: Sequence[Lane]) -> None:
         self.clock.begin(lanes)
         self._collection.push()
 
     def shut(self, meanwhile: Callable[[], bool] | None = None) -> None:
         self._gpu.wait(meanwhile)
+        with self.clock.paused():  # a pop launches a kernel
+            self._collection.pop()
         self.clock.end()
-        self._collection.pop()
 
     def runs(self) -> list[Run]:
         """When the kernels ran in each range since the last call."""

@@ -173,7 +173,7 @@ class Replay:
         if counted:
             self._recorder.reserve()
         if self._cache == "cold" and self.measuring and fresh and not outer:
-            self._session.flusher.flush()
+            self._recorder.flush_cache()
             if not counted:  # a push would have made the work wait for it
                 self._session.gpu.wait()
         if counted:

@@ -86,17 +86,16 @@ class Session:
             _process.stuck.catch_up()
             _process.stuck = None
 
-        # Loading libraries and asking NVML take as long as making the context, so they run beside it.
-        pool = self.scope.enter_context(ThreadPoolExecutor(3, "cuptiprof"))
+        # Importing cupti-python takes as long as making the context, so it runs beside it.
+        pool = self.scope.enter_context(ThreadPoolExecutor(2, "cuptiprof"))
         driver.api()
-        loading = pool.submit(library)
         pool.submit(activity.binding)  # a failure shows again when a clock is opened
         self.device = find_device(self.options.device)
         check_device(self.device)
         self.gpu = Gpu(self.device, self.options.timeout)
         self.scope.callback(self._leave)
         self._system = pool.submit(inspect_system, self.device)
-        check_library(loading.result(), self.device)
+        check_library(library(), self.device)  # no sooner: loading it waits for the context, and holds the GIL
 
         self.fetch_granularity = self.gpu.limit(FETCH_GRANULARITY)
         if wanted := self.options.fetch_granularity:

@@ -184,6 +184,7 @@ def _record(
         time.sleep((_MARGIN + 1) * interval_ns / 1e9)
         samples = sampler.stop()
     clock.end()
+    gpu.wait()
     if not samples:
         raise UnavailableError("CUPTI returned no samples. Check that no other profiler uses this GPU, and try again.")
     return samples, clock.read()[0]

@@ -22,9 +22,9 @@ _EXPLANATORY = (
     "dram__bytes_read.sum",
     formulas.FAR_HITS,
     formulas.SM_READ_MISSES,
-    formulas.SM_SECTORS,
-    formulas.FABRIC_SECTORS,
 )
+# These tell how much of a total is other clients'. They can slow each measurement by 10 ms, even within a pass.
+_CLIENTS = (formulas.SM_SECTORS, formulas.FABRIC_SECTORS)
 
 
 @dataclass(frozen=True)
@@ -125,6 +125,9 @@ def _with_free_counts(chip: Chip, config: Config, names: list[str]) -> Config:
     candidates = [counter for behind in groups for counter in behind]
     if any(name.startswith(("lts__", "dram__")) for name in config.metrics):
         candidates += [local for name in _EXPLANATORY for local in spellings(name)]
+        in_l2 = [name for name in config.metrics if name.startswith("lts__")]
+        if not in_l2 or any("_srcunit_tex" not in name for name in in_l2):  # else they are left out already
+            candidates += _CLIENTS
     if any(map(formulas.is_over_time, names)):
         candidates.insert(0, formulas.RANGE_TIME)
     candidates = [name for name in dict.fromkeys(candidates) if name in chip and name not in config.metrics]

@@ -5,9 +5,11 @@ It needs a GPU and ncu, takes about a minute, and prints a Markdown table.
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -16,9 +18,14 @@ from work import METRICS, SIZE
 HERE = Path(__file__).parent
 CUPTIPROF = [sys.executable, "-m", "cuptiprof"]
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--runs", type=int, default=3, help="of each whole process; the median counts")
+parser.add_argument("--runs", type=int, default=5, help="of each whole process; the median counts")
 parser.add_argument("--ncu-ranges", type=int, default=30, help="from which ncu's cost of a further range is taken")
 options = parser.parse_args()
+
+# Both sides run from bytecode, as after `pip install`. Where an image has none, importing numpy takes 0.25 s longer.
+bytecode = tempfile.TemporaryDirectory()
+os.environ.setdefault("PYTHONPYCACHEPREFIX", bytecode.name)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def run(*command):

@@ -9,6 +9,7 @@ import pytest
 from support.tools import COMMAND, MIB, run_cli, run_python
 
 import cuptiprof
+from cuptiprof.counters.library import library
 from cuptiprof.formulas import SM_READS
 from cuptiprof.workloads.kernels import source
 
@@ -65,12 +66,15 @@ def test_out_of_memory(device):
     assert (done.returncode, "out of memory" in done.stderr) == (4, True)
 
 
-def test_a_second_process_is_told_who_has_the_counters(host):
+def test_a_second_process(host):
     with cuptiprof.Profiler(metrics=SM_READS) as prof:
         with prof.range("held"):
             host.read(MIB)
-        done = run_cli("range", "stream", "--metrics", SM_READS)
-    assert (done.returncode, "held by another client" in done.stderr) == (3, True), done.stderr
+        done = run_cli("range", "stream:size=16MiB", "--metrics", SM_READS)
+    if library().major == 12:  # it lets both have the counters
+        assert (done.returncode, "L2 counted 524,288" in done.stdout, "gpu-shared" in done.stdout) == (0, True, True)
+    else:
+        assert (done.returncode, "held by another client" in done.stderr) == (3, True), done.stderr
     assert prof.result["held"][SM_READS].median == MIB / 32
 
 

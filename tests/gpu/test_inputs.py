@@ -5,7 +5,7 @@ from pytest import approx
 from support.tools import DATA, MIB
 
 import cuptiprof
-from cuptiprof.formulas import SM_READS
+from cuptiprof.formulas import L2_SECTORS, SM_READ_HITS, SM_READS
 
 SECTORS = 16 * MIB // 32
 
@@ -60,5 +60,10 @@ def test_a_section_and_nvprof_names():
         section=DATA / "inputs/fragment.section",
         repeat=2,
     )
-    assert [value.median for value in result.ranges[0].metrics.values()] == approx([SECTORS, 0, 3, SECTORS], 0.01, 3)
+    [each] = result
+    loads, l1_hit_rate, l2_hit_rate, dram_reads = (value.median for value in each.metrics.values())
+    assert (loads, l1_hit_rate, dram_reads) == approx((SECTORS, 0, SECTORS), rel=0.01)
+    # None of the kernel's loads hit. A launch's own traffic does, by an amount that differs between machines.
+    assert each[SM_READ_HITS].median == 0
+    assert l2_hit_rate == approx(100 * each["lts__t_sectors_lookup_hit.sum"].median / each[L2_SECTORS].median, rel=0.01)
     assert "DRAM reads" in str(result)

@@ -63,7 +63,7 @@ class Fake:
         self.capacity = None
         self._handles = itertools.count(1 << 20, 1 << 32)
         self._pinned, self._waits, self._names, self._images, self._stack = {}, [], {}, {}, []
-        self._records, self._tracing, self._clock = [], False, itertools.count(1000, 1000)
+        self._records, self.tracing, self._clock = [], False, itertools.count(1000, 1000)
         self._real_cupti = abi.status_of
         monkeypatch.setattr(driver, "present", lambda: True)
         for name in ("driver", "device", "memory", "module", "partition", "stream"):
@@ -216,7 +216,7 @@ class Fake:
 
     def note_launch(self, name, stream=0):
         self.launched.append(name)
-        if self._tracing:
+        if self.tracing:
             start = next(self._clock)
             self._records.append(
                 SimpleNamespace(
@@ -242,8 +242,8 @@ class Fake:
             "get_device_id": lambda context: 0,
             "get_stream_id_ex": lambda context, stream, per_thread: stream,
             "activity_register_callbacks": lambda request, receive: setattr(self, "_receive", receive),
-            "activity_enable": lambda kind: setattr(self, "_tracing", True),
-            "activity_disable": lambda kind: setattr(self, "_tracing", False),
+            "activity_enable": lambda kind: setattr(self, "tracing", True),
+            "activity_disable": lambda kind: setattr(self, "tracing", False),
             "activity_flush_all": flush,
         }
         return SimpleNamespace(
