@@ -91,7 +91,8 @@ def main() -> NoReturn:
             stream.reconfigure(errors="backslashreplace")
     code = run(sys.argv[1:])
     session = sys.modules.get("cuptiprof.measure.session")
-    if session and session.left_running():
+    # A normal exit would wait for a running kernel, and unload CUDA's libraries in turn. Only a program needs one.
+    if session and (session.left_running() or "run" not in sys.argv):
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         leave_at_once(code)
     sys.exit(code)

@@ -79,7 +79,7 @@ def complain(message: str) -> None:
 
 
 def leave_at_once(code: int) -> NoReturn:
-    """A normal exit would wait for a kernel that is still running."""
+    """With no exit handlers, and no wait for the GPU."""
     with suppress(OSError, ValueError):
         sys.stdout.flush()
     os._exit(code)

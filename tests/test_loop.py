@@ -8,6 +8,7 @@ import pytest
 
 import cuptiprof
 from cuptiprof.formulas import SM_READS
+from cuptiprof.measure import session
 
 TWO_PASSES = "lts__t_sectors_srcunit_tex_op_read_lookup_hit.sum," + SM_READS
 START, STOP, PUSH = "cuptiRangeProfilerStart", "cuptiRangeProfilerStop", "cuptiRangeProfilerPushRange"
@@ -116,6 +117,13 @@ def test_a_programs_work_is_never_launched_with_tracing_paused(fake):
             with prof.range("r"):
                 traced.append(fake.tracing)
     assert set(traced) == {True}
+
+
+def test_nvml_is_asked_on_the_callers_thread(fake, monkeypatch):
+    threads = []
+    monkeypatch.setattr(session, "inspect_system", lambda _: threads.append(threading.current_thread()) or fake.system)
+    cuptiprof.profile("stream", metrics=SM_READS, repeat=1)
+    assert threads == [threading.current_thread()]
 
 
 def test_a_lost_time_is_pointed_out(fake):

@@ -49,7 +49,7 @@ class Device:
 
 @functools.cache
 def device_count() -> int:
-    """Starts the driver, and only once: with CUPTI 12.8 attached, a further cuInit can hang."""
+    """Starts the driver."""
     call("cuInit", 0)
     return int(call("cuDeviceGetCount"))
 

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from datetime import datetime, timezone
 from functools import cached_property
+from importlib import import_module
 from typing import Any
 
 from cuptiprof.counters import activity, status, target
@@ -22,7 +23,7 @@ from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import FETCH_GRANULARITY, Device, Gpu, find_device
 from cuptiprof.gpu.gate import Gate
 from cuptiprof.gpu.stream import Stream
-from cuptiprof.gpu.system import System, inspect_system
+from cuptiprof.gpu.system import inspect_system
 from cuptiprof.measure.cache import Flusher
 from cuptiprof.measure.options import Options
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
@@ -86,15 +87,17 @@ class Session:
             _process.stuck.catch_up()
             _process.stuck = None
 
-        # Importing cupti-python takes as long as making the context, so it runs beside it.
-        pool = self.scope.enter_context(ThreadPoolExecutor(2, "cuptiprof"))
+        # These imports take as long as making the context, so they run beside it. A failure shows again later.
+        imports = self.scope.enter_context(ThreadPoolExecutor(1, "cuptiprof"))
         driver.api()
-        pool.submit(activity.binding)  # a failure shows again when a clock is opened
+        imports.submit(import_module, "pynvml")
+        imports.submit(activity.binding)
         self.device = find_device(self.options.device)
         check_device(self.device)
         self.gpu = Gpu(self.device, self.options.timeout)
         self.scope.callback(self._leave)
-        self._system = pool.submit(inspect_system, self.device)
+        # Not in another thread: if CUPTI starts meanwhile, NVML can keep a driver lock, and the next cuInit hangs.
+        self.system = inspect_system(self.device)
         check_library(library(), self.device)  # no sooner: loading it waits for the context, and holds the GIL
 
         self.fetch_granularity = self.gpu.limit(FETCH_GRANULARITY)
@@ -118,10 +121,6 @@ class Session:
 
     def __exit__(self, *error: object) -> None:
         self.close()
-
-    @property
-    def system(self) -> System:
-        return self._system.result()
 
     @cached_property
     def chip(self) -> Chip:

@@ -18,7 +18,7 @@ from work import METRICS, SIZE
 HERE = Path(__file__).parent
 CUPTIPROF = [sys.executable, "-m", "cuptiprof"]
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--runs", type=int, default=5, help="of each whole process; the median counts")
+parser.add_argument("--runs", type=int, default=3, help="of each whole process; the median counts")
 parser.add_argument("--ncu-ranges", type=int, default=30, help="from which ncu's cost of a further range is taken")
 options = parser.parse_args()
 
