@@ -98,7 +98,7 @@ class Session:
         self.scope.callback(self._leave)
         # Not in another thread: if CUPTI starts meanwhile, NVML can keep a driver lock, and the next cuInit hangs.
         self.system = inspect_system(self.device)
-        check_library(library(), self.device)  # no sooner: loading it waits for the context, and holds the GIL
+        check_library(library(), self.device)
 
         self.fetch_granularity = self.gpu.limit(FETCH_GRANULARITY)
         if wanted := self.options.fetch_granularity:
