@@ -79,10 +79,10 @@ def _candidates() -> Iterator[tuple[Path, str]]:
 
 
 def _load(path: Path, why: str) -> Library:
-    # libcupti opens these by bare name, and would take another toolkit's copies if they were not loaded yet.
-    for sibling in ("libnvperf_host.so", "libnvperf_target.so"):
-        with suppress(OSError):
-            ctypes.CDLL(str(path.with_name(sibling)), ctypes.RTLD_GLOBAL)
+    # libcupti opens this by bare name, and would take another toolkit's copy if it were not loaded yet.
+    # It never opens libnvperf_target.so, which lies beside it and would cost another 0.07 s and 100 MiB.
+    with suppress(OSError):
+        ctypes.CDLL(str(path.with_name("libnvperf_host.so")), ctypes.RTLD_GLOBAL)
     try:
         handle = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)  # global, so that cupti-python binds to this copy
     except OSError as error:
