@@ -115,9 +115,13 @@ def is_additive(name: str) -> bool:
     return name.endswith((".sum", ".avg"))
 
 
+def counts_sms_alone(name: str) -> bool:
+    return "_srcunit_tex" in name
+
+
 def counts_all_clients(name: str) -> bool:
     """Whether an L2 counter takes in more than the SMs' own requests, and so a launch's noise."""
-    return name.startswith("lts__t_") and "_srcunit_tex" not in name
+    return name.startswith("lts__t_") and not counts_sms_alone(name)
 
 
 def is_over_time(name: str) -> bool:

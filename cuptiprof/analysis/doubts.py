@@ -38,7 +38,7 @@ def unavailable(traffic: Traffic) -> Iterator[str]:
     for reason, names in by_reason.items():
         yield f"No value for {some(names, 3)}: {reason}. `cuptiprof metrics` lists what this chip has."
     if untimed := [grid.name for grid in traffic.range.grids if grid.kernels and not grid.duration_ns.values]:
-        yield f"No time for {', '.join(untimed[:3])}: CUPTI gave no record of it. Check that no other tool is tracing."
+        yield f"No time for {some(untimed, 3)}: CUPTI gave no record of it. Check that no other tool is tracing."
 
 
 def rate_out_of_range(traffic: Traffic) -> Iterator[str]:

@@ -14,7 +14,7 @@ from cuptiprof.errors import UnavailableError
 
 _KINDS = ("CONCURRENT_KERNEL", "MEMCPY", "MEMSET")
 _BUFFER_BYTES = 1 << 18
-# Launched by each pop, while the tracer is paused. CUPTI unloads it, and then gives its name to a kernel loaded later.
+# Launched by each pop, and never recorded within a range. CUPTI unloads it, and gives its name to a later kernel.
 _CUPTIS_OWN = "WaitNs"
 
 

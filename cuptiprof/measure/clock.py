@@ -29,7 +29,7 @@ class Lane:
     launches: int | None = None  # kernels and copies, where that is known
     facts: Mapping[str, Any] = field(default_factory=dict)
     sm_ids: tuple[int, ...] | None = None
-    kernel: str | None = None  # its one kernel's symbol, where that is known. CUPTI's name for it can be stale
+    kernel: str | None = None  # its one kernel's symbol, where that is known
 
 
 class Clock(ABC):
@@ -115,7 +115,8 @@ class _ActivityClock(Clock):
             return [[[] for _ in lanes] for lanes in ranges]
         runs, at = [], 1
         for lanes, width in zip(ranges, widths, strict=True):
-            runs.append(_count_off(pieces[at], lanes) if width == 1 else pieces[at : at + width])
+            run = _count_off(pieces[at], lanes) if width == 1 else pieces[at : at + width]
+            runs.append(list(map(_named, run, lanes)))
             at += width + 1
         return runs
 
@@ -134,6 +135,11 @@ def _countable(lanes: Sequence[Lane]) -> bool:
 def _count_off(records: list[Activity], lanes: Sequence[Lane]) -> Run:
     cuts = [0, *accumulate(lane.launches or 0 for lane in lanes[:-1]), len(records)]
     return [records[start:end] for start, end in pairwise(cuts)]
+
+
+def _named(records: list[Activity], lane: Lane) -> list[Activity]:
+    """CUPTI can give a kernel the name of one that was unloaded earlier."""
+    return [each._replace(name=lane.kernel) for each in records] if lane.kernel else records
 
 
 class _EventClock(Clock):

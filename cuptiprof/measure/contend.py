@@ -88,8 +88,8 @@ def measure_contests(session: Session, contest: Contest, ledger: Ledger) -> None
             "cache": match.duel.cache,
             "restored": bool(session.options.restore) or match.duel.stage.buffers.restores,
             "placement": placement.how,
-            "gap_ns": round(contest.gap_seconds() * 1e9),
-            "persist_bytes": match.persisting,
+            **contest.settings(session.device),
+            "persist_bytes": match.persisting,  # as the driver rounded it
             "after": contest.after,
             "enemy_once": contest.enemy_once,
         }

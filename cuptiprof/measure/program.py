@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from cuptiprof.errors import InputError, shown
+from cuptiprof.errors import InputError, shown, some
 from cuptiprof.workloads.cubin_reader import ELF_MAGIC
 
 
@@ -81,5 +81,5 @@ def _point_out(threads: Iterable[threading.Thread]) -> None:
     if names := sorted(each.name for each in threads if not each.daemon and not each.name.startswith("ThreadPool")):
         logging.getLogger("cuptiprof").warning(
             "The program returned while %s still ran. What threads launch from now on is not measured: join them.",
-            ", ".join(names[:3]),
+            some(names, 3),
         )

@@ -193,7 +193,7 @@ def _record(
 def _series(measured: Measured, plan: Plan, samples: list[Sample], *, aligned: bool) -> Timeline:
     """Time 0 is the first launch. This also gives `measured` its totals."""
     launches = [
-        Launched(lane.name, demangle(lane.kernel or each.name), each.start, each.end)
+        Launched(lane.name, demangle(each.name), each.start, each.end)
         for lane, records in zip(measured.lanes, measured.runs[0], strict=True)
         for each in records
         if aligned

@@ -126,7 +126,7 @@ def _with_free_counts(chip: Chip, config: Config, names: list[str]) -> Config:
     if any(name.startswith(("lts__", "dram__")) for name in config.metrics):
         candidates += [local for name in _EXPLANATORY for local in spellings(name)]
         in_l2 = [name for name in config.metrics if name.startswith("lts__")]
-        if not in_l2 or any("_srcunit_tex" not in name for name in in_l2):  # else they are left out already
+        if not in_l2 or not all(map(formulas.counts_sms_alone, in_l2)):  # else they are left out already
             candidates += _CLIENTS
     if any(map(formulas.is_over_time, names)):
         candidates.insert(0, formulas.RANGE_TIME)
