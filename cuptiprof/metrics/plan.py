@@ -10,6 +10,7 @@ from cuptiprof.counters.host import Chip, Config
 from cuptiprof.errors import InputError
 from cuptiprof.formulas import PORTABLE, Formula, counts_behind, spellings
 from cuptiprof.metrics import sets
+from cuptiprof.metrics.dimensions import units_of
 from cuptiprof.metrics.resolve import resolve
 
 # What the findings read. Each is collected beside any L2 or DRAM metric if that costs no extra pass.
@@ -88,14 +89,9 @@ def make_plan(chip: Chip, selection: Selection, *, also: Sequence[str] = ()) -> 
     if not chip.sampling:
         config = _with_free_counts(chip, config, [metric.name for metric in usable])
 
-    units = {name: plain_unit(found.unit) for name, found in chip.describe(config.metrics).items()}
+    units = units_of(chip, config.metrics)
     described = tuple(Metric(each.name, units[each.name]) if each.name in units else each for each in metrics)
     return Plan(chip, described, config, units, tuple(resolved.names), chosen, resolved.labels, tuple(resolved.notes))
-
-
-def plain_unit(unit: str) -> str:
-    """CUPTI says whose sector or cycle it is, which the metric's name already does."""
-    return "/".join(part.rpartition("_")[2] for part in unit.split("/"))
 
 
 def _metric(chip: Chip, name: str, formula: Formula | None) -> Metric:

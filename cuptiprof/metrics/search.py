@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from cuptiprof.counters.host import Chip
 from cuptiprof.formulas import PORTABLE
 from cuptiprof.metrics import patterns
+from cuptiprof.metrics.dimensions import unit_with
 from cuptiprof.metrics.foreign import EQUIVALENTS
-from cuptiprof.metrics.plan import plain_unit
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def search(chip: Chip, pattern: str = "") -> list[Entry]:
         Entry(name, "portable", each.unit, each.about, str(each.on(chip) or f"unavailable: {each.lacking}"))
         for name, each in PORTABLE.items()
     ] + [
-        Entry(name, chip.base_metrics[name], plain_unit(each.unit), each.text, None, chip.suffixes(name))
+        Entry(name, chip.base_metrics[name], unit_with(each.unit), each.text, None, chip.suffixes(name))
         for name, each in chip.describe(chip.base_metrics).items()
     ]
     if wanted in chip:

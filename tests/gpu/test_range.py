@@ -37,6 +37,18 @@ def test_cold_read():
     assert cold.grid("stream").facts["read_sectors"] == 524_288
 
 
+def test_units_are_the_same_with_every_cupti():
+    units = {
+        HIT_RATE: "percent",
+        DRAM_READS: "sector",
+        "dram__bytes_read.sum.per_second": "byte/second",
+        "dram__bytes_read.sum.pct_of_peak_sustained_elapsed": "percent",
+        "lts__t_sectors.sum.per_cycle_elapsed": "sector/cycle",
+    }
+    [measured] = cuptiprof.profile("stream:size=16MiB", metrics=list(units), repeat=1)
+    assert {name: measured[name].unit for name in units} == units
+
+
 def test_warm_read():
     [warm] = cuptiprof.profile("stream:size=8MiB", metrics="l2.read_hit_pct", cache="warm")
     assert warm["l2.read_hit_pct"].median > 99
