@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import click
+
+from cuptiprof.errors import Error
 
 from . import output
 from .exports import KINDS, Exports
@@ -19,17 +21,26 @@ if TYPE_CHECKING:
     from cuptiprof.result import Result
 
 
+def _start_early(ordinal: int | None) -> None:
+    """Starts the driver in the background, and loads CUPTI meanwhile. A failure shows again later."""
+    from cuptiprof.gpu import driver
+
+    driver.start_early(ordinal)
+    if ordinal is not None and driver.present():
+        from cuptiprof.counters.library import library
+
+        with suppress(Error):
+            library()
+
+
 class Measurement:
     """Takes the shared options apart. `options` holds those that the library takes."""
 
     def __init__(self, given: dict[str, Any], *, hosts_program: bool = False) -> None:
         if not given["dry_run"]:
-            from cuptiprof.gpu import driver
-
             if not hosts_program:  # numpy only fills buffers here, and starting its threads would take 0.1 s
                 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-            # This takes longer than importing the library. A program's GPU depends on its rank.
-            driver.start_early(None if hosts_program else given["device"] or 0)
+            _start_early(None if hosts_program else given["device"] or 0)  # a program's GPU depends on its rank
         self.options = dict(given)
         take = self.options.pop
         self.form = "csv" if take("csv") else given["form"]
