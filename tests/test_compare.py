@@ -73,6 +73,7 @@ def test_limits(cli, limit, code):
         ("dram.read_bytes>5", "a value or a change"),
         ("l2.read_hit_pct>5%", "a value or a change"),
         ("dram.read_bytes>+5us", "is a time"),
+        ("l2.read_sectors>+1MiB", "is a size, and l2.read_sectors is not"),
     ],
 )
 def test_bad_limits(cli, limit, words):

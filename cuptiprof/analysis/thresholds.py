@@ -26,7 +26,7 @@ class Threshold:
     amount: float
     relative: bool
     signed: bool
-    in_time: bool
+    unit: str | None  # "nanosecond" or "byte", where the amount was written with one
 
     def matches(self, change: Change) -> bool:
         paths = ["/".join(change.range.path), change.range.name]
@@ -62,11 +62,12 @@ def parse_threshold(text: str) -> Threshold:
     if not sign and not (percent and operator == ">"):
         raise _unsigned(text)
     in_time = bool(re.search(r"[\d\s][mun\xb5\u03bc]?s$", number))
+    unit = "nanosecond" if in_time else "byte" if re.fullmatch(r"(?!0x).*(b|bytes?)", number, re.I) else None
     amount = 1e9 * parse_seconds(number, "The limit") if in_time else float(parse_number(number))
     scope, _, metric = target.rpartition(":")
     return Threshold(
         text, scope.strip() or "*", metric.strip().lower(), 1 if operator == ">" else -1, bool(equals),
-        -amount if sign == "-" else amount, bool(percent), bool(sign), in_time,
+        -amount if sign == "-" else amount, bool(percent), bool(sign), unit,
     )  # fmt: skip
 
 
@@ -89,8 +90,11 @@ def check(threshold: Threshold, changes: Sequence[Change]) -> Outcome:
         )
     if not threshold.signed and any(change.unit == "percent" for change in matched):
         raise _unsigned(threshold.text)
-    if other := next((each for each in matched if threshold.in_time and each.unit != "nanosecond"), None):
-        raise InputError(f"The limit {shown(threshold.text)} is a time, and {other.metric} is not. Give a percentage.")
+    if other := next((each for each in matched if threshold.unit not in (None, each.unit)), None):
+        raise InputError(
+            f"The limit {shown(threshold.text)} is a {'size' if threshold.unit == 'byte' else 'time'}, and "
+            f"{other.metric} is not. Give a percentage, or a plain number in its own unit ({other.unit or 'none'})."
+        )
 
     missing = [(each, "a value is missing") for each in matched if each.difference is None]
     past = [(each, _doubt(threshold, each)) for each in matched if threshold.exceeded_by(each)]
