@@ -54,6 +54,19 @@ def test_work_runs_once_between_start_and_stop(fake, cli, tmp_path):
     assert len(list(tmp_path.iterdir())) == 4
 
 
+def test_a_count_shown_as_a_rate_says_so(fake, cli):
+    assert "sm__inst_executed.sum per second" in cli("timeline", "stream", "--metrics", "sm__inst_executed.sum").out
+
+
+def test_the_list_for_sampling_holds_only_what_can_be_sampled(cli):
+    listed = json.loads(cli("metrics", "--sampling", "--chip", "GH100", "--format", "json").out)
+    assert [each["name"] for each in listed if each["type"] == "portable"][-2:] == [
+        "dram.read_bytes",
+        "dram.write_bytes",
+    ]
+    assert "unavailable" not in {(each["formula"] or "").partition(":")[0] for each in listed}
+
+
 def test_overflow(fake, cli):
     fake.failing["cuptiPmSamplingDecodeData"] = 8
     done = cli("timeline")

@@ -31,15 +31,16 @@ def signals(timeline: Timeline) -> list[Signal]:
     found = []
     seconds = [(end - start) / 1e9 for start, end in zip(timeline.start_ns, timeline.end_ns, strict=True)]
     for name, value in timeline.metrics.items():
-        unit, values = value.unit, value.samples
+        label, unit, values = _NAMES.get(name, name), value.unit, value.samples
         if values and (is_additive(name) or unit in ("byte", "sector")):
             scale, unit = (SECTOR_BYTES, "byte/second") if unit == "sector" else (1, f"{unit}/second")
+            label += "" if unit == "byte/second" else " per second"  # only a bandwidth is printed with its unit
             values = tuple(
                 None if count is None or time <= 0 else scale * count / time
                 for count, time in zip(values, seconds, strict=True)
             )
         if any(each is not None for each in values):
-            found.append(Signal(_NAMES.get(name, name), unit, values))
+            found.append(Signal(label, unit, values))
     return found
 
 

@@ -32,6 +32,7 @@ def search(chip: Chip, pattern: str = "") -> list[Entry]:
     entries = [
         Entry(name, "portable", each.unit, each.about, str(each.on(chip) or f"unavailable: {each.lacking}"))
         for name, each in PORTABLE.items()
+        if each.on(chip) or not chip.sampling  # the chip may well have the counters, for ranges
     ] + [
         Entry(name, chip.base_metrics[name], unit_with(each.unit), each.text, None, chip.suffixes(name))
         for name, each in chip.describe(chip.base_metrics).items()
