@@ -5,12 +5,10 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import click
-
-from cuptiprof.errors import Error
 
 from . import output
 from .exports import KINDS, Exports
@@ -22,15 +20,14 @@ if TYPE_CHECKING:
 
 
 def _start_early(ordinal: int | None) -> None:
-    """Starts the driver in the background, and loads CUPTI meanwhile. A failure shows again later."""
+    """Starts the driver in the background, and loads CUPTI meanwhile."""
     from cuptiprof.gpu import driver
 
     driver.start_early(ordinal)
     if ordinal is not None and driver.present():
         from cuptiprof.counters.library import library
 
-        with suppress(Error):
-            library()
+        library()
 
 
 class Measurement:
