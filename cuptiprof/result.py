@@ -179,11 +179,12 @@ class Result:
         ]
 
     def __getitem__(self, name: str) -> Range:
-        found = self.select(name)
+        named = self.select(name)
+        found = [each for each in named if "/".join(each.path) == name] or named  # "x" is not also "step/x"
         if not found:
             raise _missing("range", name, "this result", {"/".join(each.path): each for each in self.ranges})
         if len(found) > 1:
-            raise NotFound(f"{len(found)} ranges are named {shown(name)}. Get them with result.select({shown(name)}).")
+            raise NotFound(f"{len(named)} ranges are named {shown(name)}. Get them with result.select({shown(name)}).")
         return found[0]
 
     def __contains__(self, wanted: object) -> bool:

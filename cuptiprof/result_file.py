@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
+import os
 import types
 import typing
 from collections.abc import Callable, Mapping
@@ -31,7 +32,7 @@ def dumps(result: Result) -> str:
 
 
 def save(result: Result, path: files.PathLike) -> None:
-    files.write(path, dumps(result))
+    files.write(os.path.expanduser(path), dumps(result))
 
 
 def load(path: files.PathLike) -> Result:

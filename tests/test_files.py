@@ -7,6 +7,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy
 import pytest
 from support.tools import COMMAND, DATA, EXAMPLES, recorded
 
@@ -134,6 +135,33 @@ def test_a_full_disk_is_no_bug():
 def test_a_median_without_samples_is_kept():
     text = '{"format": 1, "command": "range", "ranges": [{"name": "a", "span_ns": {"median": 7, "samples": []}}]}'
     assert result_file.loads(text)["a"].span_ns.median == 7
+
+
+@pytest.mark.parametrize(("yes", "no"), [(1, 0), (numpy.True_, numpy.False_)])
+def test_numbers_and_numpys_types_as_options_are_saved_as_plain_ones(fake, tmp_path, yes, no):
+    ranges = cuptiprof.profile(
+        "increment:size=1M", metrics="l2.read_sectors", serial=yes, each=no, restore=no, repeat=1
+    )
+    contest = cuptiprof.contend(after=yes, enemy_once=no, victim_sms=numpy.int64(16), repeat=1)
+    for result in (ranges, contest):
+        result.save(tmp_path / "r.json")
+        assert cuptiprof.load(tmp_path / "r.json").settings == result.settings
+    assert (ranges.settings["restored"], ranges.settings["serial"], contest.settings["after"]) == (False, True, True)
+
+
+def test_a_result_is_saved_where_load_looks(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    recorded("stream").save("~/r.json")
+    assert cuptiprof.load("~/r.json") == recorded("stream")
+
+
+def test_a_whole_path_finds_a_range_whose_name_a_child_shares(fake):
+    with cuptiprof.Profiler(metrics="dram.read_bytes") as prof:
+        with prof.range("step"), prof.range("x"):
+            pass
+        with prof.range("x"):
+            pass
+    assert (prof.result["x"].path, prof.result["step/x"].path) == (("x",), ("step", "x"))
 
 
 def test_finding_things_in_a_result():

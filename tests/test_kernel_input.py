@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from support.tools import DATA, TESTS, tool
 
+import cuptiprof
 from cuptiprof.gpu import nvrtc
 from cuptiprof.measure.points import Job
 from cuptiprof.workloads import cuda_source
@@ -151,6 +152,14 @@ def test_bad_cuda_source(cli, source, text, options, code, words):
     done = cli("range", f"{source}<<<1,1>>>()", *options, "--dry-run", "--chip", "GH100")
     assert done.code == code
     assert words in done.err
+
+
+def test_macros_may_be_a_dictionary(fake, source):
+    source.write_text("__global__ void k() { static_assert(TILE == 32 && FAST == 0 && BARE == 1); }")
+    work, macros = f"{source}<<<1,1>>>()", {"TILE": 32, "FAST": False, "BARE": None}
+    assert cuptiprof.profile(work, define=macros, metrics="dram.read_bytes", repeat=1).ranges[0].name == "k"
+    with pytest.raises(cuptiprof.WorkloadError, match="static assertion"):
+        cuptiprof.profile(work, define={**macros, "TILE": 16})
 
 
 def test_source_is_compiled_for_the_chip(cli, source):

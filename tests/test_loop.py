@@ -234,6 +234,9 @@ def test_failed_sweep_keeps_its_finished_points(fake, cli, tmp_path):
         ({"metrics": 3}, "not text"),
         ({"device": 4}, "no device 4"),
         ({"set": "all"}, "set is 'all'"),
+        ({"name": 128}, "must be text, not 128"),
+        ({"serial": "no"}, "serial is 'no'"),
+        ({"per_kernel": True, "kernel": ["gemm"]}, "regular expression as a string"),
     ],
 )
 def test_bad_options(fake, options, words):

@@ -14,9 +14,9 @@ from cuptiprof.measure.contest import Contest
 from cuptiprof.measure.dry_run import open_session
 from cuptiprof.measure.ledger import Ledger
 from cuptiprof.measure.match import Match
-from cuptiprof.measure.options import SharedOptions, check_options
+from cuptiprof.measure.options import SharedOptions, check_options, flag
 from cuptiprof.measure.placement import place_pair
-from cuptiprof.measure.points import keeping_partial
+from cuptiprof.measure.points import Defines, keeping_partial
 from cuptiprof.measure.ranges import DEFAULT_VICTIM
 from cuptiprof.measure.recorder import Recorder
 from cuptiprof.measure.session import Session
@@ -45,13 +45,14 @@ def contend(
     persist: int | str | None = None,
     sweep: Sweep = None,
     include: Sequence[str] = (),
-    define: Sequence[str] = (),
+    define: Defines = (),
     **options: Unpack[SharedOptions],
 ) -> Result:
     """Measures the ranges `victim`, `enemy` and `together` (`after`, with `after=True`).
 
     The victim's own figures are in `result["together"].grid("victim")`. Both sides run many times.
     """
+    share_sms, after, enemy_once = flag("share_sms", share_sms), flag("after", after), flag("enemy_once", enemy_once)
     contest = Contest(
         (victim, enemy), sweep, include, define, victim_sms, enemy_sms, share_sms, gap, attribution, after, enemy_once,
         persist,

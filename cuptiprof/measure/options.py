@@ -99,22 +99,36 @@ def check_options(given: Mapping[str, Any], known: type = SharedOptions) -> Opti
 
 
 def _kernel_filter(values: Mapping[str, Any]) -> KernelFilter | None:
-    if not values.get("per_kernel"):
+    if not flag("per_kernel", values.get("per_kernel")):
         if given := [name for name in ("kernel", "launch_skip", "launch_count") if name in values]:
             raise InputError(f"{given[0]} selects single launches, so it needs per-kernel mode (--per-kernel).")
         return None
-    try:
-        pattern = re.compile(str(values["kernel"]).removeprefix("regex:")) if "kernel" in values else None
-    except (re.error, OverflowError, RecursionError) as error:
-        raise InputError(f"kernel is {shown(values['kernel'])}, which is not a regular expression: {error}.") from None
     count = whole("launch_count", values["launch_count"], 1, limits.RANGES) if "launch_count" in values else None
-    return KernelFilter(pattern, whole("launch_skip", values.get("launch_skip", 0), 0, 1 << 62), count)
+    skip = whole("launch_skip", values.get("launch_skip", 0), 0, 1 << 62)
+    return KernelFilter(_pattern(values["kernel"]) if "kernel" in values else None, skip, count)
+
+
+def _pattern(given: object) -> re.Pattern[str]:
+    if not isinstance(given, str):
+        raise InputError(f"kernel={shown(given)} is not text. Give a regular expression as a string: 'gemm|softmax'.")
+    try:
+        return re.compile(given.removeprefix("regex:"))
+    except (re.error, OverflowError, RecursionError) as error:
+        raise InputError(f"kernel is {shown(given)}, which is not a regular expression: {error}.") from None
 
 
 def one_of(name: str, value: Any, allowed: Collection[Any]) -> Any:
-    if value is not None and value not in list(allowed):
-        raise InputError(f"{name} is {shown(value)}. Choose from {', '.join(map(str, allowed))}.")
-    return value
+    """The allowed value itself, so that 1 or numpy's True becomes True. None stays None."""
+    if value is None:
+        return None
+    for choice in allowed:
+        if choice == value:
+            return choice
+    raise InputError(f"{name} is {shown(value)}. Choose from {', '.join(map(str, allowed))}.")
+
+
+def flag(name: str, value: Any) -> bool:
+    return bool(one_of(name, value, (True, False)))
 
 
 def whole(name: str, value: Any, least: int, most: int) -> int:

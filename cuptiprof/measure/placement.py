@@ -22,7 +22,7 @@ class Placement:
 
 def sm_count(role: str, spec: Spec, option: int | None, *, share: bool) -> int | None:
     if option is not None:
-        whole(f"{role}_sms", option, 1, 4096)
+        option = whole(f"{role}_sms", option, 1, 4096)
     if option and spec.sms and option != spec.sms:
         raise InputError(f"The {role} has sms={spec.sms}, and --{role}-sms says {option}. Give one of the two.")
     if share and (option or spec.sms):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -16,6 +16,7 @@ from cuptiprof.workloads.programs import Programs
 from cuptiprof.workloads.spec import Spec, Work
 from cuptiprof.workloads.sweep import Sweep, expand
 
+Defines = Sequence[str] | Mapping[str, object]  # ["TILE=32"] or {"TILE": 32}
 Points = list[tuple[Point, list[Spec]]]
 
 
@@ -26,18 +27,25 @@ class Job:
     work: Work
     sweep: Sweep = None
     include: Sequence[str] = ()
-    define: Sequence[str] = ()
+    define: Defines = ()
 
     def points(self, device: Device | None, capability: int = 90) -> Points:
         """With no device, this checks all that does not depend on one, and compiles source for `capability`."""
         capability = device.capability[0] * 10 + device.capability[1] if device else capability
-        programs = Programs(device, Compiler(capability, texts("include", self.include), texts("define", self.define)))
+        programs = Programs(device, Compiler(capability, texts("include", self.include), _macros(self.define)))
         expanded = expand(items_of(self.work), self.sweep, device.l2_bytes if device else NOMINAL_L2_BYTES)
         return [(point, parse_workloads(items, programs)) for point, items in expanded]
 
     def settings(self, device: Device | None) -> dict[str, int]:
         """How the command's own options were read, in base units."""
         return {}
+
+
+def _macros(given: Defines) -> tuple[str, ...]:
+    if not isinstance(given, Mapping):
+        return texts("define", given)
+    values = {name: int(value) if isinstance(value, bool) else value for name, value in given.items()}
+    return tuple(str(name) if value is None else f"{name}={value}" for name, value in values.items())
 
 
 @contextmanager

@@ -15,8 +15,8 @@ from cuptiprof.measure.ledger import Ledger
 from cuptiprof.measure.once import Once
 from cuptiprof.measure.options import ProfileOptions, check_options
 from cuptiprof.measure.per_kernel import PerKernel
-from cuptiprof.measure.points import Job, keeping_partial
-from cuptiprof.measure.ranges import DEFAULT_PAIR, measure_ranges, reserve
+from cuptiprof.measure.points import Defines, Job, keeping_partial
+from cuptiprof.measure.ranges import DEFAULT_PAIR, check_name, measure_ranges, reserve
 from cuptiprof.measure.recorder import Recorder
 from cuptiprof.measure.replay import Replay
 from cuptiprof.result import Result
@@ -120,8 +120,7 @@ class Profiler:
     def range(self, name: str) -> Iterator[None]:
         """Counts all the GPU work launched inside, on any stream. Outside `replays()` it takes one sample."""
         recorder = self._active()
-        if not isinstance(name, str) or not name:
-            raise InputError(f"A range's name must be text, not {shown(name)}.")
+        check_name(name)
         if self._kernels:
             with self._kernels.range(name):
                 yield
@@ -156,7 +155,7 @@ class Profiler:
         each: bool = False,
         sweep: Sweep = None,
         include: Sequence[str] = (),
-        define: Sequence[str] = (),
+        define: Defines = (),
     ) -> Result:
         """Like `cuptiprof.profile`, without the cost of taking the counters. Returns this work's ranges alone."""
         recorder, start = self._idle(), len(self._ledger)
@@ -233,7 +232,7 @@ def profile(
     each: bool = False,
     sweep: Sweep = None,
     include: Sequence[str] = (),
-    define: Sequence[str] = (),
+    define: Defines = (),
     **options: Unpack[ProfileOptions],
 ) -> Result:
     """Measures work in one range, a stream for each workload, and frees the counters afterwards.

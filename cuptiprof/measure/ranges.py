@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from itertools import combinations
 
-from cuptiprof.errors import InputError
+from cuptiprof.errors import InputError, shown
 from cuptiprof.measure.ledger import Ledger
+from cuptiprof.measure.options import flag
 from cuptiprof.measure.per_kernel import PerKernel
 from cuptiprof.measure.points import Points
 from cuptiprof.measure.recorder import Recorder
@@ -34,7 +35,9 @@ def measure_ranges(
     recorder: Recorder, ledger: Ledger, points: Points, *, name: str | None, serial: bool, each: bool
 ) -> None:
     session, options = recorder.session, recorder.session.options
-    cache = options.cache or "cold"
+    cache, serial, each = options.cache or "cold", flag("serial", serial), flag("each", each)
+    if name is not None:
+        check_name(name)
     for point, specs in points:
         with ExitStack() as scope:
             stage = Stage(session, specs, scope, serial=serial)
@@ -57,6 +60,11 @@ def measure_ranges(
         restored = checkpoint or stage.buffers.restores
         ledger.describe(recorder, cache=cache, restored=restored, serial=serial, each=each)
         ledger.add_measured(replay.measured, recorder.plan)
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str) or not name:
+        raise InputError(f"A range's name must be text, not {shown(name)}. Give a string such as 'step'.")
 
 
 def needs_checkpoint(session: Session, specs: Sequence[Spec]) -> bool:

@@ -21,7 +21,7 @@ from cuptiprof.measure.clock import ACTIVITY_RECORDS, Clock, Run, open_clock
 from cuptiprof.measure.dry_run import open_session
 from cuptiprof.measure.ledger import plan_settings, workload_entry
 from cuptiprof.measure.options import Options, SharedOptions, check_options
-from cuptiprof.measure.points import Job, Points
+from cuptiprof.measure.points import Defines, Job, Points
 from cuptiprof.measure.ranges import reserve
 from cuptiprof.measure.replay import untimed
 from cuptiprof.measure.session import Session, tell
@@ -57,7 +57,7 @@ class Recording(Job):
         interval: float | str,
         stagger: float | str | None,
         include: Sequence[str],
-        define: Sequence[str],
+        define: Defines,
     ) -> Recording:
         if stagger is None:
             stagger = _DEFAULT_STAGGER if work is None else 0
@@ -80,7 +80,7 @@ def timeline(
     interval: float | str = DEFAULT_INTERVAL,
     stagger: float | str | None = None,
     include: Sequence[str] = (),
-    define: Sequence[str] = (),
+    define: Defines = (),
     **options: Unpack[SharedOptions],
 ) -> Result:
     """Runs the work once, a stream for each workload, and samples the whole GPU's counters meanwhile.
