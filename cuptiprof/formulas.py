@@ -97,7 +97,7 @@ PORTABLE: dict[str, Formula] = {
         otherwise=Formula(
             "percent", "l2.read_hit_pct, estimated in one pass",
             {"lts__t_requests_srcunit_tex_op_read_lookup_hit.sum": 1}, {"lts__t_requests_srcunit_tex_op_read.sum": 1},
-            100, error="a rough estimate, by requests; on GH100, exact for scans and otherwise up to 27 points high")),
+            100, error="a rough estimate, by requests; on GH100, exact for scans and otherwise up to 35 points high")),
     "l2.write_sectors": Formula("sector", "Sectors that SMs wrote to L2", {SM_WRITES: 1}),
     "l2.far_hit_sectors": Formula(
         "sector", "Reads that missed in the near half of L2 and hit in the far half", {FAR_HITS: 1},

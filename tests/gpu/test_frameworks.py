@@ -108,7 +108,8 @@ def test_one_pass_estimate(torch):
     work = [lambda: a @ a, lambda: a.softmax(0), lambda: x[index], lambda: a.t().contiguous(), lambda: x.cumsum(0)]
     work += ["stream:size=8M,reps=2", "stride:size=32M,reps=3", "chase:size=8M,reps=4"]
     fallback = PORTABLE[ESTIMATE].otherwise
-    result = cuptiprof.profile(work, metrics=[HIT, ESTIMATE, *fallback.counters], each=True, repeat=3)
+    # The GEMM's reads vary by 1% between passes, which moves each sample of the two-pass rate by over a point.
+    result = cuptiprof.profile(work, metrics=[HIT, ESTIMATE, *fallback.counters], each=True, repeat=60)
     errors = [each[ESTIMATE].median - each[HIT].median for each in result]
     by_request = [
         fallback.evaluate({name: each[name].median for name in fallback.counters}) - each[HIT].median for each in result
