@@ -1,6 +1,5 @@
-"""The order of calls in the replay loop, and how it is misused."""
+"""The replay loop's ranges, its endings, and how it is misused."""
 
-import itertools
 import threading
 from contextlib import suppress
 
@@ -11,38 +10,7 @@ from cuptiprof.formulas import SM_READS
 from cuptiprof.measure import session
 
 TWO_PASSES = "lts__t_sectors_srcunit_tex_op_read_lookup_hit.sum," + SM_READS
-START, STOP, PUSH = "cuptiRangeProfilerStart", "cuptiRangeProfilerStop", "cuptiRangeProfilerPushRange"
-
-
-def events(fake, **options):
-    """What one two-pass, two-repeat measurement does, in order."""
-    work = lambda: fake.calls.append("work")  # noqa: E731
-    launch = fake.note_launch
-    fake.note_launch = lambda name, *rest: (fake.calls.append(name), launch(name, *rest))
-    cuptiprof.profile(work, metrics="l1.load_hit_pct,l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum", repeat=2,
-                      setup=lambda: fake.calls.append("setup"), **options)  # fmt: skip
-    words = {START: "(", STOP: ")", PUSH: "push", "cuptiprof_flush": "flush", "work": "work", "setup": "setup"}
-    words["cuptiCheckpointRestore"] = "restore"
-    return " ".join(words[name] for name in fake.calls if name in words)
-
-
-@pytest.mark.parametrize(
-    ("options", "before", "replay", "after"),
-    [
-        ({"cache": "cold"}, "flush setup work", "setup flush push work", ""),
-        ({"cache": "warm"}, "setup work", "setup work push work", ""),
-        ({"cache": "keep"}, "setup work", "setup push work", ""),
-        ({"cache": "keep", "restore": True}, "setup work restore", "restore setup push work", ""),
-        (
-            {"cache": "warm", "restore": True},
-            "setup work restore",
-            "restore setup work push work",
-            " restore setup work",
-        ),
-    ],
-)
-def test_all_repeats_run_inside_each_pass(fake, options, before, replay, after):
-    assert events(fake, **options) == f"{before} ( {replay} {replay} ) ( {replay} {replay} ){after}"
+START = "cuptiRangeProfilerStart"
 
 
 @pytest.mark.parametrize("count", [1, 256, 300, 600, 800])
@@ -92,19 +60,25 @@ def test_each_workload_gets_its_own_launches(fake):
     assert [(grid.name, grid.kernels) for grid in serial.grids] == [
         ("stream", ("stream",)), ("copy", ("copy",)), ("stream_2", ("stream",)),
     ]  # fmt: skip
-    assert [grid.start_ns[0] for grid in serial.grids] == [0, 1000, 2000]
+    assert [grid.start_ns[0] for grid in serial.grids] == [0, *(grid.end_ns[0] for grid in serial.grids[:2])]
+
+
+def after_each_pop(fake, action):
+    pop = fake.cuptiRangeProfilerPopRange
+    fake.cuptiRangeProfilerPopRange = lambda params: (pop(params), action())
 
 
 def test_a_kernel_that_inherits_the_name_of_cuptis_own_keeps_its_time(fake):
     note = fake.note_launch
-    fake.note_launch = lambda name, *rest: note("WaitNs" if name == "write" else name, *rest)
-    fake.cuptiRangeProfilerPopRange = lambda params: note("WaitNs")
+    fake.note_launch = lambda name, *rest, **work: note("WaitNs" if name == "write" else name, *rest, **work)
+    after_each_pop(fake, lambda: note("WaitNs"))
     [grid] = cuptiprof.profile("write", metrics=SM_READS, repeat=2).ranges[0].grids
-    assert (grid.kernels, grid.duration_ns.samples) == (("write",), (500, 500))
+    durations = tuple(counted.launches[0].duration for counted in fake.ranges_of("WaitNs"))
+    assert (grid.kernels, grid.duration_ns.samples) == (("write",), durations)
 
 
 def test_cuptis_own_kernel_is_left_out_under_any_name(fake):
-    fake.cuptiRangeProfilerPopRange = lambda params: fake.note_launch("inherited")
+    after_each_pop(fake, lambda: fake.note_launch("inherited"))
     [grid] = cuptiprof.profile(lambda: fake.note_launch("mine"), metrics="l2.read_hit_pct", repeat=2).ranges[0].grids
     assert (grid.kernels, set(grid.duration_ns.samples)) == (("mine",), {500})
 
@@ -128,7 +102,7 @@ def test_nvml_is_asked_on_the_callers_thread(fake, monkeypatch):
 
 def test_a_lost_time_is_pointed_out(fake):
     note = fake.note_launch
-    fake.note_launch = lambda name, *rest: name == "write" or note(name, *rest)
+    fake.note_launch = lambda name, *rest, **work: name == "write" or note(name, *rest, **work)
     result = cuptiprof.profile("write", metrics=SM_READS, repeat=2)
     assert result.ranges[0].grid("write").duration_ns.median is None
     assert "No time for write" in str(result)
@@ -161,11 +135,11 @@ def test_break_abandons_the_loop_and_the_profiler_goes_on(fake):
 def test_bare_ranges_take_one_sample_and_parents_add_up(fake):
     with cuptiprof.Profiler(metrics=[SM_READS, "sm__warps_active.avg.pct_of_peak_sustained_active"]) as prof:
         with prof.range("outer"), prof.range("inner"):
-            fake.note_launch("kernel")
+            fake.array(1024).read(name="kernel")
         outer, inner = prof.result.ranges
         with pytest.raises(KeyError), prof.range("raises"):
             raise KeyError
-    assert outer[SM_READS].samples == (3 * inner[SM_READS].median,)
+    assert outer[SM_READS].samples == inner[SM_READS].samples == (32,)
     assert "cannot be added up" in outer["sm__warps_active.avg.pct_of_peak_sustained_active"].reason
     assert outer.grids[0].kernels == ("kernel",)
     assert [each.name for each in prof.result] == ["outer", "inner", "raises"]
@@ -210,8 +184,8 @@ def test_time_out_skips_blocking_clean_up_until_the_kernel_ends(fake):
 
 
 def test_failed_sweep_keeps_its_finished_points(fake, cli, tmp_path):
-    allocate = itertools.count()
-    fake.cuMemAlloc = lambda size: fake.failing.update({"cuMemAlloc": 2} if size == 2 << 20 else {}) or next(allocate)
+    allocate = fake.cuMemAlloc
+    fake.cuMemAlloc = lambda size: fake.failing.update({"cuMemAlloc": 2} if size == 2 << 20 else {}) or allocate(size)
     done = cli("range", "stream", "--sweep", "size=1M..8M", "--metrics", SM_READS, "-o", tmp_path / "r.json")
     assert done.code == 4
     assert "out of memory" in done.err

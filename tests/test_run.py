@@ -14,9 +14,10 @@ SCRIPT = """
 import sys
 from builtins import FAKE
 print(__name__, sys.argv[1:])
+data = FAKE.array(1024)
 for symbol in ("_Z5scalePf", "fill", "_Z5scalePf", "ncclDevKernel", "_Z5scalePf"):
     FAKE.nvtx("step"), FAKE.nvtx(symbol)
-    FAKE.announce_launch(symbol, (8, 2, 1, 64, 1, 1))
+    FAKE.launch(symbol, shape=(8, 2, 1, 64, 1, 1), reads=[FAKE.access(data.allocation.address, 1024)])
     FAKE.nvtx(), FAKE.nvtx()
 exec(sys.argv[-1] if sys.argv[1:] else "")
 """
@@ -70,7 +71,20 @@ def test_application_replay(run):
     assert (done.code, done.out.count("__main__")) == (0, 6), done.err
     result = cuptiprof.load("r.json")
     assert [each.path for each in result.ranges[:2]] == [("step",), ("step", "_Z5scalePf")]
-    assert result.ranges[1]["l2.read_hit_pct"].samples == (100, 100, 100)
+    assert [each["l2.read_hit_pct"].samples for each in result.ranges[1:4:2]] == [(0, 0, 0), (100, 100, 100)]
+
+
+def test_application_replay_gives_counts_by_repeat_and_times_by_pass(run, fake):
+    options = ["--nvtx", "--replay", "application", "--repeat", "3", "--metrics", "l2.read_hit_pct,dram.read_bytes"]
+    assert run(*options, "train.py").code == 0
+    result = cuptiprof.load("r.json")
+    seen = fake.ranges_of("fill")  # run after run, so both passes of one repeat come before the next
+    assert [counted.pass_index for counted in seen] == [0, 1] * 3
+    times = [counted.launches[0].duration for counted in seen]
+    assert list(result["step/fill"].span_ns.samples) == times[0::2] + times[1::2]
+    counter = "dram__bytes_read.sum"
+    own_pass = result.settings["pass_of"][counter] - 1
+    assert list(result["step/fill"][counter].samples) == [counted[counter] for counted in seen[own_pass::2]]
 
 
 @pytest.mark.parametrize(
@@ -112,12 +126,12 @@ def test_each_rank_names_its_own_file(run, monkeypatch, tmp_path):
 
 
 def test_per_kernel_from_python_keeps_setup_and_the_warm_up_out(fake):
-    options = {"per_kernel": True, "metrics": "dram.read_bytes", "setup": lambda: fake.announce_launch("setup")}
+    options = {"per_kernel": True, "metrics": "dram.read_bytes", "setup": lambda: fake.launch("setup")}
     assert [each.name for each in cuptiprof.profile(["copy", "chase"], **options)] == ["copy", "chase"]
     with cuptiprof.Profiler(**options) as prof:
         for _ in prof.replays():
             with prof.range("step"), prof.range("inner"):
-                fake.announce_launch("kernel")
+                fake.launch("kernel")
     assert [each.path for each in prof.result] == [("step", "inner", "kernel")]
 
 
@@ -139,7 +153,7 @@ def test_a_failed_replay_is_undone_before_the_program_goes_on(run, fake):
 @pytest.mark.parametrize("mode", [[], ["--nvtx"]])
 def test_a_time_out_ends_the_process_while_the_program_has_control(run, fake, monkeypatch, mode):
     monkeypatch.setattr(os, "_exit", lambda code: print(f"left with {code}"))
-    hang = "FAKE.nvtx('a'); FAKE.running = True; FAKE.announce_launch('spin'); FAKE.nvtx(); print('blocked')"
+    hang = "FAKE.nvtx('a'); FAKE.running = True; FAKE.launch('spin'); FAKE.nvtx(); print('blocked')"
     done = run(*mode, "--set", "dram", "--timeout", "0.05", "train.py", hang)
     assert done.out.endswith("left with 4\nblocked\n")
     assert "time-out" in done.err

@@ -1,0 +1,48 @@
+"""Checks the tests: makes each wrong edit in a copy of the checkout, and names a test that fails for it.
+
+python tests/mutations/run.py [WORDS]
+
+WORDS picks edits by their description. It needs no GPU, and exits 1 if an edit goes unnoticed or no longer applies.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from edits import EDITS
+
+ROOT = Path(__file__).parents[2]
+MEASURING = ("numbers", "order", "split", "run", "loop", "contend", "timeline", "failures")
+
+
+def failing_test(edit):
+    """The first test that fails with the edit made, or why there is none."""
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder)
+        for name in ("cuptiprof", "cli", "ptx", "tests", "docs"):
+            shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copy(ROOT / "pyproject.toml", copy)
+        path = copy / "cuptiprof" / edit.file
+        source = path.read_text()
+        if source.count(edit.old) != 1:
+            return False, f"does not apply: the old text is in {edit.file} {source.count(edit.old)} times"
+        path.write_text(source.replace(edit.old, edit.new))
+        files = [f"tests/test_{name}.py" for name in MEASURING]
+        done = subprocess.run([sys.executable, "-m", "pytest", "-xq", *files], cwd=copy, capture_output=True, text=True)
+    failed = re.search(r"^FAILED tests/([^\s\[]+)", done.stdout, re.MULTILINE)
+    return bool(failed), failed[1] if failed else "UNNOTICED"
+
+
+chosen = [edit for edit in EDITS if " ".join(sys.argv[1:]) in edit.what]
+noticed = 0
+with ThreadPoolExecutor(os.cpu_count()) as pool:
+    for edit, (caught, words) in zip(chosen, pool.map(failing_test, chosen), strict=True):
+        print(f"{edit.what}: {words}", flush=True)
+        noticed += caught
+print(f"{noticed} of {len(chosen)} edits fail a test")
+sys.exit(noticed < len(chosen))

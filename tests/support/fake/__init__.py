@@ -1,0 +1,115 @@
+"""A stand-in for the driver and for CUPTI's device side, in which counts and times follow from what was launched.
+
+A test can make any call fail, play the host program, and afterwards see what the hardware saw:
+
+| `calls`    | the name of every call, in order |
+| `story`    | launches and restores, in order, with ( ) around each pass and [ ] around each range |
+| `launches` | every launch, with its hits and times |
+| `counted`  | every range, with its pass, its launches and what each counter read over it |
+| `live`     | what has not been freed |
+"""
+
+from cuptiprof.counters import abi, activity, target
+from cuptiprof.gpu import device, driver, module, partition
+from cuptiprof.gpu.system import System
+from cuptiprof.measure import session
+from support.fake.cupti_api import Cupti
+from support.fake.driver_api import Api, Driver
+from support.fake.machine import Machine
+
+RELEASES = {
+    "cuMemAlloc": "cuMemFree",
+    "cuMemHostAlloc": "cuMemFreeHost",
+    "cuEventCreate": "cuEventDestroy",
+    "cuStreamCreateWithPriority": "cuStreamDestroy",
+    "cuGreenCtxStreamCreate": "cuStreamDestroy",
+    "cuptiRangeProfilerEnable": "cuptiRangeProfilerDisable",
+    "cuptiProfilerHostInitialize": "cuptiProfilerHostDeinitialize",
+    "cuptiPmSamplingEnable": "cuptiPmSamplingDisable",
+    "cuptiCheckpointSave": "cuptiCheckpointFree",
+    "cuptiSubscribe": "cuptiUnsubscribe",
+}
+CACHED = (
+    module._module,
+    device._primary_context,
+    device.device_count,
+    partition._pieces,
+    partition._partition,
+    target.initialize,
+    target.start,
+)
+_UNTOLD = ("cuptiprof_mark", "cuptiprof_census", "cuptiprof_link")
+
+
+class Fake(Driver, Cupti):
+    """Puts itself in place of the driver and of CUPTI for one test."""
+
+    def __init__(self, monkeypatch):
+        Driver.__init__(self)
+        Cupti.__init__(self)
+        self.machine = Machine(self.attributes["L2_CACHE_SIZE"])
+        self.system = System("580.0", False, False, 0)
+        self.calls, self.story, self.launches, self.live = [], [], [], []
+        self.failing = {}  # a function's name, or a call's number, to the status that it returns
+        monkeypatch.setattr(driver, "present", lambda: True)
+        for name in ("driver", "device", "memory", "module", "partition", "stream"):
+            monkeypatch.setattr(f"cuptiprof.gpu.{name}.api", lambda: Api(self))
+        monkeypatch.setattr(driver, "call_raw", self.launch_again)
+        monkeypatch.setattr(abi, "status_of", self.call_cupti)
+        monkeypatch.setattr(activity, "binding", self.activity_api)
+        monkeypatch.setattr(session, "inspect_system", lambda _: self.system)
+        self.forget()
+
+    def forget(self):
+        for function in CACHED:
+            function.cache_clear()
+
+    def status_of(self, name):
+        self.calls.append(name)
+        status = self.failing.get(name) or self.failing.get(len(self.calls), 0)
+        if name in RELEASES.values() and name in self.live:
+            self.live.remove(name)
+        if name in RELEASES and not status:
+            self.live.append(RELEASES[name])
+        return status
+
+    @property
+    def launched(self):
+        return [launch.name for launch in self.launches]
+
+    def told(self):
+        """The story in one line, without the launches that only keep the profiler's books."""
+        return " ".join(word.removeprefix("cuptiprof_") for word in self.story if word not in _UNTOLD)
+
+    def ranges_of(self, *names):
+        """The ranges in which just these kernels were launched."""
+        return [counted for counted in self.counted if counted.names == list(names)]
+
+    def waiting(self):
+        """The flags that streams still wait on."""
+        self.machine.drain()
+        return self.machine.blocked()
+
+    def array(self, size):
+        """Device memory of the host program's own, which `Launch(data=)` accepts."""
+        return Array(self, self.machine.allocations[self.cuMemAlloc(size)])
+
+
+class Array:
+    """A host program's array, and two kernels over it."""
+
+    def __init__(self, fake, allocation):
+        self._fake, self.allocation = fake, allocation
+        self.__cuda_array_interface__ = {
+            "typestr": "|u1",
+            "shape": (allocation.size,),
+            "data": (allocation.address, False),
+        }
+
+    def read(self, stream=0, size=None, name="read", laps=1):
+        access = self._fake.access(self.allocation.address, size or self.allocation.size)
+        return self._fake.launch(name, stream, reads=[access], laps=laps)
+
+    def update(self, stream=0, name="update"):
+        access = self._fake.access(self.allocation.address, self.allocation.size)
+        return self._fake.launch(name, stream, reads=[access], writes=[access])

@@ -1,0 +1,237 @@
+"""CUPTI's device side, over the model in `machine`. Its host side, which plans the passes, is the real one."""
+
+import ctypes
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+
+from cuptiprof.counters import abi, callbacks
+from support.fake import counts
+from support.fake.machine import HOST_NS
+
+_KERNEL = 10  # a kind of activity record
+_IDLE_SAMPLES = 5  # before a sampled run, and after it
+
+
+@dataclass
+class Counted:
+    """One push and pop, as the hardware saw it."""
+
+    number: int  # among all the ranges so far
+    pass_index: int
+    start: int
+    end: int = 0
+    launches: list = field(default_factory=list)
+    far_share: float = 0
+
+    @property
+    def names(self):
+        return [launch.name for launch in self.launches if not launch.name.startswith("cuptiprof_")]
+
+    def __getitem__(self, counter):
+        sectors = counts.traffic(self.launches, self.far_share)
+        return counts.count(counter, sectors, self.number, self.end - self.start)
+
+
+class Cupti:
+    """The part of `Fake` that answers libcupti and cupti-python."""
+
+    def __init__(self):
+        self.support = {}
+        self.capacity = None
+        self.far_share = 0
+        self.tracing = False
+        self.counted = []  # every range, in push order
+        self._inside = None
+        self._images = [None]  # a counter image holds just its place in this list
+        self._traced, self._announced, self._checkpoints = [], [], {}
+        self._real_cupti = abi.status_of
+
+    def call_cupti(self, name, *args):
+        if status := self.status_of(name):
+            return status
+        if name == "cuptiSubscribe":
+            self._callback = args[1]
+        if handler := getattr(self, name, None):
+            handler(getattr(args[0], "_obj", None))
+        elif name.startswith("cuptiProfilerHost"):
+            return self._real_cupti(name, *args)
+        return 0
+
+    def observe(self, launch):
+        if self._inside:
+            self._inside.launches.append(launch)
+        if self.tracing:
+            self._traced.append((len(self.launches), launch))
+
+    def cuptiDeviceGetChipName(self, params):
+        params.pChipName = b"GH100"
+
+    def cuptiProfilerDeviceSupported(self, params):
+        for name, level in self.support.items():
+            setattr(params, name, level)
+
+    # Callbacks
+
+    def launch(self, symbol, stream=0, shape=(1,) * 6, **work):
+        """Launches a kernel as a program would: a subscriber is told first, and may launch it too."""
+        self._announced.append(lambda: self.note_launch(symbol, stream, **work))
+        parameters = callbacks.LAUNCH_PARAMETERS["cuLaunchKernel"](len(self._announced), *shape)
+        data = abi.CallbackData(0, None, ctypes.addressof(parameters), None, symbol.encode(), self.context)
+        self._call_back(1, callbacks.DRIVER_IDS["cuLaunchKernel"], data)
+        return self._announced.pop()()
+
+    def launch_again(self, function, kernel, *arguments):
+        self._announced[kernel.value - 1]()
+
+    def nvtx(self, name=None):
+        """Pushes a range, or with no name pops one."""
+        message = ctypes.c_char_p((name or "").encode())
+        number = callbacks.NVTX_IDS["nvtxRangePushA" if name else "nvtxRangePop"]
+        self._call_back(5, number, abi.NvtxData(None, ctypes.addressof(message)))
+
+    def _call_back(self, domain, number, data):
+        if "cuptiUnsubscribe" in self.live:
+            self._callback(None, domain, number, ctypes.addressof(data))
+
+    # Activity records
+
+    def activity_api(self):
+        def checked(name, action):
+            def function(*args):
+                if self.status_of(name):
+                    raise RuntimeError(name)
+                return action(*args)
+
+            return function
+
+        actions = {
+            "get_device_id": lambda context: 0,
+            "get_stream_id_ex": lambda context, stream, per_thread: stream,
+            "activity_register_callbacks": lambda request, receive: setattr(self, "_receive", receive),
+            "activity_enable": lambda kind: setattr(self, "tracing", True),
+            "activity_disable": lambda kind: setattr(self, "tracing", False),
+            "activity_flush_all": self._hand_over_records,
+        }
+        return SimpleNamespace(
+            ActivityKind=SimpleNamespace(CONCURRENT_KERNEL=_KERNEL, MEMCPY=1, MEMSET=2),
+            cuptiError=RuntimeError,
+            **{name: checked(name, action) for name, action in actions.items()},
+        )
+
+    def _hand_over_records(self, flag):
+        """Newest first, since CUPTI promises no order. A kernel that has not ended has no times."""
+        traced, self._traced = self._traced, []
+        records = [
+            SimpleNamespace(
+                kind=_KERNEL, name=launch.name, correlation_id=order, start=launch.start or 0, end=launch.end or 0,
+                stream_id=launch.stream, device_id=0, graph_id=0,
+            )
+            for order, launch in reversed(traced)
+        ]  # fmt: skip
+        self._receive(records)
+
+    # The Range Profiler
+
+    def cuptiRangeProfilerEnable(self, params):
+        self.capacity, self._pass = None, 0
+
+    def cuptiRangeProfilerGetCounterDataSize(self, params):
+        self._counters = abi.strings(params.pMetricNames, params.numMetrics)
+        params.counterDataSize = 8
+
+    def cuptiRangeProfilerSetConfig(self, params):
+        self._image = ctypes.c_uint64.from_address(params.pCounterDataImage)
+        self.capacity = self.capacity or params.maxRangesPerPass
+        self._passes = abi.host_passes(params.configSize, params.pConfig).numOfPasses
+
+    def cuptiRangeProfilerStart(self, params):
+        self.story.append("(")
+        self._pushed = []
+
+    def cuptiRangeProfilerPushRange(self, params):
+        self.story.append("[")
+        self.machine.drain()
+        self._inside = Counted(len(self.counted), self._pass, self.machine.now, far_share=self.far_share)
+        self._pushed.append(self._inside)
+        self.counted.append(self._inside)
+
+    def cuptiRangeProfilerPopRange(self, params):
+        self.story.append("]")
+        self.machine.drain()
+        self._inside.end, self._inside = self.machine.now, None
+
+    def cuptiRangeProfilerStop(self, params):
+        """Each range of the image gets the counters of this pass. They are kept backwards, to be found by name."""
+        self.story.append(")")
+        if self._pushed and not self._image.value:
+            self._image.value = len(self._images)
+            self._images.append({})
+        own = [name for name in self._counters if counts.pass_of(name, self._counters, self._passes) == self._pass]
+        for number, counted in reversed(list(enumerate(self._pushed[: self.capacity]))):
+            self._images[self._image.value].setdefault(number, {}).update(dict.fromkeys(own, counted))
+        self._pass = (self._pass + 1) % self._passes
+
+    def _rows(self, params):
+        return self._images[ctypes.c_uint64.from_address(params.pCounterDataImage).value] or {}
+
+    def cuptiRangeProfilerGetCounterDataInfo(self, params):
+        params.numTotalRanges = len(self._rows(params))
+
+    def cuptiRangeProfilerCounterDataGetRangeInfo(self, params):
+        params.rangeName = b"%d" % list(self._rows(params))[params.rangeIndex]
+
+    def cuptiProfilerHostEvaluateToGpuValues(self, params):
+        row = list(self._rows(params).values())[params.rangeIndex]
+        for index, name in enumerate(abi.strings(params.ppMetricNames, params.numMetrics)):
+            params.pMetricValues[index] = row[name][name] if name in row else float("nan")
+
+    # Checkpoints
+
+    def cuptiCheckpointSave(self, state):
+        self.story.append("save")
+        saved = {allocation: allocation.version for allocation in self.machine.allocations.values()}
+        self._checkpoints[ctypes.addressof(state)] = saved
+
+    def cuptiCheckpointRestore(self, state):
+        self.story.append("restore")
+        for allocation, version in self._checkpoints[ctypes.addressof(state)].items():
+            if allocation.version != version:
+                allocation.version = version
+                self.machine.cache.use(allocation, allocation.size)
+
+    # PM sampling
+
+    def cuptiPmSamplingSetConfig(self, params):
+        self._interval = params.samplingInterval
+
+    def cuptiPmSamplingGetCounterDataSize(self, params):
+        self._counters = abi.strings(params.pMetricNames, params.numMetrics)
+        params.counterDataSize = 8
+
+    def cuptiPmSamplingStart(self, params):
+        self.story.append("(")
+        self._sampled_from, self._first_sampled = self.machine.now, len(self.launches)
+        self.machine.now += _IDLE_SAMPLES * self._interval + HOST_NS
+
+    def cuptiPmSamplingStop(self, params):
+        self.story.append(")")
+        self._sampled = self.launches[self._first_sampled :]
+        self.machine.now += _IDLE_SAMPLES * self._interval
+
+    def cuptiPmSamplingDecodeData(self, params):
+        """A launch's traffic all falls in the sample in which it starts."""
+        rows = {}
+        for number, start in enumerate(range(self._sampled_from, self.machine.now, self._interval)):
+            end = start + self._interval
+            started = [launch for launch in self._sampled if start <= launch.start < end]
+            rows[number] = dict.fromkeys(self._counters, Counted(0, 0, start, end, started))
+        ctypes.c_uint64.from_address(params.pCounterDataImage).value = len(self._images)
+        self._images.append(rows)
+        params.decodeStopReason = 2
+
+    def cuptiPmSamplingGetCounterDataInfo(self, params):
+        params.numCompletedSamples = len(self._rows(params))
+
+    def cuptiPmSamplingCounterDataGetSampleInfo(self, params):
+        params.startTimestamp = self._sampled_from + self._interval * params.sampleIndex
+        params.endTimestamp = params.startTimestamp + self._interval

@@ -1,0 +1,306 @@
+"""The driver's functions, over the model in `machine`."""
+
+import ctypes
+import itertools
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+from cuda.bindings import driver as real
+
+from cuptiprof.gpu import device, driver
+from cuptiprof.workloads.cubin_reader import is_cubin, read_cubin
+from cuptiprof.workloads.ptx_reader import read_ptx
+from support.fake.machine import SECTOR, SMS, Access, Allocation, Launch, Step
+
+PRIMARY = 7000
+ATTRIBUTES = {
+    "COMPUTE_CAPABILITY_MAJOR": 9,
+    "COMPUTE_CAPABILITY_MINOR": 0,
+    "L2_CACHE_SIZE": 50 << 20,
+    "MULTIPROCESSOR_COUNT": SMS,
+    "MAX_THREADS_PER_MULTIPROCESSOR": 2048,
+    "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 227 << 10,
+    "MAX_ACCESS_POLICY_WINDOW_SIZE": 128 << 20,
+    "MAX_PERSISTING_L2_CACHE_SIZE": 30 << 20,
+    "MPS_ENABLED": 0,
+}
+_SIGNATURES = {}  # of each image's kernels, by symbol
+
+
+@dataclass
+class Function:
+    """A loaded kernel."""
+
+    name: str
+    parameters: tuple
+    tagged: bool
+    built_in: bool
+
+
+class Driver:
+    """The part of `Fake` that answers `cuda.bindings.driver`."""
+
+    def __init__(self):
+        self.attributes = dict(ATTRIBUTES)
+        self.cuda_version = 13000
+        self.limits = {device.FETCH_GRANULARITY: 64, device.PERSISTING_L2: 0}
+        self.context = 0
+        self.running = False  # as if a kernel never ended
+        self.windows = {}  # each stream's access-policy window
+        self.priorities = {}
+        self._handles = itertools.count(1 << 40, 1 << 40)
+        self._objects = {}  # modules, functions, descriptions and green contexts, by handle
+        self._sms = {}  # of each stream in a partition
+        self._events, self._contexts = {}, []
+
+    def call_driver(self, name, *args):
+        if name == "cuGetErrorString":
+            return 0, b"the driver's words"
+        if status := self.status_of(name):
+            return status, None
+        if name == "cuEventQuery":
+            return (0 if self.machine.advance() and not self.running else driver.NOT_READY,)
+        handler = getattr(self, name, None)
+        output = handler(*args) if handler else next(self._handles)
+        return (0, *output) if isinstance(output, tuple) else (0, output)
+
+    def _new(self, value):
+        handle = next(self._handles)
+        self._objects[handle] = value
+        return handle
+
+    # Devices and contexts
+
+    def cuCtxGetCurrent(self):
+        return self.context
+
+    def cuCtxSetCurrent(self, context):
+        self.context = context
+
+    def cuCtxPushCurrent(self, context):
+        self._contexts.append(self.context)
+        self.context = context
+
+    def cuCtxPopCurrent(self):
+        self.context = self._contexts.pop()
+
+    def cuCtxGetId(self, context):
+        return context
+
+    def cuCtxGetDevice(self):
+        return 0
+
+    def cuDevicePrimaryCtxRetain(self, ordinal):
+        return PRIMARY
+
+    def cuDeviceGetCount(self):
+        return 1
+
+    def cuDeviceGetName(self, size, ordinal):
+        return b"Fake GPU\0"
+
+    def cuDeviceGetUuid(self, ordinal):
+        return SimpleNamespace(bytes=bytes(16))
+
+    def cuDriverGetVersion(self):
+        return self.cuda_version
+
+    def cuDeviceTotalMem(self, ordinal):
+        return 80 << 30
+
+    def cuDeviceGetAttribute(self, key, ordinal):
+        return self.attributes[key.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
+
+    def cuCtxGetLimit(self, key):
+        return self.limits[key.name]
+
+    def cuCtxSetLimit(self, key, value):
+        self.limits[key.name] = value
+
+    # SM partitions
+
+    def cuDeviceGetDevResource(self, ordinal, kind):
+        return _resource(range(SMS))
+
+    def cuDevSmResourceSplitByCount(self, most, whole, flags, least):
+        groups = [_resource(range(first, first + 8)) for first in range(0, 120, 8)]
+        return groups, len(groups), _resource(range(120, SMS))
+
+    def cuDevResourceGenerateDesc(self, pieces, count):
+        return self._new([sm for piece in pieces for sm in piece.ids])
+
+    def cuGreenCtxCreate(self, description, ordinal, flags):
+        return self._new(self._objects[description])
+
+    def cuGreenCtxStreamCreate(self, context, flags, priority):
+        stream = self.cuStreamCreateWithPriority(flags, priority)
+        self._sms[stream] = self._objects[context]
+        return stream
+
+    # Memory
+
+    def cuMemGetInfo(self):
+        return (70 << 30) - sum(each.size for each in self.machine.allocations.values()), 80 << 30
+
+    def cuMemAlloc(self, size):
+        address = next(self._handles)
+        self.machine.allocations[address] = Allocation(address, size)
+        return address
+
+    def cuMemFree(self, address):
+        self.machine.drain()
+        del self.machine.allocations[address]
+
+    def cuMemHostAlloc(self, size, flags):
+        memory = ctypes.create_string_buffer(size)
+        self.machine.pinned[ctypes.addressof(memory)] = memory
+        return ctypes.addressof(memory)
+
+    def cuMemsetD8Async(self, address, byte, size, stream):
+        self._overwrite("fill", address, size, stream, lambda: 0)
+
+    def cuMemcpyDtoDAsync(self, target, source, size, stream):
+        original = self.machine.allocation_at(source)
+        self._overwrite("copy back", target, size, stream, lambda: original.version)
+
+    def _overwrite(self, word, address, size, stream, version):
+        allocation = self.machine.allocation_at(address)
+
+        def overwrite(step):
+            allocation.version, allocation.words = version(), {}
+            self.machine.cache.use(allocation, size)
+
+        self.story.append(word)
+        self.machine.queue(Step(stream, action=overwrite))
+
+    def cuMemcpyHtoDAsync(self, target, source, size, stream):
+        self.note_launch("memcpy", stream, writes=[self.access(target, size)], on_sms=False)
+
+    def cuMemcpyDtoH(self, target, source, size):
+        self.machine.drain()
+        words = (ctypes.c_uint32 * (size // 4)).from_address(target)
+        for offset, value in self.machine.allocation_at(source).words.items():
+            words[offset // 4] = value
+
+    # Streams and events
+
+    def cuStreamCreateWithPriority(self, flags, priority):
+        stream = next(self._handles)
+        self.priorities[stream] = priority
+        return stream
+
+    def cuStreamWaitValue32(self, stream, address, value, flags):
+        self.machine.queue(Step(stream, flag=address))
+
+    def cuStreamWriteValue32(self, stream, address, value, flags):
+        self.machine.queue(Step(stream, action=lambda step: self.machine.store(address, value, step.start)))
+
+    def cuStreamGetAttribute(self, stream, key):
+        return self.windows.get(stream) or real.CUstreamAttrValue()
+
+    def cuStreamSetAttribute(self, stream, key, value):
+        self.windows[stream] = value
+
+    def cuEventRecord(self, event, stream):
+        self._events[event] = (self.machine.queue(Step(stream)),)
+
+    def cuCtxRecordEvent(self, context, event):
+        self._events[event] = self.machine.unfinished()
+
+    def cuStreamWaitEvent(self, stream, event, flags):
+        self.machine.queue(Step(stream, after=self._events[event]))
+
+    def cuEventElapsedTime(self, first, second):
+        return (self._events[second][0].end - self._events[first][0].end) / 1e6
+
+    # Kernels
+
+    def cuModuleLoadDataEx(self, image, *options):
+        return self._new(image[:-1])
+
+    def cuModuleGetFunction(self, module, name):
+        image = self._objects[module]
+        if image not in _SIGNATURES:
+            program = read_cubin(image, "") if is_cubin(image) else read_ptx(image.decode(), "")
+            _SIGNATURES[image] = {each.symbol: each for each in program.kernels}
+        parameters = _SIGNATURES[image][name.decode()].parameters
+        return self._new(Function(name.decode(), parameters, b"createpolicy" in image, b".param .u32 reps" in image))
+
+    def cuFuncGetAttribute(self, key, function):
+        return 1024 if "MAX_THREADS" in key.name else 0
+
+    def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, function, threads, shared):
+        return min(2048 // threads, 32)
+
+    def cuLaunchKernel(self, handle, *shape):
+        function, (stream, pointers) = self._objects[handle], shape[7:9]
+        addresses = (ctypes.c_void_p * len(function.parameters)).from_address(pointers)
+        values = [
+            int.from_bytes(ctypes.string_at(address, parameter.size), "little")
+            for address, parameter in zip(addresses, function.parameters, strict=True)
+        ]
+        work = self._built_in(function.name, values) if function.built_in else self._other(function, values, stream)
+        self.launch(function.name, stream, shape[:6], tagged=function.tagged, **work)
+
+    def access(self, address, size, sectors=None):
+        return Access(self.machine.allocation_at(address), size, -(-size // SECTOR) if sectors is None else sectors)
+
+    def _built_in(self, name, values):
+        """What one of the kernels in ptx/ does with these arguments."""
+        kind, work = name.removesuffix("_enemy"), {"laps": values[-1]}
+        if kind != name:
+            state, flags, _, *values = values
+            work |= {"state": state, "abort_flag": flags + 4}
+            work["action"] = lambda launch: self.machine.store(flags, 1, launch.start)  # it is ready
+        address, size = values[:2]
+        if kind == "copy":
+            return {**work, "reads": [self.access(address, values[2])], "writes": [self.access(*values[1:3])]}
+        if kind == "chase":
+            return {**work, "reads": [self.access(address, size * values[2], size)]}
+        if kind == "stride":
+            return {**work, "reads": [self.access(address, size, -(-size // max(values[2], SECTOR)))]}
+        whole = [self.access(address, size)] if size else []
+        return {**work, "reads": whole * (kind != "write"), "writes": whole * (kind in ("write", "increment"))}
+
+    def _other(self, function, values, stream):
+        """A user's kernel reads every buffer that it is given, and writes those that it may."""
+        if function.name == "cuptiprof_pause":
+            return {"hold_ns": values[0]}
+        if function.name == "cuptiprof_census":
+            seen = {4 * sm: 1 for sm in self._sms.get(stream, range(SMS))}
+            return {"action": lambda launch: self.machine.allocation_at(values[0]).words.update(seen)}
+        if function.name.startswith("cuptiprof_"):
+            return {}
+        work = {"reads": [], "writes": []}
+        for value, parameter in zip(values, function.parameters, strict=True):
+            if allocation := self.machine.allocations.get(value):
+                work["reads"].append(self.access(value, allocation.size))
+                work["writes"] += work["reads"][-1:] * parameter.written
+        return work
+
+    def note_launch(self, name, stream=0, **work):
+        """Queues a launch of which no subscriber is told."""
+        stream = int(stream)
+        launch = Launch(stream, name=name, sms=len(self._sms.get(stream, range(SMS))), **work)
+        if stream in self.windows:
+            launch.window = window = self.windows[stream].accessPolicyWindow
+            inside = (0 <= each.allocation.address - int(window.base_ptr) < window.num_bytes for each in launch.reads)
+            launch.tagged |= window.hitProp == real.CUaccessProperty.CU_ACCESS_PROPERTY_NORMAL and all(inside)
+        self.launches.append(launch)
+        self.story.append(name)
+        self.observe(launch)
+        return self.machine.queue(launch)
+
+
+def _resource(ids):
+    return SimpleNamespace(sm=SimpleNamespace(smCount=len(ids)), ids=ids)
+
+
+class Api:
+    """The real module's types and constants, with the fake's functions."""
+
+    def __init__(self, fake):
+        self._fake = fake
+
+    def __getattr__(self, name):
+        return (lambda *args: self._fake.call_driver(name, *args)) if name.startswith("cu") else getattr(real, name)

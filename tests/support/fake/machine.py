@@ -1,0 +1,225 @@
+"""A small model of a GPU: memory that remembers writes, an L2 that forgets, and streams that take turns in time.
+
+Nothing runs when it is queued. `Machine.advance` runs what can run, in the order of time.
+"""
+
+import ctypes
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+SECTOR = 32
+SMS = 132
+EMPTY_NS = 500  # a launch that touches no memory
+HOST_NS = 1000  # from one launch to the host's next
+HIT_NS, MISS_NS = 0.01, 0.04  # for each sector, on the whole GPU
+
+
+@dataclass(eq=False)
+class Allocation:
+    """Device memory. Its contents are just the number of launches that have written it since it was filled."""
+
+    address: int
+    size: int
+    version: int = 0
+    words: dict = field(default_factory=dict)  # by offset: the few values that the host reads back
+
+
+class Access(NamedTuple):
+    """The sectors that one lap of a kernel touches, in the first `size` bytes of an allocation."""
+
+    allocation: Allocation
+    size: int
+    sectors: int
+
+
+@dataclass(eq=False)
+class Step:
+    """Something queued on a stream. It starts once the steps in `after` have ended and its flag is set."""
+
+    stream: int
+    after: tuple = ()
+    flag: int | None = None
+    action: object = None
+    queued: int = 0
+    start: int | None = None
+    end: int | None = None
+
+
+@dataclass(eq=False)
+class Launch(Step):
+    """A kernel or a copy: what it was asked to do and, once it has run, what it found."""
+
+    name: str = ""
+    reads: tuple = ()
+    writes: tuple = ()
+    laps: int = 1
+    tagged: bool = False
+    sms: int = SMS
+    hold_ns: int = EMPTY_NS
+    on_sms: bool = True  # a copy goes through L2 too, but no SM asks for it
+    state: int | None = None  # a built-in enemy's, as in enemy.ptx
+    abort_flag: int | None = None
+    window: object = None  # its stream's, at the launch
+    found: tuple = ()  # the version of each allocation that it read
+    first_hits: int = 0
+    later_hits: int = 0  # in each lap after the first
+
+    @property
+    def read_sectors(self):
+        return self.laps * sum(access.sectors for access in self.reads)
+
+    @property
+    def write_sectors(self):
+        return self.laps * sum(access.sectors for access in self.writes)
+
+    @property
+    def hits(self):
+        return self.first_hits + (self.laps - 1) * self.later_hits
+
+    @property
+    def footprint(self):
+        return sum({access.allocation: access.size for access in (*self.reads, *self.writes)}.values())
+
+    @property
+    def duration(self):
+        return self.end - self.start
+
+
+class Cache:
+    """An L2 that evicts the allocation used longest ago."""
+
+    def __init__(self, capacity):
+        self.capacity = capacity
+        self._held = {}  # bytes of each allocation, oldest first
+
+    def use(self, allocation, size):
+        """Brings the first `size` bytes in, and returns the share of them that was there."""
+        held = self._held.pop(allocation, 0)
+        self._held[allocation] = min(max(size, held), self.capacity)
+        while sum(self._held.values()) > self.capacity:
+            del self._held[next(iter(self._held))]
+        return min(held / size, 1) if 0 < size <= self.capacity else 0
+
+
+class Machine:
+    """One GPU, with its clock."""
+
+    def __init__(self, l2_bytes):
+        self.cache = Cache(l2_bytes)
+        self.allocations = {}  # by address
+        self.pinned = {}
+        self.now = 0  # the host's time
+        self._queues = defaultdict(deque)
+        self._last = {}  # each stream's newest step
+        self._written = {}  # when the GPU last stored to an address
+        self._running = []
+        self._launches = 0
+        self._host_can_see = False
+
+    def allocation_at(self, address):
+        return next((each for each in self.allocations.values() if 0 <= address - each.address < each.size), None)
+
+    def load(self, address):
+        if allocation := self.allocation_at(address):
+            return allocation.words.get(address - allocation.address, 0)
+        return ctypes.c_uint32.from_address(address).value
+
+    def store(self, address, value, time):
+        self._written[address] = time
+        if allocation := self.allocation_at(address):
+            allocation.words[address - allocation.address] = value
+        elif any(0 <= address - start < len(memory) for start, memory in self.pinned.items()):
+            ctypes.c_uint32.from_address(address).value = value
+            self._host_can_see = True
+
+    def queue(self, step):
+        if step.stream in self._last:
+            step.after += (self._last[step.stream],)
+        step.queued = self.now
+        self._last[step.stream] = step
+        self._queues[step.stream].append(step)
+        if isinstance(step, Launch):
+            self.now += HOST_NS
+        return step
+
+    def unfinished(self, stream=None):
+        """The newest step of one stream, or of each, unless it has ended."""
+        return tuple(step for each, step in self._last.items() if stream in (None, each) and step.end is None)
+
+    def blocked(self):
+        """The flags that streams still wait on."""
+        flags = (step.flag for queue in self._queues.values() for step in queue)
+        return [flag for flag in flags if flag and not self.load(flag)]
+
+    def advance(self):
+        """Runs until nothing can, or until the host has something new to see. Returns whether all is done."""
+        self._host_can_see = False
+        while not self._host_can_see and (ready := self._ready()):
+            time, step = min(ready, key=lambda pair: pair[0])
+            self._queues[step.stream].popleft()
+            self._run(step, time)
+            self.now = max(self.now, time)
+        if self.unfinished():
+            return False
+        self.now = max([self.now, *(step.end for step in self._last.values())])
+        self._last.clear()
+        self._running.clear()
+        return True
+
+    def drain(self):
+        while not self.advance() and self._ready():
+            pass
+
+    def _ready(self):
+        """Each stream's next step with its start time, if nothing holds it back."""
+        self._end_enemies()
+        ready = []
+        for queue in filter(None, self._queues.values()):
+            step = queue[0]
+            ends = [earlier.end for earlier in step.after]
+            if None in ends or (step.flag and not self.load(step.flag)):
+                continue
+            released = self._written.get(step.flag, 0) if step.flag else 0
+            ready.append((max(step.queued, released, self.now if step.flag else 0, *ends), step))
+        return ready
+
+    def _run(self, step, time):
+        step.start, step.after = time, ()
+        if isinstance(step, Launch):
+            self._touch_memory(step)
+            self._running.append(step)
+        if not getattr(step, "state", None):
+            step.end = time + (self._time_of(step) if isinstance(step, Launch) else 0)
+        if step.action:
+            step.action(step)
+
+    def _touch_memory(self, launch):
+        beside = [each for each in self._running if each.end is None or each.end > launch.start]
+        self._running = beside
+        fits = sum(each.footprint for each in (launch, *beside)) <= self.cache.capacity
+        launch.found = tuple(access.allocation.version for access in launch.reads)
+        for access in launch.reads:
+            launch.first_hits += round(access.sectors * self.cache.use(access.allocation, access.size))
+            launch.later_hits += access.sectors * fits
+        for access in launch.writes:
+            self.cache.use(access.allocation, access.size)
+            access.allocation.version += 1
+        if launch.reads or launch.writes:  # so that no two runs of a kernel take quite the same time
+            self._launches += 1
+            launch.hold_ns += self._launches
+
+    def _time_of(self, launch):
+        slow = launch.read_sectors - launch.hits + launch.write_sectors
+        return launch.hold_ns + round((HIT_NS * launch.hits + MISS_NS * slow) * SMS / launch.sms)
+
+    def _end_enemies(self):
+        """A built-in enemy does its fixed laps, and then more until it is told to stop."""
+        for enemy in (each for each in self._running if each.end is None):
+            stop = enemy.state + 4
+            if not self.load(stop) and not self.load(enemy.abort_flag):
+                continue
+            while enemy.start + self._time_of(enemy) < self._written.get(stop, 0):
+                enemy.laps += 1
+                self.store(enemy.state + 8, enemy.laps, 0)
+            enemy.end = enemy.start + self._time_of(enemy)
