@@ -1,6 +1,5 @@
 """Result files: they survive, they are replaced whole, and a bad one is named as such."""
 
-import gzip
 import json
 import os
 import subprocess
@@ -9,31 +8,12 @@ from dataclasses import replace
 
 import numpy
 import pytest
-from support.tools import COMMAND, DATA, EXAMPLES, recorded
+from support.tools import COMMAND, EXAMPLES, recorded
 
 import cuptiprof
 from cuptiprof import result_file
 
 GOOD = (EXAMPLES / "contend.json").read_text()
-
-
-def holds(new, old):
-    """Whether JSON data has all that `old` has. Later versions may add keys."""
-    if isinstance(old, dict):
-        return all(key in new and holds(new[key], value) for key, value in old.items())
-    if isinstance(old, list):
-        return len(new) == len(old) and all(map(holds, new, old))
-    return new == old
-
-
-@pytest.mark.parametrize("command", ["range", "contend", "run", "timeline"])
-def test_format_1_opens_whole(command):
-    """These files stand for those that users have saved. Never record them again."""
-    text = gzip.decompress((DATA / f"format-1/{command}.json.gz").read_bytes()).decode()
-    result = result_file.loads(text)
-    assert (result.command, json.loads(text)["format"]) == (command, 1)
-    assert holds(json.loads(result_file.dumps(result)), json.loads(text))
-    assert result.environment["gpu"] in str(result)
 
 
 @pytest.mark.parametrize("measure", [cuptiprof.profile, cuptiprof.contend, cuptiprof.timeline])

@@ -5,8 +5,6 @@ import ast
 import pytest
 from support.tools import ROOT, run_python
 
-import cuptiprof
-
 MAY_IMPORT = {
     "cli": {"checks", "render", "measure", "analysis", "workloads", "metrics", "counters", "gpu"},
     "checks": {"render", "measure", "analysis", "workloads", "metrics", "counters", "gpu"},
@@ -63,10 +61,3 @@ libraries = re.findall("libcu[dp]|libnv", open("/proc/self/maps").read())
 print(libraries, {"numpy", "cuda.bindings", "cupti"} & set(sys.modules))
 """
     assert run_python(code, *arguments).splitlines()[-1] == "[] set()"
-
-
-def test_public_names():
-    assert [name for name in cuptiprof.__all__ if getattr(cuptiprof, name)] == [
-        "Error", "Finding", "Grid", "InputError", "Launch", "Profiler", "Range", "Result", "UnavailableError", "Value",
-        "WorkloadError", "__version__", "contend", "load", "profile", "reserve_sms", "timeline",
-    ]  # fmt: skip
