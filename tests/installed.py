@@ -1,0 +1,20 @@
+"""Checks that a plain install is whole and runs. Start it outside the checkout: python CHECKOUT/tests/installed.py"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import cuptiprof
+
+checkout = Path(__file__).resolve().parents[1]
+installed = Path(cuptiprof.__file__).parent
+assert not installed.is_relative_to(checkout / "cuptiprof"), "this is the checkout, not an installed copy"
+
+for folder, place in (("cuptiprof", installed), ("cli", installed / "cli"), ("ptx", installed / "ptx")):
+    for path in (checkout / folder).rglob("*.*"):
+        copy = place / path.relative_to(checkout / folder)
+        assert path.suffix == ".pyc" or copy.read_bytes() == path.read_bytes(), copy
+
+command = Path(sys.executable).with_name("cuptiprof")
+subprocess.run([command, "report", checkout / "docs/examples/contend.json", "--html", "page.html"], check=True)
+assert "Alone against contended" in Path("page.html").read_text()
