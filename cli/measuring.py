@@ -25,7 +25,7 @@ def _start_early(ordinal: int | None) -> None:
 
     driver.start_early(ordinal)
     if ordinal is not None and driver.present():
-        from cuptiprof.counters.library import library
+        from cuptiprof.cupti.library import library
 
         library()
 

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 from support.tools import TESTS, tool
 
 from cuptiprof.cli import main
-from cuptiprof.counters import library
+from cuptiprof.cupti import library
 from cuptiprof.errors import UnavailableError
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import find_device

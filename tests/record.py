@@ -14,7 +14,7 @@ from support.tools import MIB
 import cuptiprof
 from cuptiprof import result_file
 from cuptiprof.checks import verify
-from cuptiprof.counters import collection
+from cuptiprof.cupti import collection
 
 folder = Path(sys.argv[1])
 folder.mkdir(parents=True, exist_ok=True)

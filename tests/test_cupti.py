@@ -9,8 +9,8 @@ import subprocess
 import pytest
 from support.tools import DATA, ROOT, tool
 
-from cuptiprof.counters import abi, callbacks, host, library
-from cuptiprof.counters.ranges import read_ranges
+from cuptiprof.cupti import abi, callbacks, host, library
+from cuptiprof.cupti.ranges import read_ranges
 from cuptiprof.errors import InputError, UnavailableError
 from cuptiprof.formulas import PORTABLE, SM_READS, SM_SECTORS
 from cuptiprof.metrics.plan import Selection, make_plan

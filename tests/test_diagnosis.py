@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from support.tools import run_cli, tool
 
-from cuptiprof.counters import host, library
+from cuptiprof.cupti import host, library
 from cuptiprof.gpu.system import System
 
 START = "cuptiRangeProfilerStart"
@@ -31,7 +31,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_cause_and_cure(fake, cli, monkeypatch, command, case):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr("cuptiprof.counters.target.availability", lambda context: None)
+    monkeypatch.setattr("cuptiprof.cupti.target.availability", lambda context: None)
     arrange, phrases = CASES[case]
     arrange(fake)
     done = cli(command)
@@ -60,7 +60,7 @@ def test_doctor_with_no_driver_still_names_its_cupti(no_driver, cli):
 def test_cupti_that_needs_a_driver_is_never_called(no_driver, cli, monkeypatch, arguments, version):
     newer = dataclasses.replace(library.library(), api_version=version)
     monkeypatch.setattr(host, "library", lambda: newer)
-    monkeypatch.setattr("cuptiprof.counters.abi.status_of", lambda *args: pytest.fail("CUPTI was called"))
+    monkeypatch.setattr("cuptiprof.cupti.abi.status_of", lambda *args: pytest.fail("CUPTI was called"))
     done = cli(*arguments, "--chip", "GH100")
     assert done.code == 3
     assert "offline" in done.err

@@ -2,8 +2,8 @@
 
 import pytest
 
-from cuptiprof.counters import abi
-from cuptiprof.counters.host import FAMILIES, Chip, find_chip
+from cuptiprof.cupti import abi
+from cuptiprof.cupti.host import FAMILIES, Chip, find_chip
 from cuptiprof.metrics.dimensions import unit_with, units_of
 from cuptiprof.metrics.plan import Selection, make_plan
 

@@ -11,7 +11,7 @@ from cuptiprof.analysis.findings import RULES, with_findings
 from cuptiprof.analysis.memory import level_traffic, pulls
 from cuptiprof.analysis.traffic import Traffic
 from cuptiprof.checks import verify
-from cuptiprof.counters.host import chip_names, find_chip
+from cuptiprof.cupti.host import chip_names, find_chip
 from cuptiprof.hierarchy import L1, L2
 from cuptiprof.metrics.plan import Selection, make_plan
 from cuptiprof.metrics.sets import SETS

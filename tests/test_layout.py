@@ -6,18 +6,18 @@ import pytest
 from support.tools import ROOT, run_python
 
 MAY_IMPORT = {
-    "cli": {"checks", "render", "measure", "analysis", "workloads", "metrics", "counters", "gpu"},
-    "checks": {"render", "measure", "analysis", "workloads", "metrics", "counters", "gpu"},
+    "cli": {"checks", "render", "measure", "analysis", "workloads", "metrics", "cupti", "gpu"},
+    "checks": {"render", "measure", "analysis", "workloads", "metrics", "cupti", "gpu"},
     "render": {"analysis"},
-    "measure": {"analysis", "workloads", "metrics", "counters", "gpu"},
+    "measure": {"analysis", "workloads", "metrics", "cupti", "gpu"},
     "analysis": set(),
     "workloads": {"gpu"},
-    "metrics": {"counters"},
-    "counters": set(),
+    "metrics": {"cupti"},
+    "cupti": set(),
     "gpu": set(),
     "ground": set(),
 }
-ONLY_IN = {"cuda": "gpu", "pynvml": "gpu", "cupti": "counters", "matplotlib": "render"}
+ONLY_IN = {"cuda": "gpu", "pynvml": "gpu", "cupti": "cupti", "matplotlib": "render"}
 FACES = {"__init__.py", "__main__.py"}
 SOURCES = [
     *(path for path in (ROOT / "cuptiprof").rglob("*.py") if path.name not in FACES),

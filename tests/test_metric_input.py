@@ -8,7 +8,7 @@ import pytest
 from support.tools import DATA
 
 from cuptiprof import limits
-from cuptiprof.counters.host import FAMILIES, find_chip
+from cuptiprof.cupti.host import FAMILIES, find_chip
 from cuptiprof.errors import InputError
 from cuptiprof.metrics.foreign import EQUIVALENTS, GROUPS
 from cuptiprof.metrics.plan import Selection, make_plan

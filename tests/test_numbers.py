@@ -9,7 +9,7 @@ from support.fake import counts
 from support.tools import MIB, codes
 
 import cuptiprof
-from cuptiprof.counters import activity
+from cuptiprof.cupti import activity
 from cuptiprof.formulas import L2_SECTORS, SM_READ_HITS, SM_READS, SM_WRITES
 
 HIT, DRAM = "l2.read_hit_pct", "dram__bytes_read.sum"

@@ -14,7 +14,7 @@ from support.tools import DATA, EXAMPLES, recorded
 from cuptiprof import Error, files, result_file
 from cuptiprof.analysis import thresholds
 from cuptiprof.analysis.comparison import compare
-from cuptiprof.counters.host import find_chip
+from cuptiprof.cupti.host import find_chip
 from cuptiprof.measure.points import Job
 from cuptiprof.metrics import resolve
 from cuptiprof.metrics.lists import read_lists

@@ -6,8 +6,8 @@ import pytest
 from support.tools import EXAMPLES
 
 import cuptiprof
-from cuptiprof.counters import activity
-from cuptiprof.counters.host import FAMILIES
+from cuptiprof.cupti import activity
+from cuptiprof.cupti.host import FAMILIES
 
 
 @pytest.mark.parametrize("chip", FAMILIES)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from cuptiprof.counters import activity, library
+from cuptiprof.cupti import activity, library
 from cuptiprof.errors import Error, UnavailableError
 from cuptiprof.formulas import SM_READS
 from cuptiprof.gpu.device import find_device

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any
 
-from cuptiprof.counters import activity
-from cuptiprof.counters.activity import Activity, Tracer
+from cuptiprof.cupti import activity
+from cuptiprof.cupti.activity import Activity, Tracer
 from cuptiprof.errors import UnavailableError
 from cuptiprof.gpu.stream import Event, Stream
 from cuptiprof.measure.session import Session

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from cuptiprof.analysis import attribution
 from cuptiprof.analysis.attribution import OWN_METRICS
-from cuptiprof.counters.host import Chip
+from cuptiprof.cupti.host import Chip
 from cuptiprof.errors import InputError, shown
 from cuptiprof.measure.contest import Contest
 from cuptiprof.measure.dry_run import open_session

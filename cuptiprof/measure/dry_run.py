@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from cuptiprof.counters import target
-from cuptiprof.counters.host import FAMILIES, Chip, chip_names, find_chip, require_driverless
-from cuptiprof.counters.library import library
+from cuptiprof.cupti import target
+from cuptiprof.cupti.host import FAMILIES, Chip, chip_names, find_chip, require_driverless
+from cuptiprof.cupti.library import library
 from cuptiprof.errors import InputError, UnavailableError
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import Device, find_device

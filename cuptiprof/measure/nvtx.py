@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
-from cuptiprof.counters.callbacks import Subscriber
-from cuptiprof.counters.collection import Shelf
+from cuptiprof.cupti.callbacks import Subscriber
+from cuptiprof.cupti.collection import Shelf
 from cuptiprof.errors import Error, WorkloadError, shown
 from cuptiprof.measure.assemble import Measured
 from cuptiprof.measure.listener import Listener

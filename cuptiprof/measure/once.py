@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from cuptiprof import limits
-from cuptiprof.counters.collection import Shelf
+from cuptiprof.cupti.collection import Shelf
 from cuptiprof.formulas import counts_behind, is_additive
 from cuptiprof.measure.assemble import Counts, Measured
 from cuptiprof.measure.clock import Lane

@@ -12,7 +12,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 
-from cuptiprof.counters.callbacks import Intercepted, Subscriber
+from cuptiprof.cupti.callbacks import Intercepted, Subscriber
 from cuptiprof.gpu import driver
 from cuptiprof.measure.clock import Lane
 from cuptiprof.measure.ledger import Ledger

@@ -7,8 +7,8 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from cuptiprof.counters.collection import Collection, Shelf, capacity_for
-from cuptiprof.counters.ranges import RangeProfiler
+from cuptiprof.cupti.collection import Collection, Shelf, capacity_for
+from cuptiprof.cupti.ranges import RangeProfiler
 from cuptiprof.formulas import L2_SECTORS, spellings
 from cuptiprof.measure.assemble import Counts
 from cuptiprof.measure.cache import idle_grid

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from cuptiprof.counters.callbacks import inject_into_nvtx
-from cuptiprof.counters.collection import Shelf
-from cuptiprof.counters.host import Chip
+from cuptiprof.cupti.callbacks import inject_into_nvtx
+from cuptiprof.cupti.collection import Shelf
+from cuptiprof.cupti.host import Chip
 from cuptiprof.errors import Error, InputError, WorkloadError
 from cuptiprof.gpu.device import device_count
 from cuptiprof.measure.assemble import Measured

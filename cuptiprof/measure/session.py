@@ -14,9 +14,9 @@ from functools import cached_property
 from importlib import import_module
 from typing import Any
 
-from cuptiprof.counters import activity, status, target
-from cuptiprof.counters.host import Chip, find_chip
-from cuptiprof.counters.library import Library, library
+from cuptiprof.cupti import activity, status, target
+from cuptiprof.cupti.host import Chip, find_chip
+from cuptiprof.cupti.library import Library, library
 from cuptiprof.errors import UnavailableError
 from cuptiprof.formulas import FABRIC_SECTORS
 from cuptiprof.gpu import driver

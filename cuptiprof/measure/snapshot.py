@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from cuptiprof.counters.checkpoint import Checkpoint
+from cuptiprof.cupti.checkpoint import Checkpoint
 from cuptiprof.errors import Error
 from cuptiprof.measure.session import Session
 

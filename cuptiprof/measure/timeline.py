@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from cuptiprof.analysis.findings import with_findings
-from cuptiprof.counters.host import Chip, find_chip
-from cuptiprof.counters.sampling import Sample, Sampler
+from cuptiprof.cupti.host import Chip, find_chip
+from cuptiprof.cupti.sampling import Sample, Sampler
 from cuptiprof.errors import InputError, UnavailableError, shown
 from cuptiprof.formulas import DRAM_READ_LOAD, DRAM_WRITE_LOAD, L2_LOAD, L2_SECTORS, SM_ACTIVITY, is_additive
 from cuptiprof.gpu.device import Device

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from cuptiprof.counters.host import Chip
+from cuptiprof.cupti.host import Chip
 
 # CUPTI joins a product's factors with nothing between them. One of any two is among these.
 _FACTOR = re.compile("((?:gpc|sys|fbp|dram)_cycle|^byte|^l2_request)")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 
-from cuptiprof.counters.host import Chip
+from cuptiprof.cupti.host import Chip
 from cuptiprof.errors import InputError, shown
 
 PREFIX = "regex:"

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cuptiprof import formulas, limits
-from cuptiprof.counters.host import Chip, Config
+from cuptiprof.cupti.host import Chip, Config
 from cuptiprof.errors import InputError
 from cuptiprof.formulas import PORTABLE, Formula, counts_behind, spellings
 from cuptiprof.metrics import sets

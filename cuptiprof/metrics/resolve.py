@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from cuptiprof import limits
-from cuptiprof.counters.host import FAMILIES, Chip, chip_names, find_chip
+from cuptiprof.cupti.host import FAMILIES, Chip, chip_names, find_chip
 from cuptiprof.errors import InputError, shown, some
 from cuptiprof.formulas import PORTABLE, Formula, spellings
 from cuptiprof.metrics import patterns

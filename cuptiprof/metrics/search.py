@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 from dataclasses import dataclass
 
-from cuptiprof.counters.host import Chip
+from cuptiprof.cupti.host import Chip
 from cuptiprof.formulas import PORTABLE
 from cuptiprof.metrics import patterns
 from cuptiprof.metrics.dimensions import unit_with

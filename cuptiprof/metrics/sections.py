@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from cuptiprof import files
-from cuptiprof.counters.host import Chip
+from cuptiprof.cupti.host import Chip
 from cuptiprof.errors import InputError, shown
 from cuptiprof.metrics.textproto import Message, parse
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cuptiprof.counters.host import Chip
+from cuptiprof.cupti.host import Chip
 from cuptiprof.formulas import PORTABLE
 from cuptiprof.hierarchy import L1, L2
 

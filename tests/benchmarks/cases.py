@@ -10,9 +10,9 @@ from contextlib import closing
 from work import METRICS, SIZE, Work, call
 
 import cuptiprof
-from cuptiprof.counters import abi, target
-from cuptiprof.counters.host import find_chip
-from cuptiprof.counters.ranges import RangeProfiler
+from cuptiprof.cupti import abi, target
+from cuptiprof.cupti.host import find_chip
+from cuptiprof.cupti.ranges import RangeProfiler
 
 
 def seconds(function):

@@ -9,7 +9,7 @@ import pytest
 from support.tools import COMMAND, MIB, run_cli, run_python
 
 import cuptiprof
-from cuptiprof.counters.library import library
+from cuptiprof.cupti.library import library
 from cuptiprof.formulas import SM_READS
 from cuptiprof.workloads.kernels import source
 

@@ -12,7 +12,7 @@ from support.frameworks import SUMS
 from support.tools import GIB, MIB, ROOT, TESTS, codes, ncu, run_cli, run_python
 
 import cuptiprof
-from cuptiprof.counters.library import library
+from cuptiprof.cupti.library import library
 from cuptiprof.formulas import L1_LOADS, SM_READS, SM_WRITES
 
 DRAM, HIT, ESTIMATE = "dram.read_bytes", "l2.read_hit_pct", "l2.read_hit_estimate_pct"

@@ -9,7 +9,7 @@ from pytest import approx
 from support.tools import MIB, TESTS, cli_result, ncu, run_cli
 
 import cuptiprof
-from cuptiprof.counters import activity
+from cuptiprof.cupti import activity
 from cuptiprof.formulas import L1_LOADS, SM_READS, SM_WRITES
 
 DRAM_READS, DRAM_WRITES = "dram__sectors_read.sum", "dram__sectors_write.sum"

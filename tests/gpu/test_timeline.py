@@ -7,7 +7,7 @@ from pytest import approx
 from support.tools import MIB, run_cli
 
 import cuptiprof
-from cuptiprof.counters.library import library
+from cuptiprof.cupti.library import library
 from cuptiprof.formulas import DRAM_READ_LOAD, L2_SECTORS, SM_ACTIVITY
 
 READ, WRITTEN = "dram.read_bytes", "dram.write_bytes"

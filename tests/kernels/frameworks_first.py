@@ -14,7 +14,7 @@ for function in sums.values():
     function()
 
 import cuptiprof  # noqa: E402
-from cuptiprof.counters import library  # noqa: E402
+from cuptiprof.cupti import library  # noqa: E402
 
 
 def measure(function):

@@ -55,8 +55,8 @@ EDITS = [
         "rows[len(rows) - self._noise_samples :], rows[: len(rows) - self._noise_samples]",
     ),
     Edit("the noise floor is the largest sample", "measure/recorder.py", "statistics.median(", "max("),
-    Edit("ranges are read in the image's order", "counters/ranges.py", "metrics, order)", "metrics, range(found))"),
-    Edit("every batch takes the same pass", "counters/collection.py", "(self._run + self._batch) %", "self._batch %"),
+    Edit("ranges are read in the image's order", "cupti/ranges.py", "metrics, order)", "metrics, range(found))"),
+    Edit("every batch takes the same pass", "cupti/collection.py", "(self._run + self._batch) %", "self._batch %"),
     Edit(
         "a parent leaves out its last piece",
         "measure/once.py",
@@ -77,7 +77,7 @@ EDITS = [
     ),
     Edit(
         "records are not put in launch order",
-        "counters/activity.py",
+        "cupti/activity.py",
         "sorted(records, key=lambda each: each[:2])",
         "records",
     ),

@@ -9,7 +9,7 @@ A test can make any call fail, play the host program, and afterwards see what th
 | `live`     | what has not been freed |
 """
 
-from cuptiprof.counters import abi, activity, target
+from cuptiprof.cupti import abi, activity, target
 from cuptiprof.gpu import device, driver, module, partition
 from cuptiprof.gpu.system import System
 from cuptiprof.measure import session

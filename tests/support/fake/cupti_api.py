@@ -4,7 +4,7 @@ import ctypes
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
-from cuptiprof.counters import abi, callbacks
+from cuptiprof.cupti import abi, callbacks
 from support.fake import counts
 from support.fake.machine import HOST_NS
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 
-from cuptiprof.counters import abi
+from cuptiprof.cupti import abi
 
 _LEAVE_FREE_MB = 1024  # the copy goes to device memory first, and the profiler still needs some
 

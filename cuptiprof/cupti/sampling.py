@@ -6,9 +6,9 @@ import time
 from dataclasses import dataclass
 
 from cuptiprof import limits
-from cuptiprof.counters import abi
-from cuptiprof.counters.host import Chip, Config
-from cuptiprof.counters.status import OUT_OF_MEMORY, CuptiError
+from cuptiprof.cupti import abi
+from cuptiprof.cupti.host import Chip, Config
+from cuptiprof.cupti.status import OUT_OF_MEMORY, CuptiError
 from cuptiprof.errors import InputError
 from cuptiprof.units import format_time
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from cuptiprof.counters import abi, status
+from cuptiprof.cupti import abi, status
 from cuptiprof.errors import UnavailableError
 
 _REFUSED = (1, 2)  # support levels: unsupported, disabled

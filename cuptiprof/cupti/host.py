@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-from cuptiprof.counters import abi
-from cuptiprof.counters.library import library
-from cuptiprof.counters.status import INVALID_PARAMETER, CuptiError
+from cuptiprof.cupti import abi
+from cuptiprof.cupti.library import library
+from cuptiprof.cupti.status import INVALID_PARAMETER, CuptiError
 from cuptiprof.errors import InputError, UnavailableError, shown
 
 MetricType = Literal["counter", "ratio", "throughput"]

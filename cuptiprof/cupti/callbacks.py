@@ -9,8 +9,8 @@ from ctypes import c_uint, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
-from cuptiprof.counters import abi
-from cuptiprof.counters.library import library
+from cuptiprof.cupti import abi
+from cuptiprof.cupti.library import library
 
 _DRIVER, _NVTX = 1, 5  # callback domains
 _ENTER = 0

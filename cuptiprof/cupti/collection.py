@@ -12,9 +12,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import IO
 
-from cuptiprof.counters import abi
-from cuptiprof.counters.host import Chip, Config
-from cuptiprof.counters.ranges import RangeProfiler, read_ranges
+from cuptiprof.cupti import abi
+from cuptiprof.cupti.host import Chip, Config
+from cuptiprof.cupti.ranges import RangeProfiler, read_ranges
 
 _MOST_SLOTS = 512  # ranges times passes
 _LEAST_CAPACITY = 16

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from cuptiprof.counters import abi
-from cuptiprof.counters.host import Chip, Config
+from cuptiprof.cupti import abi
+from cuptiprof.cupti.host import Chip, Config
 from cuptiprof.errors import UnavailableError
 
 _USER_RANGE, _USER_REPLAY = 2, 3

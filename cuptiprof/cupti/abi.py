@@ -18,8 +18,8 @@ from ctypes import c_uint64 as u64
 from ctypes import c_void_p as pointer
 from typing import Any
 
-from cuptiprof.counters import library
-from cuptiprof.counters.status import CuptiError
+from cuptiprof.cupti import library
+from cuptiprof.cupti.status import CuptiError
 
 texts = POINTER(text)
 # Zeroed bytes after a struct. Whatever size it is told, CUPTI 13.4 writes to a field that it added to one of them.

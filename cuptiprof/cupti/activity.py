@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from cuptiprof.counters import abi
-from cuptiprof.counters.library import binding_major, library
+from cuptiprof.cupti import abi
+from cuptiprof.cupti.library import binding_major, library
 from cuptiprof.errors import UnavailableError
 
 _KINDS = ("CONCURRENT_KERNEL", "MEMCPY", "MEMSET")
