@@ -6,12 +6,13 @@ import pytest
 from support.tools import ROOT, run_python
 
 MAY_IMPORT = {
-    "cli": {"checks", "render", "measure", "analysis", "workloads", "metrics", "cupti", "gpu"},
-    "checks": {"render", "measure", "analysis", "workloads", "metrics", "cupti", "gpu"},
+    "cli": {"checks", "render", "measure", "analysis", "workloads", "binaries", "metrics", "cupti", "gpu"},
+    "checks": {"render", "measure", "analysis", "workloads", "binaries", "metrics", "cupti", "gpu"},
     "render": {"analysis"},
-    "measure": {"analysis", "workloads", "metrics", "cupti", "gpu"},
+    "measure": {"analysis", "workloads", "binaries", "metrics", "cupti", "gpu"},
     "analysis": set(),
-    "workloads": {"gpu"},
+    "workloads": {"binaries", "gpu"},
+    "binaries": {"gpu"},
     "metrics": {"cupti"},
     "cupti": set(),
     "gpu": set(),

@@ -14,6 +14,9 @@ from support.tools import DATA, EXAMPLES, recorded
 from cuptiprof import Error, files, result_file
 from cuptiprof.analysis import thresholds
 from cuptiprof.analysis.comparison import compare
+from cuptiprof.binaries.cubin import read_cubin
+from cuptiprof.binaries.ptx import read_ptx
+from cuptiprof.binaries.rewrite import tag_loads
 from cuptiprof.cupti.host import find_chip
 from cuptiprof.measure.points import Job
 from cuptiprof.metrics import resolve
@@ -21,9 +24,6 @@ from cuptiprof.metrics.lists import read_lists
 from cuptiprof.metrics.textproto import parse
 from cuptiprof.render import comparisons, page, report, rows, terminal
 from cuptiprof.units import parse_number, parse_seconds
-from cuptiprof.workloads.cubin_reader import read_cubin
-from cuptiprof.workloads.ptx_reader import read_ptx
-from cuptiprof.workloads.rewrite import tag_loads
 
 ROUNDS = int(os.environ.get("CUPTIPROF_FUZZ", "300"))
 SPLINTERS = [*"()[]{}<>,;:=@#\"'\\.-+*/%^ \n\t\0", "<<<", ">>>", "..", "0", "-1", "1e99", "9" * 30, "L2", "nan", "null"]

@@ -6,9 +6,10 @@ import subprocess
 import pytest
 from support.tools import tool
 
+from cuptiprof.binaries.ptx import read_ptx
+from cuptiprof.binaries.rewrite import tag_loads
+from cuptiprof.workloads.enemy import as_enemy
 from cuptiprof.workloads.kernels import source
-from cuptiprof.workloads.ptx_reader import read_ptx
-from cuptiprof.workloads.rewrite import as_enemy, tag_loads
 
 LOADS = """.version 7.0
 .target sm_80

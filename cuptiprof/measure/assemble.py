@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cuptiprof.analysis.intervals import busy_time, shared_time
+from cuptiprof.binaries.signature import demangle
 from cuptiprof.measure.clock import Lane, Run
 from cuptiprof.metrics.plan import Metric, Plan
 from cuptiprof.result import Grid, Point, Range, Samples, Value
-from cuptiprof.workloads.signature import demangle
 
 Counts = Mapping[str, float]  # one repeat's counter values. NaN where there is none
 NOT_RETURNED = "CUPTI returned no value; under MIG, units shared with other instances cannot be read"

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from cuptiprof.binaries.programs import check_target
 from cuptiprof.cupti import target
 from cuptiprof.cupti.host import FAMILIES, Chip, chip_names, find_chip, require_driverless
 from cuptiprof.cupti.library import library
@@ -16,7 +17,6 @@ from cuptiprof.measure.options import Options
 from cuptiprof.measure.points import Job
 from cuptiprof.measure.session import Session, check_device, check_library, tell
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
-from cuptiprof.workloads.programs import check_target
 from cuptiprof.workloads.runnable import describe
 from cuptiprof.workloads.spec import KernelSpec
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from cuptiprof.analysis.intervals import busy_time
+from cuptiprof.binaries.signature import plain_name
 from cuptiprof.errors import InputError, WorkloadError
 from cuptiprof.gpu.gate import Flag
 from cuptiprof.gpu.partition import Partition
@@ -20,7 +21,6 @@ from cuptiprof.measure.recorder import Recorder
 from cuptiprof.measure.replay import Replay, untimed
 from cuptiprof.measure.session import Session
 from cuptiprof.measure.stage import MOST_HELD, Stage
-from cuptiprof.workloads.signature import plain_name
 from cuptiprof.workloads.spec import Spec
 
 Scene = Literal["victim", "enemy", "together", "tag", "window", "after"]  # "together" is untagged

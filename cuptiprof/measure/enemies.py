@@ -11,14 +11,15 @@ import time
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
 
+from cuptiprof.binaries.rewrite import tag_loads
 from cuptiprof.errors import InputError, WorkloadError, shown
 from cuptiprof.gpu.gate import Flag
 from cuptiprof.gpu.memory import Buffer
 from cuptiprof.gpu.module import KernelCall
 from cuptiprof.measure.session import Session
 from cuptiprof.measure.stage import MOST_HELD, Stage
+from cuptiprof.workloads.enemy import as_enemy
 from cuptiprof.workloads.kernels import u32, u64
-from cuptiprof.workloads.rewrite import as_enemy, tag_loads
 from cuptiprof.workloads.runnable import builtin_source
 from cuptiprof.workloads.spec import BuiltinSpec, KernelSpec
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 
+from cuptiprof.binaries.signature import demangle, plain_name
 from cuptiprof.cupti.callbacks import Intercepted, Subscriber
 from cuptiprof.gpu import driver
 from cuptiprof.measure.clock import Lane
@@ -23,7 +24,6 @@ from cuptiprof.measure.snapshot import Snapshot
 from cuptiprof.measure.stage import Stage
 from cuptiprof.result import Point
 from cuptiprof.workloads.kernels import OWN_PREFIX
-from cuptiprof.workloads.signature import demangle, plain_name
 
 _GRAPH = "graph launch"
 _ELSEWHERE = "in another context or on another GPU (choose it with --device)"

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from cuptiprof.binaries.programs import Programs
+from cuptiprof.binaries.source import Compiler
 from cuptiprof.gpu.device import Device
 from cuptiprof.measure.ledger import Ledger
 from cuptiprof.measure.options import texts
 from cuptiprof.result import Point
-from cuptiprof.workloads.cuda_source import Compiler
 from cuptiprof.workloads.grammar import NOMINAL_L2_BYTES, items_of, parse_workloads
-from cuptiprof.workloads.programs import Programs
 from cuptiprof.workloads.spec import Spec, Work
 from cuptiprof.workloads.sweep import Sweep, expand
 

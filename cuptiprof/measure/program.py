@@ -12,8 +12,8 @@ import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from cuptiprof.binaries.cubin import ELF_MAGIC
 from cuptiprof.errors import InputError, shown, some
-from cuptiprof.workloads.cubin_reader import ELF_MAGIC
 
 
 @dataclass(frozen=True)

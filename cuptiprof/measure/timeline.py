@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from cuptiprof.analysis.findings import with_findings
+from cuptiprof.binaries.signature import demangle
 from cuptiprof.cupti.host import Chip, find_chip
 from cuptiprof.cupti.sampling import Sample, Sampler
 from cuptiprof.errors import InputError, UnavailableError, shown
@@ -29,7 +30,6 @@ from cuptiprof.measure.stage import Stage
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
 from cuptiprof.result import Launched, Result, Timeline
 from cuptiprof.units import parse_seconds
-from cuptiprof.workloads.signature import demangle
 from cuptiprof.workloads.spec import Work
 
 if TYPE_CHECKING:

@@ -1,1 +1,1 @@
-"""What to run: the workload grammar, kernel files, the built-in kernels, and their buffers."""
+"""What to run: the workload grammar, the built-in kernels, and their buffers."""

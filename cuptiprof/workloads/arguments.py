@@ -9,10 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from cuptiprof.binaries.signature import Parameter
 from cuptiprof.errors import InputError, shown
+from cuptiprof.lexing import split_top_level
 from cuptiprof.units import parse_count, parse_number
-from cuptiprof.workloads.lexing import split_top_level
-from cuptiprof.workloads.signature import Parameter
 from cuptiprof.workloads.spec import Argument, BufferSpec
 
 # The `struct` module's code for each element type. bf16 is the upper half of an f32.

@@ -6,9 +6,9 @@ import difflib
 from dataclasses import dataclass
 
 from cuptiprof.errors import InputError, shown
+from cuptiprof.lexing import split_top_level
 from cuptiprof.units import SECTOR_BYTES, parse_count
 from cuptiprof.workloads.arguments import Arguments
-from cuptiprof.workloads.lexing import split_top_level
 from cuptiprof.workloads.spec import BufferSpec, BuiltinSpec
 
 VECTOR_BYTES = 16

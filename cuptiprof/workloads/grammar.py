@@ -16,14 +16,14 @@ from dataclasses import replace
 from typing import Any
 
 from cuptiprof import limits
+from cuptiprof.binaries.programs import Programs
+from cuptiprof.binaries.signature import Signature
 from cuptiprof.errors import InputError, shown
 from cuptiprof.gpu.device import Device
+from cuptiprof.lexing import split_top_level
 from cuptiprof.units import format_bytes, parse_count
 from cuptiprof.workloads.arguments import Arguments
 from cuptiprof.workloads.catalog import BUILTINS, option_texts, parse_builtin
-from cuptiprof.workloads.lexing import split_top_level
-from cuptiprof.workloads.programs import Programs
-from cuptiprof.workloads.signature import Signature
 from cuptiprof.workloads.spec import KernelSpec, Launch, PythonSpec, Shape, Spec, Work, WorkItem
 
 NOMINAL_L2_BYTES = 32 << 20  # stands in while input is checked with no GPU

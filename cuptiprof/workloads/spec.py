@@ -7,8 +7,8 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
 
+from cuptiprof.binaries.signature import Program, Signature
 from cuptiprof.errors import InputError, shown
-from cuptiprof.workloads.signature import Program, Signature
 
 Shape = tuple[int, int, int]
 

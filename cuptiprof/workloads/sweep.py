@@ -10,11 +10,11 @@ from fractions import Fraction
 
 from cuptiprof import limits
 from cuptiprof.errors import InputError, shown
+from cuptiprof.lexing import split_top_level
 from cuptiprof.result import Point
 from cuptiprof.units import parse_number
 from cuptiprof.workloads.catalog import BUILTINS
 from cuptiprof.workloads.grammar import builtin_parts, split_label
-from cuptiprof.workloads.lexing import split_top_level
 from cuptiprof.workloads.spec import WorkItem
 
 Setting = int | float | str

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 from cuda.bindings import driver as real
 
+from cuptiprof.binaries.cubin import is_cubin, read_cubin
+from cuptiprof.binaries.ptx import read_ptx
 from cuptiprof.gpu import device, driver
-from cuptiprof.workloads.cubin_reader import is_cubin, read_cubin
-from cuptiprof.workloads.ptx_reader import read_ptx
 from support.fake.machine import SECTOR, SMS, Access, Allocation, Launch, Step
 
 PRIMARY = 7000

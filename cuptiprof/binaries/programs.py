@@ -6,12 +6,12 @@ import logging
 from dataclasses import dataclass, field, replace
 
 from cuptiprof import files, limits
+from cuptiprof.binaries.cubin import ELF_MAGIC, is_cubin, read_cubin
+from cuptiprof.binaries.ptx import read_ptx
+from cuptiprof.binaries.signature import Program, Signature
+from cuptiprof.binaries.source import SUFFIXES, Compiler
 from cuptiprof.errors import InputError, WorkloadError
 from cuptiprof.gpu.device import Device
-from cuptiprof.workloads.cubin_reader import ELF_MAGIC, is_cubin, read_cubin
-from cuptiprof.workloads.cuda_source import SUFFIXES, Compiler
-from cuptiprof.workloads.ptx_reader import read_ptx
-from cuptiprof.workloads.signature import Program, Signature
 
 # The first CUDA release, and its driver, to understand each PTX version.
 _PTX_RELEASES = {

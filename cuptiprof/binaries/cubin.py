@@ -6,8 +6,8 @@ import math
 import struct
 from collections.abc import Iterator
 
+from cuptiprof.binaries.signature import Parameter, Program, Signature, with_cxx_types
 from cuptiprof.errors import InputError
-from cuptiprof.workloads.signature import Parameter, Program, Signature, with_cxx_types
 
 ELF_MAGIC = b"\x7fELF"
 _MACHINE_CUDA = 190

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 
 from cuptiprof.errors import InputError, shown
-from cuptiprof.workloads.lexing import split_top_level
+from cuptiprof.lexing import split_top_level
 
 _LONGEST_SYMBOL = 4096
 _C_TYPES = {

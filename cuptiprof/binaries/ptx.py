@@ -6,8 +6,8 @@ import math
 import re
 from collections import defaultdict
 
+from cuptiprof.binaries.signature import Parameter, Program, Signature, with_cxx_types
 from cuptiprof.errors import InputError, shown
-from cuptiprof.workloads.signature import Parameter, Program, Signature, with_cxx_types
 
 _NOT_CODE = re.compile(r'"[^"\n]*"?|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _ENTRY = re.compile(r"\s+([\w$%]+)(?![\w$%])\s*(?!\s)(?:\(([^(){};]*)\))?([^(){}]*)\{")

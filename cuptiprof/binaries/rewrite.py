@@ -1,27 +1,14 @@
-"""Changes to an enemy's PTX: tagging its loads, and making a built-in outlast its victim."""
+"""Rewrites PTX so that L2 counts its loads apart from others."""
 
 from __future__ import annotations
 
 import re
-
-from cuptiprof.workloads.kernels import source
 
 _LOAD = re.compile(r"(?<![\w.$%])((?:@!?[\w$%]+\s+)?)((?:ld|cp\.async\.c[ag])(?:\.[\w:]+)+)\s+([^;]{1,1000});")
 _TAIL = re.compile(r"((?:\.L2::\d+B)?(?:\.v\d)?(?:\.[bsuf]\d+)?)$")
 _UNTAGGABLE = (".volatile", ".mmio", ".L2::cache_hint", ".L2::evict")
 _POLICY = "{ .reg .b64 %cuptiprof_tag; createpolicy.fractional.L2::evict_normal.b64 %cuptiprof_tag, 1.0;"
 _NEEDED_VERSION, _NEEDED_TARGET = (7, 4), 80
-
-_PARAMETERS = ".param .u64 enemy_state, .param .u64 enemy_flags, .param .u64 enemy_cap,"
-_ARRIVE = """.reg .u64 %state, %flags, %cap, %deadline;
-    .reg .u32 %again;
-    ld.param.u64 %state, [enemy_state];
-    ld.param.u64 %flags, [enemy_flags];
-    ld.param.u64 %cap, [enemy_cap];
-    call (%deadline), cuptiprof_arrive, (%state, %flags, %cap);"""
-_STAY = """@%more bra LAP;
-    call (%again), cuptiprof_stay, (%state, %flags, %deadline, %lap);
-    setp.ne.u32 %more, %again, 0;"""
 
 
 def tag_loads(ptx: str) -> str:
@@ -44,14 +31,4 @@ def tag_loads(ptx: str) -> str:
     code = re.sub(r"\.version\s+(\d+)\.(\d+)", version, code, count=1)
     return re.sub(
         r"(?<=\.target)\s+\w+?_(\d+)\b", lambda match: f" sm_{max(int(match[1]), _NEEDED_TARGET)}", code, count=1
-    )
-
-
-def as_enemy(ptx: str, kind: str) -> str:
-    """A built-in with enemy.ptx spliced in. The kernel is `KIND_enemy`, with three more parameters in front."""
-    functions = source("enemy").partition(".address_size 64")[2].replace(".visible ", "")
-    return (
-        ptx.replace(f".visible .entry {kind}(", f"{functions}\n.visible .entry {kind}_enemy({_PARAMETERS}")
-        .replace("// enemy: arrive", _ARRIVE)
-        .replace("// enemy: stay", _STAY)
     )

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cuptiprof.binaries.ptx import without_comments
 from cuptiprof.errors import InputError, WorkloadError, shown
 from cuptiprof.gpu.nvrtc import Compiled, compile_source
-from cuptiprof.workloads.ptx_reader import without_comments
 
 SUFFIXES = (".cu", ".cuh")
 _WHEEL_FOLDERS = ("nvidia/cu13/include", "nvidia/cuda_runtime/include", "nvidia/cuda_cccl/include")

@@ -1,0 +1,1 @@
+"""Reading and rewriting kernel files: PTX, cubins and CUDA source."""
