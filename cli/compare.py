@@ -28,8 +28,9 @@ def compare(old: str, new: str, fail_if: tuple[str, ...], form: str, csv: bool, 
     """
     from cuptiprof.analysis import comparison, thresholds
     from cuptiprof.errors import InputError, shown
-    from cuptiprof.render import comparisons
-    from cuptiprof.result_file import load
+    from cuptiprof.export import changes
+    from cuptiprof.report import comparisons
+    from cuptiprof.result.file import load
 
     limits = [thresholds.parse_threshold(text) for text in fail_if]
     found = comparison.compare(load(old), result := load(new))
@@ -39,7 +40,7 @@ def compare(old: str, new: str, fail_if: tuple[str, ...], form: str, csv: bool, 
     if (form := "csv" if csv else form) == "table":
         output.print_blocks(comparisons.describe(found, outcomes, result, full=full))
     else:
-        data = comparisons.as_data(found, outcomes)
+        data = changes.as_data(found, outcomes)
         output.print_data(form, data, data["changes"], ())
         if remarks := list(comparisons.remarks(found, outcomes)):
             output.print_blocks(remarks, sys.stderr)

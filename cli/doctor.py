@@ -16,7 +16,7 @@ def doctor(device: int | None, form: str, csv: bool) -> int:
 
     from cuptiprof.checks.doctor import examine
     from cuptiprof.errors import UnavailableError
-    from cuptiprof.render.document import Block, Heading, Text
+    from cuptiprof.report.document import Block, Heading, Text
 
     checks = list(examine(device))
     blocks: list[Block] = []

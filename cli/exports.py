@@ -43,7 +43,7 @@ class Exports:
             if os.path.isfile(path) and (what := _precious(kind, path)):
                 raise InputError(f"--{kind} would overwrite {shown(path, 200)}, which is {what}. Name another file.")
             if kind == "plot":
-                from cuptiprof.render.plot import check_plot
+                from cuptiprof.export.plot import check_plot
 
                 check_plot(path)
             check_writable(path)
@@ -69,10 +69,10 @@ def _precious(kind: str, path: str) -> str | None:
 
 def _contents(kind: str, path: str, results: dict[str, Result]) -> str | bytes:
     if kind == "output":
-        from cuptiprof import result_file
+        from cuptiprof.result import file as result_file
 
         return result_file.dumps(*results.values())
-    from cuptiprof.render import page, plot, trace
+    from cuptiprof.export import page, plot, trace
 
     if kind == "plot":
         return plot.to_plot(results, plot.check_plot(path))

@@ -58,7 +58,7 @@ class Measurement:
     def print_plan(self, job: Job | None, options: Options | None = None, **how: Any) -> int:
         from cuptiprof.measure.dry_run import dry_run
         from cuptiprof.measure.options import ProfileOptions, check_options
-        from cuptiprof.render.plans import describe_plan
+        from cuptiprof.report.plans import describe_plan
 
         self._exports.check(self.inputs)
         plan = dry_run(options or check_options(self.options, ProfileOptions), job, self.chip, **how)

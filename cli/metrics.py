@@ -25,7 +25,7 @@ def metrics(
 
     from cuptiprof.measure.dry_run import chip_for
     from cuptiprof.metrics.search import search
-    from cuptiprof.render.plans import describe_metrics
+    from cuptiprof.report.plans import describe_metrics
 
     found = chip_for(chip, device, sampling=sampling)
     entries = [asdict(entry) for entry in search(found, " ".join(pattern))]

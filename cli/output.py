@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 import click
 
 if TYPE_CHECKING:
-    from cuptiprof.render.document import Block
+    from cuptiprof.report.document import Block
     from cuptiprof.result import Result
 
 _PATIENCE_SECONDS = 1.0
 
 
 def print_blocks(blocks: Iterable[Block], stream: TextIO | None = None) -> None:
-    from cuptiprof.render.terminal import to_text
+    from cuptiprof.report.terminal import to_text
 
     stream = stream or sys.stdout
     colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
@@ -30,7 +30,7 @@ def print_blocks(blocks: Iterable[Block], stream: TextIO | None = None) -> None:
 
 def print_data(form: str, data: Any, rows: Iterable[Mapping[str, Any]], blocks: Iterable[Block]) -> None:
     """Prints whichever of the three was asked for."""
-    from cuptiprof.render.rows import to_csv
+    from cuptiprof.export.rows import to_csv
 
     if form == "json":
         print(json.dumps(data, indent=1, allow_nan=False))
@@ -41,19 +41,21 @@ def print_data(form: str, data: Any, rows: Iterable[Mapping[str, Any]], blocks: 
 
 
 def print_result(result: Result, form: str, *, full: bool = False, stream: TextIO | None = None) -> None:
-    from cuptiprof import result_file
-    from cuptiprof.render import report, rows
+    from cuptiprof.export import rows
+    from cuptiprof.report import contents
+    from cuptiprof.result import file as result_file
 
     if form == "table":
-        print_blocks(report.describe(result, full=full), stream)
+        print_blocks(contents.describe(result, full=full), stream)
     else:
         (stream or sys.stdout).write(result_file.dumps(result) if form == "json" else rows.to_csv(rows.flatten(result)))
 
 
 def print_results(results: Mapping[str, Result], form: str, *, full: bool) -> None:
-    from cuptiprof import result_file
-    from cuptiprof.render import comparisons, report, rows
-    from cuptiprof.render.document import Heading
+    from cuptiprof.export import rows
+    from cuptiprof.report import comparisons, contents
+    from cuptiprof.report.document import Heading
+    from cuptiprof.result import file as result_file
 
     if form == "json":
         print(f"[{','.join(map(result_file.dumps, results.values()))}]")
@@ -66,13 +68,13 @@ def print_results(results: Mapping[str, Result], form: str, *, full: bool) -> No
         for name, each in results.items():
             blocks += [
                 Heading(name),
-                *(report.describe(each, full=True) if full else [*report.summary(each), *report.notices(each)]),
+                *(contents.describe(each, full=True) if full else [*contents.summary(each), *contents.notices(each)]),
             ]
         print_blocks(blocks)
 
 
 def complain(message: str) -> None:
-    from cuptiprof.render.document import printable
+    from cuptiprof.report.document import printable
 
     with suppress(OSError):
         click.echo("\n".join(map(printable, message.split("\n"))), err=True)

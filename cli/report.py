@@ -22,7 +22,7 @@ def report(paths: tuple[str, ...], form: str, csv: bool, full: bool, **targets: 
 
     Several files stand side by side. With --html, --plot or --trace, no table is printed.
     """
-    from cuptiprof.result_file import load
+    from cuptiprof.result.file import load
 
     exports, form = Exports(targets), "csv" if csv else form
     exports.check(paths)

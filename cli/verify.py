@@ -18,7 +18,7 @@ def verify(device: int | None, form: str, csv: bool) -> int:
     from dataclasses import asdict, astuple
 
     from cuptiprof.checks.verify import EXPERIMENTS, Outcome, run_experiments
-    from cuptiprof.render.document import Block, Table, Text
+    from cuptiprof.report.document import Block, Table, Text
 
     outcomes: list[Outcome] = []
     with output.progress_bar() as progress:

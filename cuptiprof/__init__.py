@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from cuptiprof.measure.profiler import Profiler, profile
     from cuptiprof.measure.timeline import timeline
     from cuptiprof.result import Finding, Grid, Range, Result, Value
-    from cuptiprof.result_file import load
+    from cuptiprof.result.file import load
     from cuptiprof.workloads.spec import Launch
 
 __all__ = [
@@ -49,7 +49,7 @@ _HOMES = {
     "measure.profiler": ("Profiler", "profile"),
     "measure.timeline": ("timeline",),
     "result": ("Finding", "Grid", "Range", "Result", "Value"),
-    "result_file": ("load",),
+    "result.file": ("load",),
     "workloads.spec": ("Launch",),
 }
 

@@ -12,9 +12,9 @@ from support.device import Host
 from support.tools import MIB
 
 import cuptiprof
-from cuptiprof import result_file
 from cuptiprof.checks import verify
 from cuptiprof.cupti import collection
+from cuptiprof.result import file as result_file
 
 folder = Path(sys.argv[1])
 folder.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,7 @@ import pytest
 from support.tools import DATA, EXAMPLES
 
 import cuptiprof
-from cuptiprof import result_file
+from cuptiprof.result import file as result_file
 
 # Release 0.1.0. Fields are in the order in which a constructor takes them.
 NAMES = """Error Finding Grid InputError Launch Profiler Range Result UnavailableError Value WorkloadError __version__

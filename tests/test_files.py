@@ -11,7 +11,7 @@ import pytest
 from support.tools import COMMAND, EXAMPLES, recorded
 
 import cuptiprof
-from cuptiprof import result_file
+from cuptiprof.result import file as result_file
 
 GOOD = (EXAMPLES / "contend.json").read_text()
 

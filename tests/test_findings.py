@@ -6,17 +6,18 @@ from dataclasses import replace
 import pytest
 from support.tools import codes, recorded
 
-from cuptiprof import formulas, result_file
+from cuptiprof import formulas
 from cuptiprof.analysis.findings import RULES, with_findings
 from cuptiprof.analysis.memory import level_traffic, pulls
 from cuptiprof.analysis.traffic import Traffic
 from cuptiprof.checks import verify
 from cuptiprof.cupti.host import chip_names, find_chip
+from cuptiprof.export.rows import to_csv
 from cuptiprof.hierarchy import L1, L2
 from cuptiprof.metrics.plan import Selection, make_plan
 from cuptiprof.metrics.sets import SETS
-from cuptiprof.render.rows import to_csv
 from cuptiprof.result import Value
+from cuptiprof.result import file as result_file
 
 
 def changed(name, *, environment=(), settings=(), last=None):

@@ -6,9 +6,10 @@ import pytest
 from support.tools import ROOT, run_python
 
 MAY_IMPORT = {
-    "cli": {"checks", "render", "measure", "analysis", "workloads", "binaries", "metrics", "cupti", "gpu"},
-    "checks": {"render", "measure", "analysis", "workloads", "binaries", "metrics", "cupti", "gpu"},
-    "render": {"analysis"},
+    "cli": {"checks", "export", "report", "measure", "analysis", "workloads", "binaries", "metrics", "cupti", "gpu"},
+    "checks": {"export", "report", "measure", "analysis", "workloads", "binaries", "metrics", "cupti", "gpu"},
+    "export": {"report", "analysis"},
+    "report": {"analysis"},
     "measure": {"analysis", "workloads", "binaries", "metrics", "cupti", "gpu"},
     "analysis": set(),
     "workloads": {"binaries", "gpu"},
@@ -18,7 +19,7 @@ MAY_IMPORT = {
     "gpu": set(),
     "ground": set(),
 }
-ONLY_IN = {"cuda": "gpu", "pynvml": "gpu", "cupti": "cupti", "matplotlib": "render"}
+ONLY_IN = {"cuda": "gpu", "pynvml": "gpu", "cupti": "cupti", "matplotlib": "export"}
 FACES = {"__init__.py", "__main__.py"}
 SOURCES = [
     *(path for path in (ROOT / "cuptiprof").rglob("*.py") if path.name not in FACES),
@@ -37,9 +38,9 @@ def imports(nodes):
 def test_layers_import_only_downwards():
     broken = []
     for path in SOURCES:
-        own = path.parent.name if path.parent.name in MAY_IMPORT else "ground"
+        own = next((part for part in path.relative_to(ROOT).parts if part in MAY_IMPORT), "ground")
         tree = ast.parse(path.read_text())
-        lazily = {"render"} if path.name == "result.py" else set()  # its display methods
+        lazily = {"report", "export"} if path.name == "display.py" else set()
         for nodes, allowed in ((ast.walk(tree), MAY_IMPORT[own] | lazily), (tree.body, MAY_IMPORT[own])):
             for top, *rest in imports(nodes):
                 upward = top == "cuptiprof" and rest and rest[0] in MAY_IMPORT and rest[0] not in {own, *allowed}

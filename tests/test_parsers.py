@@ -11,18 +11,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.tools import DATA, EXAMPLES, recorded
 
-from cuptiprof import Error, files, result_file
+from cuptiprof import Error, files
 from cuptiprof.analysis import thresholds
 from cuptiprof.analysis.comparison import compare
 from cuptiprof.binaries.cubin import read_cubin
 from cuptiprof.binaries.ptx import read_ptx
 from cuptiprof.binaries.rewrite import tag_loads
 from cuptiprof.cupti.host import find_chip
+from cuptiprof.export import page, rows
 from cuptiprof.measure.points import Job
 from cuptiprof.metrics import resolve
 from cuptiprof.metrics.lists import read_lists
 from cuptiprof.metrics.textproto import parse
-from cuptiprof.render import comparisons, page, report, rows, terminal
+from cuptiprof.report import comparisons, contents, terminal
+from cuptiprof.result import file as result_file
 from cuptiprof.units import parse_number, parse_seconds
 
 ROUNDS = int(os.environ.get("CUPTIPROF_FUZZ", "300"))
@@ -129,7 +131,7 @@ def test_ptx_and_cubins(compiled):
 def test_a_damaged_result_is_refused_or_shown(name):
     def show(text):
         result = result_file.loads(text)
-        terminal.to_text(report.describe(result))
+        terminal.to_text(contents.describe(result))
         rows.to_csv(result.rows())
         page.to_page({"damaged": result, "whole": whole})
         terminal.to_text(comparisons.describe(compare(whole, result), [], result, full=True))

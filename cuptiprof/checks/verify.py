@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Literal
 
 from cuptiprof import formulas
-from cuptiprof.analysis.bouts import bouts
+from cuptiprof.analysis.contention import contention_points
 from cuptiprof.analysis.traffic import Traffic
 from cuptiprof.gpu.device import Device, find_device
 from cuptiprof.measure.contend import contend
@@ -136,7 +136,7 @@ def _contest(device: Device) -> Result:
 
 
 def _attribution(result: Result) -> Iterator[Outcome]:
-    [bout] = bouts(result)
+    [bout] = contention_points(result)
     method, check = bout.contended.evidence.get("attribution"), "victim's DRAM bytes"
     together, enemy = (each["dram.read_bytes"].median for each in (bout.contended, bout.enemy))
     tried = "class" not in str(bout.contended.evidence.get("rejected", {}).get("tag"))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from cuptiprof import result_file
+from cuptiprof.result import file as result_file
 
 TESTS = Path(__file__).parents[1]
 ROOT = TESTS.parent

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from cuptiprof.render import cells
-from cuptiprof.render.document import Block, Heading, Table, Text
+from cuptiprof.report import cells
+from cuptiprof.report.document import Block, Heading, Table, Text
 from cuptiprof.units import format_bytes, format_time
 
 _MOST_WORKLOADS = 40

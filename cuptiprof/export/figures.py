@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from cuptiprof.analysis.bouts import Bout, bouts
+from cuptiprof.analysis.contention import ContentionPoint, contention_points
 from cuptiprof.analysis.rates import signals, thinned
-from cuptiprof.render import cells, ranges
-from cuptiprof.render.charts import Chart, Curves, Dot, Row, Rows, Series
+from cuptiprof.export.charts import Chart, Curves, Dot, Row, Rows, Series
+from cuptiprof.report import cells, ranges
 from cuptiprof.result import Range, Result, Samples, Timeline
 from cuptiprof.units import format_bytes, format_time
 
@@ -64,13 +64,13 @@ def _charts(result: Result) -> Iterator[Chart]:
     if result.timeline:
         yield from _over_time(result.timeline)
         return
-    panels = _contention(found) if (found := bouts(result)) else _ranges(result)
+    panels = _contention(found) if (found := contention_points(result)) else _ranges(result)
     for title, unit, measures in panels:
         if measures := [each for each in measures if each[2].median is not None]:
             yield _curves(result, title, unit, measures) or _bars(title, unit, measures)
 
 
-def _contention(found: Sequence[Bout]) -> Iterator[tuple[str, str, list[Measure]]]:
+def _contention(found: Sequence[ContentionPoint]) -> Iterator[tuple[str, str, list[Measure]]]:
     for title, unit, metric in (
         ("The victim's L2 hit rate", "percent", "l2.read_hit_pct"),
         ("The victim's DRAM reads", "byte", "dram.read_bytes"),

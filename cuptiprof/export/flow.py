@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.export.markup import escape
 from cuptiprof.formulas import L1_LOADS, L1_STORES, PORTABLE, SM_READS, SM_WRITES
-from cuptiprof.render import cells
-from cuptiprof.render.markup import escape
+from cuptiprof.report import cells
 from cuptiprof.units import SECTOR_BYTES, format_bandwidth, format_bytes
 
 _THICKEST = 12  # pixels

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from cuptiprof.render import cells
-from cuptiprof.render.charts import Axis, Chart, Curves, Rows
-from cuptiprof.render.markup import escape
+from cuptiprof.export.charts import Axis, Chart, Curves, Rows
+from cuptiprof.export.markup import escape
+from cuptiprof.report import cells
 
 _COLOURS = 8  # classes in page.css
 

@@ -6,15 +6,13 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import Any
 
 from cuptiprof.analysis.comparison import Change, Comparison
 from cuptiprof.analysis.thresholds import Outcome
 from cuptiprof.analysis.traffic import values_of
 from cuptiprof.errors import some
-from cuptiprof.render import cells, ranges
-from cuptiprof.render.document import Block, Heading, Notice, Table, Text
-from cuptiprof.render.rows import key_columns
+from cuptiprof.report import cells, ranges
+from cuptiprof.report.document import Block, Heading, Notice, Table, Text
 from cuptiprof.result import Finding, Range, Result
 
 _MOST_LISTED = 10
@@ -58,38 +56,6 @@ def _outcome(outcome: Outcome) -> Iterator[Block]:
     for each, remark in [*((each, "") for each in outcome.broken[:_MOST_LISTED]), *doubtful]:
         old, new, change = _figures(each)
         yield Text(f"{cells.title(each.range)}, {_label(each.grid, each.metric)}: {old} -> {new} ({change}){remark}")
-
-
-def flatten(comparison: Comparison, outcomes: Sequence[Outcome]) -> Iterator[dict[str, Any]]:
-    broken = {id(change) for outcome in outcomes for change in outcome.broken}
-    axes = list(dict.fromkeys(name for each in comparison.changes for name in each.range.point))
-    for each in comparison.changes:
-        yield {
-            **key_columns(each.range, axes),
-            "grid": each.grid,
-            "metric": each.metric,
-            "unit": each.unit,
-            "old": each.old.median,
-            "new": each.new.median,
-            "change": each.difference,
-            "change_pct": each.percent if math.isfinite(each.percent or 0) else None,
-            "verdict": each.verdict,
-            "breaks_limit": id(each) in broken,
-            "note": each.reason,
-        }
-
-
-def as_data(comparison: Comparison, outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    return {
-        "warnings": list(comparison.warnings),
-        "limits": [
-            {"limit": each.threshold.text, "verdict": each.verdict, "checked": each.checked, "broken": len(each.broken)}
-            for each in outcomes
-        ],
-        "only_old": list(map(cells.title, comparison.only_old)),
-        "only_new": list(map(cells.title, comparison.only_new)),
-        "changes": list(flatten(comparison, outcomes)),
-    }
 
 
 def _label(grid: str | None, metric: str) -> str:

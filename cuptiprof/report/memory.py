@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from cuptiprof.analysis.memory import LevelTraffic, Row, level_traffic, pulls
 from cuptiprof.analysis.traffic import Traffic
 from cuptiprof.hierarchy import L1, L2
-from cuptiprof.render import cells
-from cuptiprof.render.document import Block, Table, Text
+from cuptiprof.report import cells
+from cuptiprof.report.document import Block, Table, Text
 from cuptiprof.units import SECTOR_BYTES, format_bandwidth, format_bytes
 
 _LEAST_PULL = 0.5  # points

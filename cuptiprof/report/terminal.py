@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import click
 
-from cuptiprof.render.document import Block, Heading, Notice, Table, Text, printable
+from cuptiprof.report.document import Block, Heading, Notice, Table, Text, printable
 
 _GAP = "  "
 _COLOURS = {"warning": "yellow", "note": "cyan"}

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from cuptiprof import result_keys as keys
 from cuptiprof.errors import InputError, shown
 from cuptiprof.files import PathLike
+from cuptiprof.result import keys
 from cuptiprof.units import parse_number
 from cuptiprof.version import VERSION
 
@@ -200,25 +200,25 @@ class Result:
 
     def save(self, path: PathLike) -> None:
         """Writes the result as JSON, atomically. `cuptiprof.load` reads it."""
-        from cuptiprof import result_file
+        from cuptiprof.result import file as result_file
 
         result_file.save(self, path)
 
     def rows(self) -> list[dict[str, Any]]:
         """A flat row for each value, ready for `pandas.DataFrame`."""
-        from cuptiprof.render import rows
+        from cuptiprof.result import display
 
-        return list(rows.flatten(self))
+        return display.as_rows(self)
 
     def __str__(self) -> str:
-        from cuptiprof.render import report, terminal
+        from cuptiprof.result import display
 
-        return terminal.to_text(report.describe(self))
+        return display.as_text(self)
 
     def _repr_html_(self) -> str:
-        from cuptiprof.render import markup, report
+        from cuptiprof.result import display
 
-        return markup.to_html(report.describe(self))
+        return display.as_html(self)
 
     def __repr__(self) -> str:
         return f"<Result of {self.command}: {len(self.ranges)} ranges, {len(self.findings)} findings; print() shows it>"

@@ -12,9 +12,10 @@ from dataclasses import replace
 from typing import Any
 
 from cuptiprof.errors import InputError, shown
-from cuptiprof.render import cells, figures
-from cuptiprof.render.charts import Axis, Curves, Rows
-from cuptiprof.render.document import printable
+from cuptiprof.export import figures
+from cuptiprof.export.charts import Axis, Curves, Rows
+from cuptiprof.report import cells
+from cuptiprof.report.document import printable
 from cuptiprof.result import Result
 
 _FORMATS = ("png", "svg", "pdf")

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator
 
 from cuptiprof.analysis.rates import signals, thinned
-from cuptiprof.render import cells
-from cuptiprof.render.document import Block, Table, Text
+from cuptiprof.report import cells
+from cuptiprof.report.document import Block, Table, Text
 from cuptiprof.result import Timeline
 from cuptiprof.units import format_time
 

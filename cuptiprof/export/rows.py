@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from cuptiprof.analysis.traffic import values_of
-from cuptiprof.render.document import printable
+from cuptiprof.report.document import printable
 from cuptiprof.result import Range, Result, Value
 
 _FORMULA_STARTS = ("=", "+", "-", "@")

@@ -8,7 +8,7 @@ from cuptiprof.result import Grid, Range, Result, Samples
 
 
 @dataclass(frozen=True)
-class Bout:
+class ContentionPoint:
     victim: Range
     enemy: Range
     contended: Range  # `together`, or `after`
@@ -37,6 +37,6 @@ class Bout:
         return [each.grids[0] if each.grids else Grid("victim") for each in (self.victim, self.contended)]
 
 
-def bouts(result: Result) -> list[Bout]:
+def contention_points(result: Result) -> list[ContentionPoint]:
     ranges = result.ranges if result.command == "contend" else ()
-    return [Bout(*ranges[at : at + 3]) for at in range(0, len(ranges) - 2, 3)]
+    return [ContentionPoint(*ranges[at : at + 3]) for at in range(0, len(ranges) - 2, 3)]

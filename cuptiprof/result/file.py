@@ -1,4 +1,4 @@
-"""The result file: strict JSON whose keys are the fields of the classes in `result`."""
+"""The result file: strict JSON whose keys are the fields of the classes in `data`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 
 from cuptiprof import files, limits
 from cuptiprof.errors import InputError, shown
-from cuptiprof.result import Result, Samples, Timeline
+from cuptiprof.result.data import Result, Samples, Timeline
 
 FORMAT = 1
 _LARGEST = 1e100  # beyond any count, and small enough for arithmetic on it never to overflow

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from cuptiprof.analysis.bouts import bouts
+from cuptiprof.analysis.contention import contention_points
 from cuptiprof.analysis.traffic import Traffic
-from cuptiprof.render import cells, comparisons, figures, report, sparklines
-from cuptiprof.render.document import Block, Table, Text
-from cuptiprof.render.drawing import draw
-from cuptiprof.render.flow import draw_flow
-from cuptiprof.render.markup import escape, to_html
+from cuptiprof.export import figures
+from cuptiprof.export.drawing import draw
+from cuptiprof.export.flow import draw_flow
+from cuptiprof.export.markup import escape, to_html
+from cuptiprof.report import cells, comparisons, contents, sparklines
+from cuptiprof.report.document import Block, Table, Text
 from cuptiprof.result import Range, Result
 
 _MOST_DRAWN = 3  # ranges
@@ -35,7 +36,7 @@ def to_page(results: Mapping[str, Result]) -> str:
 
     main = _grid(map(draw, figures.main_figure(results)), stacked=bool(first.timeline))
     sections = {
-        "Findings": each(lambda result: to_html(report.notices(result)) or to_html([Text("None.", quiet=True)])),
+        "Findings": each(lambda result: to_html(contents.notices(result)) or to_html([Text("None.", quiet=True)])),
         _main_title(first): main and main + to_html([_main_caption(first)]),
         "Side by side": to_html(comparisons.side_by_side(results)) if several else "",
         "Memory flow": each(lambda result: "".join(draw_flow(Traffic(result, one)) for one in _featured(result))),
@@ -44,7 +45,7 @@ def to_page(results: Mapping[str, Result]) -> str:
         "How it was measured": each(lambda result: to_html(_method(result))),
     }
     title = escape(f"{len(results)} results" if several else ": ".join(dict.fromkeys((first.command, *results))))
-    summary = each(lambda result: to_html(report.summary(result)))
+    summary = each(lambda result: to_html(contents.summary(result)))
     style = Path(__file__).with_name("page.css").read_text()
     body = "\n".join(f"<section><h2>{name}</h2>\n{html}</section>" for name, html in sections.items() if html)
     return (
@@ -62,9 +63,9 @@ def _grid(drawn: Iterable[str], *, stacked: bool = False) -> str:
 def _main_title(result: Result) -> str:
     if result.timeline:
         return "Over time"
-    return (
-        "Alone against contended" if bouts(result) else "Sweep" if any(each.point for each in result) else "At a glance"
-    )
+    if contention_points(result):
+        return "Alone against contended"
+    return "Sweep" if any(each.point for each in result) else "At a glance"
 
 
 def _main_caption(result: Result) -> Text:
@@ -75,20 +76,20 @@ def _main_caption(result: Result) -> Text:
 
 def _featured(result: Result) -> Sequence[Range]:
     """A few ranges to draw: those of a contest's last point, or the longest."""
-    if found := bouts(result):
+    if found := contention_points(result):
         return found[-1].victim, found[-1].contended
     longest = {each.key for each in sorted(result.ranges, key=lambda each: -(each.span_ns.median or 0))[:_MOST_DRAWN]}
     return [each for each in result.ranges if each.key in longest][:_MOST_DRAWN]
 
 
 def _schedules(result: Result) -> str:
-    featured = () if result.timeline else _featured(result)[bool(bouts(result)) :]
+    featured = () if result.timeline else _featured(result)[bool(contention_points(result)) :]
     return _grid(draw(chart) for chart in map(figures.schedule, featured) if chart)
 
 
 def _tables(result: Result) -> str:
-    brief = list(report.tables(result))
-    if len(result.ranges) > _MOST_IN_DETAIL or (full := list(report.tables(result, full=True))) == brief:
+    brief = list(contents.tables(result))
+    if len(result.ranges) > _MOST_IN_DETAIL or (full := list(contents.tables(result, full=True))) == brief:
         return to_html(brief)
     return f"{to_html(brief)}<details><summary>Every range in full</summary>{to_html(full)}</details>"
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from cuptiprof.render import cells
+from cuptiprof.report import cells
 
 _MOST_LOG_TICKS = 5
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from cuptiprof.analysis.attribution import OWN_METRICS
-from cuptiprof.analysis.bouts import Bout, bouts
-from cuptiprof.render import cells, ranges
-from cuptiprof.render.document import Block, Heading, Table, Text
+from cuptiprof.analysis.contention import ContentionPoint, contention_points
+from cuptiprof.report import cells, ranges
+from cuptiprof.report.document import Block, Heading, Table, Text
 from cuptiprof.result import Result, Samples, Value
 from cuptiprof.units import format_bytes, format_time
 
@@ -22,7 +22,7 @@ _METHODS = {
 
 
 def describe(result: Result, *, full: bool) -> Iterator[Block]:
-    found = bouts(result)
+    found = contention_points(result)
     if len(found) > 1:
         yield from _sweep(result, found)
     for bout in found if full or len(found) == 1 else ():
@@ -31,7 +31,7 @@ def describe(result: Result, *, full: bool) -> Iterator[Block]:
         yield from _evidence(result, bout)
 
 
-def _answer(result: Result, bout: Bout) -> Iterator[Block]:
+def _answer(result: Result, bout: ContentionPoint) -> Iterator[Block]:
     where = "after the enemy" if bout.contended.name == "after" else "beside the enemy"
     before, now = (samples.median for samples in bout.own("l2.read_miss_pct"))
     parts = [] if before is None or now is None else [f"L2 miss rate {before:.1f}% -> {now:.1f}%"]
@@ -72,7 +72,7 @@ def _uncertainty(evidence: Mapping[str, Any]) -> str:
     return f"Uncertainty, against an untagged control: {hit}, {dram} of all DRAM reads, {time} of the victim's time."
 
 
-def _totals(result: Result, bout: Bout) -> Iterator[Block]:
+def _totals(result: Result, bout: ContentionPoint) -> Iterator[Block]:
     yield Heading("Totals over the whole GPU")
     labels, scenes = result.settings.get("labels") or {}, (bout.victim, bout.enemy, bout.contended)
     rows = [
@@ -85,7 +85,7 @@ def _totals(result: Result, bout: Bout) -> Iterator[Block]:
             yield Text(f"{name}: {value.reason}", quiet=True)
 
 
-def _evidence(result: Result, bout: Bout) -> Iterator[Block]:
+def _evidence(result: Result, bout: ContentionPoint) -> Iterator[Block]:
     together, evidence = bout.contended, bout.contended.evidence
     yield Heading("Evidence")
     yield from ranges.grid_table(together)
@@ -111,7 +111,7 @@ def _evidence(result: Result, bout: Bout) -> Iterator[Block]:
     yield Text(" ".join(facts), quiet=True)
 
 
-def _sweep_doubts(found: list[Bout]) -> Iterator[Block]:
+def _sweep_doubts(found: list[ContentionPoint]) -> Iterator[Block]:
     """What a sweep's table has no room for."""
     for bout in found:
         evidence, place = bout.contended.evidence, cells.point_text(bout.contended.point)
@@ -122,7 +122,7 @@ def _sweep_doubts(found: list[Bout]) -> Iterator[Block]:
         yield Text(f"DRAM reads, at some points: {reason}.", quiet=True)
 
 
-def _sweep(result: Result, found: list[Bout]) -> Iterator[Block]:
+def _sweep(result: Result, found: list[ContentionPoint]) -> Iterator[Block]:
     axes = list(found[0].contended.point)
     rows = []
     for bout in found:

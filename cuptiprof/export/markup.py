@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 from collections.abc import Iterable
 
-from cuptiprof.render.document import Block, Heading, Notice, Table, Text, printable
+from cuptiprof.report.document import Block, Heading, Notice, Table, Text, printable
 
 
 def escape(text: object) -> str:

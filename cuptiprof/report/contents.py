@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from cuptiprof.analysis.bouts import bouts
-from cuptiprof.render import cells, contention, ranges, sparklines
-from cuptiprof.render.document import Block, Notice, Text
+from cuptiprof.analysis.contention import contention_points
+from cuptiprof.report import cells, contention, ranges, sparklines
+from cuptiprof.report.document import Block, Notice, Text
 from cuptiprof.result import Finding, Result
 
 _MOST_NOTICES = 3  # of one code; a long run can have thousands that differ only in their numbers
@@ -48,7 +48,7 @@ def summary(result: Result) -> Iterator[Block]:
 
 
 def tables(result: Result, *, full: bool = False) -> Iterator[Block]:
-    return contention.describe(result, full=full) if bouts(result) else ranges.describe(result, full=full)
+    return contention.describe(result, full=full) if contention_points(result) else ranges.describe(result, full=full)
 
 
 def notices(result: Result) -> Iterator[Block]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from cuptiprof.analysis.traffic import Traffic
 from cuptiprof.formulas import SM_READS, SM_WRITES
-from cuptiprof.render import cells, memory
-from cuptiprof.render.document import Block, Heading, Table, Text
+from cuptiprof.report import cells, memory
+from cuptiprof.report.document import Block, Heading, Table, Text
 from cuptiprof.result import Range, Result
 from cuptiprof.units import format_bytes, format_number, format_time
 

@@ -1,0 +1,47 @@
+"""Findings: what a result's own numbers say about how far to trust them, and what to do next."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Literal
+
+from cuptiprof.analysis.findings import accuracy, notes, setup
+from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.result import Finding, Result
+
+Rule = Callable[[Traffic], Iterable[str]]  # yields a message for each occurrence
+
+# The codes are stable: programs may test for them.
+RULES: dict[str, tuple[Literal["warning", "note"], Rule]] = {
+    "unavailable": ("warning", accuracy.unavailable),
+    "rate-out-of-range": ("warning", accuracy.rate_out_of_range),
+    "too-small": ("warning", accuracy.too_small),
+    "passes-disagree": ("warning", accuracy.passes_disagree),
+    "unstable": ("warning", accuracy.unstable),
+    "gpu-shared": ("warning", setup.gpu_shared),
+    "no-overlap": ("warning", setup.no_overlap),
+    "shared-sms": ("warning", setup.shared_sms),
+    "not-attributable": ("warning", setup.not_attributable),
+    "shared-buffer": ("warning", setup.shared_buffer),
+    "restore-fills-cache": ("warning", setup.restore_fills_cache),
+    "restore-incomplete": ("warning", setup.restore_incomplete),
+    "fetch-granularity": ("note", notes.fetch_granularity),
+    "write-hits": ("note", notes.write_hits),
+    "far-partition": ("note", notes.far_partition),
+    "other-clients": ("note", notes.other_clients),
+    "host-time": ("note", notes.host_time),
+}
+
+
+def with_findings(result: Result) -> Result:
+    """The result with each range's findings worked out afresh."""
+
+    def findings(traffic: Traffic) -> tuple[Finding, ...]:
+        return tuple(
+            Finding(code, level, message) for code, (level, rule) in RULES.items() for message in rule(traffic)
+        )
+
+    return replace(
+        result, ranges=tuple(replace(each, findings=findings(Traffic(result, each))) for each in result.ranges)
+    )

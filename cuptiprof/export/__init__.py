@@ -1,0 +1,1 @@
+"""Results as CSV, pages, plots and traces. Nothing here needs a GPU."""

@@ -1,1 +1,0 @@
-"""Results as tables, CSV, pages, plots and traces. Nothing here needs a GPU."""
