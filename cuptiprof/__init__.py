@@ -11,11 +11,12 @@ from cuptiprof.errors import Error, InputError, UnavailableError, WorkloadError
 from cuptiprof.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from cuptiprof.analysis.comparison import compare
     from cuptiprof.measure.contend import contend
     from cuptiprof.measure.placement import reserve_sms
     from cuptiprof.measure.profiler import Profiler, profile
     from cuptiprof.measure.timeline import timeline
-    from cuptiprof.result import Finding, Grid, Range, Result, Value
+    from cuptiprof.result import Finding, Grid, Range, Result, Samples, Timeline, Value
     from cuptiprof.result.file import load
     from cuptiprof.workloads.spec import Launch
 
@@ -28,10 +29,13 @@ __all__ = [
     "Profiler",
     "Range",
     "Result",
+    "Samples",
+    "Timeline",
     "UnavailableError",
     "Value",
     "WorkloadError",
     "__version__",
+    "compare",
     "contend",
     "load",
     "profile",
@@ -44,11 +48,12 @@ if os.path.exists(os.path.join(_root := os.path.dirname(__path__[0]), "ptx", "en
     __path__.append(_root)
 
 _HOMES = {
+    "analysis.comparison": ("compare",),
     "measure.contend": ("contend",),
     "measure.placement": ("reserve_sms",),
     "measure.profiler": ("Profiler", "profile"),
     "measure.timeline": ("timeline",),
-    "result": ("Finding", "Grid", "Range", "Result", "Value"),
+    "result": ("Finding", "Grid", "Range", "Result", "Samples", "Timeline", "Value"),
     "result.file": ("load",),
     "workloads.spec": ("Launch",),
 }

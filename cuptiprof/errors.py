@@ -1,12 +1,19 @@
 """The exceptions that cuptiprof raises, each with the exit code that the command line gives it."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cuptiprof.result import Result
 
 
 class Error(Exception):
     """Base of all of cuptiprof's exceptions. The message says what happened and what to do next."""
 
     exit_code = 70
+    partial_result: Result | None = None  # what had been measured by then
 
 
 class InputError(Error):

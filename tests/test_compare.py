@@ -89,10 +89,34 @@ def test_json_has_every_change_and_remarks_go_to_stderr(cli):
     assert "The workloads differ" in done.err
 
 
+def with_settings(result, **settings):
+    return replace(result, ranges=tuple(replace(each, settings=replace(each.settings, **settings)) for each in result))
+
+
+@pytest.mark.parametrize("name", ["restored", "serial", "each", "per_kernel", "nvtx", "after", "enemy_once"])
+def test_every_switch_is_compared(name):
+    old = cuptiprof.load(BEFORE)
+    assert cuptiprof.compare(old, with_settings(old, **{name: True})).warnings == [
+        f"The setting {name} differs: off against True."
+    ]
+
+
+def test_compare_takes_results():
+    with pytest.raises(cuptiprof.InputError, match=r"'old.json', not a Result.*cuptiprof.load"):
+        cuptiprof.compare("old.json", cuptiprof.load(AFTER))
+
+
+def test_a_contests_ranges_and_grids_are_found_by_name():
+    result = recorded("contend-sweep")
+    shuffled = [replace(each, grids=each.grids[::-1]) for each in sorted(result, key=lambda each: each.name)]
+    tables, _, _ = str(result).partition("note:")
+    assert str(replace(result, ranges=tuple(shuffled))).startswith(tables)
+
+
 def test_other_conditions_are_pointed_out():
     old = cuptiprof.load(BEFORE)
     assert compare(old, old).warnings == []
-    new = replace(old, environment={**old.environment, "chip": "GA100"}, settings={**old.settings, "cache": "warm"})
+    new = replace(with_settings(old, cache="warm"), environment={**old.environment, "chip": "GA100"})
     assert compare(old, new).warnings == [
         "The chip differs: GH100 against GA100.",
         "The cache policy differs: cold against warm.",

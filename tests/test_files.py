@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 from dataclasses import replace
@@ -11,6 +12,8 @@ import pytest
 from support.tools import COMMAND, EXAMPLES, recorded
 
 import cuptiprof
+from cuptiprof.cupti.status import CuptiError
+from cuptiprof.gpu.partition import PartitionsUnavailable
 from cuptiprof.result import file as result_file
 
 GOOD = (EXAMPLES / "contend.json").read_text()
@@ -152,3 +155,17 @@ def test_finding_things_in_a_result():
     assert sweep.select(size="8MiB") == sweep.select(size=8 << 20) == [sweep.ranges[0]]
     with pytest.raises(KeyError, match="It has: size"):
         sweep.select(sz=1)
+
+
+def every_error(kind=cuptiprof.Error):
+    return [kind, *(each for child in kind.__subclasses__() for each in every_error(child))]
+
+
+def test_every_error_can_be_pickled_with_its_partial_result():
+    assert {CuptiError, PartitionsUnavailable} < set(every_error())
+    for kind in every_error():
+        error = kind("cuptiFunction", 26) if kind is CuptiError else kind("words")
+        assert error.partial_result is None
+        error.partial_result = recorded("copy")
+        copy = pickle.loads(pickle.dumps(error))
+        assert (type(copy), str(copy), vars(copy)) == (kind, str(error), vars(error))

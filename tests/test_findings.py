@@ -16,7 +16,7 @@ from cuptiprof.export.rows import to_csv
 from cuptiprof.hierarchy import L1, L2
 from cuptiprof.metrics.plan import Selection, make_plan
 from cuptiprof.metrics.sets import SETS
-from cuptiprof.result import Value
+from cuptiprof.result import Finding, Value
 from cuptiprof.result import file as result_file
 
 
@@ -24,11 +24,8 @@ def changed(name, *, environment=(), settings=(), last=None):
     """A recorded result in other circumstances. `last` alters its last range."""
     result = recorded(name)
     ranges = (*result.ranges[:-1], last(result.ranges[-1]) if last else result.ranges[-1])
-    facts = {
-        "environment": {**result.environment, **dict(environment)},
-        "settings": {**result.settings, **dict(settings)},
-    }
-    return replace(result, ranges=ranges, **facts)
+    ranges = tuple(replace(each, settings=replace(each.settings, **dict(settings))) for each in ranges)
+    return replace(result, ranges=ranges, environment={**result.environment, **dict(environment)})
 
 
 def with_evidence(**evidence):
@@ -73,8 +70,31 @@ def test_each_finding_fires_and_appears_in_every_output(code):
     build, words = CASES[code]
     result = with_findings(build())
     assert any(finding.code == code and words in finding.message for finding in result.findings)
+    assert all(finding.data for finding in result.findings)
+    assert [each.data for each in result_file.loads(result_file.dumps(result)).findings] == [
+        each.data for each in result.findings
+    ]
     for output in (str(result), to_csv(result.rows()), result_file.dumps(result)):
         assert code in output
+
+
+def test_a_finding_has_its_numbers_and_is_still_hashable():
+    [finding] = with_findings(recorded("stride")).findings
+    assert finding.data == {"wanted_sectors": 1 << 20, "fetched_sectors": 2 << 20, "fetch_bytes": 64}
+    assert {finding} == {Finding(finding.code, finding.level, finding.message)}
+
+
+def test_findings_go_by_codes_and_not_by_words():
+    def reworded(each):
+        return replace(
+            each, metrics={name: replace(value, reason="other words") for name, value in each.metrics.items()}
+        )
+
+    assert "unavailable" not in codes(with_findings(changed("upload", last=reworded)))
+    worded_like_one = {"l2.read_hit_pct": Value((), "percent", "derived", "undefined on this chip")}
+    assert "unavailable" in codes(
+        with_findings(changed("stream", last=lambda each: replace(each, metrics=worded_like_one)))
+    )
 
 
 def test_clean_results_are_quiet():

@@ -9,8 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from cuptiprof.analysis.contention import VICTIM
 from cuptiprof.formulas import SM_READ_HITS, SM_READ_MISSES, SM_READS
-from cuptiprof.result import Range, Samples, Value
+from cuptiprof.result import NO_REQUESTS, UNDEFINED, Range, Samples, Value
 from cuptiprof.units import SECTOR_BYTES
 
 OWN_METRICS = ("l2.read_hit_pct", "l2.read_miss_pct", "l2.read_sectors", "dram.read_bytes")
@@ -45,6 +46,8 @@ class Runs:
 
 @dataclass(frozen=True)
 class Split:
+    """Each side's own figures by one method, or why that method failed."""
+
     method: str
     failure: str | None = None
     victim: Mapping[str, Value] = field(default_factory=dict)
@@ -85,7 +88,7 @@ def by_tag(method: str, runs: Runs, tagged: Range, steady: Sequence[bool], pass_
     dram = [
         _only(each["dram.read_bytes"].samples, mask) for each, mask in ((tagged, steady), (runs.control, runs.steady))
     ]
-    times = [each.grid("victim").duration_ns.samples for each in (tagged, runs.control)]
+    times = [each.grid(VICTIM).duration_ns.samples for each in (tagged, runs.control)]
     uncertainty = {
         "hit_points": points,
         "hit_basis": "victim" if own else "joint",
@@ -150,14 +153,14 @@ def _figures(requests: Column, hits: Column, dram_bytes: Column) -> dict[str, Va
     columns = (rate, _each(lambda each: 100 - each, rate), requests, dram_bytes)
     figures = {}
     for name, unit, column in zip(OWN_METRICS, ("percent", "percent", "sector", "byte"), columns, strict=True):
-        reason = OVERTIME if None in column else None
+        reason, code = OVERTIME if None in column else None, None
         if not column:
             reason = "this chip has no DRAM counters"
         elif unit == "byte" and (Samples(tuple(column)).median or 0) < 0:
             reason = "misses less far hits, counted in different passes, came out below zero; read it as none"
         elif unit == "percent" and not any(requests):
-            reason = "undefined: there were no requests"
-        figures[name] = Value(tuple(column), unit, "derived", reason)
+            reason, code = NO_REQUESTS, UNDEFINED
+        figures[name] = Value(tuple(column), unit, "derived", reason, code)
     return figures
 
 

@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from cuptiprof.analysis.contention import ENEMY, TOGETHER, VICTIM
 from cuptiprof.analysis.traffic import Traffic, values_of
 from cuptiprof.errors import InputError, shown, some
 from cuptiprof.formulas import counts_all_clients
-from cuptiprof.result import Range, Result, Samples
+from cuptiprof.result import Range, RangeSettings, Result, Samples
 from cuptiprof.units import SECTOR_BYTES
 
 Verdict = Literal["same", "higher", "lower", "unsure"]
@@ -21,11 +22,12 @@ _NEGLIGIBLE_SHARE, _NEGLIGIBLE_POINTS, _NEGLIGIBLE_NS = 0.01, 0.5, 500
 _RESOLUTION = 3  # "same" needs samples that rule out a change of this many negligible ones
 _RANK_DEVIATIONS = 2.8  # one time in 200 by chance
 SPREAD_OUT = "the samples are too spread out to tell; raise --repeat"
-_SETTINGS = ("program", "serial", "each", "per_kernel", "placement", "gap_ns", "persist_bytes", "stagger_ns")
 
 
 @dataclass(frozen=True)
 class Change:
+    """One value of one range, in both results."""
+
     range: Range  # the new one
     grid: str | None
     metric: str
@@ -52,6 +54,8 @@ class Change:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Every value that two results both have, and why they may not be comparable."""
+
     changes: Sequence[Change]
     warnings: Sequence[str]
     only_old: Sequence[Range]
@@ -59,24 +63,28 @@ class Comparison:
 
 
 def compare(old: Result, new: Result) -> Comparison:
+    """What changed from one result to another. Ranges are paired by path, occurrence and sweep point."""
     before, after = _by_key(old, "old"), _by_key(new, "new")
-    pairs = [(Traffic(old, before[key]), Traffic(new, each)) for key, each in after.items() if key in before]
-    warnings = list(_differences(old, new))
-    for side, (having, lacking) in (("old", (0, 1)), ("new", (1, 0))):
-        alone = {
-            name: 0 for pair in pairs for name in pair[having].range.metrics if name not in pair[lacking].range.metrics
-        }
-        if alone:
-            warnings.append(f"Only the {side} result has {_first(list(alone))}.")
+    pairs = [(before[key], each) for key, each in after.items() if key in before]
+    warnings = [
+        *_other_conditions(old, new, pairs),
+        *_other_workloads(old, new),
+        *_own_doubts("old", old),
+        *_own_doubts("new", new),
+        *_unpaired_metrics("old", pairs),
+        *_unpaired_metrics("new", [(now, was) for was, now in pairs]),
+    ]
     return Comparison(
-        [change for pair in pairs for change in _changes(*pair)],
-        warnings,
-        [each for key, each in before.items() if key not in after],
-        [each for key, each in after.items() if key not in before],
+        changes=[change for was, now in pairs for change in _changes(Traffic(old, was), Traffic(new, now))],
+        warnings=warnings,
+        only_old=[each for key, each in before.items() if key not in after],
+        only_new=[each for key, each in after.items() if key not in before],
     )
 
 
 def _by_key(result: Result, side: str) -> dict[object, Range]:
+    if not isinstance(result, Result):
+        raise InputError(f"The {side} result is {shown(result)}, not a Result. Open a file with cuptiprof.load(path).")
     found: dict[object, Range] = {}
     for each in result.ranges:
         if found.setdefault(each.key, each) is not each:
@@ -87,31 +95,46 @@ def _by_key(result: Result, side: str) -> dict[object, Range]:
     return found
 
 
-def _conditions(result: Result) -> dict[str, object]:
+def _conditions(result: Result, settings: RangeSettings) -> dict[str, object]:
     return {
         "command": result.command,
         "chip": result.environment.get("chip"),
         "GPU": result.environment.get("gpu"),
-        "cache policy": result.settings.get("cache"),
-        "fetch granularity": result.settings.get("fetch_granularity"),
-        "source of times": str(result.settings.get("timing")).partition(",")[0],
-        **{f"setting {name}": result.settings.get(name) or "off" for name in _SETTINGS},
+        **settings.conditions(),
     }
 
 
-def _differences(old: Result, new: Result) -> Iterator[str]:
-    for (name, was), now in zip(_conditions(old).items(), _conditions(new).values(), strict=True):
-        if was != now:
-            yield f"The {name} differs: {was} against {now}."
-    before, after = ({str(each.get("spec")): 0 for each in result.workloads} for result in (old, new))
-    if before.keys() != after.keys():
-        gone, come = [each for each in before if each not in after], [each for each in after if each not in before]
+def _other_conditions(old: Result, new: Result, pairs: Sequence[tuple[Range, Range]]) -> list[str]:
+    # The ranges of one measurement share one object, so there are few distinct pairs.
+    distinct = {(id(was.settings), id(now.settings)): (was.settings, now.settings) for was, now in pairs}
+    whole = (RangeSettings.of(old.settings), RangeSettings.of(new.settings))
+    warnings = []
+    for old_settings, new_settings in distinct.values() or [whole]:
+        was, now = _conditions(old, old_settings), _conditions(new, new_settings)
+        warnings += [f"The {name} differs: {was[name]} against {now[name]}." for name in was if was[name] != now[name]]
+    return list(dict.fromkeys(warnings))
+
+
+def _other_workloads(old: Result, new: Result) -> Iterator[str]:
+    before, after = (dict.fromkeys(str(each.get("spec")) for each in result.workloads) for result in (old, new))
+    gone = [each for each in before if each not in after]
+    come = [each for each in after if each not in before]
+    if gone or come:
         yield f"The workloads differ: {_first(gone) or 'none'} against {_first(come) or 'none'}."
-    for side, result in (("old", old), ("new", new)):
-        if not result.complete:
-            yield f"The {side} result is partial."
-        if codes := sorted({each.code for each in result.findings if each.level == "warning"}):
-            yield f"The {side} result has warnings of its own: {', '.join(codes)}."
+
+
+def _own_doubts(side: str, result: Result) -> Iterator[str]:
+    if not result.complete:
+        yield f"The {side} result is partial."
+    if codes := sorted({each.code for each in result.findings if each.level == "warning"}):
+        yield f"The {side} result has warnings of its own: {', '.join(codes)}."
+
+
+def _unpaired_metrics(side: str, pairs: Sequence[tuple[Range, Range]]) -> Iterator[str]:
+    """Those that the first of a pair has, and the second lacks."""
+    alone = dict.fromkeys(name for own, other in pairs for name in own.metrics if name not in other.metrics)
+    if alone:
+        yield f"Only the {side} result has {_first(list(alone))}."
 
 
 def _first(names: Sequence[str]) -> str:
@@ -121,14 +144,12 @@ def _first(names: Sequence[str]) -> str:
 def _changes(old: Traffic, new: Traffic) -> Iterator[Change]:
     before = {(grid, name): value for grid, name, value in values_of(old.range)}
     # `contend` gives its enemy as much work as that run's victim needs.
-    enemy_varies = (
-        new.contended and new.range.name in ("enemy", "together") and not new.result.settings.get("enemy_once")
-    )
+    enemy_varies = new.contended and new.range.name in (ENEMY, TOGETHER) and not new.settings.enemy_once
     for grid, name, value in values_of(new.range):
         repeats_its_range = grid and len(new.range.grids) == 1
         if (earlier := before.get((grid, name))) is None or repeats_its_range:
             continue
-        if enemy_varies and grid != "victim" and value.unit != "percent":
+        if enemy_varies and grid != VICTIM and value.unit != "percent":
             reason = "it follows the enemy's work, which each run sizes to its victim"
             yield Change(new.range, grid, name, value.unit, earlier, value, "unsure", reason, comparable=False)
         else:

@@ -2,29 +2,51 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from cuptiprof.result import Grid, Range, Result, Samples
 
+# The names of the ranges. The first two also name the grids in each.
+VICTIM, ENEMY, TOGETHER, AFTER = "victim", "enemy", "together", "after"
+SIDES = (VICTIM, ENEMY)
+
 
 @dataclass(frozen=True)
 class ContentionPoint:
-    victim: Range
-    enemy: Range
-    contended: Range  # `together`, or `after`
+    """The ranges of one sweep point, by name."""
+
+    ranges: Mapping[str, Range]
+
+    @property
+    def victim(self) -> Range:
+        return self.ranges[VICTIM]
+
+    @property
+    def enemy(self) -> Range:
+        return self.ranges[ENEMY]
+
+    @property
+    def after(self) -> bool:
+        """Whether the victim ran after the enemy, and not beside it."""
+        return AFTER in self.ranges
+
+    @property
+    def contended(self) -> Range:
+        return self.ranges[AFTER if self.after else TOGETHER]
 
     @property
     def word(self) -> str:
-        return "after" if self.contended.name == "after" else "contended"
+        return "after" if self.after else "contended"
 
     def own(self, metric: str) -> tuple[Samples, Samples]:
         """The victim's own figure, alone and contended."""
-        alone, contended = (grid.metrics.get(metric, Samples()) for grid in self._grids)
+        alone, contended = (grid.metrics.get(metric, Samples()) for grid in self._victims)
         return alone, contended
 
     @property
     def times(self) -> tuple[Samples, Samples]:
-        alone, contended = self._grids
+        alone, contended = self._victims
         return alone.duration_ns, contended.duration_ns
 
     @property
@@ -33,10 +55,28 @@ class ContentionPoint:
         return contended / alone if alone and contended else None
 
     @property
-    def _grids(self) -> list[Grid]:
-        return [each.grids[0] if each.grids else Grid("victim") for each in (self.victim, self.contended)]
+    def _victims(self) -> tuple[Grid, Grid]:
+        return grid_named(self.victim, VICTIM), grid_named(self.contended, VICTIM)
 
 
 def contention_points(result: Result) -> list[ContentionPoint]:
-    ranges = result.ranges if result.command == "contend" else ()
-    return [ContentionPoint(*ranges[at : at + 3]) for at in range(0, len(ranges) - 2, 3)]
+    """Groups a `contend` result by sweep point. A point that lacks one of its ranges is left out."""
+    if result.command != "contend":
+        return []
+    by_point: dict[object, dict[str, Range]] = {}
+    for each in result.ranges:
+        _, occurrence, point = each.key
+        by_point.setdefault((occurrence, point), {})[each.name] = each
+    whole = (ranges for ranges in by_point.values() if {*SIDES} <= {*ranges} and {TOGETHER, AFTER} & {*ranges})
+    return [ContentionPoint(ranges) for ranges in whole]
+
+
+def grid_named(each: Range, name: str) -> Grid:
+    """An empty one where that side launched nothing."""
+    return next((grid for grid in each.grids if grid.name == name), Grid(name))
+
+
+def common_sms(together: Range) -> int | None:
+    """How many SMs the victim and the enemy both had. None unless the SMs of both are known."""
+    victim, enemy = (grid_named(together, side).sm_ids for side in SIDES)
+    return len(set(victim) & set(enemy)) if victim and enemy else None

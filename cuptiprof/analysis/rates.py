@@ -9,22 +9,23 @@ from cuptiprof.formulas import DRAM_READ_LOAD, DRAM_WRITE_LOAD, L2_LOAD, L2_SECT
 from cuptiprof.result import Timeline
 from cuptiprof.units import SECTOR_BYTES
 
+_DRAM = {"dram.read_bytes": "reads", "dram.write_bytes": "writes", DRAM_READ_LOAD: "reads", DRAM_WRITE_LOAD: "writes"}
 _NAMES = {
-    "dram.read_bytes": "DRAM reads",
-    "dram.write_bytes": "DRAM writes",
+    **{name: f"DRAM {direction}" for name, direction in _DRAM.items()},
     L2_SECTORS: "L2 traffic",
     SM_ACTIVITY: "SMs active",
-    DRAM_READ_LOAD: "DRAM reads",
-    DRAM_WRITE_LOAD: "DRAM writes",
     L2_LOAD: "L2 traffic",
 }
 
 
 @dataclass(frozen=True)
 class Signal:
+    """One metric over time."""
+
     name: str
     unit: str
     values: Sequence[float | None]  # one a sample
+    dram: str | None  # "reads" or "writes", for the two that share a scale
 
 
 def signals(timeline: Timeline) -> list[Signal]:
@@ -40,7 +41,7 @@ def signals(timeline: Timeline) -> list[Signal]:
                 for count, time in zip(values, seconds, strict=True)
             )
         if any(each is not None for each in values):
-            found.append(Signal(label, unit, values))
+            found.append(Signal(label, unit, values, _DRAM.get(name)))
     return found
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cuptiprof.formulas import L2_SECTORS, PORTABLE, spellings
-from cuptiprof.result import Range, Result, Value
+from cuptiprof.result import Range, RangeSettings, Result, Value
 from cuptiprof.units import SECTOR_BYTES
 
 
@@ -21,6 +21,8 @@ def values_of(each: Range) -> Iterator[tuple[str | None, str, Value]]:
 
 @dataclass(frozen=True)
 class Traffic:
+    """One range, with the result that it belongs to."""
+
     result: Result
     range: Range
 
@@ -41,6 +43,10 @@ class Traffic:
         """What a full grid that does nothing is charged on this GPU."""
         floors = self.result.environment.get("noise_floor") or {}
         return next((float(floors[each]) for each in spellings(name) if each in floors), None)
+
+    @property
+    def settings(self) -> RangeSettings:
+        return self.range.settings
 
     @property
     def kernel_ns(self) -> float | None:

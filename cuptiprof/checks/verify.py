@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Literal
 
 from cuptiprof import formulas
+from cuptiprof.analysis.attribution import TWINS
 from cuptiprof.analysis.contention import contention_points
 from cuptiprof.analysis.traffic import Traffic
 from cuptiprof.gpu.device import Device, find_device
@@ -136,12 +137,12 @@ def _contest(device: Device) -> Result:
 
 
 def _attribution(result: Result) -> Iterator[Outcome]:
-    [bout] = contention_points(result)
-    method, check = bout.contended.evidence.get("attribution"), "victim's DRAM bytes"
-    together, enemy = (each["dram.read_bytes"].median for each in (bout.contended, bout.enemy))
-    tried = "class" not in str(bout.contended.evidence.get("rejected", {}).get("tag"))
+    [point] = contention_points(result)
+    method, check = point.contended.evidence.get("attribution"), "victim's DRAM bytes"
+    together, enemy = (each["dram.read_bytes"].median for each in (point.contended, point.enemy))
+    tried = TWINS[formulas.SM_READS] in point.contended  # else the chip does not count by eviction class
     if method == "tag" and together is not None and enemy is not None:
-        yield _near(f"{check}, by tag", bout.own("dram.read_bytes")[1].median, together - enemy, 0.05)
+        yield _near(f"{check}, by tag", point.own("dram.read_bytes")[1].median, together - enemy, 0.05)
     else:  # any other method has no second answer to be held against
         yield Outcome(
             check, "a split by tag", f"by {method}" if method else "none", "FAIL" if tried and enemy else "differs"

@@ -49,10 +49,15 @@ _CAUSES = {
 
 
 class CuptiError(UnavailableError):
+    """A CUPTI function's status, with its usual cause."""
+
     def __init__(self, function: str, status: int) -> None:
-        self.status = status
+        self.function, self.status = function, status
         cause = no_permission() if status == 35 else _CAUSES.get(status, "`cuptiprof doctor` checks this machine.")
         super().__init__(f"{cause}\n({function}: CUPTI error {status})")
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.function, self.status), vars(self)
 
 
 def no_permission() -> str:

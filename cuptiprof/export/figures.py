@@ -77,9 +77,9 @@ def _contention(found: Sequence[ContentionPoint]) -> Iterator[tuple[str, str, li
         ("The victim's time", "nanosecond", None),
     ):
         yield title, unit, [
-            (name, bout.contended, samples)
-            for bout in found
-            for name, samples in zip(("alone", bout.word), bout.own(metric) if metric else bout.times, strict=True)
+            (name, point.contended, samples)
+            for point in found
+            for name, samples in zip(("alone", point.word), point.own(metric) if metric else point.times, strict=True)
         ]  # fmt: skip
 
 
@@ -164,7 +164,7 @@ def _over_time(timeline: Timeline) -> Iterator[Chart]:
             edges = pairwise(first + (last - first) * index / _MOST_STEPS for index in range(_MOST_STEPS + 1))
             steps = [(*edge, value) for edge, value in zip(edges, thinned(signal, timeline, _MOST_STEPS), strict=True)]
         dots = [Dot(time, value, value, value) for *times, value in steps if value is not None for time in times]
-        title, name = ("DRAM traffic", signal.name[5:]) if signal.name.startswith("DRAM ") else (signal.name, "")
+        title, name = ("DRAM traffic", signal.dram) if signal.dram else (signal.name, "")
         panels.setdefault((title, signal.unit), []).extend([Series(name, dots)] if dots else [])
     for (title, unit), series in list(panels.items())[:_MOST_PANELS]:
         yield from [Curves(title, unit, series, "", "nanosecond", filled=True)] if series else []

@@ -18,6 +18,7 @@ from cuptiprof.result import Range, Result
 _MOST_DRAWN = 3  # ranges
 _MOST_IN_DETAIL = 200
 _MOST_WORKLOADS = 40
+_UNLISTED = ("pass_of", "labels", "clock")  # settings that are too long, or that another one spells out
 _HEAD = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width,initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
@@ -96,9 +97,7 @@ def _tables(result: Result) -> str:
 
 def _method(result: Result) -> Iterator[Block]:
     facts = {**result.environment, **result.settings, "cuptiprof": result.tool_version}
-    rows = [
-        (name, text) for name, value in facts.items() if name not in ("pass_of", "labels") and (text := _text(value))
-    ]
+    rows = [(name, text) for name, value in facts.items() if name not in _UNLISTED and (text := _text(value))]
     yield Table(("", ""), rows, "ll")
     workloads = [
         (str(each.get("name")), str(each.get("spec")), cells.point_text(each.get("point", {})))

@@ -12,7 +12,7 @@ from cuptiprof.analysis.intervals import busy_time, shared_time
 from cuptiprof.binaries.signature import demangle
 from cuptiprof.measure.clock import Lane, Run
 from cuptiprof.metrics.plan import Metric, Plan
-from cuptiprof.result import Grid, Point, Range, Samples, Value
+from cuptiprof.result import NO_REQUESTS, UNDEFINED, Grid, Point, Range, Samples, Value
 
 Counts = Mapping[str, float]  # one repeat's counter values. NaN where there is none
 NOT_RETURNED = "CUPTI returned no value; under MIG, units shared with other instances cannot be read"
@@ -55,12 +55,14 @@ def _value(metric: Metric, measured: Measured) -> Value:
         return Value((), metric.unit, "derived", metric.unavailable)
     raw = [formula.evaluate(counts) if formula else counts[metric.name] for counts in measured.counts]
     samples = tuple(None if value is None or not math.isfinite(value) else value for value in raw)
-    reason = None
-    if None in samples:
-        reason = "undefined: there were no requests" if None in raw else measured.missing
+    reason = code = None
+    if None in raw:
+        reason, code = NO_REQUESTS, UNDEFINED
+    elif None in samples:
+        reason = measured.missing
     if formula and formula.error:
-        return Value(samples, metric.unit, "estimate", reason or formula.error)
-    return Value(samples, metric.unit, "derived" if formula else "measured", reason)
+        return Value(samples, metric.unit, "estimate", reason or formula.error, code)
+    return Value(samples, metric.unit, "derived" if formula else "measured", reason, code)
 
 
 def _since(time: int | None, origin: int | None) -> int | None:

@@ -178,5 +178,5 @@ def _assemble(played: Played, recorder: Recorder) -> Range:
                 value if steady else None
                 for value, steady in zip(each[metric.name].samples, played.steady, strict=True)
             )
-            metrics[metric.name] = replace(each[metric.name], samples=kept, reason=OVERTIME)
+            metrics[metric.name] = replace(each[metric.name], samples=kept, reason=OVERTIME, code=None)
     return replace(each, metrics=metrics, evidence={**each.evidence, "steady": played.steady})

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from cuptiprof.analysis.attribution import OWN_METRICS
-from cuptiprof.analysis.contention import ContentionPoint, contention_points
+from cuptiprof.analysis.contention import ContentionPoint, common_sms, contention_points
 from cuptiprof.report import cells, ranges
 from cuptiprof.report.document import Block, Heading, Table, Text
 from cuptiprof.result import Result, Samples, Value
@@ -25,38 +25,38 @@ def describe(result: Result, *, full: bool) -> Iterator[Block]:
     found = contention_points(result)
     if len(found) > 1:
         yield from _sweep(result, found)
-    for bout in found if full or len(found) == 1 else ():
-        yield from _answer(result, bout)
-        yield from _totals(result, bout)
-        yield from _evidence(result, bout)
+    for point in found if full or len(found) == 1 else ():
+        yield from _answer(point)
+        yield from _totals(point)
+        yield from _evidence(result, point)
 
 
-def _answer(result: Result, bout: ContentionPoint) -> Iterator[Block]:
-    where = "after the enemy" if bout.contended.name == "after" else "beside the enemy"
-    before, now = (samples.median for samples in bout.own("l2.read_miss_pct"))
+def _answer(point: ContentionPoint) -> Iterator[Block]:
+    where = "after the enemy" if point.after else "beside the enemy"
+    before, now = (samples.median for samples in point.own("l2.read_miss_pct"))
     parts = [] if before is None or now is None else [f"L2 miss rate {before:.1f}% -> {now:.1f}%"]
-    parts += [f"{bout.slowdown:.2f}x the time"] if bout.slowdown else []
-    point = f"[{cells.point_text(bout.contended.point)}] " if bout.contended.point else ""
-    yield Heading(f"{point}The victim {where}: {', '.join(parts) or 'nothing was recorded'}")
+    parts += [f"{point.slowdown:.2f}x the time"] if point.slowdown else []
+    place = f"[{cells.point_text(point.contended.point)}] " if point.contended.point else ""
+    yield Heading(f"{place}The victim {where}: {', '.join(parts) or 'nothing was recorded'}")
 
     def row(name: str, pair: tuple[Samples, Samples], form: cells.Format) -> list[str]:
         return [name, *(text for each in pair for text in (cells.number(each.median, form), cells.spread(each, form)))]
 
     rows = [
-        row("L2 hit rate", bout.own("l2.read_hit_pct"), cells.percent),
-        row("L2 miss rate", bout.own("l2.read_miss_pct"), cells.percent),
-        row("DRAM reads", bout.own("dram.read_bytes"), format_bytes),
-        row("time", bout.times, format_time),
+        row("L2 hit rate", point.own("l2.read_hit_pct"), cells.percent),
+        row("L2 miss rate", point.own("l2.read_miss_pct"), cells.percent),
+        row("DRAM reads", point.own("dram.read_bytes"), format_bytes),
+        row("time", point.times, format_time),
     ]
-    yield Table(("", "alone", "min .. max", bout.word, "min .. max"), rows)
-    if (dram := bout.own("dram.read_bytes")[1]).values and isinstance(dram, Value) and dram.reason:
+    yield Table(("", "alone", "min .. max", point.word, "min .. max"), rows)
+    if (dram := point.own("dram.read_bytes")[1]).values and isinstance(dram, Value) and dram.reason:
         yield Text(f"DRAM reads: {dram.reason}.", quiet=True)
-    evidence = bout.contended.evidence
+    evidence = point.contended.evidence
     if method := evidence.get("attribution"):
         yield Text(f"Split by {method}: {_METHODS.get(str(method), 'see the result file')}. {_uncertainty(evidence)}")
-    elif bout.contended.name == "after":
+    elif point.after:
         yield Text("The victim ran by itself once the enemy had ended. This shows eviction, not concurrency.")
-    if size := result.settings.get("persist_bytes"):
+    if size := point.contended.settings.persist_bytes:
         yield Text(f"The victim's data is in {format_bytes(size)} of persisting L2.")
 
 
@@ -72,21 +72,22 @@ def _uncertainty(evidence: Mapping[str, Any]) -> str:
     return f"Uncertainty, against an untagged control: {hit}, {dram} of all DRAM reads, {time} of the victim's time."
 
 
-def _totals(result: Result, bout: ContentionPoint) -> Iterator[Block]:
+def _totals(point: ContentionPoint) -> Iterator[Block]:
     yield Heading("Totals over the whole GPU")
-    labels, scenes = result.settings.get("labels") or {}, (bout.victim, bout.enemy, bout.contended)
+    labels = point.contended.settings.labels
+    scenarios = (point.victim, point.enemy, point.contended)
     rows = [
-        [str(labels.get(name, name)), *(cells.short(each.get(name)) for each in scenes)]
-        for name in bout.contended.metrics
+        [str(labels.get(name, name)), *(cells.short(each.get(name)) for each in scenarios)]
+        for name in point.contended.metrics
     ]
-    yield Table(("", "victim alone", "enemy alone", bout.contended.name), rows)
-    for name, value in bout.contended.metrics.items():
+    yield Table(("", "victim alone", "enemy alone", point.contended.name), rows)
+    for name, value in point.contended.metrics.items():
         if value.reason:
             yield Text(f"{name}: {value.reason}", quiet=True)
 
 
-def _evidence(result: Result, bout: ContentionPoint) -> Iterator[Block]:
-    together, evidence = bout.contended, bout.contended.evidence
+def _evidence(result: Result, point: ContentionPoint) -> Iterator[Block]:
+    together, evidence = point.contended, point.contended.evidence
     yield Heading("Evidence")
     yield from ranges.grid_table(together)
     for workload in result.workloads:
@@ -94,15 +95,14 @@ def _evidence(result: Result, bout: ContentionPoint) -> Iterator[Block]:
             yield Text(f"{workload.get('name')}: {workload.get('spec')}", quiet=True)
     facts = []
     if len(together.grids) == 2:
-        victim, enemy = (grid.sm_ids for grid in together.grids)
-        if victim and enemy:
-            facts.append(f"By their SM ids, the two share {len(set(victim) & set(enemy)) or 'no'} SMs.")
-        elif result.settings.get("placement") == "shared":
+        if (common := common_sms(together)) is not None:
+            facts.append(f"By their SM ids, the two share {common or 'no'} SMs.")
+        elif together.settings.placement == "shared":
             facts.append("The two may use the same SMs, as asked.")
         facts.append("Overlap is that of the worst replay.")
     if work := evidence.get("enemy_work"):
         facts.append(f"The enemy's fixed work, in {work['unit']}: {work['amount']}.")
-    if gap := result.settings.get("gap_ns"):
+    if gap := together.settings.gap_ns:
         facts.append(f"It ran alone for {format_time(gap)} first.")
     if (error := evidence.get("request_error_pct")) is not None:
         facts.append(f"The reads charged to the victim differ by {abs(error):.2f}% from its reads alone.")
@@ -113,11 +113,13 @@ def _evidence(result: Result, bout: ContentionPoint) -> Iterator[Block]:
 
 def _sweep_doubts(found: list[ContentionPoint]) -> Iterator[Block]:
     """What a sweep's table has no room for."""
-    for bout in found:
-        evidence, place = bout.contended.evidence, cells.point_text(bout.contended.point)
-        if abs((evidence.get("uncertainty") or {}).get("time_ns") or 0) > _NOTABLE * (bout.times[1].median or math.inf):
+    for point in found:
+        evidence, place = point.contended.evidence, cells.point_text(point.contended.point)
+        if abs((evidence.get("uncertainty") or {}).get("time_ns") or 0) > _NOTABLE * (
+            point.times[1].median or math.inf
+        ):
             yield Text(f"At {place}, the tag itself changes the run. {_uncertainty(evidence)}", quiet=True)
-    own = (bout.own("dram.read_bytes")[1] for bout in found)
+    own = (point.own("dram.read_bytes")[1] for point in found)
     for reason in dict.fromkeys(each.reason for each in own if isinstance(each, Value) and each.values and each.reason):
         yield Text(f"DRAM reads, at some points: {reason}.", quiet=True)
 
@@ -125,18 +127,18 @@ def _sweep_doubts(found: list[ContentionPoint]) -> Iterator[Block]:
 def _sweep(result: Result, found: list[ContentionPoint]) -> Iterator[Block]:
     axes = list(found[0].contended.point)
     rows = []
-    for bout in found:
-        evidence = bout.contended.evidence
+    for point in found:
+        evidence = point.contended.evidence
         points = (evidence.get("uncertainty") or {}).get("hit_points")
         rows.append(
             [
-                *(cells.point_value(axis, bout.contended.point.get(axis, "")) for axis in axes),
-                *(cells.number(each.median, cells.percent) for each in bout.own("l2.read_hit_pct")),
+                *(cells.point_value(axis, point.contended.point.get(axis, "")) for axis in axes),
+                *(cells.number(each.median, cells.percent) for each in point.own("l2.read_hit_pct")),
                 "" if points is None else f"{abs(points):.1f}",
-                cells.number(bout.own("dram.read_bytes")[1].median, format_bytes),
-                cells.number(bout.times[1].median, format_time),
-                cells.number(bout.slowdown, "{:.2f}x".format),
-                str(evidence.get("attribution") or ("after" if bout.contended.name == "after" else "none")),
+                cells.number(point.own("dram.read_bytes")[1].median, format_bytes),
+                cells.number(point.times[1].median, format_time),
+                cells.number(point.slowdown, "{:.2f}x".format),
+                str(evidence.get("attribution") or ("after" if point.after else "none")),
             ]
         )
     yield Heading("The victim's own figures")
@@ -145,4 +147,4 @@ def _sweep(result: Result, found: list[ContentionPoint]) -> Iterator[Block]:
     yield from _sweep_doubts(found)
     if extra := [name for name in found[0].contended.metrics if name not in OWN_METRICS]:
         yield Heading("Totals over the whole GPU")
-        yield from ranges.overview(result, [bout.contended for bout in found], extra)
+        yield from ranges.overview(result, [point.contended for point in found], extra)

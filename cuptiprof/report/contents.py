@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from cuptiprof.analysis.contention import contention_points
 from cuptiprof.report import cells, contention, ranges, sparklines
 from cuptiprof.report.document import Block, Notice, Text
-from cuptiprof.result import Finding, Result
+from cuptiprof.result import Finding, RangeSettings, Result
+from cuptiprof.result.settings import CUDA_EVENTS
 
 _MOST_NOTICES = 3  # of one code; a long run can have thousands that differ only in their numbers
 _PER_KERNEL_CACHE = {
@@ -25,26 +26,26 @@ def describe(result: Result, *, full: bool = False) -> list[Block]:
 
 
 def summary(result: Result) -> Iterator[Block]:
-    environment, settings = result.environment, result.settings
+    environment, settings = result.environment, RangeSettings.of(result.settings)
     parts = [f"{environment.get('gpu', 'unknown GPU')} ({environment.get('chip', '?')})"]
-    if "cache" in settings:
-        parts.append(_CACHE_WORDS.get(str(settings["cache"]), str(settings["cache"])))
-    if "passes" in settings and not result.timeline:
-        parts.append(f"{cells.plural(settings.get('repeat'), 'repeat')}, {cells.plural(settings['passes'], 'pass')}")
-    if settings.get("serial"):
+    if settings.cache:
+        parts.append(_CACHE_WORDS.get(settings.cache, settings.cache))
+    if settings.passes is not None and not result.timeline:
+        parts.append(f"{cells.plural(settings.repeat, 'repeat')}, {cells.plural(settings.passes, 'pass')}")
+    if settings.serial:
         parts.append("one stream")
-    if settings.get("fetch_granularity", 64) != 64:
-        parts.append(f"{settings['fetch_granularity']}-byte L2 fetches")
+    if settings.fetch_granularity not in (None, 64):
+        parts.append(f"{settings.fetch_granularity}-byte L2 fetches")
     yield Text(" | ".join(parts), quiet=True)
-    if settings.get("per_kernel"):
-        state = _PER_KERNEL_CACHE.get(str(settings.get("cache")), "")
+    if settings.per_kernel:
+        state = _PER_KERNEL_CACHE.get(str(settings.cache), "")
         yield Text(f"Kernels were serialized: each launch was replayed by itself, {state}.", quiet=True)
     if not result.complete:
         yield Text("Partial result: the measurement ended early. These are the ranges that finished.")
-    if str(settings.get("timing")).startswith("CUDA events") and result.timeline:
-        yield Text(f"Kernels cannot be placed on the timeline: their times are from {settings['timing']}.", quiet=True)
-    elif str(settings.get("timing")).startswith("CUDA events"):
-        yield Text(f"Times include launch latency: they are from {settings['timing']}.", quiet=True)
+    if settings.clock == CUDA_EVENTS and result.timeline:
+        yield Text(f"Kernels cannot be placed on the timeline: their times are from {settings.timing}.", quiet=True)
+    elif settings.clock == CUDA_EVENTS:
+        yield Text(f"Times include launch latency: they are from {settings.timing}.", quiet=True)
 
 
 def tables(result: Result, *, full: bool = False) -> Iterator[Block]:

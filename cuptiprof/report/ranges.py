@@ -8,7 +8,7 @@ from cuptiprof.analysis.traffic import Traffic
 from cuptiprof.formulas import SM_READS, SM_WRITES
 from cuptiprof.report import cells, memory
 from cuptiprof.report.document import Block, Heading, Table, Text
-from cuptiprof.result import Range, Result
+from cuptiprof.result import Range, RangeSettings, Result
 from cuptiprof.units import format_bytes, format_number, format_time
 
 _MOST_IN_DETAIL = 3
@@ -23,11 +23,13 @@ def headline(result: Result) -> list[str]:
     collected = result.ranges[0].metrics if result.ranges else {}
     if not _has_tables(result):
         return list(collected)
-    return [name for name in dict.fromkeys((*result.settings.get("metrics", ()), *_SUMMARY)) if name in collected]
+    return [
+        name for name in dict.fromkeys((*RangeSettings.of(result.settings).metrics, *_SUMMARY)) if name in collected
+    ]
 
 
 def _has_tables(result: Result) -> bool:
-    return not _SETS_WITH_TABLES.isdisjoint(result.settings.get("sets", ()))
+    return not _SETS_WITH_TABLES.isdisjoint(RangeSettings.of(result.settings).sets)
 
 
 def describe(result: Result, *, full: bool) -> Iterator[Block]:
@@ -41,13 +43,13 @@ def describe(result: Result, *, full: bool) -> Iterator[Block]:
         return
     for each in result.ranges:
         yield Heading(cells.title(each))
-        yield from metric_table(result, each, names)
+        yield from metric_table(each, names)
         yield from memory.describe(Traffic(result, each)) if _has_tables(result) else ()
-        yield from grid_table(each, shaped=bool(result.settings.get("per_kernel")))
+        yield from grid_table(each, shaped=bool(each.settings.per_kernel))
 
 
-def metric_table(result: Result, each: Range, names: Sequence[str]) -> Iterator[Block]:
-    labels = result.settings.get("labels") or {}
+def metric_table(each: Range, names: Sequence[str]) -> Iterator[Block]:
+    labels = each.settings.labels
     values = {name: value for name in names if (value := each.get(name))}
     rows = [
         (

@@ -26,10 +26,10 @@ def describe(timeline: Timeline) -> Iterator[Block]:
         return
     found, rows = signals(timeline), []
     peaks = [max(each for each in signal.values if each is not None) for signal in found]
-    dram = max((peak for signal, peak in zip(found, peaks, strict=True) if signal.name.startswith("DRAM")), default=0)
+    dram = max((peak for signal, peak in zip(found, peaks, strict=True) if signal.dram), default=0)
     for signal, peak in zip(found, peaks, strict=True):
         # On a scale of their own, a few stray writes would look like traffic.
-        top = 100 if signal.unit == "percent" else dram if signal.name.startswith("DRAM") else peak
+        top = 100 if signal.unit == "percent" else dram if signal.dram else peak
         levels = (round(8 * (value or 0) / top) if top > 0 else 0 for value in thinned(signal, timeline, _WIDTH))
         line = "".join(_LEVELS[min(max(level, 0), 8)] for level in levels)
         rows.append((signal.name, line, cells.format_for(signal.unit)(peak)))

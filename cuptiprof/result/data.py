@@ -5,17 +5,21 @@ from __future__ import annotations
 import statistics
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from cuptiprof.errors import InputError, shown
 from cuptiprof.files import PathLike
 from cuptiprof.result import keys
+from cuptiprof.result.settings import RangeSettings
 from cuptiprof.units import parse_number
 from cuptiprof.version import VERSION
 
 Point = Mapping[str, int | float | str]
+UNDEFINED = "undefined"  # the `code` of a rate with no requests behind it
+NO_REQUESTS = "undefined: there were no requests"  # and its `reason`
+_INHERITED = RangeSettings()  # a range's settings until its result gives it its own
 
 
 class NotFound(InputError, KeyError):
@@ -54,13 +58,17 @@ class Value(Samples):
     unit: str = ""
     kind: Literal["measured", "derived", "estimate"] = "measured"
     reason: str | None = None
+    code: str | None = field(default=None, compare=False)  # the kind of reason, where a program may need to tell
 
 
 @dataclass(frozen=True)
 class Finding:
+    """Something that a range's own numbers show. `data` has the numbers behind the message."""
+
     code: str
     level: Literal["warning", "note"]
     message: str
+    data: Annotated[Mapping[str, Any], keys.Anything] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
@@ -91,6 +99,8 @@ class Grid:
 
 @dataclass(frozen=True)
 class Range:
+    """One stretch of GPU work, with its counters and its times."""
+
     name: str
     path: tuple[str, ...] = ()
     occurrence: int = 0
@@ -101,6 +111,7 @@ class Range:
     grids: tuple[Grid, ...] = ()
     findings: tuple[Finding, ...] = ()
     evidence: Annotated[Mapping[str, Any], keys.Evidence] = field(default_factory=dict)
+    settings: RangeSettings = _INHERITED
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -156,11 +167,17 @@ class Result:
     command: str
     ranges: tuple[Range, ...]
     environment: Annotated[Mapping[str, Any], keys.Environment] = field(default_factory=dict)
-    settings: Annotated[Mapping[str, Any], keys.Settings] = field(default_factory=dict)
+    settings: Annotated[Mapping[str, Any], RangeSettings] = field(default_factory=dict)
     workloads: tuple[Annotated[Mapping[str, Any], keys.Workload], ...] = ()
     timeline: Timeline | None = None
     complete: bool = True
     tool_version: str = VERSION
+
+    def __post_init__(self) -> None:
+        if any(each.settings is _INHERITED for each in self.ranges):
+            shared = RangeSettings.of(self.settings)
+            ranges = (replace(each, settings=shared) if each.settings is _INHERITED else each for each in self.ranges)
+            object.__setattr__(self, "ranges", tuple(ranges))
 
     def select(self, name: str | None = None, /, *, occurrence: int | None = None, **point: Any) -> list[Range]:
         """The ranges with this name or path ("step/attention"), occurrence and sweep values (size="8MiB")."""

@@ -13,7 +13,8 @@ from typing import Annotated, Any, Literal
 
 from cuptiprof import files, limits
 from cuptiprof.errors import InputError, shown
-from cuptiprof.result.data import Result, Samples, Timeline
+from cuptiprof.result.data import NO_REQUESTS, UNDEFINED, Range, Result, Samples, Timeline, Value
+from cuptiprof.result.settings import RangeSettings
 
 FORMAT = 1
 _LARGEST = 1e100  # beyond any count, and small enough for arithmetic on it never to overflow
@@ -26,7 +27,8 @@ def dumps(result: Result) -> str:
         return json.dumps(value, default=_plain, allow_nan=False)
 
     head = {"format": FORMAT, **_plain(result)}
-    ranges = ",\n".join(f"  {encode(each)}" for each in head.pop("ranges"))
+    shared = RangeSettings.of(result.settings)
+    ranges = ",\n".join(f"  {encode(_plain_range(each, shared))}" for each in head.pop("ranges"))
     lines = [f" {encode(key)}: {encode(value)}" for key, value in head.items()]
     return "{\n" + ",\n".join([*lines, f' "ranges": [\n{ranges}\n ]']) + "\n}\n"
 
@@ -83,10 +85,30 @@ def _plain(value: Any) -> dict[str, Any]:
     if isinstance(value, Mapping):
         return dict(value)
     fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Value) and not value.code:
+        del fields["code"]
     return {"median": value.median, **fields} if isinstance(value, Samples) else fields
 
 
+def _plain_range(each: Range, shared: RangeSettings) -> dict[str, Any]:
+    """Its settings are written only where they are not the result's."""
+    fields = _plain(each)
+    del fields["settings"]
+    return fields if each.settings == shared else {**fields, "settings": each.settings.as_dict()}
+
+
+def _migrated(value: dict[str, Any]) -> dict[str, Any]:
+    """A value as this version writes it."""
+    if not value.get("samples") and value.get("median") is not None:  # from a program that keeps no samples
+        value = {**value, "samples": [value["median"]]}
+    if value.get("reason") == NO_REQUESTS:  # release 0.1.0 saved no codes
+        value = {"code": UNDEFINED, **value}
+    return value
+
+
 class _Mismatch(Exception):
+    """JSON data that does not fit its annotation. `path` leads to it, from the inside out."""
+
     def __init__(self, problem: str) -> None:
         super().__init__(problem)
         self.path: list[str] = []
@@ -140,9 +162,10 @@ def _reader(kind: Any) -> Callable[[Any], Any]:
 def _keys_checker(kind: Any) -> Callable[[Any], Any]:
     """An open-ended part stays as it is, unknown keys included."""
     readers = {name: _reader(hint) for name, hint in typing.get_type_hints(kind).items()}
+    required: frozenset[str] = getattr(kind, "__required_keys__", frozenset())
 
     def check(data: Any) -> Any:
-        if absent := kind.__required_keys__ - _expect(data, dict, "an object").keys():
+        if absent := required - _expect(data, dict, "an object").keys():
             raise _Mismatch(f"lacks {min(absent)!r}")
         for name in data.keys() & readers.keys():
             _within(name, readers[name], data[name])
@@ -161,8 +184,8 @@ def _class_reader(kind: type) -> Callable[[Any], Any]:
 
     def read(data: Any) -> Any:
         _expect(data, dict, "an object")
-        if issubclass(kind, Samples) and not data.get("samples") and data.get("median") is not None:
-            data = {**data, "samples": [data["median"]]}  # from a program that keeps no samples
+        if issubclass(kind, Samples):
+            data = _migrated(data)
         if absent := [name for name in required if name not in data]:
             raise _Mismatch(f"lacks {absent[0]!r}")
         return kind(**{name: _within(name, each, data[name]) for name, each in readers.items() if name in data})

@@ -7,6 +7,8 @@ from typing import TypedDict
 
 
 class Environment(TypedDict, total=False):
+    """The machine."""
+
     gpu: str
     chip: str
     driver: str
@@ -22,31 +24,9 @@ class Environment(TypedDict, total=False):
     noise_floor: Mapping[str, float]
 
 
-class Settings(TypedDict, total=False):
-    cache: str
-    repeat: int
-    passes: int
-    metrics: tuple[str, ...]
-    sets: tuple[str, ...]
-    labels: Mapping[str, str]
-    pass_of: Mapping[str, int]
-    fetch_granularity: int
-    timing: str | None
-    restored: bool
-    serial: bool
-    each: bool
-    per_kernel: bool
-    nvtx: bool
-    program: str
-    placement: str
-    gap_ns: int
-    persist_bytes: int
-    after: bool
-    enemy_once: bool
-    stagger_ns: int
-
-
 class Facts(TypedDict, total=False):
+    """What is known of a grid without measuring it."""
+
     signature: str
     grid: tuple[int, ...]
     block: tuple[int, ...]
@@ -59,12 +39,16 @@ class Facts(TypedDict, total=False):
 
 
 class Workload(Facts, total=False):
+    """One workload at one sweep point."""
+
     name: str
     spec: str
     point: Mapping[str, int | float | str]
 
 
 class Uncertainty(TypedDict):
+    """How far a split may be off."""
+
     hit_points: float
     hit_basis: str
     dram_read_bytes: float | None
@@ -72,11 +56,15 @@ class Uncertainty(TypedDict):
 
 
 class EnemyWork(TypedDict):
+    """The fixed work that an enemy was given."""
+
     amount: int
     unit: str
 
 
 class Evidence(TypedDict, total=False):
+    """What a range's claims and findings rest on."""
+
     attribution: str | None
     rejected: Mapping[str, str]
     request_error_pct: float
@@ -85,3 +73,7 @@ class Evidence(TypedDict, total=False):
     steady: tuple[bool, ...]
     shared_writes: tuple[str, ...]
     allocated_bytes: int
+
+
+class Anything(TypedDict):
+    """An object whose keys depend on what it describes."""

@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Literal
 
 from cuptiprof.analysis.findings import accuracy, notes, setup
+from cuptiprof.analysis.findings.remark import Remark
 from cuptiprof.analysis.traffic import Traffic
 from cuptiprof.result import Finding, Result
 
-Rule = Callable[[Traffic], Iterable[str]]  # yields a message for each occurrence
+Rule = Callable[[Traffic], Iterable[Remark]]
 
 # The codes are stable: programs may test for them.
 RULES: dict[str, tuple[Literal["warning", "note"], Rule]] = {
@@ -36,12 +37,13 @@ RULES: dict[str, tuple[Literal["warning", "note"], Rule]] = {
 
 def with_findings(result: Result) -> Result:
     """The result with each range's findings worked out afresh."""
+    ranges = (replace(each, findings=_findings(Traffic(result, each))) for each in result.ranges)
+    return replace(result, ranges=tuple(ranges))
 
-    def findings(traffic: Traffic) -> tuple[Finding, ...]:
-        return tuple(
-            Finding(code, level, message) for code, (level, rule) in RULES.items() for message in rule(traffic)
-        )
 
-    return replace(
-        result, ranges=tuple(replace(each, findings=findings(Traffic(result, each))) for each in result.ranges)
+def _findings(traffic: Traffic) -> tuple[Finding, ...]:
+    return tuple(
+        Finding(code, level, remark.message, remark.data)
+        for code, (level, rule) in RULES.items()
+        for remark in rule(traffic)
     )

@@ -6,6 +6,8 @@ import math
 import statistics
 from collections.abc import Iterator, Sequence
 
+from cuptiprof.analysis.contention import ENEMY
+from cuptiprof.analysis.findings.remark import Remark
 from cuptiprof.analysis.traffic import Traffic
 from cuptiprof.errors import some
 from cuptiprof.formulas import (
@@ -18,7 +20,8 @@ from cuptiprof.formulas import (
     counts_behind,
     is_over_time,
 )
-from cuptiprof.result import Grid, Value
+from cuptiprof.result import UNDEFINED, Grid, Value
+from cuptiprof.result.settings import CUDA_EVENTS
 from cuptiprof.units import SECTOR_BYTES, format_bytes, format_number, format_time
 
 _RATE_SLACK = 0.5  # points; a few stray sectors between passes are no reason to doubt 100%
@@ -30,18 +33,23 @@ _TRAFFIC_SHARE = 0.02  # a count that varies by less of all L2 traffic than this
 _DRAM = "dram__bytes_read.sum"
 
 
-def unavailable(traffic: Traffic) -> Iterator[str]:
+def unavailable(traffic: Traffic) -> Iterator[Remark]:
     by_reason: dict[str, list[str]] = {}
     for name, value in traffic.range.metrics.items():
-        if value.median is None and value.reason and not value.reason.startswith("undefined"):
+        if value.median is None and value.reason and value.code != UNDEFINED:
             by_reason.setdefault(value.reason, []).append(name)
     for reason, names in by_reason.items():
-        yield f"No value for {some(names, 3)}: {reason}. `cuptiprof metrics` lists what this chip has."
+        yield Remark(
+            f"No value for {some(names, 3)}: {reason}. `cuptiprof metrics` lists what this chip has.", metrics=names
+        )
     if untimed := [grid.name for grid in traffic.range.grids if grid.kernels and not grid.duration_ns.values]:
-        yield f"No time for {some(untimed, 3)}: CUPTI gave no record of it. Check that no other tool is tracing."
+        yield Remark(
+            f"No time for {some(untimed, 3)}: CUPTI gave no record of it. Check that no other tool is tracing.",
+            grids=untimed,
+        )
 
 
-def rate_out_of_range(traffic: Traffic) -> Iterator[str]:
+def rate_out_of_range(traffic: Traffic) -> Iterator[Remark]:
     for name, value in traffic.range.metrics.items():
         if not (behind := counts_behind(name)):
             continue
@@ -50,7 +58,7 @@ def rate_out_of_range(traffic: Traffic) -> Iterator[str]:
         if -_RATE_SLACK <= worst <= 100 + _RATE_SLACK:
             continue
         hits, total, misses = behind
-        passes = traffic.result.settings.get("pass_of") or {}
+        passes = traffic.settings.pass_of
         if hits in passes and total in passes and passes[hits] != passes[total]:
             cause = (
                 f"Its hits ({hits}) were counted in pass {passes[hits]} and its total ({total}) in pass "
@@ -63,28 +71,38 @@ def rate_out_of_range(traffic: Traffic) -> Iterator[str]:
             bounded = f"hits/(hits+misses), which cannot pass 100%, is {100 * found / (found + missed):.1f}%."
         else:
             bounded = f"Add --metrics {misses} for hits/(hits+misses), which cannot pass 100%."
-        yield f"{name} read {worst:.1f}% in one repeat. {cause} {bounded} More work in the range steadies it."
+        yield Remark(
+            f"{name} read {worst:.1f}% in one repeat. {cause} {bounded} More work in the range steadies it.",
+            metric=name,
+            worst_pct=worst,
+            hits=found,
+            misses=missed,
+        )
 
 
-def too_small(traffic: Traffic) -> Iterator[str]:
+def too_small(traffic: Traffic) -> Iterator[Remark]:
     """Counts of SMs' own requests are exact at any size. Totals over all of L2's clients, and DRAM's, are not."""
-    names = traffic.result.settings.get("metrics", ()) if traffic.contended else traffic.range.metrics
+    names = traffic.settings.metrics if traffic.contended else traffic.range.metrics
     own = traffic[SM_SECTORS] or (traffic[SM_READS] or 0) + (traffic[SM_WRITES] or 0)
     total, floor = traffic[L2_SECTORS], traffic.floor()
     if total is not None and floor and any(name == "l2.far_hit_sectors" or counts_all_clients(name) for name in names):
         if floor > _NOISE_SHARE * total:
-            yield (
+            yield Remark(
                 f"L2 saw {format_number(total)} sectors, and an idle full grid alone causes {format_number(floor)} on "
-                f"this GPU, so totals and overall hit rates say little about the work. {_more(floor, own)}"
+                f"this GPU, so totals and overall hit rates say little about the work. {_more(floor, own)}",
+                l2_sectors=total,
+                floor_sectors=floor,
             )
         return
     fetched, floor = traffic.dram_bytes("read"), traffic.floor(_DRAM)
     if fetched is not None and floor and any(name.startswith("dram") for name in names):
         own = own or fetched / SECTOR_BYTES
         if floor > _NOISE_SHARE * max(fetched, own * SECTOR_BYTES):
-            yield (
+            yield Remark(
                 f"DRAM delivered {format_bytes(fetched)}, and an idle full grid alone causes {format_bytes(floor)} on "
-                f"this GPU. {_more(floor / SECTOR_BYTES, own)}"
+                f"this GPU. {_more(floor / SECTOR_BYTES, own)}",
+                dram_read_bytes=fetched,
+                floor_bytes=floor,
             )
 
 
@@ -98,24 +116,30 @@ def _more(floor_sectors: float, own_sectors: float) -> str:
     )
 
 
-def passes_disagree(traffic: Traffic) -> Iterator[str]:
+def passes_disagree(traffic: Traffic) -> Iterator[Remark]:
     cure = "A metric that combines passes is wrong then. Make every replay do the same work (setup=, restore=True)."
-    by_events = str(traffic.result.settings.get("timing")).startswith("CUDA events")
+    by_events = traffic.settings.clock == CUDA_EVENTS
     for grid in _steady_grids(traffic):
         if len(set(grid.fingerprints)) > 1:
             launches = ", ".join(each.partition(":")[0] for each in grid.fingerprints)
-            yield f"{grid.name} ran different kernels in different passes (launches in each: {launches}). {cure}"
+            yield Remark(
+                f"{grid.name} ran different kernels in different passes (launches in each: {launches}). {cure}",
+                grid=grid.name,
+                fingerprints=list(grid.fingerprints),
+            )
         elif len(times := _times_by_pass(grid)) > 1:
             low, high = min(times), max(times)
             if high > _PASS_RATIO * low and high - low > (_PASS_NS_BY_EVENTS if by_events else _PASS_NS):
-                yield (
+                yield Remark(
                     f"{grid.name} took {format_time(low)} in pass {times.index(low) + 1} and {format_time(high)} in "
-                    f"pass {times.index(high) + 1}. {cure}"
+                    f"pass {times.index(high) + 1}. {cure}",
+                    grid=grid.name,
+                    pass_times_ns=times,
                 )
 
 
 def _steady_grids(traffic: Traffic) -> list[Grid]:
-    return [grid for grid in traffic.range.grids if not (traffic.contended and grid.name == "enemy")]
+    return [grid for grid in traffic.range.grids if not (traffic.contended and grid.name == ENEMY)]
 
 
 def _times_by_pass(grid: Grid) -> list[float]:
@@ -125,29 +149,38 @@ def _times_by_pass(grid: Grid) -> list[float]:
     return [statistics.median(times) for times in passes if times]
 
 
-def unstable(traffic: Traffic) -> Iterator[str]:
-    each, settings = traffic.range, traffic.result.settings
-    if len(each.span_ns.samples) < 4 or any(too_small(traffic)):
+def unstable(traffic: Traffic) -> Iterator[Remark]:
+    if len(traffic.range.span_ns.samples) < 4 or any(too_small(traffic)):
         return
-    values = {
-        name: value for name, value in each.metrics.items() if name in PORTABLE or name in settings.get("metrics", ())
-    }
-    if traffic.contended:  # the totals follow the enemy
-        values = {
-            f"the victim's {name}": value for grid in _steady_grids(traffic) for name, value in grid.metrics.items()
-        }
-    for grid in _steady_grids(traffic):  # within one pass; between passes is another finding
-        values[f"{grid.name}'s time"] = Value(grid.duration_ns.samples[: settings.get("repeat")], "nanosecond")
     scale = traffic[L2_SECTORS] or traffic[SM_READS] or 0
-    shaky = []
-    for name, value in values.items():
-        if len(samples := value.values) >= 4 and not is_over_time(name) and _varies(samples, value.unit, scale):
-            shaky.append(f"{name} ({format_number(min(samples))} to {format_number(max(samples))} {value.unit})")
+    shaky = {
+        name: value
+        for name, value in _expected_steady(traffic).items()
+        if len(value.values) >= 4 and not is_over_time(name) and _varies(value.values, value.unit, scale)
+    }
     if shaky:
-        yield (
-            f"The repeats differ widely in {', '.join(shaky[:3])}. Check that each replay does the same work from the "
-            "same state and that nothing else uses the GPU; raise --repeat for a steadier median."
+        listed = [
+            f"{name} ({format_number(min(value.values))} to {format_number(max(value.values))} {value.unit})"
+            for name, value in shaky.items()
+        ]
+        yield Remark(
+            f"The repeats differ widely in {', '.join(listed[:3])}. Check that each replay does the same work from the "
+            "same state and that nothing else uses the GPU; raise --repeat for a steadier median.",
+            spreads={name: [value.min, value.max] for name, value in shaky.items()},
         )
+
+
+def _expected_steady(traffic: Traffic) -> dict[str, Value]:
+    """The values that every repeat should give alike, each under its name in the message."""
+    settings, grids = traffic.settings, _steady_grids(traffic)
+    if traffic.contended:  # the totals follow the enemy
+        values = {f"the victim's {name}": value for grid in grids for name, value in grid.metrics.items()}
+    else:
+        metrics = traffic.range.metrics
+        values = {name: value for name, value in metrics.items() if name in PORTABLE or name in settings.metrics}
+    for grid in grids:  # within one pass; between passes is another finding
+        values[f"{grid.name}'s time"] = Value(grid.duration_ns.samples[: settings.repeat], "nanosecond")
+    return values
 
 
 def _varies(samples: Sequence[float], unit: str, l2_sectors: float) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cuptiprof import formulas
+from cuptiprof.analysis.contention import AFTER, VICTIM, grid_named
+from cuptiprof.analysis.findings.remark import Remark
 from cuptiprof.analysis.traffic import Traffic
 from cuptiprof.hierarchy import L2
 from cuptiprof.units import SECTOR_BYTES, format_number, format_time
@@ -17,7 +19,7 @@ _LEAST_DILUTION = 1.1
 _SM_ROWS = [L2.counter("sectors", part) for row in L2.rows.values() for part in row if "_tex_" in part]
 
 
-def fetch_granularity(traffic: Traffic) -> Iterator[str]:
+def fetch_granularity(traffic: Traffic) -> Iterator[Remark]:
     reads, hits = traffic[formulas.SM_READS], traffic[formulas.SM_READ_HITS]
     if not reads or traffic.contended:
         return
@@ -28,46 +30,55 @@ def fetch_granularity(traffic: Traffic) -> Iterator[str]:
         if wanted < (traffic.floor() or 0) or (traffic[formulas.SM_WRITES] or 0) > _NOTABLE_SHARE * wanted:
             return
     if wanted >= _FAR_SHARE * reads and fetched >= _LEAST_FACTOR * wanted:
-        size = traffic.result.settings.get("fetch_granularity", 64)
+        size = traffic.settings.fetch_granularity or 64
         state = "that may have missed" if hits is None else "that were not in L2"
-        yield (
+        yield Remark(
             f"SMs asked for {format_number(wanted)} sectors {state}, and {where} {format_number(fetched)}: a factor "
             f"of {fetched / wanted:.2g}. A miss fetches {size} bytes, and the extra sectors count as misses too. "
-            "Read neighbouring sectors together, or try --fetch-granularity 32."
+            "Read neighbouring sectors together, or try --fetch-granularity 32.",
+            wanted_sectors=wanted,
+            fetched_sectors=fetched,
+            fetch_bytes=size,
         )
 
 
-def write_hits(traffic: Traffic) -> Iterator[str]:
+def write_hits(traffic: Traffic) -> Iterator[Remark]:
     reads, writes, hits = (traffic[name] for name in (formulas.SM_READS, formulas.SM_WRITES, formulas.SM_WRITE_HITS))
     if reads is None or not writes or not hits or traffic.contended:
         return
     if hits > _NOTABLE_SHARE * (reads + writes) and any("hit" in name for name in traffic.range.metrics):
         found = traffic[formulas.SM_READ_HITS]
         own = f"Reads alone hit {100 * found / reads:.1f}%. " if reads and found is not None else ""
-        yield (
+        yield Remark(
             f"{100 * hits / writes:.0f}% of the {format_number(writes)} sectors written count as hits, since L2 takes "
             f"a write without fetching anything. That lifts any overall hit rate. {own}"
-            "Judge reuse by l2.read_hit_pct."
+            "Judge reuse by l2.read_hit_pct.",
+            write_sectors=writes,
+            write_hit_sectors=hits,
+            read_sectors=reads,
+            read_hit_sectors=found,
         )
 
 
-def far_partition(traffic: Traffic) -> Iterator[str]:
+def far_partition(traffic: Traffic) -> Iterator[Remark]:
     reads, far, misses = (traffic[name] for name in (formulas.SM_READS, formulas.FAR_HITS, formulas.SM_READ_MISSES))
     dram, whose = traffic.dram_bytes("read"), "SMs'"
     if far is None and misses and dram is not None and traffic.result.environment.get("l2_halves"):
         far = misses - dram / SECTOR_BYTES
-    if traffic.contended and traffic.range.name not in ("victim", "after"):
-        own = {name: value.median for grid in traffic.range.grids[:1] for name, value in grid.metrics.items()}
+    if traffic.contended and traffic.range.name not in (VICTIM, AFTER):
+        own = {name: value.median for name, value in grid_named(traffic.range, VICTIM).metrics.items()}
         reads, far, whose = own.get("l2.read_sectors"), own.get("l2.far_hit_sectors"), "the victim's"
     if reads and far and far > max(_FAR_SHARE * reads, _ABOVE_FLOOR * (traffic.floor() or 0)):
-        yield (
+        yield Remark(
             f"{format_number(far)} sectors, against {whose} {format_number(reads)} reads, missed in the half of L2 "
             "next to their SM and were found in the other half. They count as misses, but cost no DRAM read. "
-            "Judge DRAM traffic by dram.read_bytes."
+            "Judge DRAM traffic by dram.read_bytes.",
+            far_hit_sectors=far,
+            read_sectors=reads,
         )
 
 
-def other_clients(traffic: Traffic) -> Iterator[str]:
+def other_clients(traffic: Traffic) -> Iterator[Remark]:
     total, own = traffic[formulas.L2_SECTORS], traffic[formulas.SM_SECTORS]
     if own is None and None not in (rows := [traffic[name] for name in _SM_ROWS]):
         own = sum(filter(None, rows))
@@ -76,14 +87,16 @@ def other_clients(traffic: Traffic) -> Iterator[str]:
         return
     other = total - own - fabric
     if other > max(_NOTABLE_SHARE * total, _ABOVE_FLOOR * (traffic.floor() or 0)):
-        yield (
+        yield Remark(
             f"{format_number(other)} sectors ({other / total:.0%} of L2's traffic) came from clients other than SMs' "
             "loads and stores: copies, instruction and constant fetches, or another process. Totals include them; "
-            "the l2.* metrics do not."
+            "the l2.* metrics do not.",
+            other_sectors=other,
+            total_sectors=total,
         )
 
 
-def host_time(traffic: Traffic) -> Iterator[str]:
+def host_time(traffic: Traffic) -> Iterator[Remark]:
     whole, kernels = traffic[formulas.RANGE_TIME], traffic.kernel_ns
     if not whole or not kernels or whole < _LEAST_DILUTION * kernels:
         return
@@ -94,7 +107,9 @@ def host_time(traffic: Traffic) -> Iterator[str]:
     ]
     if over_kernels or formulas.RANGE_TIME in traffic.range.metrics:
         better = f"Over kernel time, {'; '.join(over_kernels[:4])}." if over_kernels else "Use the kernels' time."
-        yield (
+        yield Remark(
             f"The range lasted {format_time(whole)} and its kernels {format_time(kernels)}; the rest is launch "
-            f"latency, which dilutes .per_second and _elapsed metrics. {better}"
+            f"latency, which dilutes .per_second and _elapsed metrics. {better}",
+            range_ns=whole,
+            kernel_ns=kernels,
         )

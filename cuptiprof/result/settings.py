@@ -1,0 +1,75 @@
+"""How a range was measured."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+ACTIVITY_RECORDS, CUDA_EVENTS = "activity records", "CUDA events"  # the clocks
+
+
+def _uncompared(**default: Any) -> Any:
+    """A setting that two results may differ in and still measure the same thing."""
+    return field(metadata={"compared": False}, **default)
+
+
+def _called(words: str) -> Any:
+    return field(default=None, metadata={"words": words})
+
+
+@dataclass(frozen=True)
+class RangeSettings:
+    """The options and conditions under which one range was measured. None marks one that its mode does not have.
+
+    `compare` warns of a difference in any field that is not marked otherwise, so a new one is compared by default.
+    """
+
+    program: str | None = None
+    repeat: int | None = _uncompared(default=None)
+    passes: int | None = _uncompared(default=None)
+    metrics: tuple[str, ...] = _uncompared(default=())  # those asked for by name
+    sets: tuple[str, ...] = _uncompared(default=())
+    labels: Mapping[str, str] = _uncompared(default_factory=dict)
+    pass_of: Mapping[str, int] = _uncompared(default_factory=dict)
+    fetch_granularity: int | None = _called("fetch granularity")
+    clock: str | None = _called("source of times")
+    timing: str | None = _uncompared(default=None)  # the clock, and why it was used, in words
+    cache: str | None = _called("cache policy")
+    restored: bool | None = None
+    serial: bool | None = None
+    each: bool | None = None
+    per_kernel: bool | None = None
+    nvtx: bool | None = None
+    placement: str | None = None
+    gap_ns: int | None = None
+    persist_bytes: int | None = None
+    after: bool | None = None
+    enemy_once: bool | None = None
+    stagger_ns: int | None = None
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> RangeSettings:
+        """From a result's `settings`, which stand for every range that has none of its own."""
+        known = {each.name: settings[each.name] for each in fields(cls) if settings.get(each.name) is not None}
+        if "timing" in known:  # release 0.1.0 saved only the words
+            known.setdefault("clock", known["timing"].partition(",")[0])
+        known |= {name: tuple(value) for name, value in known.items() if isinstance(value, list)}
+        return cls(**known)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The settings that apply, as JSON data."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in values.items()
+            if value is not None
+        }
+
+    def conditions(self) -> dict[str, object]:
+        """The settings that must agree for two ranges to be compared, each under its name in a warning."""
+        return {
+            each.metadata.get("words", f"setting {each.name}"): getattr(self, each.name) or "off"
+            for each in fields(self)
+            if each.metadata.get("compared", True)
+        }
