@@ -42,9 +42,9 @@ def contend(victim: tuple[str, ...], enemy: tuple[str, ...], **given: Any) -> in
         )
     own = {name: given.pop(name) for name in (*_OWN, "sweep", "include", "define")}
     measurement = Measurement(given)
-    from cuptiprof.measure import contend as library
-    from cuptiprof.measure.contest import Contest
-    from cuptiprof.measure.ranges import DEFAULT_VICTIM
+    from cuptiprof.modes.contention import measure as library
+    from cuptiprof.modes.contention.mode import Contest
+    from cuptiprof.modes.ranges import DEFAULT_VICTIM
 
     pair = (victim[0] if victim else DEFAULT_VICTIM, enemy[0] if enemy else library.DEFAULT_ENEMY)
     if measurement.dry_run:

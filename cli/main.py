@@ -90,7 +90,7 @@ def main() -> NoReturn:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     code = run(sys.argv[1:])
-    session = sys.modules.get("cuptiprof.measure.session")
+    session = sys.modules.get("cuptiprof.engine.session")
     # A normal exit would wait for a running kernel, and unload CUDA's libraries in turn. Only a program needs one.
     if session and (session.left_running() or "run" not in sys.argv):
         signal.signal(signal.SIGINT, signal.SIG_DFL)

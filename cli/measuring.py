@@ -14,8 +14,8 @@ from . import output
 from .exports import KINDS, Exports
 
 if TYPE_CHECKING:
-    from cuptiprof.measure.options import Options
-    from cuptiprof.measure.points import Job
+    from cuptiprof.engine.job import Options
+    from cuptiprof.engine.points import Job
     from cuptiprof.result import Result
 
 
@@ -56,8 +56,8 @@ class Measurement:
             self.options["restore"] = False
 
     def print_plan(self, job: Job | None, options: Options | None = None, **how: Any) -> int:
-        from cuptiprof.measure.dry_run import dry_run
-        from cuptiprof.measure.options import ProfileOptions, check_options
+        from cuptiprof.engine.dry_run import dry_run
+        from cuptiprof.engine.job import ProfileOptions, check_options
         from cuptiprof.report.plans import describe_plan
 
         self._exports.check(self.inputs)

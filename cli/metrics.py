@@ -23,7 +23,7 @@ def metrics(
     """
     from dataclasses import asdict
 
-    from cuptiprof.measure.dry_run import chip_for
+    from cuptiprof.engine.dry_run import chip_for
     from cuptiprof.metrics.search import search
     from cuptiprof.report.plans import describe_metrics
 

@@ -38,9 +38,9 @@ def range_(
       cuptiprof range 'k.ptx:saxpy<<<4096,256>>>(f32[1M]=random, f32[1M], 2.0, 1M)'
     """
     measurement = Measurement(shared)
-    from cuptiprof.measure.points import Job
-    from cuptiprof.measure.profiler import profile
-    from cuptiprof.measure.ranges import DEFAULT_PAIR
+    from cuptiprof.api import profile
+    from cuptiprof.engine.points import Job
+    from cuptiprof.modes.ranges import DEFAULT_PAIR
 
     work = work or DEFAULT_PAIR
     if measurement.dry_run:

@@ -45,10 +45,10 @@ def run(script: str, arguments: tuple[str, ...], is_module: bool, nvtx: bool, re
       cuptiprof run -k gemm --launch-count 5 train.py --steps 3
       torchrun --nproc-per-node 8 -m cuptiprof run --nvtx -o 'rank%q{RANK}.json' train.py
     """
+    from cuptiprof.engine.job import ProfileOptions, check_options
     from cuptiprof.errors import Error
-    from cuptiprof.measure.options import ProfileOptions, check_options
-    from cuptiprof.measure.program import Program
-    from cuptiprof.measure.script import Run
+    from cuptiprof.modes.attach.application import Run
+    from cuptiprof.modes.attach.program import Program
 
     measurement = Measurement(
         {**shared, "repeat": 1 if shared["repeat"] is None else shared["repeat"]}, hosts_program=True

@@ -26,8 +26,8 @@ def timeline(work: tuple[str, ...], **given: Any) -> int:
     """
     own = {name: given.pop(name) for name in ("interval", "stagger", "include", "define")}
     measurement = Measurement(given)
-    from cuptiprof.measure import timeline as library
-    from cuptiprof.measure.options import check_options
+    from cuptiprof.engine.job import check_options
+    from cuptiprof.modes import timeline as library
 
     if measurement.dry_run:
         checked = library.single_run(check_options({**measurement.options, "repeat": given["repeat"] or 1}))

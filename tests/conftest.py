@@ -7,10 +7,10 @@ from support.tools import TESTS, tool
 
 from cuptiprof.cli import main
 from cuptiprof.cupti import library
+from cuptiprof.engine import session
 from cuptiprof.errors import UnavailableError
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import find_device
-from cuptiprof.measure import session
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("quick")

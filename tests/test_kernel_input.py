@@ -9,8 +9,8 @@ from support.tools import DATA, TESTS, tool
 
 import cuptiprof
 from cuptiprof.binaries import source as cuda_source
+from cuptiprof.engine.points import Job
 from cuptiprof.gpu import nvrtc
-from cuptiprof.measure.points import Job
 
 NUMBA_ARRAY = "null, null, 1M, 4, f32[1M], 1M, 4"
 SOURCE = """

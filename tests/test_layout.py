@@ -5,12 +5,16 @@ import ast
 import pytest
 from support.tools import ROOT, run_python
 
-MAY_IMPORT = {
-    "cli": {"checks", "export", "report", "measure", "analysis", "workloads", "binaries", "metrics", "cupti", "gpu"},
-    "checks": {"export", "report", "measure", "analysis", "workloads", "binaries", "metrics", "cupti", "gpu"},
+BELOW_ENGINE = {"analysis", "workloads", "binaries", "metrics", "cupti", "gpu"}
+BELOW_CHECKS = {"api", "export", "report", "modes", "engine", *BELOW_ENGINE}
+MAY_IMPORT = {  # besides result/ and the plain files, which are the ground
+    "cli": {"checks", *BELOW_CHECKS},
+    "checks": BELOW_CHECKS,
+    "api": {"modes", "engine", *BELOW_ENGINE},
     "export": {"report", "analysis"},
     "report": {"analysis"},
-    "measure": {"analysis", "workloads", "binaries", "metrics", "cupti", "gpu"},
+    "modes": {"engine", *BELOW_ENGINE},
+    "engine": BELOW_ENGINE,
     "analysis": set(),
     "workloads": {"binaries", "gpu"},
     "binaries": {"gpu"},
@@ -38,7 +42,8 @@ def imports(nodes):
 def test_layers_import_only_downwards():
     broken = []
     for path in SOURCES:
-        own = next((part for part in path.relative_to(ROOT).parts if part in MAY_IMPORT), "ground")
+        parts = path.relative_to(ROOT).with_suffix("").parts
+        own = next((part for part in parts if part in MAY_IMPORT), "ground")
         tree = ast.parse(path.read_text())
         lazily = {"report", "export"} if path.name == "display.py" else set()
         for nodes, allowed in ((ast.walk(tree), MAY_IMPORT[own] | lazily), (tree.body, MAY_IMPORT[own])):

@@ -6,8 +6,8 @@ from contextlib import suppress
 import pytest
 
 import cuptiprof
+from cuptiprof.engine import session
 from cuptiprof.formulas import SM_READS
-from cuptiprof.measure import session
 
 TWO_PASSES = "lts__t_sectors_srcunit_tex_op_read_lookup_hit.sum," + SM_READS
 START = "cuptiRangeProfilerStart"

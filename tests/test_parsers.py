@@ -18,8 +18,8 @@ from cuptiprof.binaries.cubin import read_cubin
 from cuptiprof.binaries.ptx import read_ptx
 from cuptiprof.binaries.rewrite import tag_loads
 from cuptiprof.cupti.host import find_chip
+from cuptiprof.engine.points import Job
 from cuptiprof.export import page, rows
-from cuptiprof.measure.points import Job
 from cuptiprof.metrics import resolve
 from cuptiprof.metrics.lists import read_lists
 from cuptiprof.metrics.textproto import parse

@@ -8,7 +8,7 @@ import pytest
 from support.tools import recorded
 
 import cuptiprof
-from cuptiprof.measure import script
+from cuptiprof.modes.attach import application as script
 
 SCRIPT = """
 import sys

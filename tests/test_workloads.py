@@ -6,7 +6,7 @@ import struct
 import numpy
 import pytest
 
-from cuptiprof.measure.points import Job
+from cuptiprof.engine.points import Job
 from cuptiprof.workloads.buffers import contents
 from cuptiprof.workloads.runnable import describe
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from cuptiprof.api import profile
 from cuptiprof.cupti import activity, library
+from cuptiprof.engine.session import check_device, check_library
 from cuptiprof.errors import Error, UnavailableError
 from cuptiprof.formulas import SM_READS
 from cuptiprof.gpu.device import find_device
-from cuptiprof.measure.profiler import profile
-from cuptiprof.measure.session import check_device, check_library
 from cuptiprof.units import SECTOR_BYTES, format_bytes
 
 _PROBE_BYTES = 16 << 20

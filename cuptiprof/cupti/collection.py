@@ -25,7 +25,7 @@ def capacity_for(ranges: int, config: Config) -> int:
 
 
 @dataclass
-class Shelf:
+class ImageStore:
     """Unfinished counter images between runs. They are 10 KB or more a range, so they wait in a file."""
 
     file: IO[bytes]
@@ -50,7 +50,7 @@ class Collection:
         self,
         profiler: RangeProfiler,
         chip: Chip,
-        shelf: Shelf,
+        shelf: ImageStore,
         wait: Callable[[], None],
         ranges: int | None,
         pass_of: Mapping[str, int],

@@ -33,7 +33,7 @@ class Runnable:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class RunnableBuilder:
     """Builds runnables. What it allocates lasts as long as `scope`."""
 
     gpu: Gpu

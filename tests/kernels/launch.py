@@ -3,17 +3,17 @@
 import sys
 from contextlib import ExitStack
 
+from cuptiprof.engine.points import Job
 from cuptiprof.gpu.device import Gpu, find_device
 from cuptiprof.gpu.stream import Stream
-from cuptiprof.measure.points import Job
 from cuptiprof.workloads.buffers import Buffers
 from cuptiprof.workloads.kernels import Kernels
-from cuptiprof.workloads.runnable import Workshop
+from cuptiprof.workloads.runnable import RunnableBuilder
 
 gpu = Gpu(find_device(None), timeout=60)
 with ExitStack() as scope:
     stream = Stream(gpu)
     [(_, [spec])] = Job(sys.argv[1]).points(gpu.device)
     buffers = Buffers(gpu, stream, [spec], scope, restore=False)
-    Workshop(gpu, Kernels(gpu), buffers, scope).build(spec, stream).launch(stream)
+    RunnableBuilder(gpu, Kernels(gpu), buffers, scope).build(spec, stream).launch(stream)
     gpu.wait()

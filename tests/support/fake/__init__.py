@@ -10,9 +10,9 @@ A test can make any call fail, play the host program, and afterwards see what th
 """
 
 from cuptiprof.cupti import abi, activity, target
+from cuptiprof.engine import session
 from cuptiprof.gpu import device, driver, module, partition
 from cuptiprof.gpu.system import System
-from cuptiprof.measure import session
 from support.fake.cupti_api import Cupti
 from support.fake.driver_api import Api, Driver
 from support.fake.machine import Machine

@@ -14,20 +14,20 @@ from cuptiprof.analysis.findings import with_findings
 from cuptiprof.binaries.signature import demangle
 from cuptiprof.cupti.host import Chip, find_chip
 from cuptiprof.cupti.sampling import Sample, Sampler
+from cuptiprof.engine.assemble import Measured, assemble
+from cuptiprof.engine.clock import ACTIVITY_RECORDS, Clock, Run, open_clock
+from cuptiprof.engine.dry_run import open_session
+from cuptiprof.engine.job import Options, SharedOptions, check_options
+from cuptiprof.engine.launcher import Launcher
+from cuptiprof.engine.loop import untimed
+from cuptiprof.engine.points import Defines, Job, Points
+from cuptiprof.engine.result_builder import plan_settings, workload_entry
+from cuptiprof.engine.session import Session, tell
 from cuptiprof.errors import InputError, UnavailableError, shown
 from cuptiprof.formulas import DRAM_READ_LOAD, DRAM_WRITE_LOAD, L2_LOAD, L2_SECTORS, SM_ACTIVITY, is_additive
 from cuptiprof.gpu.device import Device
-from cuptiprof.measure.assemble import Measured, assemble
-from cuptiprof.measure.clock import ACTIVITY_RECORDS, Clock, Run, open_clock
-from cuptiprof.measure.dry_run import open_session
-from cuptiprof.measure.ledger import plan_settings, workload_entry
-from cuptiprof.measure.options import Options, SharedOptions, check_options
-from cuptiprof.measure.points import Defines, Job, Points
-from cuptiprof.measure.ranges import reserve
-from cuptiprof.measure.replay import untimed
-from cuptiprof.measure.session import Session, tell
-from cuptiprof.measure.stage import Stage
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
+from cuptiprof.modes.ranges import reserve
 from cuptiprof.result import Launched, Result, Timeline
 from cuptiprof.units import parse_seconds
 from cuptiprof.workloads.spec import Work
@@ -95,7 +95,7 @@ def timeline(
         reserve(session, points, serial=False)
         tell(plan := sampling_plan(find_chip(session.chip.name, sampling=True), checked.selection))
         times = job.settings(session.device)
-        stage = Stage(session, specs, scope)
+        stage = Launcher(session, specs, scope)
         clock = open_clock(session, scope)
         samples, run = _record(session, stage, clock, plan, times["interval_ns"], times["stagger_ns"] / 1e9)
         measured = Measured(("timeline",), stage.lanes, runs=[run])
@@ -149,7 +149,7 @@ def _one_pass_of(chip: Chip, names: Sequence[str]) -> tuple[str, ...]:
 
 
 def _record(
-    session: Session, stage: Stage, clock: Clock, plan: Plan, interval_ns: int, delay: float
+    session: Session, stage: Launcher, clock: Clock, plan: Plan, interval_ns: int, delay: float
 ) -> tuple[list[Sample], Run]:
     gpu, options = session.gpu, session.options
     pauses = [session.kernels.pause(index * delay) for index in range(len(stage.lanes))]

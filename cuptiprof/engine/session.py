@@ -17,6 +17,8 @@ from typing import Any
 from cuptiprof.cupti import activity, status, target
 from cuptiprof.cupti.host import Chip, find_chip
 from cuptiprof.cupti.library import Library, library
+from cuptiprof.engine.cache import Flusher
+from cuptiprof.engine.job import Options
 from cuptiprof.errors import UnavailableError
 from cuptiprof.formulas import FABRIC_SECTORS
 from cuptiprof.gpu import driver
@@ -24,8 +26,6 @@ from cuptiprof.gpu.device import FETCH_GRANULARITY, Device, Gpu, find_device
 from cuptiprof.gpu.gate import Gate
 from cuptiprof.gpu.stream import Stream
 from cuptiprof.gpu.system import inspect_system
-from cuptiprof.measure.cache import Flusher
-from cuptiprof.measure.options import Options
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
 from cuptiprof.workloads.kernels import Kernels
 

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING
 from cuptiprof.analysis import attribution
 from cuptiprof.analysis.attribution import OWN_METRICS
 from cuptiprof.cupti.host import Chip
+from cuptiprof.engine.collector import Recorder
+from cuptiprof.engine.dry_run import open_session
+from cuptiprof.engine.job import SharedOptions, check_options, flag
+from cuptiprof.engine.points import Defines, keeping_partial
+from cuptiprof.engine.result_builder import ResultBuilder
+from cuptiprof.engine.session import Session
 from cuptiprof.errors import InputError, shown
-from cuptiprof.measure.contest import Contest
-from cuptiprof.measure.dry_run import open_session
-from cuptiprof.measure.ledger import Ledger
-from cuptiprof.measure.match import Match
-from cuptiprof.measure.options import SharedOptions, check_options, flag
-from cuptiprof.measure.placement import place_pair
-from cuptiprof.measure.points import Defines, keeping_partial
-from cuptiprof.measure.ranges import DEFAULT_VICTIM
-from cuptiprof.measure.recorder import Recorder
-from cuptiprof.measure.session import Session
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
+from cuptiprof.modes.contention.mode import Contest
+from cuptiprof.modes.contention.placement import place_pair
+from cuptiprof.modes.contention.point import PointMeasurement
+from cuptiprof.modes.ranges import DEFAULT_VICTIM
 from cuptiprof.result import Result
 from cuptiprof.workloads.spec import WorkItem
 from cuptiprof.workloads.sweep import Sweep
@@ -57,7 +57,7 @@ def contend(
         (victim, enemy), sweep, include, define, victim_sms, enemy_sms, share_sms, gap, attribution, after, enemy_once,
         persist,
     )  # fmt: skip
-    checked, ledger = check_options(options), Ledger("contend")
+    checked, ledger = check_options(options), ResultBuilder("contend")
     with open_session(checked, contest) as session, keeping_partial(ledger):
         measure_contests(session, contest, ledger)
     return ledger.result()
@@ -67,7 +67,7 @@ def core_plan(chip: Chip) -> Plan:
     return make_plan(chip, Selection(OWN_METRICS), also=attribution.COUNTERS)
 
 
-def measure_contests(session: Session, contest: Contest, ledger: Ledger) -> None:
+def measure_contests(session: Session, contest: Contest, ledger: ResultBuilder) -> None:
     points = contest.points(session.device)
     if contest.gap_seconds() >= session.options.timeout / 2:
         raise InputError(
@@ -79,7 +79,7 @@ def measure_contests(session: Session, contest: Contest, ledger: Ledger) -> None
     totals = Recorder(session, session.plan(session.options.selection)) if session.options.selection else None
     for (point, specs), placement in zip(points, placements, strict=True):
         with ExitStack() as scope:
-            match = Match(session, contest, specs, placement, scope)
+            match = PointMeasurement(session, contest, specs, placement, scope)
             ranges = match.measure(core, point)
             if totals:
                 core.release()

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+from cuptiprof.engine.clock import GridInfo
+from cuptiprof.engine.session import Session
 from cuptiprof.gpu.gate import Flag
 from cuptiprof.gpu.partition import Partition, partitions
 from cuptiprof.gpu.stream import Event, Stream
-from cuptiprof.measure.clock import Lane
-from cuptiprof.measure.session import Session
 from cuptiprof.workloads.buffers import Buffers
-from cuptiprof.workloads.runnable import Runnable, Workshop
+from cuptiprof.workloads.runnable import Runnable, RunnableBuilder
 from cuptiprof.workloads.spec import PythonSpec, Spec
 
 MOST_HELD = 256  # launches; a held stream's queue is finite, and a full one blocks the host
@@ -24,7 +24,7 @@ def place(session: Session, specs: Sequence[Spec]) -> list[Partition | None]:
     return list(partitions(session.device, counts)) if any(counts) else [None] * len(specs)
 
 
-class Stage:
+class Launcher:
     def __init__(
         self,
         session: Session,
@@ -36,7 +36,7 @@ class Stage:
     ) -> None:
         gpu = session.gpu
         self.buffers = Buffers(gpu, session.stream, specs, scope, restore=session.options.restore is not False)
-        self.workshop = Workshop(gpu, session.kernels, self.buffers, scope)
+        self.workshop = RunnableBuilder(gpu, session.kernels, self.buffers, scope)
         self.gate = session.gate
         self._released = gpu.own(Event(timing=False), scope)
         self.streams: list[Stream] = []
@@ -74,12 +74,12 @@ class Stage:
             self.runnables[index].launch(self.streams[index])
 
 
-def _lane(session: Session, runnable: Runnable, stream: Stream) -> Lane:
+def _lane(session: Session, runnable: Runnable, stream: Stream) -> GridInfo:
     spec, facts = runnable.spec, dict(runnable.facts)
     if isinstance(spec, PythonSpec) and not spec.takes_stream:
-        return Lane(spec.label)
+        return GridInfo(spec.label)
     kernel = runnable.call.kernel.name if runnable.call else None
     if not stream.partition:
-        return Lane(spec.label, stream, runnable.launches, facts, kernel=kernel)
+        return GridInfo(spec.label, stream, runnable.launches, facts, kernel=kernel)
     facts |= {"sms_requested": spec.sms, "sms_granted": stream.sm_count}
-    return Lane(spec.label, stream, runnable.launches, facts, session.kernels.sm_ids(stream), kernel)
+    return GridInfo(spec.label, stream, runnable.launches, facts, session.kernels.sm_ids(stream), kernel)

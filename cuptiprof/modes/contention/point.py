@@ -8,18 +8,18 @@ from typing import Any
 
 from cuptiprof.analysis import attribution
 from cuptiprof.analysis.attribution import METHODS, OVERTIME, OWN_METRICS, Runs, Split
+from cuptiprof.engine.assemble import assemble
+from cuptiprof.engine.collector import Recorder
+from cuptiprof.engine.session import Session
 from cuptiprof.errors import InputError, WorkloadError
 from cuptiprof.formulas import SM_READS
 from cuptiprof.gpu.device import PERSISTING_L2
-from cuptiprof.measure.assemble import assemble
-from cuptiprof.measure.contest import Contest
-from cuptiprof.measure.duel import Duel, Played, Scene
-from cuptiprof.measure.enemies import ENEMY, VICTIM
-from cuptiprof.measure.placement import ROLES, Placement
-from cuptiprof.measure.ranges import shared_writes
-from cuptiprof.measure.recorder import Recorder
-from cuptiprof.measure.session import Session
 from cuptiprof.metrics.plan import Plan
+from cuptiprof.modes.contention.enemies import ENEMY, VICTIM
+from cuptiprof.modes.contention.mode import Contest
+from cuptiprof.modes.contention.placement import ROLES, Placement
+from cuptiprof.modes.contention.runner import ScenarioRunner, ScenarioSamples, Scene
+from cuptiprof.modes.ranges import shared_writes
 from cuptiprof.result import Point, Range, Value
 from cuptiprof.units import format_bytes
 from cuptiprof.workloads.spec import Spec
@@ -28,13 +28,13 @@ _Span = tuple[int, int]
 _TAGGED_SCENES: dict[str, list[Scene]] = {"tag": ["tag"], "window": ["window"], "difference": []}
 
 
-class Match:
+class PointMeasurement:
     def __init__(
         self, session: Session, contest: Contest, specs: list[Spec], placement: Placement, scope: ExitStack
     ) -> None:
         self._contest, self._device, self._specs = contest, session.device, specs
         gap, once = contest.gap_seconds(), contest.enemy_once
-        self.duel = Duel(session, specs, placement.partitions, scope, gap=gap, once=once, after=contest.after)
+        self.duel = ScenarioRunner(session, specs, placement.partitions, scope, gap=gap, once=once, after=contest.after)
         self._spans = [self.duel.stage.workshop.spans(spec) for spec in specs]
         self._scenes: list[Scene] = ["victim", "enemy", "after" if contest.after else "together"]
         self.persisting = 0
@@ -54,7 +54,7 @@ class Match:
             *alone, last = self._attribute(recorder)
         return [replace(each, point=point) for each in (*(_own(each, "alone") for each in alone), last)]
 
-    def _play(self, recorder: Recorder, *tagged: Scene, attempts: int = 3) -> tuple[list[Range], list[Played]]:
+    def _play(self, recorder: Recorder, *tagged: Scene, attempts: int = 3) -> tuple[list[Range], list[ScenarioSamples]]:
         played = list(self.duel.play(recorder, [*self._scenes, *tagged], attempts).values())
         return [_assemble(each, recorder) for each in played], played
 
@@ -164,7 +164,7 @@ def _own(alone: Range, how: str) -> Range:
     return replace(alone, grids=tuple(replace(grid, metrics=own, attribution=how) for grid in alone.grids))
 
 
-def _assemble(played: Played, recorder: Recorder) -> Range:
+def _assemble(played: ScenarioSamples, recorder: Recorder) -> Range:
     """Leaves out each sample that would set one pass's enemy traffic against another's."""
     plan = recorder.plan
     each = assemble(played.measured, plan)

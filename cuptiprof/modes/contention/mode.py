@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from cuptiprof.analysis.attribution import METHODS
+from cuptiprof.engine.job import one_of
+from cuptiprof.engine.points import Job, Points
 from cuptiprof.errors import InputError, shown
 from cuptiprof.gpu.device import Device
-from cuptiprof.measure.options import one_of
-from cuptiprof.measure.placement import ROLES, sm_count
-from cuptiprof.measure.points import Job, Points
+from cuptiprof.modes.contention.placement import ROLES, sm_count
 from cuptiprof.units import format_bytes, parse_count, parse_seconds
 from cuptiprof.workloads.grammar import NOMINAL_L2_BYTES, split_label
 from cuptiprof.workloads.spec import PythonSpec, Spec

@@ -14,14 +14,14 @@ from dataclasses import replace
 
 from cuptiprof.binaries.signature import demangle, plain_name
 from cuptiprof.cupti.callbacks import Intercepted, Subscriber
+from cuptiprof.engine.clock import GridInfo
+from cuptiprof.engine.collector import Recorder
+from cuptiprof.engine.launcher import Launcher
+from cuptiprof.engine.loop import Replay
+from cuptiprof.engine.restorer import Snapshot
+from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.gpu import driver
-from cuptiprof.measure.clock import Lane
-from cuptiprof.measure.ledger import Ledger
-from cuptiprof.measure.listener import Listener
-from cuptiprof.measure.recorder import Recorder
-from cuptiprof.measure.replay import Replay
-from cuptiprof.measure.snapshot import Snapshot
-from cuptiprof.measure.stage import Stage
+from cuptiprof.modes.attach.callbacks import CallbackGuard
 from cuptiprof.result import Point
 from cuptiprof.workloads.kernels import OWN_PREFIX
 
@@ -30,8 +30,8 @@ _ELSEWHERE = "in another context or on another GPU (choose it with --device)"
 _COLLECTIVE = "of NCCL, whose kernels wait for other ranks and cannot be replayed"
 
 
-class PerKernel(Listener):
-    def __init__(self, recorder: Recorder, ledger: Ledger, point: Point | None = None) -> None:
+class PerKernel(CallbackGuard):
+    def __init__(self, recorder: Recorder, ledger: ResultBuilder, point: Point | None = None) -> None:
         super().__init__(recorder.session.gpu)
         assert recorder.session.options.kernels
         self._recorder, self._ledger, self._filter = recorder, ledger, recorder.session.options.kernels
@@ -84,7 +84,7 @@ class PerKernel(Listener):
         finally:
             self._path = outer
 
-    def measure_stage(self, stage: Stage, name: str | None, *, checkpoint: bool) -> None:
+    def measure_stage(self, stage: Launcher, name: str | None, *, checkpoint: bool) -> None:
         gpu = self._recorder.session.gpu
         with closing(self.twice(checkpoint=checkpoint, restore=stage.buffers.restore)) as runs:
             for _ in runs:
@@ -123,7 +123,7 @@ class PerKernel(Listener):
         replay = Replay(self._recorder, self._cache, checkpoint=True, leave_no_trace=True, single_launch=True)
         with closing(replay.replays()) as replays:
             for _ in replays:
-                with replay.range(name, [Lane(name, facts=shape)], point=self._point) as timed, timed(0):
+                with replay.range(name, [GridInfo(name, facts=shape)], point=self._point) as timed, timed(0):
                     driver.call_raw(launch.function, *launch.arguments)
         self._describe()
         measured = (replace(each, path=(*self._path, name)) for each in replay.measured)

@@ -10,7 +10,7 @@ from typing import Any
 
 from cuptiprof.analysis.intervals import busy_time, shared_time
 from cuptiprof.binaries.signature import demangle
-from cuptiprof.measure.clock import Lane, Run
+from cuptiprof.engine.clock import GridInfo, Run
 from cuptiprof.metrics.plan import Metric, Plan
 from cuptiprof.result import NO_REQUESTS, UNDEFINED, Grid, Point, Range, Samples, Value
 
@@ -23,7 +23,7 @@ class Measured:
     """All that was gathered for one range."""
 
     path: tuple[str, ...]
-    lanes: Sequence[Lane]
+    lanes: Sequence[GridInfo]
     point: Point = field(default_factory=dict)
     evidence: dict[str, Any] = field(default_factory=dict)
     counts: list[Counts] = field(default_factory=list)  # one a repeat

@@ -12,12 +12,12 @@ from abc import ABC, abstractmethod
 from contextlib import ExitStack
 
 from cuptiprof.binaries.rewrite import tag_loads
+from cuptiprof.engine.launcher import MOST_HELD, Launcher
+from cuptiprof.engine.session import Session
 from cuptiprof.errors import InputError, WorkloadError, shown
 from cuptiprof.gpu.gate import Flag
 from cuptiprof.gpu.memory import Buffer
 from cuptiprof.gpu.module import KernelCall
-from cuptiprof.measure.session import Session
-from cuptiprof.measure.stage import MOST_HELD, Stage
 from cuptiprof.workloads.enemy import as_enemy
 from cuptiprof.workloads.kernels import u32, u64
 from cuptiprof.workloads.runnable import builtin_source
@@ -32,7 +32,7 @@ class Enemy(ABC):
     unit: str  # of `amount`
     head_start: float  # seconds from the ready flag to full strength
 
-    def __init__(self, session: Session, stage: Stage, *, once: bool) -> None:
+    def __init__(self, session: Session, stage: Launcher, *, once: bool) -> None:
         self._session, self._stage, self._gate, self.once = session, stage, stage.gate, once
         self._runnable, self._stream = stage.runnables[ENEMY], stage.streams[ENEMY]
         self.amount = 1
@@ -72,7 +72,7 @@ class Enemy(ABC):
         )
 
 
-def make_enemy(session: Session, stage: Stage, scope: ExitStack, *, once: bool) -> Enemy:
+def make_enemy(session: Session, stage: Launcher, scope: ExitStack, *, once: bool) -> Enemy:
     spec = stage.runnables[ENEMY].spec
     if isinstance(spec, BuiltinSpec) and stage.runnables[ENEMY].call:
         return _Resident(session, stage, spec, scope, once=once)
@@ -84,7 +84,7 @@ class _Resident(Enemy):
 
     unit, head_start, taggable = "laps", 0.0, True
 
-    def __init__(self, session: Session, stage: Stage, spec: BuiltinSpec, scope: ExitStack, *, once: bool) -> None:
+    def __init__(self, session: Session, stage: Launcher, spec: BuiltinSpec, scope: ExitStack, *, once: bool) -> None:
         super().__init__(session, stage, once=once)
         assert self._runnable.call
         self._spec, self._plain = spec, self._runnable.call
@@ -143,7 +143,7 @@ class _Relaunched(Enemy):
 
     unit, head_start = "launches", 20e-6
 
-    def __init__(self, session: Session, stage: Stage, *, once: bool) -> None:
+    def __init__(self, session: Session, stage: Launcher, *, once: bool) -> None:
         super().__init__(session, stage, once=once)
         self._variants = {False: self._runnable.launch}
         self._reserve, self._held = 1, 1

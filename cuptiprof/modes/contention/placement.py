@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cuptiprof.engine.job import whole
 from cuptiprof.errors import InputError
 from cuptiprof.gpu.device import Device, find_device
 from cuptiprof.gpu.partition import Partition, PartitionsUnavailable, partitions
-from cuptiprof.measure.options import whole
 from cuptiprof.workloads.spec import Spec
 
 ROLES = ("victim", "enemy")

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from cuptiprof import limits
-from cuptiprof.cupti.collection import Shelf
+from cuptiprof.cupti.collection import ImageStore
+from cuptiprof.engine.assemble import Counts, Measured
+from cuptiprof.engine.clock import GridInfo
+from cuptiprof.engine.collector import Recorder
 from cuptiprof.formulas import counts_behind, is_additive
-from cuptiprof.measure.assemble import Counts, Measured
-from cuptiprof.measure.clock import Lane
-from cuptiprof.measure.recorder import Recorder
 
 _NOT_ADDITIVE = "this metric cannot be added up over nested ranges that ran once; use replays(), or a .sum metric"
 
@@ -22,7 +22,7 @@ class Once:
     Only one range can be counted at a time, so a parent is the sum of the pieces between and inside its children.
     """
 
-    def __init__(self, recorder: Recorder, *, cold: bool, run: int = 0, shelf: Shelf | None = None) -> None:
+    def __init__(self, recorder: Recorder, *, cold: bool, run: int = 0, shelf: ImageStore | None = None) -> None:
         self._recorder, self._cold = recorder, cold
         self._measured: list[Measured] = []
         self._pieces: list[range] = []  # of each range
@@ -45,7 +45,7 @@ class Once:
         if outer:
             self._end_piece()
         self._open.append(len(self._measured))
-        self._measured.append(Measured((*outer, name), [Lane(name)]))
+        self._measured.append(Measured((*outer, name), [GridInfo(name)]))
         self._pieces.append(range(self._count, self._count))
         self._begin_piece(flush=self._cold and not outer)
 
@@ -60,7 +60,7 @@ class Once:
         self._recorder.reserve()
         if flush:
             self._recorder.flush_cache()
-        self._recorder.open([Lane("")])
+        self._recorder.open([GridInfo("")])
         self._count += 1
         self._launching = self._recorder.clock.launching(0)
         self._launching.__enter__()

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from cuptiprof.gpu.device import Gpu
 
 
-class Listener:
+class CallbackGuard:
     """Keeps the first failure for later, and does nothing after it. The host program runs on unharmed."""
 
     def __init__(self, gpu: Gpu) -> None:

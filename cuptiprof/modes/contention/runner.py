@@ -11,16 +11,16 @@ from typing import Any, Literal
 
 from cuptiprof.analysis.intervals import busy_time
 from cuptiprof.binaries.signature import plain_name
+from cuptiprof.engine.assemble import Measured
+from cuptiprof.engine.collector import Recorder
+from cuptiprof.engine.launcher import MOST_HELD, Launcher
+from cuptiprof.engine.loop import Replay, untimed
+from cuptiprof.engine.session import Session
 from cuptiprof.errors import InputError, WorkloadError
 from cuptiprof.gpu.gate import Flag
 from cuptiprof.gpu.partition import Partition
-from cuptiprof.measure.assemble import Measured
-from cuptiprof.measure.enemies import ENEMY, VICTIM, make_enemy
-from cuptiprof.measure.ranges import needs_checkpoint
-from cuptiprof.measure.recorder import Recorder
-from cuptiprof.measure.replay import Replay, untimed
-from cuptiprof.measure.session import Session
-from cuptiprof.measure.stage import MOST_HELD, Stage
+from cuptiprof.modes.contention.enemies import ENEMY, VICTIM, make_enemy
+from cuptiprof.modes.ranges import needs_checkpoint
 from cuptiprof.workloads.spec import Spec
 
 Scene = Literal["victim", "enemy", "together", "tag", "window", "after"]  # "together" is untagged
@@ -33,13 +33,13 @@ Triton follows PyTorch's stream. Work that forks onto streams of its own can be 
 
 
 @dataclass(frozen=True)
-class Played:
+class ScenarioSamples:
     measured: Measured
     steady: list[bool]  # for each repeat: the enemy did just its fixed work in every pass
     amount: int  # of that work
 
 
-class Duel:
+class ScenarioRunner:
     def __init__(
         self,
         session: Session,
@@ -52,7 +52,7 @@ class Duel:
         after: bool,
     ) -> None:
         self._session, self._gpu, self._specs, self._gap, self._after = session, session.gpu, specs, gap, after
-        self.stage = Stage(session, specs, scope, placed=placed)
+        self.stage = Launcher(session, specs, scope, placed=placed)
         self.enemy = make_enemy(session, self.stage, scope, once=once or after)
         self.cache = session.options.cache or "warm"
         self._may_block = any((lane.launches or MOST_HELD) >= MOST_HELD for lane in self.stage.lanes)
@@ -62,7 +62,7 @@ class Duel:
         facts = {key: value for key, value in lane.facts.items() if not key.endswith("_sectors")}
         self._lanes = [self.stage.lanes[VICTIM], replace(lane, facts=facts)]
 
-    def play(self, recorder: Recorder, scenes: Sequence[Scene], attempts: int = 3) -> dict[Scene, Played]:
+    def play(self, recorder: Recorder, scenes: Sequence[Scene], attempts: int = 3) -> dict[Scene, ScenarioSamples]:
         """Measures the scenes in turn within each replay, so that any drift touches all alike.
 
         Near L2's capacity a victim's time can jump. If that put most repeats into overtime, it tries with more work.
@@ -89,7 +89,9 @@ class Duel:
         for scene, measured in zip(scenes, replay.measured, strict=True):
             runs = [run for number, run in enumerate(measured.runs) if number % even < repeat]
             steady = [max(work[scene][first::even]) <= amount for first in range(repeat)]
-            played[scene] = Played(replace(measured, counts=measured.counts[:repeat], runs=runs), steady, amount)
+            played[scene] = ScenarioSamples(
+                replace(measured, counts=measured.counts[:repeat], runs=runs), steady, amount
+            )
         if attempts > 1 and any(2 * sum(each.steady) <= repeat for each in played.values()):
             self.enemy.amount = math.ceil(_MARGIN * max(map(max, work.values())))
             return self.play(recorder, scenes, attempts - 1)

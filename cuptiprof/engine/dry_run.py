@@ -10,12 +10,12 @@ from cuptiprof.binaries.programs import check_target
 from cuptiprof.cupti import target
 from cuptiprof.cupti.host import FAMILIES, Chip, chip_names, find_chip, require_driverless
 from cuptiprof.cupti.library import library
+from cuptiprof.engine.job import Options
+from cuptiprof.engine.points import Job
+from cuptiprof.engine.session import Session, check_device, check_library, tell
 from cuptiprof.errors import InputError, UnavailableError
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import Device, find_device
-from cuptiprof.measure.options import Options
-from cuptiprof.measure.points import Job
-from cuptiprof.measure.session import Session, check_device, check_library, tell
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
 from cuptiprof.workloads.runnable import describe
 from cuptiprof.workloads.spec import KernelSpec

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from itertools import combinations
 
+from cuptiprof.engine.collector import Recorder
+from cuptiprof.engine.job import flag
+from cuptiprof.engine.launcher import Launcher, place
+from cuptiprof.engine.loop import Replay
+from cuptiprof.engine.points import Points
+from cuptiprof.engine.result_builder import ResultBuilder
+from cuptiprof.engine.session import Session
 from cuptiprof.errors import InputError, shown
-from cuptiprof.measure.ledger import Ledger
-from cuptiprof.measure.options import flag
-from cuptiprof.measure.per_kernel import PerKernel
-from cuptiprof.measure.points import Points
-from cuptiprof.measure.recorder import Recorder
-from cuptiprof.measure.replay import Replay
-from cuptiprof.measure.session import Session
-from cuptiprof.measure.stage import Stage, place
+from cuptiprof.modes.per_kernel import PerKernel
 from cuptiprof.workloads.spec import PythonSpec, Spec
 
 # A victim that is slow to come back to its data, so that the enemy evicts it; and an enemy that outlasts it.
@@ -32,7 +32,7 @@ def reserve(session: Session, points: Points, *, serial: bool) -> None:
 
 
 def measure_ranges(
-    recorder: Recorder, ledger: Ledger, points: Points, *, name: str | None, serial: bool, each: bool
+    recorder: Recorder, ledger: ResultBuilder, points: Points, *, name: str | None, serial: bool, each: bool
 ) -> None:
     session, options = recorder.session, recorder.session.options
     cache, serial, each = options.cache or "cold", flag("serial", serial), flag("each", each)
@@ -40,7 +40,7 @@ def measure_ranges(
         check_name(name)
     for point, specs in points:
         with ExitStack() as scope:
-            stage = Stage(session, specs, scope, serial=serial)
+            stage = Launcher(session, specs, scope, serial=serial)
             checkpoint = needs_checkpoint(session, specs)
             ledger.add_workloads(specs, point)
             if options.kernels:

@@ -12,26 +12,26 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cuptiprof.cupti.callbacks import inject_into_nvtx
-from cuptiprof.cupti.collection import Shelf
+from cuptiprof.cupti.collection import ImageStore
 from cuptiprof.cupti.host import Chip
+from cuptiprof.engine.assemble import Measured
+from cuptiprof.engine.collector import Recorder
+from cuptiprof.engine.dry_run import open_session
+from cuptiprof.engine.job import Options
+from cuptiprof.engine.points import keeping_partial, with_partial
+from cuptiprof.engine.result_builder import ResultBuilder
+from cuptiprof.engine.session import Session, left_running, tell
 from cuptiprof.errors import Error, InputError, WorkloadError
 from cuptiprof.gpu.device import device_count
-from cuptiprof.measure.assemble import Measured
-from cuptiprof.measure.dry_run import open_session
-from cuptiprof.measure.ledger import Ledger
-from cuptiprof.measure.nvtx import NvtxRanges
-from cuptiprof.measure.options import Options
-from cuptiprof.measure.per_kernel import PerKernel
-from cuptiprof.measure.points import keeping_partial, with_partial
-from cuptiprof.measure.program import Program
-from cuptiprof.measure.recorder import Recorder
-from cuptiprof.measure.session import Session, left_running, tell
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
+from cuptiprof.modes.attach.nvtx import NvtxRanges
+from cuptiprof.modes.attach.program import Program
+from cuptiprof.modes.per_kernel import PerKernel
 from cuptiprof.result import Result
 
 Leave = Callable[[BaseException], object]
 _RANK_VARIABLES = ("LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK")
-_WORKER = "from cuptiprof.measure.script import serve; serve()"
+_WORKER = "from cuptiprof.modes.attach.application import serve; serve()"
 
 
 @dataclass
@@ -110,7 +110,7 @@ class Run:
             passes = recorder.plan.passes
             number, expected = self._runs % passes, [each.path for each in self._measured] if self._runs else None
             self._places = self._places if number else []
-            ranges = NvtxRanges(recorder, number, Shelf(images, self._places), expected)
+            ranges = NvtxRanges(recorder, number, ImageStore(images, self._places), expected)
             ranges.when_stuck = leave
             try:
                 with ranges.listening():
@@ -140,7 +140,7 @@ class Run:
         self._measured, self._pass_of = measured, recorder.pass_of | self._pass_of
         self._runs += 1
 
-    def _ledger_of_ranges(self, recorder: Recorder) -> Ledger:
+    def _ledger_of_ranges(self, recorder: Recorder) -> ResultBuilder:
         ledger, passes = self._ledger(), recorder.plan.passes
         for each in self._measured:  # runs came repeat by repeat, and a result has them pass by pass
             each.runs = [run for first in range(passes) for run in each.runs[first::passes]]
@@ -148,8 +148,8 @@ class Run:
         ledger.add_measured(self._measured, recorder.plan)
         return ledger
 
-    def _ledger(self) -> Ledger:
-        ledger = Ledger("run")
+    def _ledger(self) -> ResultBuilder:
+        ledger = ResultBuilder("run")
         ledger.settings["program"] = str(self.program)
         return ledger
 

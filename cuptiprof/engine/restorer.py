@@ -5,8 +5,8 @@ from __future__ import annotations
 from contextlib import suppress
 
 from cuptiprof.cupti.checkpoint import Checkpoint
+from cuptiprof.engine.session import Session
 from cuptiprof.errors import Error
-from cuptiprof.measure.session import Session
 
 
 class Snapshot:

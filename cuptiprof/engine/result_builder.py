@@ -9,15 +9,15 @@ from typing import Any
 
 from cuptiprof import limits
 from cuptiprof.analysis.findings import with_findings
-from cuptiprof.measure.assemble import Measured, assemble
-from cuptiprof.measure.recorder import Recorder
+from cuptiprof.engine.assemble import Measured, assemble
+from cuptiprof.engine.collector import Recorder
 from cuptiprof.metrics.plan import Plan
 from cuptiprof.result import Point, Range, Result
 from cuptiprof.workloads.runnable import describe
 from cuptiprof.workloads.spec import Spec
 
 
-class Ledger:
+class ResultBuilder:
     def __init__(self, command: str) -> None:
         self._command = command
         self._ranges: list[Range] = []

@@ -8,20 +8,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from cuptiprof.cupti.callbacks import Subscriber
-from cuptiprof.cupti.collection import Shelf
+from cuptiprof.cupti.collection import ImageStore
+from cuptiprof.engine.assemble import Measured
+from cuptiprof.engine.collector import Recorder
+from cuptiprof.engine.nesting import Once
 from cuptiprof.errors import Error, WorkloadError, shown
-from cuptiprof.measure.assemble import Measured
-from cuptiprof.measure.listener import Listener
-from cuptiprof.measure.once import Once
-from cuptiprof.measure.recorder import Recorder
+from cuptiprof.modes.attach.callbacks import CallbackGuard
 
 Path = tuple[str, ...]
 
 
-class NvtxRanges(Listener):
+class NvtxRanges(CallbackGuard):
     """Takes one pass. Counters cover the whole context, so while one thread is in a range, others' are passed over."""
 
-    def __init__(self, recorder: Recorder, run: int, shelf: Shelf, expected: Sequence[Path] | None) -> None:
+    def __init__(self, recorder: Recorder, run: int, shelf: ImageStore, expected: Sequence[Path] | None) -> None:
         """`expected` is the ranges of the program's first run, if this is a later one."""
         super().__init__(recorder.session.gpu)
         self._recorder, self._run, self._shelf, self._expected = recorder, run, shelf, expected

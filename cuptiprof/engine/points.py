@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from cuptiprof.binaries.programs import Programs
 from cuptiprof.binaries.source import Compiler
+from cuptiprof.engine.job import texts
+from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.gpu.device import Device
-from cuptiprof.measure.ledger import Ledger
-from cuptiprof.measure.options import texts
 from cuptiprof.result import Point
 from cuptiprof.workloads.grammar import NOMINAL_L2_BYTES, items_of, parse_workloads
 from cuptiprof.workloads.spec import Spec, Work
@@ -49,7 +49,7 @@ def _macros(given: Defines) -> tuple[str, ...]:
 
 
 @contextmanager
-def keeping_partial(ledger: Ledger, start: int = 0) -> Iterator[None]:
+def keeping_partial(ledger: ResultBuilder, start: int = 0) -> Iterator[None]:
     """If a sweep fails or is interrupted, its finished points go with the exception, as `partial_result`."""
     try:
         yield
@@ -58,7 +58,7 @@ def keeping_partial(ledger: Ledger, start: int = 0) -> Iterator[None]:
         raise
 
 
-def with_partial(error: BaseException, ledger: Ledger, start: int = 0) -> BaseException:
+def with_partial(error: BaseException, ledger: ResultBuilder, start: int = 0) -> BaseException:
     if len(ledger) > start:
         with suppress(AttributeError):
             error.partial_result = ledger.result(start, complete=False)  # type: ignore[attr-defined]

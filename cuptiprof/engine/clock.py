@@ -11,9 +11,9 @@ from typing import Any
 
 from cuptiprof.cupti import activity
 from cuptiprof.cupti.activity import Activity, Tracer
+from cuptiprof.engine.session import Session
 from cuptiprof.errors import UnavailableError
 from cuptiprof.gpu.stream import Event, Stream
-from cuptiprof.measure.session import Session
 from cuptiprof.workloads.kernels import OWN_PREFIX
 
 ACTIVITY_RECORDS = "activity records"
@@ -21,7 +21,7 @@ Run = list[list[Activity]]  # one replay of one range: a list for each lane
 
 
 @dataclass(frozen=True)
-class Lane:
+class GridInfo:
     """One workload in a range. Lanes are launched in order."""
 
     name: str
@@ -38,7 +38,7 @@ class Clock(ABC):
     source: str
 
     @abstractmethod
-    def begin(self, lanes: Sequence[Lane]) -> None: ...
+    def begin(self, lanes: Sequence[GridInfo]) -> None: ...
 
     @abstractmethod
     def launching(self, lane: int) -> AbstractContextManager[None]: ...
@@ -82,10 +82,10 @@ class _ActivityClock(Clock):
         self._tracer, self._stream = tracer, session.stream
         self._marker = session.kernels.helper("mark")
         session.kernels.helper("pause")  # loaded later, it could inherit a name and be taken for a workload's
-        self._ranges: list[Sequence[Lane]] = []
+        self._ranges: list[Sequence[GridInfo]] = []
         self._lane = 0
 
-    def begin(self, lanes: Sequence[Lane]) -> None:
+    def begin(self, lanes: Sequence[GridInfo]) -> None:
         self._ranges.append(lanes)
         self._lane = 0
         self._marker(self._stream)
@@ -128,16 +128,16 @@ class _ActivityClock(Clock):
         return [record for record in run if record.stream not in (None, given)]
 
 
-def _countable(lanes: Sequence[Lane]) -> bool:
+def _countable(lanes: Sequence[GridInfo]) -> bool:
     return all(lane.launches for lane in lanes[:-1])
 
 
-def _count_off(records: list[Activity], lanes: Sequence[Lane]) -> Run:
+def _count_off(records: list[Activity], lanes: Sequence[GridInfo]) -> Run:
     cuts = [0, *accumulate(lane.launches or 0 for lane in lanes[:-1]), len(records)]
     return [records[start:end] for start, end in pairwise(cuts)]
 
 
-def _named(records: list[Activity], lane: Lane) -> list[Activity]:
+def _named(records: list[Activity], lane: GridInfo) -> list[Activity]:
     """CUPTI can give a kernel the name of one that was unloaded earlier."""
     return [each._replace(name=lane.kernel) for each in records] if lane.kernel else records
 
@@ -152,7 +152,7 @@ class _EventClock(Clock):
         self._origin = self._gpu.own(Event(), scope)
         self._runs: list[Run] = []
 
-    def begin(self, lanes: Sequence[Lane]) -> None:
+    def begin(self, lanes: Sequence[GridInfo]) -> None:
         self._lanes, self._timed = lanes, set[int]()
         self._gpu.queue_behind_all(self._stream.handle)
         self._origin.record(self._stream)

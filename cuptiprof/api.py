@@ -9,16 +9,16 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from cuptiprof.engine.collector import Recorder
+from cuptiprof.engine.dry_run import open_session
+from cuptiprof.engine.job import ProfileOptions, check_options
+from cuptiprof.engine.loop import Replay
+from cuptiprof.engine.nesting import Once
+from cuptiprof.engine.points import Defines, Job, keeping_partial
+from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.errors import Error, InputError, shown
-from cuptiprof.measure.dry_run import open_session
-from cuptiprof.measure.ledger import Ledger
-from cuptiprof.measure.once import Once
-from cuptiprof.measure.options import ProfileOptions, check_options
-from cuptiprof.measure.per_kernel import PerKernel
-from cuptiprof.measure.points import Defines, Job, keeping_partial
-from cuptiprof.measure.ranges import DEFAULT_PAIR, check_name, measure_ranges, reserve
-from cuptiprof.measure.recorder import Recorder
-from cuptiprof.measure.replay import Replay
+from cuptiprof.modes.per_kernel import PerKernel
+from cuptiprof.modes.ranges import DEFAULT_PAIR, check_name, measure_ranges, reserve
 from cuptiprof.result import Result
 from cuptiprof.workloads.spec import Work
 from cuptiprof.workloads.sweep import Sweep
@@ -40,7 +40,7 @@ class Profiler:
 
     def __init__(self, **options: Unpack[ProfileOptions]) -> None:
         self._options = check_options(options, ProfileOptions)
-        self._ledger = Ledger("range")
+        self._ledger = ResultBuilder("range")
         self._recorder: Recorder | None = None
         self._loop: weakref.ref[Generator[None, None, None]] | None = None
         self._replay: Replay | None = None
@@ -239,7 +239,11 @@ def profile(
 
     The work runs many times. Memory that a function changes stays changed, unless `restore=True`.
     """
-    checked, job, ledger = check_options(options, ProfileOptions), Job(work, sweep, include, define), Ledger("range")
+    checked, job, ledger = (
+        check_options(options, ProfileOptions),
+        Job(work, sweep, include, define),
+        ResultBuilder("range"),
+    )
     with open_session(checked, job) as session, keeping_partial(ledger):
         points = job.points(session.device)
         reserve(session, points, serial=serial)

@@ -7,12 +7,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from cuptiprof import limits
+from cuptiprof.engine.assemble import Measured
+from cuptiprof.engine.clock import GridInfo
+from cuptiprof.engine.collector import Recorder
+from cuptiprof.engine.job import Cache
+from cuptiprof.engine.restorer import Snapshot
 from cuptiprof.errors import Error, InputError, WorkloadError, shown
-from cuptiprof.measure.assemble import Measured
-from cuptiprof.measure.clock import Lane
-from cuptiprof.measure.options import Cache
-from cuptiprof.measure.recorder import Recorder
-from cuptiprof.measure.snapshot import Snapshot
 from cuptiprof.result import Point
 
 
@@ -150,7 +150,7 @@ class Replay:
     def range(
         self,
         name: str,
-        lanes: Sequence[Lane] | None = None,
+        lanes: Sequence[GridInfo] | None = None,
         *,
         point: Point | None = None,
         evidence: dict[str, Any] | None = None,
@@ -163,7 +163,7 @@ class Replay:
         if self.warming_up:
             limits.require(len(path), limits.NESTING, "nested ranges", "Flatten them.")
             limits.require(len(self.measured) + 1, limits.RANGES, "ranges", "Measure them in several parts.")
-            self.measured.append(Measured(path, lanes or [Lane(name)], point or {}, dict(evidence or {})))
+            self.measured.append(Measured(path, lanes or [GridInfo(name)], point or {}, dict(evidence or {})))
         elif self._position == len(self.measured) or self.measured[self._position].path != path:
             raise _differs(f"an unexpected range {shown('/'.join(path))}")
         measured = self.measured[self._position]

@@ -7,13 +7,13 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from cuptiprof.cupti.collection import Collection, Shelf, capacity_for
+from cuptiprof.cupti.collection import Collection, ImageStore, capacity_for
 from cuptiprof.cupti.ranges import RangeProfiler
+from cuptiprof.engine.assemble import Counts
+from cuptiprof.engine.cache import idle_grid
+from cuptiprof.engine.clock import Clock, GridInfo, Run, open_clock
+from cuptiprof.engine.session import Session
 from cuptiprof.formulas import L2_SECTORS, spellings
-from cuptiprof.measure.assemble import Counts
-from cuptiprof.measure.cache import idle_grid
-from cuptiprof.measure.clock import Clock, Lane, Run, open_clock
-from cuptiprof.measure.session import Session
 from cuptiprof.metrics.plan import Plan
 
 _NOISE_SAMPLES = 3
@@ -54,7 +54,7 @@ class Recorder:
                 self.release()
                 raise
 
-    def collect(self, ranges: int | None, shelf: Shelf | None = None) -> None:
+    def collect(self, ranges: int | None, shelf: ImageStore | None = None) -> None:
         """Prepares for `ranges` ranges a pass. Follow it with `begin_pass` and `end_pass` for each pass."""
         self._noise_samples = _NOISE_SAMPLES if self._gauges and not self.noise_floor else 0
         total = None if ranges is None else ranges + self._noise_samples
@@ -63,7 +63,7 @@ class Recorder:
             self.release()
         self._profiler = self._profiler or RangeProfiler(self.session.context, self.plan.config, capacity)
         if shelf is None:
-            shelf = Shelf(self._scope.enter_context(tempfile.SpooledTemporaryFile(_SHELF_IN_MEMORY)))  # noqa: SIM115
+            shelf = ImageStore(self._scope.enter_context(tempfile.SpooledTemporaryFile(_SHELF_IN_MEMORY)))  # noqa: SIM115
         self._collection = Collection(self._profiler, self.plan.chip, shelf, self._gpu.wait, total, self.pass_of)
         self.reserve = self._collection.reserve
 
@@ -87,7 +87,7 @@ class Recorder:
         with self.clock.paused():
             self.session.flusher.flush()
 
-    def open(self, lanes: Sequence[Lane]) -> None:
+    def open(self, lanes: Sequence[GridInfo]) -> None:
         self.clock.begin(lanes)
         self._collection.push()
 

@@ -1,1 +1,0 @@
-"""Measuring: start-up, the replay loop, and the experiments built on it."""

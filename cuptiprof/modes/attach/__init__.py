@@ -1,0 +1,1 @@
+"""`run`: an unchanged program, measured from CUPTI's callbacks."""
