@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import click
 
 from . import options
 from .measuring import Measurement
-
-_OWN = ("victim_sms", "enemy_sms", "share_sms", "gap", "attribution", "after", "enemy_once", "persist")
 
 
 @click.command()
@@ -40,13 +37,10 @@ def contend(victim: tuple[str, ...], enemy: tuple[str, ...], **given: Any) -> in
         raise click.UsageError(
             "contend takes one --victim and one --enemy. `cuptiprof range` runs any number together."
         )
-    own = {name: given.pop(name) for name in (*_OWN, "sweep", "include", "define")}
     measurement = Measurement(given)
-    from cuptiprof.modes.contention import measure as library
-    from cuptiprof.modes.contention.mode import Contest
-    from cuptiprof.modes.ranges import DEFAULT_VICTIM
+    from cuptiprof.modes.contention.measure import measure_contention
+    from cuptiprof.modes.contention.mode import ContentionMode
+    from cuptiprof.workloads.catalog import DEFAULT_ENEMY, DEFAULT_VICTIM
 
-    pair = (victim[0] if victim else DEFAULT_VICTIM, enemy[0] if enemy else library.DEFAULT_ENEMY)
-    if measurement.dry_run:
-        return measurement.print_plan(Contest(pair, **own), base=library.core_plan)
-    return measurement.run(partial(library.contend, *pair, **own))
+    pair = {"victim": victim[0] if victim else DEFAULT_VICTIM, "enemy": enemy[0] if enemy else DEFAULT_ENEMY}
+    return measurement.carry_out(ContentionMode.read(given | pair), measure_contention)

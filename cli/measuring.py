@@ -5,18 +5,18 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import click
 
 from . import output
-from .exports import KINDS, Exports
+from .exports import Exports
 
 if TYPE_CHECKING:
-    from cuptiprof.engine.job import Options
-    from cuptiprof.engine.points import Job
+    from cuptiprof.engine.job import Job, SomeMode
     from cuptiprof.result import Result
+
+_CACHE_CONTROLS = {"all": "cold", "none": "keep"}
 
 
 def _start_early(ordinal: int | None) -> None:
@@ -31,47 +31,55 @@ def _start_early(ordinal: int | None) -> None:
 
 
 class Measurement:
-    """Takes the shared options apart. `options` holds those that the library takes."""
+    """A command's options, with those that concern the output taken apart. `keywords` are as the library names them."""
 
     def __init__(self, given: dict[str, Any], *, hosts_program: bool = False) -> None:
         if not given["dry_run"]:
             if not hosts_program:  # numpy only fills buffers here, and starting its threads would take 0.1 s
                 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
             _start_early(None if hosts_program else given["device"] or 0)  # a program's GPU depends on its rank
-        self.options = dict(given)
-        take = self.options.pop
-        self.form = "csv" if take("csv") else given["form"]
-        self.dry_run, self.chip = take("dry_run"), take("chip")
-        self._full, self._strict = take("full"), take("strict")
-        self._exports = Exports({kind: take(kind, None) for kind in KINDS})
-        self.inputs = [*given["section"], *(text[1:] for text in given["metrics"] if text.startswith("@"))]
-        del self.options["form"]
-        if self.chip and not self.dry_run:
+        if given["chip"] and not given["dry_run"]:
             raise click.UsageError("--chip plans for a chip without measuring. Add --dry-run, or leave --chip out.")
-        if control := {"all": "cold", "none": "keep", None: None}[take("cache_control")]:
-            if self.options["cache"] not in (None, control):
-                raise click.UsageError(f"--cache-control means --cache {control} here. Give only one of the two.")
-            self.options["cache"] = control
-        if take("no_restore", False):
-            self.options["restore"] = False
+        self.keywords = {**given, "cache": _cache(given), "restore": False if given.get("no_restore") else None}
+        self.dry_run, self._chip = given["dry_run"], given["chip"]
+        self._form = "csv" if given["csv"] else given["form"]
+        self._full, self._strict = given["full"], given["strict"]
+        self._exports = Exports(given)
+        self.inputs = [*given["section"], *(text[1:] for text in given["metrics"] if text.startswith("@"))]
 
-    def print_plan(self, job: Job | None, options: Options | None = None, **how: Any) -> int:
+    def job(self, mode: SomeMode) -> Job[SomeMode]:
+        from cuptiprof.engine.job import Job
+
+        self._exports.check(self.inputs)
+        return Job.read(mode, self.keywords)
+
+    def carry_out(self, mode: SomeMode, measure: Callable[[Job[SomeMode]], Result]) -> int:
+        """A dry run, or a real one with a progress bar. Returns the exit code."""
+        from dataclasses import replace
+
+        job = self.job(mode)
+        if self.dry_run:
+            return self.print_plan(job)
+
+        def with_progress() -> Result:
+            with output.progress_bar() as advance:
+                return measure(replace(job, progress=advance))
+
+        return self.run(with_progress)
+
+    def print_plan(self, job: Job[Any]) -> int:
         from cuptiprof.engine.dry_run import dry_run
-        from cuptiprof.engine.job import ProfileOptions, check_options
         from cuptiprof.report.plans import describe_plan
 
-        self._exports.check(self.inputs)
-        plan = dry_run(options or check_options(self.options, ProfileOptions), job, self.chip, **how)
+        plan = dry_run(job, self._chip)
         rows = ({"metric": name, "passes": plan["passes"]} for name in plan["metrics"])
-        output.print_data(self.form, plan, rows, describe_plan(plan))
+        output.print_data(self._form, plan, rows, describe_plan(plan))
         return 0
 
-    def run(self, measure: Callable[..., Result], stream: TextIO | None = None, *, progress: bool = True) -> int:
+    def run(self, measure: Callable[[], Result], stream: TextIO | None = None) -> int:
         """Measures, then saves and prints the result, or as much of it as was finished."""
-        self._exports.check(self.inputs)
         try:
-            with output.progress_bar() if progress else nullcontext() as advance:
-                result = measure(**self.options, progress=advance)
+            result = measure()
         except BaseException as error:
             self._deliver_partial(error, stream)
             raise
@@ -97,4 +105,12 @@ class Measurement:
         try:
             self._exports.write({self._exports.name: result})  # first, since printing can end in a closed pipe
         finally:
-            output.print_result(result, self.form, full=self._full, stream=stream)
+            output.print_result(result, self._form, full=self._full, stream=stream)
+
+
+def _cache(given: dict[str, Any]) -> str | None:
+    """From --cache, or from ncu's option for it."""
+    own, control = given["cache"], _CACHE_CONTROLS.get(given["cache_control"])
+    if control and own not in (None, control):
+        raise click.UsageError(f"--cache-control means --cache {control} here. Give only one of the two.")
+    return control or own

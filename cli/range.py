@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import click
@@ -18,15 +17,7 @@ from .measuring import Measurement
 @options.workloads
 @options.kernels
 @options.measuring
-def range_(
-    work: tuple[str, ...],
-    serial: bool,
-    each: bool,
-    sweep: tuple[str, ...],
-    include: tuple[str, ...],
-    define: tuple[str, ...],
-    **shared: Any,
-) -> int:
+def range_(work: tuple[str, ...], **given: Any) -> int:
     """Counters over one range that spans all the workloads.
 
     Each workload gets a stream. With none, a built-in victim and enemy run together.
@@ -37,14 +28,8 @@ def range_(
     Your own kernel, from PTX, a cubin or a .cu file:
       cuptiprof range 'k.ptx:saxpy<<<4096,256>>>(f32[1M]=random, f32[1M], 2.0, 1M)'
     """
-    measurement = Measurement(shared)
-    from cuptiprof.api import profile
-    from cuptiprof.engine.points import Job
-    from cuptiprof.modes.ranges import DEFAULT_PAIR
+    measurement = Measurement(given)
+    from cuptiprof.modes.ranges import RangeMode, measure_ranges
+    from cuptiprof.workloads.catalog import DEFAULT_PAIR
 
-    work = work or DEFAULT_PAIR
-    if measurement.dry_run:
-        return measurement.print_plan(Job(work, sweep, include, define))
-    return measurement.run(
-        partial(profile, work, serial=serial, each=each, sweep=sweep, include=include, define=define)
-    )
+    return measurement.carry_out(RangeMode.read({**given, "work": work or DEFAULT_PAIR}), measure_ranges)

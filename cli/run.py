@@ -13,6 +13,8 @@ from .measuring import Measurement
 
 
 class _Run(click.Command):
+    """A command whose options end where the program's begin."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """As for Python itself, all that follows `-m MODULE` is the module's."""
         valued = {name for each in self.params if not getattr(each, "is_flag", True) for name in each.opts}
@@ -36,7 +38,7 @@ class _Run(click.Command):
 )
 @options.kernels
 @options.measuring
-def run(script: str, arguments: tuple[str, ...], is_module: bool, nvtx: bool, replay: str | None, **shared: Any) -> int:
+def run(**given: Any) -> int:
     """An unchanged Python program, by kernel or by NVTX range.
 
     Options go before the script. The script keeps stdout, and the result goes to stderr. --repeat is 1 unless given.
@@ -45,26 +47,22 @@ def run(script: str, arguments: tuple[str, ...], is_module: bool, nvtx: bool, re
       cuptiprof run -k gemm --launch-count 5 train.py --steps 3
       torchrun --nproc-per-node 8 -m cuptiprof run --nvtx -o 'rank%q{RANK}.json' train.py
     """
-    from cuptiprof.engine.job import ProfileOptions, check_options
-    from cuptiprof.errors import Error
-    from cuptiprof.modes.attach.application import Run
-    from cuptiprof.modes.attach.program import Program
-
-    measurement = Measurement(
-        {**shared, "repeat": 1 if shared["repeat"] is None else shared["repeat"]}, hosts_program=True
-    )
-    measurement.inputs.append(script)
-    if nvtx and (shared.pop("per_kernel") or replay == "kernel"):
+    if given["nvtx"] and (given["per_kernel"] or given["replay"] == "kernel"):
         raise click.UsageError("--nvtx measures ranges, not single kernels. Give only one of the two.")
-    checked = check_options({**measurement.options, "per_kernel": not nvtx}, ProfileOptions)
-    job = Run(Program(script, arguments, is_module), checked, nvtx, replay == "application")
+    measurement = Measurement({**given, "per_kernel": not given["nvtx"]}, hosts_program=True)
+    measurement.inputs.append(given["script"])
+    from cuptiprof.errors import Error
+    from cuptiprof.modes.attach.application import run_for
+    from cuptiprof.modes.attach.mode import ProgramMode
+
+    job = measurement.job(ProgramMode.read(given))
     if measurement.dry_run:
-        return measurement.print_plan(None, job.options, planner=job.plan)
+        return measurement.print_plan(job)
+    program = run_for(job)
+    leave = partial(measurement.abort, sys.stderr)
     try:
-        code = measurement.run(
-            lambda **_: job.measure(partial(measurement.abort, sys.stderr)), sys.stderr, progress=False
-        )
+        code = measurement.run(lambda: program.measure(leave), sys.stderr)
     except Error as error:
-        error.exit_code = job.status or error.exit_code
+        error.exit_code = program.status or error.exit_code
         raise
-    return job.status or code
+    return program.status or code

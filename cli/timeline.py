@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import click
@@ -24,13 +23,7 @@ def timeline(work: tuple[str, ...], **given: Any) -> int:
     Workloads are as for `range`. With none, an enemy arrives midway through a victim.
     `cuptiprof metrics --sampling` lists what can be sampled.
     """
-    own = {name: given.pop(name) for name in ("interval", "stagger", "include", "define")}
     measurement = Measurement(given)
-    from cuptiprof.engine.job import check_options
-    from cuptiprof.modes import timeline as library
+    from cuptiprof.modes.timeline import TimelineMode, measure_timeline
 
-    if measurement.dry_run:
-        checked = library.single_run(check_options({**measurement.options, "repeat": given["repeat"] or 1}))
-        job = library.Recording.of(work or None, **own)
-        return measurement.print_plan(job, checked, planner=library.sampling_plan, sampling=True)
-    return measurement.run(partial(library.timeline, work or None, **own))
+    return measurement.carry_out(TimelineMode.read({**given, "work": work or None}), measure_timeline)

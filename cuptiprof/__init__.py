@@ -12,10 +12,7 @@ from cuptiprof.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from cuptiprof.analysis.comparison import compare
-    from cuptiprof.api import Profiler, profile
-    from cuptiprof.modes.contention.measure import contend
-    from cuptiprof.modes.contention.placement import reserve_sms
-    from cuptiprof.modes.timeline import timeline
+    from cuptiprof.api import Profiler, contend, profile, reserve_sms, timeline
     from cuptiprof.result import Finding, Grid, Range, Result, Samples, Timeline, Value
     from cuptiprof.result.file import load
     from cuptiprof.workloads.spec import Launch
@@ -49,10 +46,7 @@ if os.path.exists(os.path.join(_root := os.path.dirname(__path__[0]), "ptx", "en
 
 _HOMES = {
     "analysis.comparison": ("compare",),
-    "modes.contention.measure": ("contend",),
-    "modes.contention.placement": ("reserve_sms",),
-    "api": ("Profiler", "profile"),
-    "modes.timeline": ("timeline",),
+    "api": ("Profiler", "contend", "profile", "reserve_sms", "timeline"),
     "result": ("Finding", "Grid", "Range", "Result", "Samples", "Timeline", "Value"),
     "result.file": ("load",),
     "workloads.spec": ("Launch",),

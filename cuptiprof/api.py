@@ -1,151 +1,291 @@
-"""`Profiler` and `profile`."""
+"""The functions that measure, and `Profiler`. docs/reference.md describes their keywords.
+
+Each hands its own arguments, by name, to `Job.read`.
+"""
 
 from __future__ import annotations
 
 import atexit
 import threading
 import weakref
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from cuptiprof.engine.collector import Recorder
-from cuptiprof.engine.dry_run import open_session
-from cuptiprof.engine.job import ProfileOptions, check_options
-from cuptiprof.engine.loop import Replay
-from cuptiprof.engine.nesting import Once
-from cuptiprof.engine.points import Defines, Job, keeping_partial
+from cuptiprof.engine import keywords
+from cuptiprof.engine.cache import DEFAULTS
+from cuptiprof.engine.collector import RangeCollector
+from cuptiprof.engine.job import Job
+from cuptiprof.engine.keywords import refuses_unknown_keywords
+from cuptiprof.engine.loop import Loop
+from cuptiprof.engine.points import Defines
+from cuptiprof.engine.restorer import Restorer, Undo
 from cuptiprof.engine.result_builder import ResultBuilder
-from cuptiprof.errors import Error, InputError, shown
+from cuptiprof.errors import InputError
+from cuptiprof.files import PathLike
+from cuptiprof.gpu.device import find_device
+from cuptiprof.gpu.partition import partitions
+from cuptiprof.modes.bare import BareRanges
+from cuptiprof.modes.contention.measure import measure_contention
+from cuptiprof.modes.contention.mode import ContentionMode
+from cuptiprof.modes.contention.placement import MOST_SMS, default_counts
 from cuptiprof.modes.per_kernel import PerKernel
-from cuptiprof.modes.ranges import DEFAULT_PAIR, check_name, measure_ranges, reserve
+from cuptiprof.modes.ranges import RangeMode, check_and_place, measure_points, measure_ranges
+from cuptiprof.modes.timeline import DEFAULT_INTERVAL, TimelineMode, measure_timeline
 from cuptiprof.result import Result
-from cuptiprof.workloads.spec import Work
+from cuptiprof.workloads.catalog import DEFAULT_ENEMY, DEFAULT_PAIR, DEFAULT_VICTIM
+from cuptiprof.workloads.spec import Work, WorkItem
 from cuptiprof.workloads.sweep import Sweep
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+Names = str | Iterable[str] | None
+Paths = PathLike | Iterable[PathLike] | None
+Cache = Literal["cold", "warm", "keep"] | None
+Setup = Callable[[], object] | None
+Progress = Callable[[int, int], object] | None
 
-_LOOP = """    for _ in prof.replays():
-        with prof.range({}):
-            ..."""
+
+@refuses_unknown_keywords
+def profile(
+    work: Work = DEFAULT_PAIR,
+    *,
+    name: str | None = None,
+    serial: bool = False,
+    each: bool = False,
+    sweep: Sweep = None,
+    include: Sequence[str] = (),
+    define: Defines = (),
+    per_kernel: bool = False,
+    kernel: str | None = None,
+    launch_skip: int | None = None,
+    launch_count: int | None = None,
+    metrics: Names = None,
+    set: Names = None,
+    section: Paths = None,
+    repeat: int | None = None,
+    cache: Cache = None,
+    setup: Setup = None,
+    restore: bool | None = None,
+    fetch_granularity: int | None = None,
+    device: int | None = None,
+    timeout: float | str | None = None,
+    progress: Progress = None,
+) -> Result:
+    """Measures work in one range, a stream for each workload, and frees the counters afterwards.
+
+    The work runs many times. Memory that a function changes stays changed, unless `restore=True`.
+    """
+    given = locals()
+    return measure_ranges(Job.read(RangeMode.read(given), given))
+
+
+@refuses_unknown_keywords
+def contend(
+    victim: WorkItem = DEFAULT_VICTIM,
+    enemy: WorkItem = DEFAULT_ENEMY,
+    *,
+    victim_sms: int | None = None,
+    enemy_sms: int | None = None,
+    share_sms: bool = False,
+    gap: float | str = 0,
+    attribution: str | None = None,
+    after: bool = False,
+    enemy_once: bool = False,
+    persist: int | str | None = None,
+    sweep: Sweep = None,
+    include: Sequence[str] = (),
+    define: Defines = (),
+    metrics: Names = None,
+    set: Names = None,
+    section: Paths = None,
+    repeat: int | None = None,
+    cache: Cache = None,
+    setup: Setup = None,
+    restore: bool | None = None,
+    fetch_granularity: int | None = None,
+    device: int | None = None,
+    timeout: float | str | None = None,
+    progress: Progress = None,
+) -> Result:
+    """Measures the ranges `victim`, `enemy` and `together` (`after`, with `after=True`).
+
+    The victim's own figures are in `result["together"].grid("victim")`. Both sides run many times.
+    """
+    given = locals()
+    return measure_contention(Job.read(ContentionMode.read(given), given))
+
+
+@refuses_unknown_keywords
+def timeline(
+    work: Work | None = None,
+    *,
+    interval: float | str = DEFAULT_INTERVAL,
+    stagger: float | str | None = None,
+    include: Sequence[str] = (),
+    define: Defines = (),
+    metrics: Names = None,
+    set: Names = None,
+    section: Paths = None,
+    repeat: int | None = None,
+    cache: Cache = None,
+    setup: Setup = None,
+    restore: bool | None = None,
+    fetch_granularity: int | None = None,
+    device: int | None = None,
+    timeout: float | str | None = None,
+    progress: Progress = None,
+) -> Result:
+    """Runs the work once, a stream for each workload, and samples the whole GPU's counters meanwhile.
+
+    Each workload starts `stagger` after the one before. With no work, an enemy arrives midway through a victim.
+    The samples are in `result.timeline`, and the totals in the result's one range.
+    """
+    given = locals()
+    return measure_timeline(Job.read(TimelineMode.read(given), given))
+
+
+def reserve_sms(*counts: int | None, device: int | None = None) -> tuple[int, ...]:
+    """Makes SM partitions now, for `contend` or `sms=` later in this process. Returns the counts granted.
+
+    Give the victim's and the enemy's counts, or each workload's; None takes the rest. With no counts, it makes
+    `contend`'s default pair. CUPTI before 13.3 allows no new partitions after the first measurement.
+    """
+    found = find_device(device)
+    asked = [keywords.whole("An SM count", count, 1, MOST_SMS) for count in counts]
+    return tuple(each.sm_count for each in partitions(found, asked or default_counts(found)))
+
+
+@dataclass(frozen=True)
+class _Open:
+    """What a `Profiler` has from `__enter__` until `close`."""
+
+    collector: RangeCollector
+    bare: BareRanges
+    kernels: PerKernel | None
+    thread: threading.Thread
 
 
 class Profiler:
     """Holds the GPU's counters for any number of measurements. Use it in a `with` block.
 
     Under `replays()` and `profile()` the work runs many times. Memory that Python code changes stays changed,
-    unless `restore=True` or `setup=` puts it back. docs/reference.md describes the options.
+    unless `restore=True` or `setup=` puts it back.
     """
 
-    def __init__(self, **options: Unpack[ProfileOptions]) -> None:
-        self._options = check_options(options, ProfileOptions)
-        self._ledger = ResultBuilder("range")
-        self._recorder: Recorder | None = None
-        self._loop: weakref.ref[Generator[None, None, None]] | None = None
-        self._replay: Replay | None = None
-        self._once: Once | None = None
-        self._kernels: PerKernel | None = None
+    @refuses_unknown_keywords
+    def __init__(
+        self,
+        *,
+        per_kernel: bool = False,
+        kernel: str | None = None,
+        launch_skip: int | None = None,
+        launch_count: int | None = None,
+        metrics: Names = None,
+        set: Names = None,
+        section: Paths = None,
+        repeat: int | None = None,
+        cache: Cache = None,
+        setup: Setup = None,
+        restore: bool | None = None,
+        fetch_granularity: int | None = None,
+        device: int | None = None,
+        timeout: float | str | None = None,
+        progress: Progress = None,
+    ) -> None:
+        self._job = Job.read(RangeMode(workloads=None), locals())
+        self._results = ResultBuilder("range")
+        self._open: _Open | None = None
+        self._loop: Loop | None = None  # while `replays()` is under way
+        self._replays: weakref.ref[Generator[None, None, None]] | None = None
 
     def __enter__(self) -> Profiler:
-        if self._recorder:
+        if self._open:
             raise InputError("This Profiler is already open. Enter it once.")
+        job, results = self._job, self._results
         with ExitStack() as undo:
-            session = undo.enter_context(open_session(self._options))
-            self._recorder = Recorder(session, session.plan(self._options.selection))
-            self._kernels = PerKernel(self._recorder, self._ledger) if self._options.kernels else None
+            session = undo.enter_context(job.open_session())
+            [plan] = job.plan(session.chip)
+            collector = RangeCollector(session, plan)
+            kernels = PerKernel(job, collector, results) if job.kernels else None
+            self._open = _Open(collector, BareRanges(job, collector, results), kernels, threading.current_thread())
             undo.pop_all()
-        self._thread = threading.current_thread()
         atexit.register(self._close_at_exit)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
-            if error:
-                self._abandon_if_busy(error)
+            if error and self._open:
+                self._open.bare.abandon_if_busy(error)
         finally:
             self.close()
 
     def close(self) -> None:
         """Frees the counters. `result` stays."""
-        if not (recorder := self._recorder):
+        opened, self._open = self._open, None
+        if not opened:
             return
         atexit.unregister(self._close_at_exit)
-        with recorder.session:
-            try:
-                if loop := self._loop and self._loop():
-                    loop.close()
-                self._finish_once()
-            finally:
-                self._recorder = None
+        with opened.collector.session:
+            if replays := self._replays and self._replays():
+                replays.close()
+            opened.bare.finish()
 
     def _close_at_exit(self) -> None:
         """Later, CUPTI's thread could no longer call into Python, and ending a range would wait for it for ever."""
         try:
-            self._abandon(SystemExit())
+            if self._open:
+                self._open.bare.abandon(SystemExit())
         finally:
             self.close()
 
     @property
     def result(self) -> Result:
         """Every range that this profiler has finished measuring."""
-        if self._replay or (self._once and self._once.depth):
+        if self._under_way:
             raise InputError("The result is not ready while a range or replays() is under way. Read it afterwards.")
-        if self._once:
-            self._active()
-            self._finish_once()
-        return self._ledger.result()
+        if self._open and self._open.bare.pending:
+            self._opened().bare.finish()
+        return self._results.result()
 
     def replays(self) -> Iterator[None]:
         """Yields as often as the warm-up, the repeats, the passes and the nesting need. Do the same each time."""
-        loop = self._replays(self._idle())
-        self._loop = weakref.ref(loop)  # weak, so that `break` or an exception ends the loop at once
-        return loop
+        replays = self._replay(self._idle())
+        self._replays = weakref.ref(replays)  # weak, so that `break` or an exception ends the loop at once
+        return replays
 
-    def _replays(self, recorder: Recorder) -> Generator[None, None, None]:
-        recorder.session.gpu.hosted = True
-        cache, restore = self._options.cache or "cold", bool(self._options.restore)
-        if self._kernels:
-            yield from self._kernels.twice(checkpoint=restore)
+    def _replay(self, opened: _Open) -> Generator[None, None, None]:
+        job, collector = self._job, opened.collector
+        collector.session.gpu.hosted = True
+        restorer = Restorer(collector.session, Undo.REPLAYS if job.restore else Undo.NOTHING)
+        if opened.kernels:
+            yield from opened.kernels.twice(restorer)
             return
-        self._replay = replay = Replay(recorder, cache, checkpoint=restore)
+        cache = job.cache or DEFAULTS["replayed ranges"]
+        loop = Loop(collector, cache, repeat=job.repeat, restorer=restorer, setup=job.setup, progress=job.progress)
+        self._loop = loop
         try:
-            yield from replay.replays()
+            yield from loop.replays()
         finally:
-            self._replay = None
-        self._ledger.describe(recorder, cache=cache, restored=restore)
-        self._ledger.add_measured(replay.measured, recorder.plan)
+            self._loop = None
+        settings = collector.settings(cache, job.repeat, restored=restorer.restores)
+        self._results.add_measured(loop.measured, collector, settings)
 
     @contextmanager
     def range(self, name: str) -> Iterator[None]:
         """Counts all the GPU work launched inside, on any stream. Outside `replays()` it takes one sample."""
-        recorder = self._active()
-        check_name(name)
-        if self._kernels:
-            with self._kernels.range(name):
+        opened = self._opened()
+        keywords.range_name(name)
+        if opened.kernels:
+            with opened.kernels.range(name):
                 yield
-            return
-        if self._replay:
-            with self._replay.range(name) as timed, timed(0):
+        elif self._loop:
+            with self._loop.range(name) as timed, timed(name):
                 yield
-            return
-        once = self._once or self._start_once(recorder, name)
-        with self._guarding():
-            once.enter(name)
-        try:
-            yield
-        except BaseException as error:
-            with suppress(Error):  # the earlier ranges cannot be run again, so keep them
-                self._abandon_if_busy(error)
-                self._leave(once)
-            raise
-        self._leave(once)
+        else:
+            with opened.bare.range(name):
+                yield
 
-    def _leave(self, once: Once) -> None:
-        if once is self._once:  # else it has been given up, or the profiler closed
-            with self._guarding():
-                once.leave()
-
+    @refuses_unknown_keywords
     def profile(
         self,
         work: Work,
@@ -158,95 +298,31 @@ class Profiler:
         define: Defines = (),
     ) -> Result:
         """Like `cuptiprof.profile`, without the cost of taking the counters. Returns this work's ranges alone."""
-        recorder, start = self._idle(), len(self._ledger)
-        points = Job(work, sweep, include, define).points(recorder.session.device)
-        reserve(recorder.session, points, serial=serial)
-        with keeping_partial(self._ledger, start):
-            measure_ranges(recorder, self._ledger, points, name=name, serial=serial, each=each)
-        return self._ledger.result(start)
+        job = replace(self._job, mode=RangeMode.read(locals()))
+        collector = self._idle().collector
+        start = len(self._results)
+        points = check_and_place(job, collector.session)
+        with self._results.keeping_partial(start):
+            measure_points(job, points, collector, self._results)
+        return self._results.result(start)
 
-    def _active(self) -> Recorder:
-        if not self._recorder:
+    @property
+    def _under_way(self) -> bool:
+        return bool(self._loop or (self._open and self._open.bare.inside))
+
+    def _opened(self) -> _Open:
+        if not self._open:
             raise InputError("This Profiler is not open. Use it inside `with cuptiprof.Profiler(...) as prof:`.")
-        if threading.current_thread() is not self._thread:
+        if threading.current_thread() is not self._open.thread:
             raise InputError(
-                f"This Profiler belongs to the thread {self._thread.name}. Enter and leave ranges there; "
+                f"This Profiler belongs to the thread {self._open.thread.name}. Enter and leave ranges there; "
                 "kernels that other threads launch meanwhile are counted."
             )
-        return self._recorder
+        return self._open
 
-    def _idle(self) -> Recorder:
-        recorder = self._active()
-        if self._replay or (self._once and self._once.depth):
+    def _idle(self) -> _Open:
+        opened = self._opened()
+        if self._under_way:
             raise InputError("A measurement cannot start inside a range or inside replays(). Move it out.")
-        self._finish_once()
-        return recorder
-
-    def _start_once(self, recorder: Recorder, name: str) -> Once:
-        options, loop = self._options, _LOOP.format(shown(name))
-        if recorder.plan.passes > 1:
-            raise InputError(
-                f"These metrics need {recorder.plan.passes} passes, so the work must run more than once:\n{loop}\n"
-                'For work that cannot be replayed, use set="one-pass".'
-            )
-        if options.cache == "warm" or options.setup or options.restore:
-            raise InputError(f'cache="warm", setup= and restore= act between replays, so they need the loop:\n{loop}')
-        recorder.session.gpu.hosted = True
-        self._once = Once(recorder, cold=options.cache == "cold")
-        return self._once
-
-    def _finish_once(self) -> None:
-        once, self._once = self._once, None
-        if once and self._recorder:
-            measured = once.finish()
-            self._ledger.describe(self._recorder, cache=self._options.cache or "keep", repeat=1, restored=False)
-            self._ledger.add_measured(measured, self._recorder.plan)
-
-    @contextmanager
-    def _guarding(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError:
-            raise
-        except BaseException as error:
-            self._abandon(error)
-            raise
-
-    def _abandon_if_busy(self, error: BaseException) -> None:
-        """An interrupt must not wait for the GPU."""
-        gpu = self._recorder.session.gpu if self._recorder else None
-        if gpu and self._once and isinstance(error, KeyboardInterrupt) and not gpu.recover(gpu.patience(error)):
-            self._abandon(error)
-
-    def _abandon(self, error: BaseException) -> None:
-        once, self._once = self._once, None
-        if once:
-            once.abandon(error)
-
-
-def profile(
-    work: Work = DEFAULT_PAIR,
-    *,
-    name: str | None = None,
-    serial: bool = False,
-    each: bool = False,
-    sweep: Sweep = None,
-    include: Sequence[str] = (),
-    define: Defines = (),
-    **options: Unpack[ProfileOptions],
-) -> Result:
-    """Measures work in one range, a stream for each workload, and frees the counters afterwards.
-
-    The work runs many times. Memory that a function changes stays changed, unless `restore=True`.
-    """
-    checked, job, ledger = (
-        check_options(options, ProfileOptions),
-        Job(work, sweep, include, define),
-        ResultBuilder("range"),
-    )
-    with open_session(checked, job) as session, keeping_partial(ledger):
-        points = job.points(session.device)
-        reserve(session, points, serial=serial)
-        recorder = Recorder(session, session.plan(checked.selection))
-        measure_ranges(recorder, ledger, points, name=name, serial=serial, each=each)
-    return ledger.result()
+        opened.bare.finish()
+        return opened

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 import cuptiprof
-from cuptiprof.engine.points import Job
+from cuptiprof.engine.points import Workloads
 from cuptiprof.errors import InputError
 from cuptiprof.gpu import driver
 
@@ -129,12 +129,12 @@ def test_dry_run_counts_both_plans(cli):
     ],
 )
 def test_sweep_values(sweep, sizes):
-    assert [specs[0].size for _, specs in Job("a=stream:size=64,reps=2", sweep).points(None)] == sizes
+    assert [specs[0].size for _, specs in Workloads("a=stream:size=64,reps=2", sweep).points(None)] == sizes
 
 
 def test_sweeps_form_a_product_and_fill_in_arithmetic(compiled):
     text = f"{compiled('ptx')}:poke<<<{{cdiv(n,b)}},{{b}}>>>(f32[{{n}}], {{n}})"
-    points = Job(text, ["n=1000,2000", "b=128,256"]).points(None)
+    points = Workloads(text, ["n=1000,2000", "b=128,256"]).points(None)
     assert [(point["n"], point["b"], spec.grid[0]) for point, [spec] in points] == [
         (1000, 128, 8), (1000, 256, 4), (2000, 128, 16), (2000, 256, 8),
     ]  # fmt: skip
@@ -153,4 +153,4 @@ def test_sweeps_form_a_product_and_fill_in_arithmetic(compiled):
 )
 def test_bad_sweeps(text, sweep, words):
     with pytest.raises(InputError, match=words):
-        Job(text, sweep).points(None)
+        Workloads(text, sweep).points(None)

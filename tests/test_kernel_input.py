@@ -9,7 +9,7 @@ from support.tools import DATA, TESTS, tool
 
 import cuptiprof
 from cuptiprof.binaries import source as cuda_source
-from cuptiprof.engine.points import Job
+from cuptiprof.engine.points import Workloads
 from cuptiprof.gpu import nvrtc
 
 NUMBA_ARRAY = "null, null, 1M, 4, f32[1M], 1M, 4"
@@ -26,7 +26,7 @@ static __global__ void lonely(__half* x, uint64_t n) { x[n] = 1; }
 
 
 def parse(text, **options):
-    [(_, [spec])] = Job(text, **options).points(None)
+    [(_, [spec])] = Workloads(text, **options).points(None)
     return spec
 
 
@@ -179,7 +179,7 @@ def test_nvrtc_newer_than_the_driver_gives_a_cubin(fake, source, monkeypatch):
 
     monkeypatch.setattr(cuda_source, "compile_source", newer)
     source.write_text("__global__ void k(float* x) { *x = 1; }")
-    [(_, [spec])] = Job(f"{source}<<<1,1>>>(f32[1])").points(find_device(0))
+    [(_, [spec])] = Workloads(f"{source}<<<1,1>>>(f32[1])").points(find_device(0))
     assert spec.program.image.startswith(b"\x7fELF")
 
 

@@ -18,7 +18,7 @@ from cuptiprof.binaries.cubin import read_cubin
 from cuptiprof.binaries.ptx import read_ptx
 from cuptiprof.binaries.rewrite import tag_loads
 from cuptiprof.cupti.host import find_chip
-from cuptiprof.engine.points import Job
+from cuptiprof.engine.points import Workloads
 from cuptiprof.export import page, rows
 from cuptiprof.metrics import resolve
 from cuptiprof.metrics.lists import read_lists
@@ -105,10 +105,10 @@ def test_workloads_and_sweeps(compiled, monkeypatch):
         f"{ptx.name}:saxpy<<<(8,8),dim3(32,4),1024>>>(f32[1M]=random, y:bf16[1M]=1.5, 2.0f, i32=-7)",
         f"{ptx.name}:by_value<<<1,1>>>((x:f32[4], (4), f64=0.5), x)",
     ]
-    fuzz(lambda text: Job(text).points(None), seeds)
+    fuzz(lambda text: Workloads(text).points(None), seeds)
     swept = ["a=stream:size={cdiv(n,2)*32},reps={n}"]
-    fuzz(lambda text: Job(swept, text.split(" ")).points(None), ["n=1..9+4 a.blocks=1..4", "n=2,3 l1=on,off"])
-    fuzz(lambda text: Job(text, "n=2,3").points(None), swept)
+    fuzz(lambda text: Workloads(swept, text.split(" ")).points(None), ["n=1..9+4 a.blocks=1..4", "n=2,3 l1=on,off"])
+    fuzz(lambda text: Workloads(text, "n=2,3").points(None), swept)
 
 
 def test_ptx_and_cubins(compiled):

@@ -6,13 +6,13 @@ import struct
 import numpy
 import pytest
 
-from cuptiprof.engine.points import Job
+from cuptiprof.engine.points import Workloads
 from cuptiprof.workloads.buffers import contents
 from cuptiprof.workloads.runnable import describe
 
 
 def parse(*texts):
-    [(_, specs)] = Job(texts).points(None)
+    [(_, specs)] = Workloads(texts).points(None)
     return specs
 
 

@@ -91,7 +91,7 @@ def check_against(program: Program, device: Device) -> None:
             f"{program.origin} is PTX {major}.{minor}, which needs a driver for {needed}; this one is for CUDA "
             f"{_dotted(device.cuda_version)}.\nUpdate the driver, build with an older toolkit, or give a cubin."
         )
-    check_target(program, device.capability[0] * 10 + device.capability[1])
+    check_target(program, device.architecture)
 
 
 def check_target(program: Program, own: int) -> None:

@@ -11,10 +11,9 @@ from cuptiprof import formulas
 from cuptiprof.analysis.attribution import TWINS
 from cuptiprof.analysis.contention import contention_points
 from cuptiprof.analysis.traffic import Traffic
-from cuptiprof.api import profile
+from cuptiprof.api import contend, profile
 from cuptiprof.engine.job import GRANULARITIES
 from cuptiprof.gpu.device import Device, find_device
-from cuptiprof.modes.contention.measure import contend
 from cuptiprof.result import Result
 from cuptiprof.units import SECTOR_BYTES, format_bytes, format_number
 

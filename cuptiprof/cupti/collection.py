@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import IO
+from typing import IO, NamedTuple
 
 from cuptiprof.cupti import abi
 from cuptiprof.cupti.host import Chip, Config
@@ -24,23 +24,31 @@ def capacity_for(ranges: int, config: Config) -> int:
     return max(min(ranges, _MOST_SLOTS // config.passes), _LEAST_CAPACITY)
 
 
+class ImagePlace(NamedTuple):
+    """Where an image lies in its file."""
+
+    offset: int
+    size: int
+
+
 @dataclass
 class ImageStore:
     """Unfinished counter images between runs. They are 10 KB or more a range, so they wait in a file."""
 
     file: IO[bytes]
-    places: list[tuple[int, int]] = field(default_factory=list)  # offset and size
+    places: list[ImagePlace] = field(default_factory=list)  # one a batch
 
     def put(self, batch: int, data: abi.Image) -> None:
         if batch == len(self.places):
-            self.places.append((sum(self.places[-1]) if self.places else 0, data.size))
-        self.file.seek(self.places[batch][0])
+            last = self.places[-1] if self.places else ImagePlace(0, 0)
+            self.places.append(ImagePlace(last.offset + last.size, data.size))
+        self.file.seek(self.places[batch].offset)
         self.file.write(bytes(data))
 
     def take(self, batch: int) -> abi.Image:
-        offset, size = self.places[batch]
-        self.file.seek(offset)
-        return abi.Image(self.file.read(size))
+        place = self.places[batch]
+        self.file.seek(place.offset)
+        return abi.Image(self.file.read(place.size))
 
 
 class Collection:
@@ -50,12 +58,12 @@ class Collection:
         self,
         profiler: RangeProfiler,
         chip: Chip,
-        shelf: ImageStore,
+        images: ImageStore,
         wait: Callable[[], None],
         ranges: int | None,
         pass_of: Mapping[str, int],
     ) -> None:
-        self._profiler, self._chip, self._shelf = profiler, chip, shelf
+        self._profiler, self._chip, self._images = profiler, chip, images
         self._wait, self._ranges = wait, ranges
         self._config = profiler.config
         self._data: abi.Image | None = None
@@ -88,7 +96,7 @@ class Collection:
         if self._run + 1 == self._config.passes:
             self.rows += read_ranges(self._chip, data, metrics, count)
         else:
-            self._shelf.put(self._batch, data)
+            self._images.put(self._batch, data)
         self._batch += 1
         self._done += count
 
@@ -96,7 +104,7 @@ class Collection:
         self._wait()
         room = self._profiler.capacity
         if self._run:
-            data = self._shelf.take(self._batch)
+            data = self._images.take(self._batch)
         else:
             data = self._profiler.new_image(room if self._ranges is None else min(self._ranges - self._done, room))
         while self._profiler.next_pass != (self._run + self._batch) % self._config.passes:

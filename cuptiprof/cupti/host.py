@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 from cuptiprof.cupti import abi
 from cuptiprof.cupti.library import library
 from cuptiprof.cupti.status import INVALID_PARAMETER, CuptiError
 from cuptiprof.errors import InputError, UnavailableError, shown
 
+Planned = TypeVar("Planned")
 MetricType = Literal["counter", "ratio", "throughput"]
 _TYPES: tuple[MetricType, ...] = ("counter", "ratio", "throughput")
 _USUAL_SUFFIX = {"counter": ".sum", "ratio": ".ratio", "throughput": ".avg.pct_of_peak_sustained_elapsed"}
@@ -68,6 +69,18 @@ def find_chip(name: str, *, sampling: bool = False) -> Chip:
             f"Unknown chip {shown(name)}.{hint} CUPTI {library().version} knows {', '.join(chip_names())}."
         )
     return _chip(name.upper(), sampling)
+
+
+def on_any_chip(plan: Callable[[Chip], Planned], *, sampling: bool = False) -> Planned:
+    """For a machine with no driver: the plan for the first kind of chip that accepts it."""
+    require_driverless()
+    errors = []
+    for name in (name for name in FAMILIES if name in chip_names()):
+        try:
+            return plan(find_chip(name, sampling=sampling))
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
 
 
 @functools.cache

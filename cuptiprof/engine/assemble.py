@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from cuptiprof.analysis.intervals import busy_time, shared_time
+from cuptiprof.analysis.intervals import Span, busy_time, shared_time
 from cuptiprof.binaries.signature import demangle
+from cuptiprof.cupti.activity import Activity
 from cuptiprof.engine.clock import GridInfo, Run
 from cuptiprof.metrics.plan import Metric, Plan
 from cuptiprof.result import NO_REQUESTS, UNDEFINED, Grid, Point, Range, Samples, Value
@@ -23,7 +24,7 @@ class Measured:
     """All that was gathered for one range."""
 
     path: tuple[str, ...]
-    lanes: Sequence[GridInfo]
+    grids: Sequence[GridInfo]
     point: Point = field(default_factory=dict)
     evidence: dict[str, Any] = field(default_factory=dict)
     counts: list[Counts] = field(default_factory=list)  # one a repeat
@@ -34,17 +35,18 @@ class Measured:
 def assemble(measured: Measured, plan: Plan) -> Range:
     metrics = {metric.name: _value(metric, measured) for metric in plan.metrics}
     counts = {name: _value(Metric(name, unit), measured) for name, unit in plan.units.items() if name not in metrics}
-    origins = [min((each.start for lane in run for each in lane), default=None) for run in measured.runs]
-    ends = [max((each.end for lane in run for each in lane), default=None) for run in measured.runs]
-    grids = (_grid(measured, index, origins) for index in range(len(measured.lanes)))
+    extents = [_extent(record for records in run.values() for record in records) for run in measured.runs]
+    grids = [_grid(measured, info, extents) for info in measured.grids]
+    if len(grids) == 1 and not grids[0].duration_ns.values and not grids[0].kernels:
+        grids = []
     return Range(
         name=measured.path[-1],
         path=measured.path,
         point=dict(measured.point),
-        span_ns=Samples(tuple(map(_since, ends, origins))),
+        span_ns=Samples(tuple(extent and extent[1] - extent[0] for extent in extents)),
         metrics=metrics,
         counts=counts,
-        grids=tuple(grid for grid in grids if grid.duration_ns.values or grid.kernels or len(measured.lanes) > 1),
+        grids=tuple(grids),
         evidence=measured.evidence,
     )
 
@@ -65,31 +67,53 @@ def _value(metric: Metric, measured: Measured) -> Value:
     return Value(samples, metric.unit, "derived" if formula else "measured", reason, code)
 
 
-def _since(time: int | None, origin: int | None) -> int | None:
-    return None if time is None or origin is None else time - origin
-
-
-def _grid(measured: Measured, index: int, origins: list[int | None]) -> Grid:
-    lane = measured.lanes[index]
-    own = [run[index] for run in measured.runs]
-    durations, overlaps = [], []
-    for run, records in zip(measured.runs, own, strict=True):
-        spans = [(each.start, each.end) for each in records]
-        others = [(each.start, each.end) for other in run if other is not records for each in other]
-        durations.append(busy := busy_time(spans) if spans else None)
-        if busy:
-            overlaps.append(shared_time(spans, others) / busy if others else 0.0)
-    repeat = len(measured.counts) or 1
-    passes = [[each.name for records in own[at : at + repeat] for each in records] for at in range(0, len(own), repeat)]
-    symbols = [lane.kernel] if lane.kernel else dict.fromkeys(name for names in passes for name in names)
+def _grid(measured: Measured, info: GridInfo, range_extents: Sequence[Span | None]) -> Grid:
+    own = [run[info.name] for run in measured.runs]
+    durations = [busy_time(_spans(records)) if records else None for records in own]
+    overlaps = [
+        _time_in_company(run, info.name) / busy for run, busy in zip(measured.runs, durations, strict=True) if busy
+    ]
+    starts: list[int | None] = []
+    ends: list[int | None] = []
+    for extent, whole in zip(map(_extent, own), range_extents, strict=True):
+        origin = whole[0] if whole else 0
+        starts.append(extent and extent[0] - origin)
+        ends.append(extent and extent[1] - origin)
+    passes = _names_by_pass(own, repeat=len(measured.counts) or 1)
+    symbols = [info.kernel] if info.kernel else dict.fromkeys(name for names in passes for name in names)
     return Grid(
-        name=lane.name,
-        kernels=tuple(demangle(name) for name in symbols if name),
+        name=info.name,
+        kernels=tuple(demangle(symbol) for symbol in symbols if symbol),
         duration_ns=Samples(tuple(durations)),
-        start_ns=tuple(map(_since, (min((each.start for each in run), default=None) for run in own), origins)),
-        end_ns=tuple(map(_since, (max((each.end for each in run), default=None) for run in own), origins)),
+        start_ns=tuple(starts),
+        end_ns=tuple(ends),
         overlap=min(overlaps, default=None),
-        sm_ids=lane.sm_ids,
-        fingerprints=tuple(f"{len(names)}:{zlib.crc32(' '.join(sorted(names)).encode()):08x}" for names in passes),
-        facts=dict(lane.facts),
+        sm_ids=info.sm_ids,
+        fingerprints=tuple(map(_fingerprint, passes)),
+        facts=dict(info.facts),
     )
+
+
+def _spans(records: Iterable[Activity]) -> list[Span]:
+    return [(record.start, record.end) for record in records]
+
+
+def _extent(records: Iterable[Activity]) -> Span | None:
+    """From the first start to the last end."""
+    spans = _spans(records)
+    return (min(start for start, _ in spans), max(end for _, end in spans)) if spans else None
+
+
+def _time_in_company(run: Run, name: str) -> int:
+    others = [record for other, records in run.items() if other != name for record in records]
+    return shared_time(_spans(run[name]), _spans(others)) if others else 0
+
+
+def _names_by_pass(replays: Sequence[Sequence[Activity]], repeat: int) -> list[list[str]]:
+    passes = (replays[first : first + repeat] for first in range(0, len(replays), repeat))
+    return [[record.name for records in one for record in records] for one in passes]
+
+
+def _fingerprint(names: Sequence[str]) -> str:
+    digest = zlib.crc32(" ".join(sorted(names)).encode())
+    return f"{len(names)}:{digest:08x}"

@@ -1,40 +1,40 @@
-"""Emptying L2, and the idle grid that shows the noise floor."""
+"""The state that L2 is put in before a range."""
 
 from __future__ import annotations
 
-from contextlib import ExitStack
-
-from cuptiprof.gpu.device import Gpu
-from cuptiprof.gpu.memory import Buffer
-from cuptiprof.gpu.module import KernelCall
-from cuptiprof.gpu.stream import Stream
-from cuptiprof.workloads.kernels import OWN_PREFIX, Kernels, source, u32, u64
-
-_L2_SIZES = 4  # replacement is not strictly oldest-first, so one L2's worth would leave lines behind
-_THREADS = 512
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 
-def _reader(gpu: Gpu, kernels: Kernels, purpose: str, address: int, size: int) -> KernelCall:
-    name = OWN_PREFIX + purpose
-    kernel = kernels.load(source("stream").replace(".entry stream", f".entry {name}"), name, "stream.ptx")
-    return KernelCall(kernel, (2 * gpu.device.sm_count, 1, 1), (_THREADS, 1, 1), [*u64(address, size), *u32(1)])
+@dataclass(frozen=True)
+class CachePolicy:
+    """What is done to L2 once memory has been restored, since a restore passes through L2 itself."""
+
+    name: str
+    empties: bool = False
+    fills: bool = False  # with the work's own data, by running it once unmeasured
+
+    def prepare(self, empty: Callable[[], object], fill: Callable[[], object] | None = None) -> None:
+        """Give no `fill` where the work cannot be called from here. The loop then replays it, if `fills`."""
+        if self.empties:
+            empty()
+        if self.fills and fill:
+            fill()
+
+    def among_others(self) -> CachePolicy:
+        """For work that takes turns with other work: a warm cache then holds its data and nothing of theirs."""
+        return replace(self, empties=self.empties or self.fills)
 
 
-def idle_grid(gpu: Gpu, kernels: Kernels) -> KernelCall:
-    """A real kernel on every SM, given nothing to read. An empty kernel causes a tenth of its launch traffic."""
-    return _reader(gpu, kernels, "idle", 0, 0)
+COLD = CachePolicy("cold", empties=True)
+WARM = CachePolicy("warm", fills=True)
+KEEP = CachePolicy("keep")
+POLICIES = {policy.name: policy for policy in (COLD, WARM, KEEP)}
 
-
-class Flusher:
-    """Reads a scratch buffer. Writing one would leave dirty lines, whose write-back would fall in the next range."""
-
-    def __init__(self, gpu: Gpu, kernels: Kernels, stream: Stream, scope: ExitStack) -> None:
-        self._gpu, self._stream = gpu, stream
-        scratch = gpu.own(Buffer(_L2_SIZES * gpu.device.l2_bytes), scope)
-        self._read = _reader(gpu, kernels, "flush", scratch.address, scratch.size)
-
-    def flush(self) -> None:
-        """Queued behind all earlier work. The host does not wait."""
-        self._gpu.demote_persisting_lines()
-        self._gpu.queue_behind_all(self._stream.handle)
-        self._read(self._stream)
+DEFAULTS = {
+    "replayed ranges": COLD,
+    "single launches": COLD,
+    "ranges that run once": KEEP,
+    "contention": WARM,
+    "timeline": COLD,
+}

@@ -1,28 +1,29 @@
-"""When each workload's kernels ran in each measured range."""
+"""When each grid's kernels ran in each measured range."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
-from typing import Any
+from itertools import accumulate, islice, pairwise
+from typing import Any, NamedTuple
 
 from cuptiprof.cupti import activity
 from cuptiprof.cupti.activity import Activity, Tracer
 from cuptiprof.engine.session import Session
 from cuptiprof.errors import UnavailableError
 from cuptiprof.gpu.stream import Event, Stream
+from cuptiprof.result.settings import ACTIVITY_RECORDS, CUDA_EVENTS
 from cuptiprof.workloads.kernels import OWN_PREFIX
 
-ACTIVITY_RECORDS = "activity records"
-Run = list[list[Activity]]  # one replay of one range: a list for each lane
+Run = dict[str, list[Activity]]  # one replay of one range: each grid's records, under its name
+Timed = Callable[[str], AbstractContextManager[None]]  # goes around the launches of the grid with that name
 
 
 @dataclass(frozen=True)
 class GridInfo:
-    """One workload in a range. Lanes are launched in order."""
+    """One workload in a range, as known before it runs. A range's grids are launched in order."""
 
     name: str
     stream: Stream | None = None  # None where Python code picks its own
@@ -32,16 +33,21 @@ class GridInfo:
     kernel: str | None = None  # its one kernel's symbol, where that is known
 
 
+def untimed(grid: str) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
 class Clock(ABC):
-    """For each range: `begin`, `launching` around each lane's launches, and after the wait `end`."""
+    """For each range: `begin`, `launching` around each grid's launches, and after the wait `end`."""
 
     source: str
+    description: str  # the source, and why it is used
 
     @abstractmethod
-    def begin(self, lanes: Sequence[GridInfo]) -> None: ...
+    def begin(self, grids: Sequence[GridInfo]) -> None: ...
 
     @abstractmethod
-    def launching(self, lane: int) -> AbstractContextManager[None]: ...
+    def launching(self, grid: str) -> AbstractContextManager[None]: ...
 
     @abstractmethod
     def end(self) -> None: ...
@@ -54,20 +60,20 @@ class Clock(ABC):
         """For the profiler's own launches and CUPTI's."""
         return nullcontext()
 
-    def strays(self, run: Sequence[Activity], stream: Stream) -> list[Activity]:
+    def strays(self, records: Sequence[Activity], stream: Stream) -> list[Activity]:
         """The launches that are known to have gone to another stream."""
         return []
 
 
-def open_clock(session: Session, scope: ExitStack, metrics: Sequence[str] = ()) -> Clock:
-    # Both patch a kernel's code, and with tracing on, those metrics read 0.
-    instrumented = any("_sass_" in name for name in metrics) and "sass metrics cannot be collected beside tracing"
-    if not (obstacle := instrumented or activity.obstacle()):
-        try:
-            return _ActivityClock(session, session.gpu.own(Tracer(session.context, OWN_PREFIX), scope))
-        except UnavailableError as error:
-            obstacle = str(error)
-    return _EventClock(session, scope, obstacle)
+def open_clock(session: Session, scope: ExitStack, metrics: Sequence[str]) -> Clock:
+    if any("_sass_" in name for name in metrics):  # both patch a kernel's code, and with tracing on, those read 0
+        return _EventClock(session, scope, "sass metrics cannot be collected beside tracing")
+    if obstacle := activity.obstacle():
+        return _EventClock(session, scope, obstacle)
+    try:
+        return _ActivityClock(session, session.gpu.own(Tracer(session.context, OWN_PREFIX), scope))
+    except UnavailableError as error:
+        return _EventClock(session, scope, str(error))
 
 
 class _ActivityClock(Clock):
@@ -76,108 +82,124 @@ class _ActivityClock(Clock):
     Timestamps could not: the GPU's and the host's differ by more than the gap between two ranges.
     """
 
-    source = ACTIVITY_RECORDS
+    source = description = ACTIVITY_RECORDS
 
     def __init__(self, session: Session, tracer: Tracer) -> None:
         self._tracer, self._stream = tracer, session.stream
         self._marker = session.kernels.helper("mark")
         session.kernels.helper("pause")  # loaded later, it could inherit a name and be taken for a workload's
         self._ranges: list[Sequence[GridInfo]] = []
-        self._lane = 0
+        self._reached = 0  # the position of the grid that is being launched
 
-    def begin(self, lanes: Sequence[GridInfo]) -> None:
-        self._ranges.append(lanes)
-        self._lane = 0
+    def begin(self, grids: Sequence[GridInfo]) -> None:
+        self._ranges.append(grids)
+        self._reached = 0
         self._marker(self._stream)
 
-    @contextmanager
-    def launching(self, lane: int) -> Iterator[None]:
+    def launching(self, grid: str) -> AbstractContextManager[None]:
+        grids = self._ranges[-1]
         # A marker inside the range is counted with it, so use one only where launches cannot be counted off.
-        while self._lane < lane and not _countable(self._ranges[-1]):
-            self._lane += 1
+        while not _countable(grids) and grids[self._reached].name != grid:
+            self._reached += 1
             self._marker(self._stream)
-        yield
+        return nullcontext()
 
     def end(self) -> None:
-        with self.launching(len(self._ranges[-1]) - 1):
+        with self.launching(self._ranges[-1][-1].name):
             self._marker(self._stream)
 
     def read(self) -> list[Run]:
-        pieces: Run = [[]]
+        pieces = self._between_markers()
+        ranges, self._ranges = self._ranges, []
+        widths = [1 if _countable(grids) else len(grids) for grids in ranges]
+        if len(pieces) != 1 + sum(widths) + len(ranges):  # another tool has taken the records
+            return [{grid.name: [] for grid in grids} for grids in ranges]
+        runs, remaining = [], iter(pieces)
+        for grids, width in zip(ranges, widths, strict=True):
+            _, *inside = islice(remaining, 1 + width)  # the first ran between two ranges
+            by_grid = _count_off(inside[0], grids) if width == 1 else inside
+            runs.append({grid.name: _named(records, grid) for grid, records in zip(grids, by_grid, strict=True)})
+        return runs
+
+    def _between_markers(self) -> list[list[Activity]]:
+        pieces: list[list[Activity]] = [[]]
         for record in self._tracer.take():
             if record.name == self._marker.kernel.name:
                 pieces.append([])
             elif record.end:
                 pieces[-1].append(record)
-        ranges, self._ranges = self._ranges, []
-        widths = [1 if _countable(lanes) else len(lanes) for lanes in ranges]
-        if len(pieces) != 1 + sum(widths) + len(ranges):  # another tool has taken the records
-            return [[[] for _ in lanes] for lanes in ranges]
-        runs, at = [], 1
-        for lanes, width in zip(ranges, widths, strict=True):
-            run = _count_off(pieces[at], lanes) if width == 1 else pieces[at : at + width]
-            runs.append(list(map(_named, run, lanes)))
-            at += width + 1
-        return runs
+        return pieces
 
     def paused(self) -> AbstractContextManager[None]:
         return self._tracer.paused()
 
-    def strays(self, run: Sequence[Activity], stream: Stream) -> list[Activity]:
+    def strays(self, records: Sequence[Activity], stream: Stream) -> list[Activity]:
         given = self._tracer.stream_id(int(stream))
-        return [record for record in run if record.stream not in (None, given)]
+        return [record for record in records if record.stream not in (None, given)]
 
 
-def _countable(lanes: Sequence[GridInfo]) -> bool:
-    return all(lane.launches for lane in lanes[:-1])
+def _countable(grids: Sequence[GridInfo]) -> bool:
+    return all(grid.launches for grid in grids[:-1])
 
 
-def _count_off(records: list[Activity], lanes: Sequence[GridInfo]) -> Run:
-    cuts = [0, *accumulate(lane.launches or 0 for lane in lanes[:-1]), len(records)]
+def _count_off(records: list[Activity], grids: Sequence[GridInfo]) -> list[list[Activity]]:
+    cuts = [0, *accumulate(grid.launches or 0 for grid in grids[:-1]), len(records)]
     return [records[start:end] for start, end in pairwise(cuts)]
 
 
-def _named(records: list[Activity], lane: GridInfo) -> list[Activity]:
+def _named(records: list[Activity], grid: GridInfo) -> list[Activity]:
     """CUPTI can give a kernel the name of one that was unloaded earlier."""
-    return [each._replace(name=lane.kernel) for each in records] if lane.kernel else records
+    return [each._replace(name=grid.kernel) for each in records] if grid.kernel else records
+
+
+class _Events(NamedTuple):
+    """One recorded before a grid's first launch, and one after its last."""
+
+    start: Event
+    end: Event
 
 
 class _EventClock(Clock):
-    """Knows no kernel names, and takes a lane to be busy from before its first launch to after its last."""
+    """Knows no kernel names, and takes a grid to be busy from before its first launch to after its last."""
+
+    source = CUDA_EVENTS
 
     def __init__(self, session: Session, scope: ExitStack, why: str) -> None:
-        self.source = f"CUDA events, because {why}"
+        self.description = f"{CUDA_EVENTS}, because {why}"
         self._gpu, self._stream, self._scope = session.gpu, session.stream, scope
-        self._events: dict[tuple[int, bool], Event] = {}
-        self._origin = self._gpu.own(Event(), scope)
+        self._origin = self._new_event()
+        self._pool: list[_Events] = []  # used again by every range
         self._runs: list[Run] = []
 
-    def begin(self, lanes: Sequence[GridInfo]) -> None:
-        self._lanes, self._timed = lanes, set[int]()
+    def begin(self, grids: Sequence[GridInfo]) -> None:
+        while len(self._pool) < len(grids):
+            self._pool.append(_Events(self._new_event(), self._new_event()))
+        self._streams = {grid.name: grid.stream for grid in grids}
+        self._events = dict(zip(self._streams, self._pool, strict=False))
+        self._launched: set[str] = set()
         self._gpu.queue_behind_all(self._stream.handle)
         self._origin.record(self._stream)
 
-    @contextmanager
-    def launching(self, lane: int) -> Iterator[None]:
-        if lane not in self._timed:
-            self._timed.add(lane)
-            self._record(lane, last=False)
-        yield
-        self._record(lane, last=True)
+    def _new_event(self) -> Event:
+        return self._gpu.own(Event(), self._scope)
 
-    def _record(self, lane: int, *, last: bool) -> None:
-        if (lane, last) not in self._events:
-            self._events[lane, last] = self._gpu.own(Event(), self._scope)
-        if not (stream := self._lanes[lane].stream) and last:
+    @contextmanager
+    def launching(self, grid: str) -> Iterator[None]:
+        events, own_stream = self._events[grid], self._streams[grid]
+        if grid not in self._launched:
+            self._launched.add(grid)
+            events.start.record(own_stream or self._stream)
+        yield
+        if not own_stream:
             self._gpu.queue_behind_all(self._stream.handle)
-        self._events[lane, last].record(stream or self._stream)
+        events.end.record(own_stream or self._stream)
 
     def end(self) -> None:
-        def span(lane: int) -> Activity:
-            start, end = (self._events[lane, last].nanoseconds_since(self._origin) for last in (False, True))
-            return Activity(lane, start, end, "")
+        self._runs.append({grid: [self._span(grid)] if grid in self._launched else [] for grid in self._events})
 
-        self._runs.append([[span(lane)] if lane in self._timed else [] for lane in range(len(self._lanes))])
+    def _span(self, grid: str) -> Activity:
+        start, end = (event.nanoseconds_since(self._origin) for event in self._events[grid])
+        return Activity(0, start, end, "")
 
     def read(self) -> list[Run]:
         runs, self._runs = self._runs, []

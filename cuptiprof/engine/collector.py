@@ -1,114 +1,181 @@
-"""The counters and the clock, driven together over one stretch of measuring."""
+"""What the loop drives: the counters and the clock, together."""
 
 from __future__ import annotations
 
 import statistics
 import tempfile
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from cuptiprof.cupti.collection import Collection, ImageStore, capacity_for
 from cuptiprof.cupti.ranges import RangeProfiler
 from cuptiprof.engine.assemble import Counts
-from cuptiprof.engine.cache import idle_grid
+from cuptiprof.engine.cache import CachePolicy
 from cuptiprof.engine.clock import Clock, GridInfo, Run, open_clock
+from cuptiprof.engine.flusher import idle_grid
 from cuptiprof.engine.session import Session
 from cuptiprof.formulas import L2_SECTORS, spellings
 from cuptiprof.metrics.plan import Plan
+from cuptiprof.result import RangeSettings
 
 _NOISE_SAMPLES = 3
 _OPEN_ENDED = 128  # the batch size when the number of ranges is not known
-_SHELF_IN_MEMORY = 32 << 20
+_IMAGES_IN_MEMORY = 32 << 20
 
 
-class Recorder:
-    """Holds the counters for one plan, from the first range until `release`."""
+class Collector(ABC):
+    """Takes one plan's counters, and kernel times. Inside `recording`, the calls come in this order:
+
+    `expect`; for each pass `begin_pass`, then `reserve`, `push` and `pop` for each range, and `end_pass`; `read`.
+    """
 
     def __init__(self, session: Session, plan: Plan) -> None:
         self.session, self.plan, self._gpu = session, plan, session.gpu
         self.noise_floor: dict[str, float] = {}  # what a full grid of idle blocks is charged
-        self._gauges = [name for name in (L2_SECTORS, *spellings("dram__bytes_read.sum")) if name in plan.units]
-        self.pass_of: dict[str, int] = {}
-        self._profiler: RangeProfiler | None = None
-        self.timing: str | None = None  # where kernel times came from
-        self.clock: Clock
-        session.scope.callback(self.release)
+        self.pass_of: dict[str, int] = {}  # each counter's pass, from 1
+        self._clock: Clock | None = None
 
-    def release(self) -> None:
-        """Frees the counters. Taking them again costs about 0.2 s."""
-        if profiler := self._profiler:
-            self._profiler = None
-            self._gpu.when_idle(profiler.close)
+    @property
+    def clock(self) -> Clock:
+        assert self._clock, "there is a clock only once recording has begun"
+        return self._clock
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        """The clock runs inside. After any error the counters are released, since a pass may be half done."""
+        """The clock runs inside."""
         self._gpu.catch_up()
         with ExitStack() as self._scope:
             try:
-                with self.session.explaining():
-                    self.clock = open_clock(self.session, self._scope, self.plan.config.metrics)
-                    self.timing = self.clock.source
+                with self.session.explaining():  # first to see an error, so that closing never waits for a kernel
+                    self._clock = open_clock(self.session, self._scope, self.plan.config.metrics)
                     yield
             except BaseException:
-                self.release()
+                self.release()  # a pass may be half done
                 raise
 
-    def collect(self, ranges: int | None, shelf: ImageStore | None = None) -> None:
-        """Prepares for `ranges` ranges a pass. Follow it with `begin_pass` and `end_pass` for each pass."""
-        self._noise_samples = _NOISE_SAMPLES if self._gauges and not self.noise_floor else 0
-        total = None if ranges is None else ranges + self._noise_samples
+    def release(self) -> None:  # noqa: B027
+        """Frees the counters, if they are kept from one recording to the next."""
+
+    @abstractmethod
+    def expect(self, ranges: int | None) -> None:
+        """Prepares for that many ranges in each pass. None if the number is not known."""
+
+    def begin_pass(self, number: int, cache: CachePolicy) -> None:  # noqa: B027
+        """`cache` is for ranges of the collector's own."""
+
+    def reserve(self, count: int = 1) -> None:  # noqa: B027
+        """Makes room for ranges that should not be parted. That can take long, so set the cache up afterwards."""
+
+    @abstractmethod
+    def push(self, grids: Sequence[GridInfo]) -> None:
+        """Counting starts once all earlier work has ended."""
+
+    @abstractmethod
+    def pop(self, meanwhile: Callable[[], bool] | None = None) -> None:
+        """Waits for the range's work, and stops counting."""
+
+    @abstractmethod
+    def end_pass(self) -> list[Run]:
+        """When the kernels ran in each range of the pass, in push order."""
+
+    @abstractmethod
+    def read(self) -> list[Counts]:
+        """After the last pass: the values of each range, in push order."""
+
+    def empty_cache(self) -> None:
+        with self.clock.paused():
+            self.session.flush_cache()
+
+    def settings(self, cache: CachePolicy, repeat: int, **of_mode: Any) -> RangeSettings:
+        """Of the ranges just measured."""
+        return RangeSettings(
+            repeat=repeat,
+            passes=self.plan.passes,
+            metrics=self.plan.named,
+            sets=self.plan.sets,
+            labels=dict(self.plan.labels),
+            pass_of=self.pass_of,
+            fetch_granularity=self.session.fetch_granularity,
+            clock=self._clock.source if self._clock else None,
+            timing=self._clock.description if self._clock else None,
+            cache=cache.name,
+            **of_mode,
+        )
+
+
+class RangeCollector(Collector):
+    """Counts with the Range Profiler, which it holds from the first range until `release`.
+
+    The first ranges of its first measurement are its own: idle grids, for the noise floor.
+    """
+
+    def __init__(self, session: Session, plan: Plan, images: ImageStore | None = None) -> None:
+        """Give `images` if the passes are taken in different processes."""
+        super().__init__(session, plan)
+        self._images = images
+        self._gauges = [name for name in (L2_SECTORS, *spellings("dram__bytes_read.sum")) if name in plan.units]
+        self._profiler: RangeProfiler | None = None
+        session.scope.callback(self.release)
+
+    def release(self) -> None:
+        """Taking the counters again costs about 0.2 s."""
+        profiler, self._profiler = self._profiler, None
+        if profiler:
+            self._gpu.when_idle(profiler.close)
+
+    def expect(self, ranges: int | None) -> None:
+        self._idle_ranges = _NOISE_SAMPLES if self._gauges and not self.noise_floor else 0
+        total = None if ranges is None else ranges + self._idle_ranges
         capacity = capacity_for(total or _OPEN_ENDED, self.plan.config)
         if self._profiler and capacity > 4 * self._profiler.capacity:
             self.release()
         self._profiler = self._profiler or RangeProfiler(self.session.context, self.plan.config, capacity)
-        if shelf is None:
-            shelf = ImageStore(self._scope.enter_context(tempfile.SpooledTemporaryFile(_SHELF_IN_MEMORY)))  # noqa: SIM115
-        self._collection = Collection(self._profiler, self.plan.chip, shelf, self._gpu.wait, total, self.pass_of)
-        self.reserve = self._collection.reserve
+        images = self._images or self._temporary_images()
+        self._collection = Collection(self._profiler, self.plan.chip, images, self._gpu.wait, total, self.pass_of)
 
-    def begin_pass(self, number: int, *, cold: bool) -> None:
+    def _temporary_images(self) -> ImageStore:
+        return ImageStore(self._scope.enter_context(tempfile.SpooledTemporaryFile(_IMAGES_IN_MEMORY)))
+
+    def begin_pass(self, number: int, cache: CachePolicy) -> None:
         self._collection.begin(number)
-        if self._noise_samples:
-            idle = idle_grid(self._gpu, self.session.kernels)
-            idle(self.session.stream)
-        for _ in range(self._noise_samples):
+        if not self._idle_ranges:
+            return
+        idle = idle_grid(self._gpu, self.session.kernels)
+        idle(self.session.stream)
+        for _ in range(self._idle_ranges):
             self.reserve()
-            if cold:
-                self.flush_cache()
+            cache.prepare(self.empty_cache)
             self._collection.push()
             idle(self.session.stream)
             self._collection.pop()
 
-    def end_pass(self) -> None:
-        self._collection.end()
+    def reserve(self, count: int = 1) -> None:
+        self._collection.reserve(count)
 
-    def flush_cache(self) -> None:
-        with self.clock.paused():
-            self.session.flusher.flush()
-
-    def open(self, lanes: Sequence[GridInfo]) -> None:
-        self.clock.begin(lanes)
+    def push(self, grids: Sequence[GridInfo]) -> None:
+        self.clock.begin(grids)
         self._collection.push()
 
-    def shut(self, meanwhile: Callable[[], bool] | None = None) -> None:
+    def pop(self, meanwhile: Callable[[], bool] | None = None) -> None:
         self._gpu.wait(meanwhile)
         with self.clock.paused():  # a pop launches a kernel
             self._collection.pop()
         self.clock.end()
 
-    def runs(self) -> list[Run]:
-        """When the kernels ran in each range since the last call."""
+    def end_pass(self) -> list[Run]:
+        self._collection.end()
+        self.pass_of = self._collection.pass_of
         self._gpu.wait()
         return self.clock.read()
 
-    def counts(self) -> list[Counts]:
-        """After the last pass: the values of each range, in push order."""
+    def read(self) -> list[Counts]:
         names = self.plan.config.metrics
-        rows = [dict(zip(names, row, strict=True)) for row in self._collection.rows]
-        idle, rows = rows[: self._noise_samples], rows[self._noise_samples :]
+        rows: list[Counts] = [dict(zip(names, row, strict=True)) for row in self._collection.rows]
+        idle, work = rows[: self._idle_ranges], rows[self._idle_ranges :]
         for name in self._gauges if idle else ():
-            if (floor := statistics.median(row[name] for row in idle)) >= 0:  # NaN is not
+            floor = statistics.median(row[name] for row in idle)
+            if floor >= 0:  # NaN is not
                 self.noise_floor[name] = floor
-        self.pass_of = self._collection.pass_of
-        return list(rows)
+        return work

@@ -1,50 +1,65 @@
-"""Checks input and plans the passes without measuring, on a GPU if there is one."""
+"""Checks a job and plans its passes without measuring, on a GPU if there is one."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any
 
 from cuptiprof.binaries.programs import check_target
 from cuptiprof.cupti import target
-from cuptiprof.cupti.host import FAMILIES, Chip, chip_names, find_chip, require_driverless
+from cuptiprof.cupti.host import Chip, find_chip, on_any_chip, require_driverless
 from cuptiprof.cupti.library import library
-from cuptiprof.engine.job import Options
-from cuptiprof.engine.points import Job
-from cuptiprof.engine.session import Session, check_device, check_library, tell
-from cuptiprof.errors import InputError, UnavailableError
-from cuptiprof.gpu import driver
+from cuptiprof.engine.job import Job
+from cuptiprof.engine.points import Workloads
+from cuptiprof.engine.session import check_device, check_library
+from cuptiprof.errors import UnavailableError
 from cuptiprof.gpu.device import Device, find_device
-from cuptiprof.metrics.plan import Plan, Selection, make_plan
 from cuptiprof.workloads.runnable import describe
 from cuptiprof.workloads.spec import KernelSpec
 
-Planner = Callable[[Chip, Selection], Plan]
 
+def dry_run(job: Job[Any], chip_name: str | None) -> dict[str, Any]:
+    """The plan as JSON data. `unchecked` lists what only a GPU, or the right one, could confirm."""
+    device = None if chip_name else _local_device(job.device)
+    chip_is_known = bool(chip_name or device)
+    unchecked = ["whether the counters can be read here (`cuptiprof doctor`)"]
+    if chip_is_known:
+        plans = job.plan(chip_for(chip_name, job.device, sampling=job.mode.sampling))
+    else:
+        plans = on_any_chip(job.plan, sampling=job.mode.sampling)
+        unchecked.append(f"the chip: there is no GPU here and no --chip, so this plan is for {plans[0].chip.name}")
+    plan = plans[0]
 
-def open_session(
-    options: Options, job: Job | None = None, *, planner: Planner = make_plan, sampling: bool = False
-) -> Session:
-    """Where there is no driver, bad input is still reported first: fixing it needs none."""
-    if not driver.present():
-        if job:
-            job.points(None)
-        with suppress(UnavailableError):
-            _on_any_chip(lambda chip: [planner(chip, options.selection)], sampling=sampling)
-    return Session(options)
-
-
-def local_device(ordinal: int | None) -> Device | None:
-    try:
-        return find_device(ordinal)
-    except UnavailableError:
-        return None
+    points = job.check(device, plan.chip.capability)
+    programs = [spec.program for _, specs in points for spec in specs if isinstance(spec, KernelSpec)]
+    for program in programs if chip_is_known else ():
+        check_target(program, plan.chip.capability)
+    if job.mode.workloads and not device:
+        unchecked += _needing_a_device(job.mode.workloads)
+    if programs:
+        unchecked.append("whether the driver can compile and launch the kernels")
+    return {
+        "chip": plan.chip.name,
+        "metrics": [metric.name for metric in plan.metrics],
+        "passes": sum(each.passes for each in plans),
+        "counters": list(dict.fromkeys(name for each in plans for name in each.config.metrics)),
+        "labels": dict(plan.labels),
+        "unavailable": {metric.name: metric.unavailable for metric in plan.metrics if metric.unavailable},
+        "repeat": job.repeat,
+        "settings": job.mode.settings(device),
+        "workloads": [
+            {"name": spec.label, "spec": spec.text, "point": dict(point), **describe(spec)}
+            for point, specs in points
+            for spec in specs
+        ],
+        "points": len(points),
+        "unchecked": unchecked,
+    }
 
 
 def chip_for(name: str | None, ordinal: int | None, *, sampling: bool = False) -> Chip:
     """The chip with that name, or else this machine's."""
-    if name and not local_device(None):
+    if name and not _local_device(None):
         require_driverless()
     elif name:
         target.initialize()
@@ -56,68 +71,14 @@ def chip_for(name: str | None, ordinal: int | None, *, sampling: bool = False) -
     return find_chip(name, sampling=sampling)
 
 
-def dry_run(
-    options: Options,
-    job: Job | None,
-    chip: str | None,
-    *,
-    base: Callable[[Chip], Plan] | None = None,
-    planner: Planner = make_plan,
-    sampling: bool = False,
-) -> dict[str, Any]:
-    """The plan as JSON data. `unchecked` lists what only a GPU, or the right one, could confirm.
-
-    `base` plans what the command collects in any case, in passes of its own.
-    """
-    device = None if chip else local_device(options.device)
-    unchecked = ["whether the counters can be read here (`cuptiprof doctor`)"]
-
-    def plans_for(found: Chip) -> list[Plan]:
-        own = [planner(found, options.selection)] if options.selection or not base else []
-        return own + ([base(found)] if base else [])
-
-    if chip or device:
-        plans = plans_for(chip_for(chip, options.device, sampling=sampling))
-    else:
-        plans = _on_any_chip(plans_for, sampling=sampling)
-        unchecked.append(f"the chip: there is no GPU here and no --chip, so this plan is for {plans[0].chip.name}")
-    tell(plan := plans[0])
-    points = job.points(device, plan.chip.capability) if job else []
-    specs = [spec for _, each in points for spec in each]
-    programs = [spec.program for spec in specs if isinstance(spec, KernelSpec)]
-    for program in programs if chip or device else ():
-        check_target(program, plan.chip.capability)
-    if specs and not device:
-        unchecked.append("buffer sizes, SM counts, shared memory and PTX versions against the GPU and its driver")
-    if not device and any("l2" in str(text).lower() for text in (job and job.work, job and job.sweep)):
-        unchecked.append("multiples of L2, which are shown for an L2 of 32 MiB")
-    if programs:
-        unchecked.append("whether the driver can compile and launch the kernels")
-    return {
-        "chip": plan.chip.name,
-        "metrics": [metric.name for metric in plan.metrics],
-        "passes": sum(each.passes for each in plans),
-        "counters": list(dict.fromkeys(name for each in plans for name in each.config.metrics)),
-        "labels": dict(plan.labels),
-        "unavailable": {metric.name: metric.unavailable for metric in plan.metrics if metric.unavailable},
-        "repeat": options.repeat,
-        "settings": job.settings(device) if job else {},
-        "workloads": [
-            {"name": spec.label, "spec": spec.text, "point": dict(point), **describe(spec)}
-            for point, each in points
-            for spec in each
-        ],
-        "points": len(points),
-        "unchecked": unchecked,
-    }
+def _local_device(ordinal: int | None) -> Device | None:
+    try:
+        return find_device(ordinal)
+    except UnavailableError:
+        return None
 
 
-def _on_any_chip(plans_for: Callable[[Chip], list[Plan]], *, sampling: bool = False) -> list[Plan]:
-    require_driverless()
-    errors = []
-    for name in (name for name in FAMILIES if name in chip_names()):
-        try:
-            return plans_for(find_chip(name, sampling=sampling))
-        except InputError as error:
-            errors.append(error)
-    raise errors[0]
+def _needing_a_device(workloads: Workloads) -> Iterator[str]:
+    yield "buffer sizes, SM counts, shared memory and PTX versions against the GPU and its driver"
+    if "l2" in f"{workloads.work} {workloads.sweep}".lower():
+        yield "multiples of L2, which are shown for an L2 of 32 MiB"

@@ -1,145 +1,158 @@
-"""The options that all measurements share, checked before anything starts."""
+"""All that a measurement was asked to do, and every refusal that comes before it starts."""
 
 from __future__ import annotations
 
-import difflib
-import numbers
-import os
+import logging
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal, TypedDict
+from typing import Any, ClassVar, Generic, TypeVar
 
 from cuptiprof import limits
-from cuptiprof.errors import InputError, shown
-from cuptiprof.files import PathLike
-from cuptiprof.metrics.plan import Selection
+from cuptiprof.cupti.host import Chip, on_any_chip
+from cuptiprof.engine import keywords
+from cuptiprof.engine.cache import POLICIES, CachePolicy
+from cuptiprof.engine.keywords import Keywords
+from cuptiprof.engine.points import ANY_CAPABILITY, Points, Workloads
+from cuptiprof.engine.session import Session
+from cuptiprof.errors import InputError, UnavailableError
+from cuptiprof.gpu import driver
+from cuptiprof.gpu.device import Device
+from cuptiprof.metrics.plan import Plan, Selection, make_plan
 from cuptiprof.metrics.sets import SETS
 from cuptiprof.units import parse_seconds
+from cuptiprof.workloads.spec import Spec
 
-Cache = Literal["cold", "warm", "keep"]
-CACHES: tuple[Cache, ...] = ("cold", "warm", "keep")
 GRANULARITIES = (32, 64, 128)
-DEFAULT_REPEAT = 10
 DEFAULT_TIMEOUT = 60.0
 
 
-class SharedOptions(TypedDict, total=False):
-    """The keyword arguments that `Profiler`, `profile`, `contend` and `timeline` all take."""
+@dataclass(frozen=True)
+class Mode(ABC):
+    """The part of a job that belongs to one kind of measurement: its work, its own options, and their checks."""
 
-    metrics: str | Iterable[str] | None
-    set: str | Iterable[str] | None
-    section: PathLike | Iterable[PathLike] | None
-    repeat: int | None
-    cache: Cache | None
-    setup: Callable[[], object] | None
-    restore: bool | None
-    fetch_granularity: int | None
-    device: int | None
-    timeout: float | str | None
-    progress: Callable[[int, int], object] | None
+    default_repeat: ClassVar[int] = 10
+    sampling: ClassVar[bool] = False  # its counters are sampled over time, not counted over ranges
+
+    workloads: Workloads | None  # None where the host program launches the work
+
+    def check_options(self, job: Job[Any], device: Device | None) -> None:  # noqa: B027
+        """Refuses options that do not go together, or that the GPU cannot meet."""
+
+    def check_workloads(self, specs: list[Spec], device: Device | None) -> list[Spec]:
+        """Refuses the workloads of one sweep point, or returns them as they will run."""
+        return specs
+
+    def plans(self, chip: Chip, selection: Selection) -> list[Plan]:
+        """What to collect. Each plan takes passes of its own, and the one with the user's metrics is first."""
+        return [make_plan(chip, selection)]
+
+    def settings(self, device: Device | None) -> dict[str, int]:
+        """How its times and sizes were read, in base units."""
+        return {}
+
+    @classmethod
+    @abstractmethod
+    def read(cls, given: Keywords) -> Mode:
+        """Takes its own keywords, and refuses a value of the wrong kind."""
 
 
-class ProfileOptions(SharedOptions, total=False):
-    """Those of `Profiler` and `profile`."""
-
-    per_kernel: bool
-    kernel: str | None
-    launch_skip: int | None
-    launch_count: int | None
+SomeMode = TypeVar("SomeMode", bound=Mode)
 
 
 @dataclass(frozen=True)
 class KernelFilter:
-    pattern: re.Pattern[str] | None = None
-    skip: int = 0
-    count: int | None = None
+    """Which launches per-kernel mode measures."""
+
+    pattern: re.Pattern[str] | None
+    skip: int
+    count: int | None
 
 
 @dataclass(frozen=True)
-class Options:
-    selection: Selection = Selection()  # noqa: RUF009
-    repeat: int = DEFAULT_REPEAT
-    cache: Cache | None = None  # None leaves it to the kind of measurement
-    setup: Callable[[], object] | None = None
-    restore: bool | None = None  # None restores workloads' buffers; True, all device memory
-    fetch_granularity: int | None = None
-    device: int | None = None
-    timeout: float = DEFAULT_TIMEOUT
-    progress: Callable[[int, int], object] | None = None  # gets the replays done, and their total
-    kernels: KernelFilter | None = None  # set in per-kernel mode
+class Job(Generic[SomeMode]):
+    """A mode, with the options that all modes share. A dry run calls `check` and `plan`, as a real one does."""
+
+    mode: SomeMode
+    selection: Selection
+    repeat: int
+    cache: CachePolicy | None  # None leaves it to `cache.DEFAULTS`
+    setup: Callable[[], object] | None
+    restore: bool | None  # None restores workloads' buffers; True, all device memory
+    fetch_granularity: int | None
+    device: int | None
+    timeout: float
+    progress: Callable[[int, int], object] | None  # gets the replays done, and their total
+    kernels: KernelFilter | None  # set in per-kernel mode
+
+    @classmethod
+    def read(cls, mode: SomeMode, given: Keywords) -> Job[SomeMode]:
+        """Takes the shared keywords. One that is absent or None has its default."""
+        return cls(
+            mode=mode,
+            selection=_selection(given),
+            repeat=keywords.whole("repeat", given.get("repeat"), 1, limits.REPEATS) or mode.default_repeat,
+            cache=POLICIES.get(keywords.one_of("cache", given.get("cache"), POLICIES)),
+            setup=keywords.function("setup", given.get("setup")),
+            restore=keywords.one_of("restore", given.get("restore"), (True, False)),
+            fetch_granularity=keywords.one_of("fetch_granularity", given.get("fetch_granularity"), GRANULARITIES),
+            device=keywords.whole("device", given.get("device"), 0, 1023),
+            timeout=_timeout(given.get("timeout")),
+            progress=keywords.function("progress", given.get("progress")),
+            kernels=_kernel_filter(given),
+        )
+
+    def check(self, device: Device | None, capability: int = ANY_CAPABILITY) -> Points:
+        """Makes every refusal that needs no chip's metrics, and returns the workloads at each sweep point.
+
+        With no device it checks all that does not depend on one, and compiles source for `capability`.
+        """
+        self.mode.check_options(self, device)
+        points = self.mode.workloads.points(device, capability) if self.mode.workloads else []
+        return [(point, self.mode.check_workloads(specs, device)) for point, specs in points]
+
+    def plan(self, chip: Chip, *, quiet: bool = False) -> list[Plan]:
+        """Makes the remaining refusals. It is apart from `check` because SM partitions must be made in between."""
+        plans = self.mode.plans(chip, self.selection)
+        for note in () if quiet else plans[0].notes:  # what was mended or left out
+            logging.getLogger("cuptiprof").warning("%s", note)
+        return plans
+
+    def open_session(self) -> Session:
+        """Where there is no driver, bad input is still reported first: fixing it needs none."""
+        if not driver.present():
+            self.check(None)
+            with suppress(UnavailableError):
+                on_any_chip(lambda chip: self.plan(chip, quiet=True), sampling=self.mode.sampling)
+        return Session(self.device, self.timeout, self.fetch_granularity)
 
 
-def check_options(given: Mapping[str, Any], known: type = SharedOptions) -> Options:
-    for name in given:
-        if name not in known.__annotations__:
-            near = difflib.get_close_matches(name, known.__annotations__, 1)
-            raise InputError(f"There is no option {name}= here." + "".join(f" Did you mean {each}=?" for each in near))
-    values = {name: value for name, value in given.items() if value is not None}
-    for name in ("setup", "progress"):
-        if not callable(values.get(name, print)):
-            raise InputError(f"{name}={shown(values[name])} is not a function. Pass the function without calling it.")
-    metrics, listed, sections = (texts(name, values.get(name, ())) for name in ("metrics", "set", "section"))
-    sets = [one_of("set", name.strip().lower(), SETS) for text in listed for name in text.split(",")]
-    timeout = parse_seconds(values.get("timeout", DEFAULT_TIMEOUT), "timeout")
-    if not timeout:
-        raise InputError(f"timeout is 0. Give the seconds that one replay may take, such as {DEFAULT_TIMEOUT:g}.")
-    return Options(
-        selection=Selection(metrics, tuple(dict.fromkeys(sets)), sections),
-        repeat=whole("repeat", values.get("repeat", DEFAULT_REPEAT), 1, limits.REPEATS),
-        cache=one_of("cache", values.get("cache"), CACHES),
-        setup=values.get("setup"),
-        restore=one_of("restore", values.get("restore"), (True, False)),
-        fetch_granularity=one_of("fetch_granularity", values.get("fetch_granularity"), GRANULARITIES),
-        device=whole("device", values["device"], 0, 1023) if "device" in values else None,
-        timeout=timeout,
-        progress=values.get("progress"),
-        kernels=_kernel_filter(values),
+def _selection(given: Keywords) -> Selection:
+    listed = (name.strip().lower() for text in keywords.texts("set", given.get("set")) for name in text.split(","))
+    return Selection(
+        metrics=keywords.texts("metrics", given.get("metrics")),
+        sets=tuple(dict.fromkeys(keywords.one_of("set", name, SETS) for name in listed)),
+        sections=keywords.texts("section", given.get("section")),
     )
 
 
-def _kernel_filter(values: Mapping[str, Any]) -> KernelFilter | None:
-    if not flag("per_kernel", values.get("per_kernel")):
-        if given := [name for name in ("kernel", "launch_skip", "launch_count") if name in values]:
-            raise InputError(f"{given[0]} selects single launches, so it needs per-kernel mode (--per-kernel).")
-        return None
-    count = whole("launch_count", values["launch_count"], 1, limits.RANGES) if "launch_count" in values else None
-    skip = whole("launch_skip", values.get("launch_skip", 0), 0, 1 << 62)
-    return KernelFilter(_pattern(values["kernel"]) if "kernel" in values else None, skip, count)
+def _timeout(given: float | str | None) -> float:
+    seconds = DEFAULT_TIMEOUT if given is None else parse_seconds(given, "timeout")
+    if not seconds:
+        raise InputError(f"timeout is 0. Give the seconds that one replay may take, such as {DEFAULT_TIMEOUT:g}.")
+    return seconds
 
 
-def _pattern(given: object) -> re.Pattern[str]:
-    if not isinstance(given, str):
-        raise InputError(f"kernel={shown(given)} is not text. Give a regular expression as a string: 'gemm|softmax'.")
-    try:
-        return re.compile(given.removeprefix("regex:"))
-    except (re.error, OverflowError, RecursionError) as error:
-        raise InputError(f"kernel is {shown(given)}, which is not a regular expression: {error}.") from None
-
-
-def one_of(name: str, value: Any, allowed: Collection[Any]) -> Any:
-    """The allowed value itself, so that 1 or numpy's True becomes True. None stays None."""
-    if value is None:
-        return None
-    for choice in allowed:
-        if choice == value:
-            return choice
-    raise InputError(f"{name} is {shown(value)}. Choose from {', '.join(map(str, allowed))}.")
-
-
-def flag(name: str, value: Any) -> bool:
-    return bool(one_of(name, value, (True, False)))
-
-
-def whole(name: str, value: Any, least: int, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        raise InputError(f"{name} is {shown(value)}. Give a whole number from {least} to {most:,}.")
-    return int(value)
-
-
-def texts(name: str, value: Any) -> tuple[str, ...]:
-    """An option that takes one string or path, or several."""
-    items = list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
-    if not all(isinstance(item, str | os.PathLike) for item in items):
-        raise InputError(f"{name}={shown(value)} is not text. Give a string or a list of strings.")
-    return tuple(str(os.fspath(item)) for item in items)
+def _kernel_filter(given: Keywords) -> KernelFilter | None:
+    if keywords.flag("per_kernel", given.get("per_kernel")):
+        return KernelFilter(
+            pattern=keywords.pattern("kernel", given.get("kernel")),
+            skip=keywords.whole("launch_skip", given.get("launch_skip"), 0, 1 << 62) or 0,
+            count=keywords.whole("launch_count", given.get("launch_count"), 1, limits.RANGES),
+        )
+    for name in ("kernel", "launch_skip", "launch_count"):
+        if given.get(name) is not None:
+            raise InputError(f"{name} selects single launches, so it needs per-kernel mode (--per-kernel).")
+    return None

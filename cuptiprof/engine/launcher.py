@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any
+from dataclasses import dataclass
+from itertools import combinations
 
-from cuptiprof.engine.clock import GridInfo
+from cuptiprof.engine.clock import GridInfo, Timed, untimed
+from cuptiprof.engine.restorer import Restorer, Undo
 from cuptiprof.engine.session import Session
+from cuptiprof.gpu.device import Device
 from cuptiprof.gpu.gate import Flag
-from cuptiprof.gpu.partition import Partition, partitions
+from cuptiprof.gpu.partition import Partition, check_fit, partitions
 from cuptiprof.gpu.stream import Event, Stream
 from cuptiprof.workloads.buffers import Buffers
 from cuptiprof.workloads.runnable import Runnable, RunnableBuilder
@@ -18,68 +21,113 @@ from cuptiprof.workloads.spec import PythonSpec, Spec
 MOST_HELD = 256  # launches; a held stream's queue is finite, and a full one blocks the host
 
 
-def place(session: Session, specs: Sequence[Spec]) -> list[Partition | None]:
-    """Workloads with `sms=` get those SMs to themselves, and the others share what is left."""
-    counts = [spec.sms for spec in specs]
-    return list(partitions(session.device, counts)) if any(counts) else [None] * len(specs)
+@dataclass(frozen=True)
+class Workload:
+    """One workload on its stream."""
+
+    runnable: Runnable
+    stream: Stream
+    grid: GridInfo
+
+    def launch(self, timed: Timed = untimed) -> None:
+        with timed(self.grid.name):
+            self.runnable.launch(self.stream)
 
 
 class Launcher:
+    """Allocates and launches the workloads of one sweep point. What it makes lasts as long as `scope`."""
+
     def __init__(
         self,
         session: Session,
         specs: Sequence[Spec],
+        placed: Sequence[Partition | None],
         scope: ExitStack,
         *,
+        restore: bool | None,
         serial: bool = False,
-        placed: Sequence[Partition | None] | None = None,
+        urgent: str | None = None,
     ) -> None:
-        gpu = session.gpu
-        self.buffers = Buffers(gpu, session.stream, specs, scope, restore=session.options.restore is not False)
-        self.workshop = RunnableBuilder(gpu, session.kernels, self.buffers, scope)
+        """`restore` is the job's. The workload named `urgent` gets SMs before the others, where they share them."""
+        self._session, gpu = session, session.gpu
+        self._restores_all = bool(restore) and any(isinstance(spec, PythonSpec) for spec in specs)
+        self.buffers = Buffers(gpu, session.stream, specs, scope, restore=restore is not False)
+        self.builder = RunnableBuilder(gpu, session.kernels, self.buffers, scope)
         self.gate = session.gate
         self._released = gpu.own(Event(timing=False), scope)
-        self.streams: list[Stream] = []
-        for partition in place(session, specs) if placed is None else placed:
-            # Where a contest's grids share SMs, the first is the victim, and its blocks must not queue behind the rest.
-            urgent = placed is not None and not self.streams
-            shared = serial and self.streams
-            self.streams.append(self.streams[0] if shared else gpu.own(Stream(gpu, partition, urgent=urgent), scope))
-        self.runnables = [self.workshop.build(*pair) for pair in zip(specs, self.streams, strict=True)]
-        self.lanes = [_lane(session, *pair) for pair in zip(self.runnables, self.streams, strict=True)]
-        counts = [runnable.launches or MOST_HELD for runnable in self.runnables]
-        self._held = len(specs) > 1 and not serial and sum(counts) < MOST_HELD
+        streams: list[Stream] = []
+        for spec, partition in zip(specs, placed, strict=True):
+            shared = streams[0] if serial and streams else None
+            streams.append(shared or gpu.own(Stream(gpu, partition, urgent=spec.label == urgent), scope))
+        runnables = [self.builder.build(spec, stream) for spec, stream in zip(specs, streams, strict=True)]
+        self.workloads = {
+            runnable.spec.label: Workload(runnable, stream, self._grid_info(runnable, stream))
+            for runnable, stream in zip(runnables, streams, strict=True)
+        }
+        launches = sum(runnable.launches or MOST_HELD for runnable in runnables)
+        self._held = len(specs) > 1 and not serial and launches < MOST_HELD
 
-    def launch_all(self, timed: Callable[[int], Any]) -> None:
+    @property
+    def grids(self) -> list[GridInfo]:
+        return [workload.grid for workload in self.workloads.values()]
+
+    def restorer(self, undo: Undo) -> Restorer:
+        """Only Python code needs a checkpoint, since every other workload's buffers are known."""
+        return Restorer(self._session, undo if self._restores_all else Undo.NOTHING, self.buffers)
+
+    def launch_all(self, timed: Timed) -> None:
         """Launching takes longer than a short kernel runs, so hold the streams until everything is queued.
 
         Python code is never held: it may wait for its own work.
         """
+        first, *others = self.workloads.values()
         self.gate.reset()
         with self.gate.guarded():
             if self._held:
                 # Streams that each poll the flag are sometimes run one after the other, so only one polls.
-                self.streams[0].wait_for(self.gate.address(Flag.GO))
-                self._released.record(self.streams[0])
-            for index, (runnable, stream) in enumerate(zip(self.runnables, self.streams, strict=True)):
-                if self._held and index:
-                    self._released.hold(stream)
-                with timed(index):
-                    runnable.launch(stream)
+                first.stream.wait_for(self.gate.address(Flag.GO))
+                self._released.record(first.stream)
+            first.launch(timed)
+            for workload in others:
+                if self._held:
+                    self._released.hold(workload.stream)
+                workload.launch(timed)
             self.gate.set(Flag.GO)
 
-    def launch(self, index: int, timed: Callable[[int], Any]) -> None:
-        """One workload, as the only lane of its range."""
-        with timed(0):
-            self.runnables[index].launch(self.streams[index])
+    def _grid_info(self, runnable: Runnable, stream: Stream) -> GridInfo:
+        spec = runnable.spec
+        if isinstance(spec, PythonSpec) and not spec.takes_stream:
+            return GridInfo(spec.label)
+        facts, sm_ids = dict(runnable.facts), None
+        if stream.partition:
+            facts |= {"sms_requested": spec.sms, "sms_granted": stream.sm_count}
+            sm_ids = self._session.kernels.sm_ids(stream)
+        kernel = runnable.call.kernel.name if runnable.call else None
+        return GridInfo(spec.label, stream, runnable.launches, facts, sm_ids, kernel)
 
 
-def _lane(session: Session, runnable: Runnable, stream: Stream) -> GridInfo:
-    spec, facts = runnable.spec, dict(runnable.facts)
-    if isinstance(spec, PythonSpec) and not spec.takes_stream:
-        return GridInfo(spec.label)
-    kernel = runnable.call.kernel.name if runnable.call else None
-    if not stream.partition:
-        return GridInfo(spec.label, stream, runnable.launches, facts, kernel=kernel)
-    facts |= {"sms_requested": spec.sms, "sms_granted": stream.sm_count}
-    return GridInfo(spec.label, stream, runnable.launches, facts, session.kernels.sm_ids(stream), kernel)
+def check_sms(device: Device | None, specs: Sequence[Spec]) -> None:
+    """Refuses SM counts that the GPU cannot grant together."""
+    counts = [spec.sms for spec in specs]
+    if device and any(counts):
+        check_fit(device, counts)
+
+
+def place(device: Device, specs: Sequence[Spec]) -> list[Partition | None]:
+    """Workloads with `sms=` get those SMs to themselves, and the others share what is left.
+
+    Partitions must be made before CUPTI's profiler starts.
+    """
+    counts = [spec.sms for spec in specs]
+    return list(partitions(device, counts)) if any(counts) else [None] * len(specs)
+
+
+def race_evidence(specs: Sequence[Spec]) -> dict[str, list[str]]:
+    """For workloads that run at once: the buffers that one may write while another uses them."""
+    raced = [
+        buffer.name or ""
+        for first, second in combinations(specs, 2)
+        for buffer in first.buffers
+        if buffer in second.buffers and buffer in (*first.written, *second.written)
+    ]
+    return {"shared_writes": list(dict.fromkeys(raced))} if raced else {}

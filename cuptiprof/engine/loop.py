@@ -2,204 +2,214 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from cuptiprof import limits
 from cuptiprof.engine.assemble import Measured
-from cuptiprof.engine.clock import GridInfo
-from cuptiprof.engine.collector import Recorder
-from cuptiprof.engine.job import Cache
-from cuptiprof.engine.restorer import Snapshot
+from cuptiprof.engine.cache import CachePolicy
+from cuptiprof.engine.clock import GridInfo, Timed, untimed
+from cuptiprof.engine.collector import Collector
+from cuptiprof.engine.restorer import Restorer, Undo
 from cuptiprof.errors import Error, InputError, WorkloadError, shown
 from cuptiprof.result import Point
 
+Meanwhile = Callable[[], bool] | None  # called while the GPU is waited for; see `Gpu.wait`
 
-class Replay:
-    """Iterate over `replays()`, and run the same `range` blocks each time. Then read `measured`.
 
-    The warm-up shows which ranges there are. CUPTI's own nesting would multiply the passes, each with a 20 ms
-    start and stop, so a pass here goes through the nesting levels in turn and pushes one level at a time.
+class Loop:
+    """Iterate over `replays()`, and enter the same ranges each time. Then read `measured`.
+
+    The first replay shows which ranges there are. CUPTI's own nesting would multiply the passes, each with a 20 ms
+    start and stop, so a pass here goes through the nesting levels in turn and counts one level at a time.
+
+    Work that can run only once gives `single_pass`: the loop is then one repeat of that pass, with no warm-up, over
+    outermost ranges alone.
     """
 
     def __init__(
         self,
-        recorder: Recorder,
-        cache: Cache,
+        collector: Collector,
+        cache: CachePolicy,
         *,
-        restore: Callable[[], None] | None = None,
-        checkpoint: bool = False,
-        leave_no_trace: bool = False,
-        single_launch: bool = False,
-        repeat: int | None = None,
+        repeat: int = 1,
+        restorer: Restorer | None = None,
+        setup: Callable[[], object] | None = None,
+        progress: Callable[[int, int], object] | None = None,
+        single_pass: int | None = None,
     ) -> None:
-        """A `single_launch` is part of a larger work: it allocates nothing, and `setup` is not meant for it."""
-        self._single_launch = single_launch
-        self._recorder, self._session, self._options = recorder, recorder.session, recorder.session.options
-        self._repeat = repeat or self._options.repeat
-        self._cache, self._restore, self._leave_no_trace = cache, restore, leave_no_trace
-        self._snapshot = Snapshot(self._session) if checkpoint else None
-        self.measured: list[Measured] = []
-        self.warming_up = True
-        self._level: int | None = None  # the depth being measured; None in a replay that measures nothing
+        self._collector, self._gpu = collector, collector.session.gpu
+        self._cache, self._repeat, self._single_pass = cache, repeat, single_pass
+        self._restorer = restorer or Restorer(collector.session)
+        self._setup, self._progress = setup, progress
+        self.measured: list[Measured] = []  # in the order entered
+        self._first_replay = True
+        self._level: int | None = None  # the depth being counted; None in a replay that measures nothing
         self._path: tuple[str, ...] = ()
+        self._entered = 0  # ranges, in this replay
+        self._pushed: list[Measured] = []  # in this pass
         self._broken = False  # a range could not be left
-        self._position = 0  # ranges entered in this replay
-        self._order: list[Measured] = []  # as pushed in this pass
 
     @property
     def measuring(self) -> bool:
         return self._level is not None
 
     def replays(self) -> Generator[None, None, None]:
-        recorder, repeat, passes = self._recorder, self._repeat, self._recorder.plan.passes
-        with ExitStack() as scope, recorder.recording():
-            if self._cache == "cold":
-                self._session.flusher.flush()  # allocates, which must not happen after a checkpoint
-            if self._snapshot:
-                self._session.gpu.own(self._snapshot, scope).take()
-                if self._leave_no_trace:
-                    scope.push(self._snapshot.restore_after_error)
+        """Yields each time that the work must run."""
+        # The collector is first to see an error, and finds out whether the GPU is still busy.
+        with self._restorer.guarding(), self._collector.recording():
+            if self._single_pass is not None:
+                self._collector.expect(None)
+                yield from self._take_pass(self._single_pass, {1: 0})
+                return
+            self._cache.prepare(self._collector.session.flush_cache)  # allocates, so it must precede a checkpoint
+            self._restorer.begin()
             yield from self._warm_up()
-            levels = [sum(len(each.path) == depth for each in self.measured) for depth in range(1, self._depth() + 1)]
-            recorder.collect(len(self.measured) * repeat)
-            for number in range(passes):
-                recorder.begin_pass(number, cold=self._cache == "cold")
-                self._order = []
-                for step in range(len(levels) * repeat):
-                    level = step // repeat
-                    recorder.reserve(levels[level])
-                    yield from self._replay(level + 1)
-                    if self._options.progress:
-                        self._options.progress(number * len(levels) * repeat + step + 1, passes * len(levels) * repeat)
-                recorder.end_pass()
-                for each, run in zip(self._order, recorder.runs(), strict=True):
-                    each.runs.append(run)
-            for each, counts in zip(self._order, recorder.counts(), strict=True):
-                each.counts.append(counts)
+            self._collector.expect(len(self.measured) * self._repeat)
+            levels = Counter(len(each.path) for each in self.measured)
+            for number in range(self._collector.plan.passes):
+                yield from self._take_pass(number, levels)
             yield from self._finish()
-
-    def _depth(self) -> int:
-        if not self.measured:
-            raise InputError("The loop over replays() has no range. Put the work inside `with prof.range(name):`.")
-        return max(len(each.path) for each in self.measured)
 
     def _warm_up(self) -> Iterator[None]:
         """Keeps first-call work (JIT, autotuning, lazy loading, CUPTI's own buffers) out of the measurement."""
-        self.prepare(restore=False)
+        self._run_setup()
         yield from self._run(None)
-        self.warming_up = False
-        if self._snapshot and not self._single_launch:
-            self._snapshot.restore()
-            self._snapshot.take()  # again, so that it covers what the first call allocated
+        self._restorer.warmed_up()
+        if not self.measured:
+            raise InputError("The loop over replays() has no range. Put the work inside `with prof.range(name):`.")
+
+    def _take_pass(self, number: int, levels: Mapping[int, int]) -> Iterator[None]:
+        """`levels` has the number of ranges at each depth, or 0 where that is not known."""
+        collector = self._collector
+        steps = [level for level in sorted(levels) for _ in range(self._repeat)]
+        self._pushed = []
+        collector.begin_pass(number, self._cache)
+        for done, level in enumerate(steps, 1):
+            if levels[level]:
+                collector.reserve(levels[level])
+            yield from self._replay(level)
+            if self._progress:
+                self._progress(number * len(steps) + done, collector.plan.passes * len(steps))
+        for measured, run in zip(self._pushed, collector.end_pass(), strict=True):
+            measured.runs.append(run)
+        if number + 1 == collector.plan.passes:
+            for measured, counts in zip(self._pushed, collector.read(), strict=True):
+                measured.counts.append(counts)
 
     def _replay(self, level: int) -> Iterator[None]:
         self.prepare()
-        if self._cache == "warm":
+        if self._cache.fills:
             yield from self._run(None)
-        if self._snapshot:
-            self._snapshot.watch()
-        yield from self._run(level)
-        if self._snapshot:
-            self._snapshot.watch()
+        with self._restorer.watching():
+            yield from self._run(level)
 
     def _finish(self) -> Iterator[None]:
-        """Leaves memory as one run of the work would, or as none would."""
-        if not self._snapshot:
-            return
-        if self._leave_no_trace:
-            self._snapshot.restore()
-        elif self._cache == "warm":
+        if self._restorer.undo is Undo.REPLAYS and self._cache.fills:  # the last replay ran the work twice
             self.prepare()
             yield from self._run(None)
-        self._session.gpu.wait()
-        for each in self.measured if self._snapshot.allocated_bytes else ():
-            each.evidence["allocated_bytes"] = self._snapshot.allocated_bytes
+            self._gpu.wait()
+        self._restorer.finish()
+        if allocated := self._restorer.allocated_bytes:
+            for measured in self.measured:
+                measured.evidence["allocated_bytes"] = allocated
 
-    def prepare(self, *, restore: bool = True) -> None:
+    def prepare(self) -> None:
         """Restores, then runs `setup`. The loop does this before each replay."""
-        if restore and self._snapshot:
-            self._snapshot.restore()
-        if restore and self._restore:
-            self._restore()
-        if self._options.setup and not self._single_launch:
-            self._session.gpu.hosted = True
-            self._options.setup()
-            self._session.gpu.wait()
+        self._restorer.restore()
+        self._run_setup()
+
+    def _run_setup(self) -> None:
+        if self._setup:
+            self._gpu.hosted = True
+            self._setup()
+            self._gpu.wait()
 
     def _run(self, level: int | None) -> Iterator[None]:
-        self._level, self._position = level, 0
+        self._level, self._entered = level, 0
         yield
-        self._level = None
+        self._level, self._first_replay = None, False
         self._require_whole()
         if self._path:
             raise InputError(
                 f"The range {shown(self._path[-1])} is still open at the end of a replay. Close it inside."
             )
-        if self._position < len(self.measured):
-            raise _differs(f"no range {shown('/'.join(self.measured[self._position].path))}")
+        if self._entered < len(self.measured):
+            raise _differs(f"no range {shown('/'.join(self.measured[self._entered].path))}")
+
+    @contextmanager
+    def range(
+        self,
+        name: str,
+        grids: Sequence[GridInfo] | None = None,
+        *,
+        point: Point | None = None,
+        evidence: Mapping[str, Any] | None = None,
+        fresh: bool = True,
+        meanwhile: Meanwhile = None,
+    ) -> Iterator[Timed]:
+        """Yields what to put around each grid's launches. With no `grids`, there is one under the range's name.
+
+        Without `fresh`, the cache is left as it is.
+        """
+        outer = self._path
+        planned = Measured((*outer, name), grids or [GridInfo(name)], point or {}, dict(evidence or {}))
+        counted = self._enter(planned, fresh=fresh)
+        try:
+            yield self._collector.clock.launching if counted else untimed
+        except Exception as error:
+            # The caller may catch it and go on with the loop, so leave the range properly if the GPU allows.
+            self._broken = not self._gpu.recover(self._gpu.patience(error))
+            if counted and not self._broken:
+                with suppress(Error):
+                    self._collector.pop()
+            raise
+        finally:
+            self._path = outer
+        if counted:
+            self._collector.pop(meanwhile)
+        elif grids and not self.measuring:  # workloads' streams do not wait for each other
+            self._gpu.wait(meanwhile)
+
+    def _enter(self, planned: Measured, *, fresh: bool) -> bool:
+        """Returns whether the range is counted in this replay."""
+        self._require_whole()
+        measured = self._same_as_before(planned)
+        depth = len(measured.path)
+        counted = depth == self._level
+        if counted:
+            self._collector.reserve()
+        if fresh and depth == 1 and self.measuring:
+            self._cache.prepare(self._collector.empty_cache if counted else self._empty_and_wait)
+        if counted:
+            self._collector.push(measured.grids)
+            self._pushed.append(measured)
+        self._path = measured.path
+        return counted
+
+    def _empty_and_wait(self) -> None:
+        """For a range that is not pushed. A push would have made the work wait."""
+        self._collector.empty_cache()
+        self._gpu.wait()
+
+    def _same_as_before(self, planned: Measured) -> Measured:
+        """The range that the first replay entered at this place."""
+        if self._first_replay:
+            if self._single_pass is None:
+                limits.require_room_for_range(len(self.measured), depth=len(planned.path))
+            self.measured.append(planned)
+        elif self._entered == len(self.measured) or self.measured[self._entered].path != planned.path:
+            raise _differs(f"an unexpected range {shown('/'.join(planned.path))}")
+        self._entered += 1
+        return self.measured[self._entered - 1]
 
     def _require_whole(self) -> None:
         if self._broken:
             raise WorkloadError(
                 "An error left work running inside a range, so this measurement is void. Start another."
             )
-
-    @contextmanager
-    def range(
-        self,
-        name: str,
-        lanes: Sequence[GridInfo] | None = None,
-        *,
-        point: Point | None = None,
-        evidence: dict[str, Any] | None = None,
-        fresh: bool = True,
-        meanwhile: Callable[[], bool] | None = None,
-    ) -> Iterator[Callable[[int], Any]]:
-        """Yields a context manager to put around each lane's launches. Without `fresh`, the cache is left alone."""
-        self._require_whole()
-        outer, path = self._path, (*self._path, name)
-        if self.warming_up:
-            limits.require(len(path), limits.NESTING, "nested ranges", "Flatten them.")
-            limits.require(len(self.measured) + 1, limits.RANGES, "ranges", "Measure them in several parts.")
-            self.measured.append(Measured(path, lanes or [GridInfo(name)], point or {}, dict(evidence or {})))
-        elif self._position == len(self.measured) or self.measured[self._position].path != path:
-            raise _differs(f"an unexpected range {shown('/'.join(path))}")
-        measured = self.measured[self._position]
-        self._position += 1
-        counted = self._level == len(path)
-
-        if counted:
-            self._recorder.reserve()
-        if self._cache == "cold" and self.measuring and fresh and not outer:
-            self._recorder.flush_cache()
-            if not counted:  # a push would have made the work wait for it
-                self._session.gpu.wait()
-        if counted:
-            self._recorder.open(measured.lanes)
-            self._order.append(measured)
-        self._path = path
-        try:
-            yield self._recorder.clock.launching if counted else untimed
-        except Exception as error:
-            # The caller may catch it and go on with the loop, so leave the range properly if the GPU allows.
-            self._broken = not self._session.gpu.recover(self._session.gpu.patience(error))
-            if counted and not self._broken:
-                with suppress(Error):
-                    self._recorder.shut()
-            raise
-        finally:
-            self._path = outer
-        if counted:
-            self._recorder.shut(meanwhile)
-        elif not self.measuring and lanes:  # workloads' streams do not wait for each other
-            self._session.gpu.wait(meanwhile)
-
-
-@contextmanager
-def untimed(lane: int) -> Iterator[None]:
-    yield
 
 
 def _differs(what: str) -> InputError:

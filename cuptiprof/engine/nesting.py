@@ -1,100 +1,109 @@
-"""Ranges that run only once, as they come."""
+"""Nested ranges that run only once, as they come."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 
 from cuptiprof import limits
-from cuptiprof.cupti.collection import ImageStore
 from cuptiprof.engine.assemble import Counts, Measured
+from cuptiprof.engine.cache import CachePolicy
 from cuptiprof.engine.clock import GridInfo
-from cuptiprof.engine.collector import Recorder
+from cuptiprof.engine.collector import Collector
+from cuptiprof.engine.loop import Loop
 from cuptiprof.formulas import counts_behind, is_additive
 
+_PIECE = "piece"
 _NOT_ADDITIVE = "this metric cannot be added up over nested ranges that ran once; use replays(), or a .sum metric"
 
 
-class Once:
+@dataclass
+class _Entered:
+    """A range, as the pieces from `first` up to, but not including, `end`."""
+
+    path: tuple[str, ...]
+    first: int
+    end: int = 0
+
+
+class NestedRanges:
     """Takes one pass over ranges that are entered and left in any nesting.
 
     Only one range can be counted at a time, so a parent is the sum of the pieces between and inside its children.
     """
 
-    def __init__(self, recorder: Recorder, *, cold: bool, run: int = 0, shelf: ImageStore | None = None) -> None:
-        self._recorder, self._cold = recorder, cold
-        self._measured: list[Measured] = []
-        self._pieces: list[range] = []  # of each range
-        self._open: list[int] = []
-        self._count = 0
-        with ExitStack() as self._scope:
-            self._scope.enter_context(recorder.recording())
-            recorder.collect(None, shelf)
-            recorder.begin_pass(run, cold=cold)
-            self._scope = self._scope.pop_all()
+    def __init__(self, collector: Collector, cache: CachePolicy, pass_number: int = 0) -> None:
+        self._loop = Loop(collector, cache, single_pass=pass_number)
+        self._entered: list[_Entered] = []
+        self._open: list[_Entered] = []
+        self._piece = ExitStack()
+        self._replays = self._loop.replays()
+        next(self._replays)
 
     @property
     def depth(self) -> int:
         return len(self._open)
 
     def enter(self, name: str) -> None:
-        limits.require(self.depth + 1, limits.NESTING, "nested ranges", "Flatten them.")
-        limits.require(len(self._measured) + 1, limits.RANGES, "ranges", "Measure them in several parts.")
-        outer = self._measured[self._open[-1]].path if self._open else ()
-        if outer:
-            self._end_piece()
-        self._open.append(len(self._measured))
-        self._measured.append(Measured((*outer, name), [GridInfo(name)]))
-        self._pieces.append(range(self._count, self._count))
-        self._begin_piece(flush=self._cold and not outer)
+        limits.require_room_for_range(len(self._entered), depth=self.depth + 1)
+        outer = self._open[-1].path if self._open else ()
+        self._piece.close()
+        entered = _Entered((*outer, name), first=len(self._loop.measured))
+        self._entered.append(entered)
+        self._open.append(entered)
+        self._begin_piece(fresh=not outer)
 
     def leave(self) -> None:
-        self._end_piece()
-        index = self._open.pop()
-        self._pieces[index] = range(self._pieces[index].start, self._count)
+        self._piece.close()
+        self._open.pop().end = len(self._loop.measured)
         if self._open:
-            self._begin_piece(flush=False)
+            self._begin_piece(fresh=False)
 
-    def _begin_piece(self, *, flush: bool) -> None:
-        self._recorder.reserve()
-        if flush:
-            self._recorder.flush_cache()
-        self._recorder.open([GridInfo("")])
-        self._count += 1
-        self._launching = self._recorder.clock.launching(0)
-        self._launching.__enter__()
-
-    def _end_piece(self) -> None:
-        self._launching.__exit__(None, None, None)
-        self._recorder.shut()
+    def _begin_piece(self, *, fresh: bool) -> None:
+        timed = self._piece.enter_context(self._loop.range(_PIECE, fresh=fresh))
+        self._piece.enter_context(timed(_PIECE))
 
     def abandon(self, error: BaseException) -> None:
         """Ends without a result. It may raise an error that explains `error` better."""
-        self._scope.__exit__(type(error), error, error.__traceback__)
+        try:
+            self._replays.throw(error)
+        except BaseException as raised:
+            if raised is not error:
+                raise
 
     def finish(self) -> list[Measured]:
         """The ranges in the order entered. They have counts only if this was the last pass."""
-        with self._scope:
+        try:
             while self._open:
                 self.leave()
-            self._recorder.end_pass()
-            runs, counts = self._recorder.runs(), self._recorder.counts()
-        for measured, pieces in zip(self._measured, self._pieces, strict=True):
-            measured.runs.append([[record for piece in pieces for record in runs[piece][0]]])
-            if counts:
-                measured.counts.append(_total(counts[pieces.start : pieces.stop]))
-            if len(pieces) > 1:
-                measured.missing = _NOT_ADDITIVE
-        return self._measured
+        except BaseException as error:
+            self.abandon(error)
+            raise
+        next(self._replays, None)
+        return [_joined(each.path, self._loop.measured[each.first : each.end]) for each in self._entered]
+
+
+def _joined(path: tuple[str, ...], pieces: Sequence[Measured]) -> Measured:
+    name = path[-1]
+    records = [record for piece in pieces for record in piece.runs[0][_PIECE]]
+    whole = Measured(path, [GridInfo(name)], runs=[{name: records}])
+    if counts := [counts for piece in pieces for counts in piece.counts]:
+        whole.counts.append(_total(counts))
+    if len(pieces) > 1:
+        whole.missing = _NOT_ADDITIVE
+    return whole
 
 
 def _total(pieces: Sequence[Counts]) -> Counts:
+    """Sums are added, and a hit rate is worked out again from the sums behind it."""
     if len(pieces) == 1:
         return pieces[0]
     total = {name: sum(piece[name] for piece in pieces) if is_additive(name) else math.nan for name in pieces[0]}
     for name in total:
         hits, lookups, _ = counts_behind(name) or ("", "", "")
         if hits in total and total.get(lookups):
-            total[name] = (100 if name.endswith(".pct") else 1) * total[hits] / total[lookups]
+            scale = 100 if name.endswith(".pct") else 1
+            total[name] = scale * total[hits] / total[lookups]
     return total

@@ -3,89 +3,107 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cuptiprof import limits
 from cuptiprof.analysis.findings import with_findings
 from cuptiprof.engine.assemble import Measured, assemble
-from cuptiprof.engine.collector import Recorder
-from cuptiprof.metrics.plan import Plan
-from cuptiprof.result import Point, Range, Result
+from cuptiprof.engine.collector import Collector
+from cuptiprof.result import Point, Range, RangeSettings, Result, Timeline
 from cuptiprof.workloads.runnable import describe
 from cuptiprof.workloads.spec import Spec
 
 
+@dataclass(frozen=True)
+class _Workload:
+    """A result's entry for a workload, and the first range of the last measurement that used it."""
+
+    entry: dict[str, Any]
+    first_range: int
+
+
 class ResultBuilder:
+    """Numbers ranges as they are added, and works out their findings. A result can be taken at any time."""
+
     def __init__(self, command: str) -> None:
         self._command = command
         self._ranges: list[Range] = []
-        self._seen: Counter[object] = Counter()
-        # Each with the first range of the last measurement that used it.
-        self._workloads: dict[object, tuple[dict[str, Any], int]] = {}
-        self._policies: dict[tuple[str, int], int] = {}  # cache and repeat
+        self._occurrences: Counter[object] = Counter()
+        self._workloads: dict[object, _Workload] = {}
         self._environment: dict[str, Any] = {}
-        self.settings: dict[str, Any] = {}
+        self._latest = RangeSettings()  # what a result with no range reports
+        self.timeline: Timeline | None = None
 
     def __len__(self) -> int:
         return len(self._ranges)
 
-    def describe(self, recorder: Recorder, **settings: Any) -> None:
-        """Notes how the ranges that follow were measured."""
-        session, plan = recorder.session, recorder.plan
-        self._environment = {**session.environment, "noise_floor": recorder.noise_floor}
-        self.settings |= {
-            "repeat": session.options.repeat,
-            **plan_settings(plan),
-            "pass_of": recorder.pass_of,
-            "fetch_granularity": session.fetch_granularity,
-            "timing": recorder.timing,
-            **settings,
-        }
-        self._policies[self.settings["cache"], self.settings["repeat"]] = len(self)
-
     def add_workloads(self, specs: Sequence[Spec], point: Point) -> None:
+        """Call it before their ranges are added."""
         for spec in specs:
-            self._workloads[spec.label, spec.text, tuple(point.items())] = workload_entry(spec, point), len(self)
+            entry = {"name": spec.label, "spec": spec.text, **describe(spec), **({"point": point} if point else {})}
+            self._workloads[spec.label, spec.text, tuple(point.items())] = _Workload(entry, len(self))
 
-    def add_measured(self, measured: Iterable[Measured], plan: Plan) -> None:
-        self.add(assemble(each, plan) for each in measured)
+    def add_measured(self, measured: Iterable[Measured], collector: Collector, settings: RangeSettings) -> None:
+        self.add((assemble(each, collector.plan) for each in measured), collector, settings)
 
-    def add(self, ranges: Iterable[Range]) -> None:
-        numbered = _numbered(ranges, self._seen)
+    def add(self, ranges: Iterable[Range], collector: Collector, settings: RangeSettings) -> None:
+        self._environment = {**collector.session.environment, "noise_floor": collector.noise_floor}
+        self._latest = settings
+        numbered = _numbered((replace(each, settings=settings) for each in ranges), self._occurrences)
         limits.require(len(self) + len(numbered), limits.RANGES, "ranges", "Measure them in several parts.")
-        self._ranges += with_findings(Result(self._command, tuple(numbered), self._environment, self.settings)).ranges
+        added = Result(self._command, tuple(numbered), self._environment, timeline=self.timeline)
+        self._ranges += with_findings(added).ranges
 
     def result(self, start: int = 0, *, complete: bool = True) -> Result:
         """The ranges from `start` on, as if there had been none before."""
-        ranges = self._ranges[start:]
-        if start:
-            ranges = _numbered((replace(each, occurrence=0) for each in ranges), Counter())
-        workloads = tuple(entry for entry, first in self._workloads.values() if first >= start)
-        settings = dict(self.settings)
-        if len(used := [policy for policy, first in self._policies.items() if first >= start]) > 1:
-            caches, repeats = zip(*used, strict=True)  # bare ranges beside replayed ones
-            settings |= {"cache": caches[0] if len(set(caches)) == 1 else "mixed", "repeat": max(repeats)}
-        return Result(self._command, tuple(ranges), dict(self._environment), settings, workloads, complete=complete)
+        ranges = _numbered(self._ranges[start:], Counter()) if start else self._ranges
+        return Result(
+            command=self._command,
+            ranges=tuple(ranges),
+            environment=dict(self._environment),
+            settings=_summary([each.settings for each in ranges] or [self._latest]),
+            workloads=tuple(each.entry for each in self._workloads.values() if each.first_range >= start),
+            timeline=self.timeline,
+            complete=complete,
+        )
+
+    @contextmanager
+    def keeping_partial(self, start: int = 0) -> Iterator[None]:
+        """If a sweep fails or is interrupted, its finished points go with the exception."""
+        try:
+            yield
+        except BaseException as error:
+            self.attach_partial(error, start)
+            raise
+
+    def attach_partial(self, error: BaseException, start: int = 0) -> BaseException:
+        """Gives any exception, the user's own included, a `partial_result`."""
+        if len(self) > start:
+            with suppress(AttributeError):
+                error.partial_result = self.result(start, complete=False)  # type: ignore[attr-defined]
+        return error
 
 
-def _numbered(ranges: Iterable[Range], seen: Counter[object]) -> list[Range]:
+def _numbered(ranges: Iterable[Range], occurrences: Counter[object]) -> list[Range]:
     numbered = []
     for each in ranges:
-        numbered.append(replace(each, occurrence=seen[each.key]))
-        seen[each.key] += 1
+        path, _, point = each.key
+        numbered.append(replace(each, occurrence=occurrences[path, point]))
+        occurrences[path, point] += 1
     return numbered
 
 
-def workload_entry(spec: Spec, point: Point) -> dict[str, Any]:
-    return {"name": spec.label, "spec": spec.text, **describe(spec), **({"point": point} if point else {})}
-
-
-def plan_settings(plan: Plan) -> dict[str, Any]:
-    return {
-        "passes": plan.passes,
-        "metrics": list(plan.named),
-        "sets": list(plan.sets),
-        "labels": dict(plan.labels),
-    }
+def _summary(used: Sequence[RangeSettings]) -> dict[str, Any]:
+    """One set of settings for a whole result: the last value of each, but the most repeats."""
+    distinct = {id(settings): settings for settings in used}.values()
+    summary: dict[str, Any] = {}
+    for settings in distinct:
+        summary |= settings.as_dict()
+    if repeats := [settings.repeat for settings in distinct if settings.repeat]:
+        summary["repeat"] = max(repeats)
+    if len({settings.cache for settings in distinct}) > 1:
+        summary["cache"] = "mixed"
+    return summary

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import logging
 import socket
 import threading
 from collections.abc import Iterator
@@ -17,8 +16,7 @@ from typing import Any
 from cuptiprof.cupti import activity, status, target
 from cuptiprof.cupti.host import Chip, find_chip
 from cuptiprof.cupti.library import Library, library
-from cuptiprof.engine.cache import Flusher
-from cuptiprof.engine.job import Options
+from cuptiprof.engine.flusher import Flusher
 from cuptiprof.errors import UnavailableError
 from cuptiprof.formulas import FABRIC_SECTORS
 from cuptiprof.gpu import driver
@@ -26,7 +24,6 @@ from cuptiprof.gpu.device import FETCH_GRANULARITY, Device, Gpu, find_device
 from cuptiprof.gpu.gate import Gate
 from cuptiprof.gpu.stream import Stream
 from cuptiprof.gpu.system import inspect_system
-from cuptiprof.metrics.plan import Plan, Selection, make_plan
 from cuptiprof.workloads.kernels import Kernels
 
 _TURING = (7, 5)
@@ -63,8 +60,7 @@ class Session:
     CUPTI's profiler starts with the first use of `chip`. Make SM partitions before that.
     """
 
-    def __init__(self, options: Options) -> None:
-        self.options = options
+    def __init__(self, ordinal: int | None, timeout: float, fetch_granularity: int | None) -> None:
         if not _process.turn.acquire(blocking=False):
             raise UnavailableError(
                 "Another cuptiprof measurement is open in this process, and the counters serve one at a time.\n"
@@ -73,17 +69,18 @@ class Session:
         self.scope = ExitStack()
         self.scope.callback(_process.turn.release)
         try:
-            self._start()
+            self._start(ordinal, timeout)
+            self._set_fetch_granularity(fetch_granularity)
         except BaseException:
             self.scope.close()
             raise
         _process.open = self
 
-    def _start(self) -> None:
+    def _start(self, ordinal: int | None, timeout: float) -> None:
         if not driver.present():
             raise UnavailableError(driver.NO_DRIVER)
         if _process.stuck:
-            _process.stuck.timeout = self.options.timeout
+            _process.stuck.timeout = timeout
             _process.stuck.catch_up()
             _process.stuck = None
 
@@ -92,19 +89,20 @@ class Session:
         driver.api()
         imports.submit(import_module, "pynvml")
         imports.submit(activity.binding)
-        self.device = find_device(self.options.device)
+        self.device = find_device(ordinal)
         check_device(self.device)
-        self.gpu = Gpu(self.device, self.options.timeout)
+        self.gpu = Gpu(self.device, timeout)
         self.scope.callback(self._leave)
         # Not in another thread: if CUPTI starts meanwhile, NVML can keep a driver lock, and the next cuInit hangs.
         self.system = inspect_system(self.device)
         check_library(library(), self.device)
-
-        self.fetch_granularity = self.gpu.limit(FETCH_GRANULARITY)
-        if wanted := self.options.fetch_granularity:
-            self.fetch_granularity = self.scope.enter_context(self.gpu.limited(FETCH_GRANULARITY, wanted))
         self.stream = self.gpu.own(Stream(self.gpu), self.scope)  # for the profiler's own work
         self.kernels = Kernels(self.gpu)
+
+    def _set_fetch_granularity(self, wanted: int | None) -> None:
+        self.fetch_granularity = self.gpu.limit(FETCH_GRANULARITY)
+        if wanted:
+            self.fetch_granularity = self.scope.enter_context(self.gpu.limited(FETCH_GRANULARITY, wanted))
 
     def _leave(self) -> None:
         self.gpu.close()
@@ -147,17 +145,17 @@ class Session:
     def context(self) -> int:
         return int(self.gpu.context)
 
+    def flush_cache(self) -> None:
+        """Empties L2 behind all earlier work. The first call allocates."""
+        self._flusher.flush()
+
     @cached_property
-    def flusher(self) -> Flusher:
+    def _flusher(self) -> Flusher:
         return Flusher(self.gpu, self.kernels, self.stream, self.scope)
 
     @cached_property
     def gate(self) -> Gate:
         return self.gpu.own(Gate(), self.scope)
-
-    def plan(self, selection: Selection) -> Plan:
-        tell(plan := make_plan(self.chip, selection))
-        return plan
 
     @cached_property
     def environment(self) -> dict[str, Any]:
@@ -176,12 +174,6 @@ class Session:
             "mig": self.system.mig,
             "other_processes": self.system.other_processes,
         }
-
-
-def tell(plan: Plan) -> None:
-    """Says what was mended or left out. With logging not configured, this reaches stderr."""
-    for note in plan.notes:
-        logging.getLogger("cuptiprof").warning("%s", note)
 
 
 def check_device(device: Device) -> None:

@@ -46,6 +46,12 @@ class Device:
     max_persisting_bytes: int
     under_mps: bool
 
+    @property
+    def architecture(self) -> int:
+        """90 for sm_90."""
+        major, minor = self.capability
+        return 10 * major + minor
+
 
 @functools.cache
 def device_count() -> int:

@@ -3,10 +3,26 @@
 from __future__ import annotations
 
 import ctypes
+from typing import NamedTuple
 
 from cuptiprof.errors import WorkloadError
 from cuptiprof.gpu.driver import api, call, release
 from cuptiprof.gpu.stream import Stream
+
+
+class AddressRange(NamedTuple):
+    """Device memory from `start` up to, but not including, `end`."""
+
+    start: int
+    end: int
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start
+
+    def overlaps(self, other: AddressRange) -> bool:
+        """Whether the two share a byte."""
+        return self.start < other.end and other.start < self.end
 
 
 class Buffer:
@@ -18,6 +34,10 @@ class Buffer:
             self.address = int(call("cuMemAlloc", size))
         except WorkloadError as error:
             raise WorkloadError(f"A buffer of {size:,} bytes could not be allocated. {error}") from None
+
+    @property
+    def addresses(self) -> AddressRange:
+        return AddressRange(self.address, self.address + self.size)
 
     def close(self) -> None:
         release("cuMemFree", self.address)

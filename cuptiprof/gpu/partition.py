@@ -24,12 +24,19 @@ class PartitionsUnavailable(UnavailableError):
 
 @dataclass(frozen=True)
 class Partition:
+    """SMs that only the streams of one green context run on."""
+
     context: Any
     sm_count: int
 
 
 def partitions(device: Device, counts: Sequence[int | None]) -> list[Partition]:
     """Disjoint partitions with at least these SM counts. Every None gets the same one: all that is left."""
+    return [_partition(device.ordinal, span) for span in check_fit(device, counts)]
+
+
+def check_fit(device: Device, counts: Sequence[int | None]) -> list[range]:
+    """Refuses counts that cannot all be granted, and makes nothing. Returns the pieces that each would take."""
     sizes = [piece.sm.smCount for piece in _pieces(device.ordinal)]
     spans: list[range | None] = []
     taken = 0
@@ -39,14 +46,15 @@ def partitions(device: Device, counts: Sequence[int | None]) -> list[Partition]:
             taken += 1
         spans.append(range(first, taken) if count else None)
     rest = range(taken, len(sizes))
-    granted = [sum(sizes[piece] for piece in (rest if span is None else span)) for span in spans]
+    taken_by = [rest if span is None else span for span in spans]
+    granted = [sum(sizes[piece] for piece in span) for span in taken_by]
     if any(got < (count or 1) for got, count in zip(granted, counts, strict=True)):
         asked = " + ".join(str(count or "the rest") for count in counts)
         raise InputError(
             f"{asked} SMs do not fit: this GPU has {device.sm_count}, and grants them in groups of {sizes[0]}. "
             "Ask for fewer."
         )
-    return [_partition(device.ordinal, rest if span is None else span) for span in spans]
+    return taken_by
 
 
 @functools.cache

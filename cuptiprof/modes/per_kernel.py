@@ -8,17 +8,21 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
+from typing import Any
 
 from cuptiprof.binaries.signature import demangle, plain_name
 from cuptiprof.cupti.callbacks import Intercepted, Subscriber
+from cuptiprof.engine.assemble import Measured
+from cuptiprof.engine.cache import DEFAULTS
 from cuptiprof.engine.clock import GridInfo
-from cuptiprof.engine.collector import Recorder
+from cuptiprof.engine.collector import RangeCollector
+from cuptiprof.engine.job import Job
 from cuptiprof.engine.launcher import Launcher
-from cuptiprof.engine.loop import Replay
-from cuptiprof.engine.restorer import Snapshot
+from cuptiprof.engine.loop import Loop
+from cuptiprof.engine.restorer import Restorer, Undo
 from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.gpu import driver
 from cuptiprof.modes.attach.callbacks import CallbackGuard
@@ -30,75 +34,87 @@ _ELSEWHERE = "in another context or on another GPU (choose it with --device)"
 _COLLECTIVE = "of NCCL, whose kernels wait for other ranks and cannot be replayed"
 
 
-class PerKernel(CallbackGuard):
-    def __init__(self, recorder: Recorder, ledger: ResultBuilder, point: Point | None = None) -> None:
-        super().__init__(recorder.session.gpu)
-        assert recorder.session.options.kernels
-        self._recorder, self._ledger, self._filter = recorder, ledger, recorder.session.options.kernels
-        self._cache = recorder.session.options.cache or "cold"
+class PerKernel:
+    """Gives a range to each launch that the job's filter picks, inside its `range` blocks."""
+
+    def __init__(
+        self,
+        job: Job[Any],
+        collector: RangeCollector,
+        results: ResultBuilder,
+        point: Point | None = None,
+        *,
+        program: str | None = None,
+    ) -> None:
+        assert job.kernels
+        self._job, self._filter = job, job.kernels
+        self._collector, self._session, self._results = collector, collector.session, results
+        self._point, self._program = point, program
+        self._cache = job.cache or DEFAULTS["single launches"]
+        self.guard = CallbackGuard(self._session.gpu)
         self._matched = 0
-        self._replaying = self._warming_up = False
-        self._passed_over: Counter[str] = Counter()
+        self._passed_over: Counter[str] = Counter()  # by reason
+        self._replaying = False
+        self._warming_up = False
         self._path: tuple[str, ...] = ()  # of the enclosing range
-        self._point = point
 
-    @contextmanager
-    def _listening(self) -> Iterator[None]:
-        before, self.failure = len(self._ledger), None
-        self._describe()
-        with closing(Subscriber(launch=self._on_launch)):
-            yield
-        self.raise_failure()
-        log = logging.getLogger("cuptiprof")
-        while self._passed_over:
-            log.warning("Not measured: %d launches %s.", *reversed(self._passed_over.popitem()))
-        if len(self._ledger) == before and not self._path:
-            log.warning("No launch was measured; %d matched the kernel filter, before any skip.", self._matched)
+    def measure_workloads(self, launcher: Launcher, name: str | None) -> None:
+        gpu = self._session.gpu
+        with closing(self.twice(launcher.restorer(Undo.REPLAYS))) as runs:
+            for _ in runs:
+                with self.range(name):
+                    for workload in launcher.workloads.values():
+                        gpu.wait()
+                        workload.launch()
+                    gpu.wait()
 
-    def twice(self, *, checkpoint: bool, restore: Callable[[], None] | None = None) -> Generator[None, None, None]:
+    def twice(self, restorer: Restorer) -> Generator[None, None, None]:
         """Yields for a warm-up, which keeps first-call work out, and then for the run that is measured."""
-        session = self._recorder.session
-        setup = session.options.setup or (lambda: None)
-        with ExitStack() as scope:
-            scope.callback(setattr, self, "_warming_up", False)
-            self._warming_up = True
-            if snapshot := session.gpu.own(Snapshot(session), scope) if checkpoint else None:
-                snapshot.take()
-            setup()
-            yield
-            if snapshot:
-                snapshot.restore()
-        if restore:
-            restore()
+        setup = self._job.setup or (lambda: None)
+        self._warming_up = True
+        try:
+            with restorer.guarding():
+                restorer.begin()
+                setup()
+                yield
+                restorer.restore()
+        finally:
+            self._warming_up = False
         setup()
         yield
 
     @contextmanager
     def range(self, name: str | None) -> Iterator[None]:
         """Launches inside are measured, with the name in front of their own."""
-        self._recorder.session.gpu.hosted = True
-        outer, self._path = self._path, (*self._path, *filter(None, [name]))
+        self._session.gpu.hosted = True
+        outer = self._path
+        self._path = (*outer, name) if name else outer
         try:
             with nullcontext() if outer or self._warming_up else self._listening():
                 yield
         finally:
             self._path = outer
 
-    def measure_stage(self, stage: Launcher, name: str | None, *, checkpoint: bool) -> None:
-        gpu = self._recorder.session.gpu
-        with closing(self.twice(checkpoint=checkpoint, restore=stage.buffers.restore)) as runs:
-            for _ in runs:
-                with self.range(name):
-                    for runnable, stream in zip(stage.runnables, stage.streams, strict=True):
-                        gpu.wait()
-                        runnable.launch(stream)
-                    gpu.wait()
+    @contextmanager
+    def _listening(self) -> Iterator[None]:
+        before = len(self._results)
+        self.guard.failure = None
+        self._add([])  # so that a result with no launch in it still says how it was measured
+        with closing(Subscriber(launch=self._on_launch)):
+            yield
+        self.guard.raise_failure()
+        log = logging.getLogger("cuptiprof")
+        while self._passed_over:
+            reason, count = self._passed_over.popitem()
+            log.warning("Not measured: %d launches %s.", count, reason)
+        if len(self._results) == before and not self._path:
+            log.warning("No launch was measured; %d matched the kernel filter, before any skip.", self._matched)
 
     def _on_launch(self, launch: Intercepted) -> None:
         if (launch.symbol or "").startswith(OWN_PREFIX):
             return
-        with self.catching():
-            if self._replaying or self.failure or not self._wanted(launch):
+        with self.guard.catching():
+            if self._replaying or self.guard.failure or not self._wanted(launch):
                 return
             self._replaying = True
             try:
@@ -110,24 +126,33 @@ class PerKernel(CallbackGuard):
         name = demangle(launch.symbol) if launch.symbol else _GRAPH
         if self._filter.pattern and not self._filter.pattern.search(name):
             return False
-        if launch.context != self._recorder.session.context or name.startswith("nccl"):
-            self._passed_over[_COLLECTIVE if name.startswith("nccl") else _ELSEWHERE] += 1
+        if obstacle := self._obstacle(launch, name):
+            self._passed_over[obstacle] += 1
             return False
         self._matched += 1
         place = self._matched - self._filter.skip
-        return place > 0 and place <= (self._filter.count or place)
+        return 0 < place <= (self._filter.count or place)
+
+    def _obstacle(self, launch: Intercepted, name: str) -> str | None:
+        if name.startswith("nccl"):
+            return _COLLECTIVE
+        return _ELSEWHERE if launch.context != self._session.context else None
 
     def _replay(self, launch: Intercepted) -> None:
         name = plain_name(launch.symbol) if launch.symbol else _GRAPH
         shape = {"grid": list(launch.shape[:3]), "block": list(launch.shape[3:])} if launch.shape else {}
-        replay = Replay(self._recorder, self._cache, checkpoint=True, leave_no_trace=True, single_launch=True)
-        with closing(replay.replays()) as replays:
+        restorer = Restorer(self._session, Undo.LAUNCH)
+        loop = Loop(
+            self._collector, self._cache, repeat=self._job.repeat, restorer=restorer, progress=self._job.progress
+        )
+        with closing(loop.replays()) as replays:
             for _ in replays:
-                with replay.range(name, [GridInfo(name, facts=shape)], point=self._point) as timed, timed(0):
+                with loop.range(name, [GridInfo(name, facts=shape)], point=self._point) as timed, timed(name):
                     driver.call_raw(launch.function, *launch.arguments)
-        self._describe()
-        measured = (replace(each, path=(*self._path, name)) for each in replay.measured)
-        self._ledger.add_measured(measured, self._recorder.plan)
+        self._add(replace(each, path=(*self._path, name)) for each in loop.measured)
 
-    def _describe(self) -> None:
-        self._ledger.describe(self._recorder, cache=self._cache, restored=True, per_kernel=True)
+    def _add(self, measured: Iterable[Measured]) -> None:
+        settings = self._collector.settings(
+            self._cache, self._job.repeat, restored=True, per_kernel=True, program=self._program
+        )
+        self._results.add_measured(measured, self._collector, settings)

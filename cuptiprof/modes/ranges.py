@@ -2,81 +2,110 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from itertools import combinations
+from dataclasses import dataclass
 
-from cuptiprof.engine.collector import Recorder
-from cuptiprof.engine.job import flag
-from cuptiprof.engine.launcher import Launcher, place
-from cuptiprof.engine.loop import Replay
-from cuptiprof.engine.points import Points
+from cuptiprof.engine import keywords
+from cuptiprof.engine.cache import DEFAULTS
+from cuptiprof.engine.collector import RangeCollector
+from cuptiprof.engine.job import Job, Mode
+from cuptiprof.engine.keywords import Keywords
+from cuptiprof.engine.launcher import Launcher, check_sms, place, race_evidence
+from cuptiprof.engine.loop import Loop
+from cuptiprof.engine.points import Points, Workloads
+from cuptiprof.engine.restorer import Undo
 from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.engine.session import Session
-from cuptiprof.errors import InputError, shown
+from cuptiprof.errors import InputError
+from cuptiprof.gpu.device import Device
 from cuptiprof.modes.per_kernel import PerKernel
-from cuptiprof.workloads.spec import PythonSpec, Spec
-
-# A victim that is slow to come back to its data, so that the enemy evicts it; and an enemy that outlasts it.
-# Up to half of a warm first lap hits only in the far half of L2, by where its blocks land, so there are many laps.
-DEFAULT_VICTIM = "chase:size=0.125L2,blocks=32,threads=8,reps=32"
-DEFAULT_PAIR = (f"victim={DEFAULT_VICTIM}", "enemy=chase:size=4L2,reps=128")
+from cuptiprof.result import Point, Result
+from cuptiprof.workloads.spec import Spec
 
 
-def reserve(session: Session, points: Points, *, serial: bool) -> None:
-    """Makes every point's SM partitions, which must exist before CUPTI's profiler starts."""
-    for _, specs in points:
-        if serial and len(specs) > 1 and any(spec.sms for spec in specs):
+@dataclass(frozen=True)
+class RangeMode(Mode):
+    """Workloads in one range, or in one each."""
+
+    name: str | None = None
+    serial: bool = False
+    each: bool = False
+
+    @classmethod
+    def read(cls, given: Keywords) -> RangeMode:
+        name = given.get("name")
+        return cls(
+            workloads=Workloads.read(given["work"], given),
+            name=None if name is None else keywords.range_name(name),
+            serial=keywords.flag("serial", given["serial"]),
+            each=keywords.flag("each", given["each"]),
+        )
+
+    def check_workloads(self, specs: list[Spec], device: Device | None) -> list[Spec]:
+        if self.serial and len(specs) > 1 and any(spec.sms for spec in specs):
             raise InputError("--serial puts all workloads on one stream, and sms= needs one each. Use --each instead.")
-        place(session, specs)
+        check_sms(device, specs)
+        return specs
 
 
-def measure_ranges(
-    recorder: Recorder, ledger: ResultBuilder, points: Points, *, name: str | None, serial: bool, each: bool
-) -> None:
-    session, options = recorder.session, recorder.session.options
-    cache, serial, each = options.cache or "cold", flag("serial", serial), flag("each", each)
-    if name is not None:
-        check_name(name)
+def measure_ranges(job: Job[RangeMode]) -> Result:
+    """Takes the counters, measures every sweep point, and frees them."""
+    results = ResultBuilder("range")
+    with job.open_session() as session, results.keeping_partial():
+        points = check_and_place(job, session)
+        [plan] = job.plan(session.chip)
+        measure_points(job, points, RangeCollector(session, plan), results)
+    return results.result()
+
+
+def check_and_place(job: Job[RangeMode], session: Session) -> Points:
+    """Every point is checked, and has its SM partitions, before the first is measured."""
+    points = job.check(session.device)
+    for _, specs in points:
+        place(session.device, specs)
+    return points
+
+
+def measure_points(job: Job[RangeMode], points: Points, collector: RangeCollector, results: ResultBuilder) -> None:
+    session = collector.session
     for point, specs in points:
         with ExitStack() as scope:
-            stage = Launcher(session, specs, scope, serial=serial)
-            checkpoint = needs_checkpoint(session, specs)
-            ledger.add_workloads(specs, point)
-            if options.kernels:
-                PerKernel(recorder, ledger, point).measure_stage(stage, name, checkpoint=checkpoint)
+            placed = place(session.device, specs)
+            launcher = Launcher(session, specs, placed, scope, restore=job.restore, serial=job.mode.serial)
+            results.add_workloads(specs, point)
+            if job.kernels:
+                PerKernel(job, collector, results, point).measure_workloads(launcher, job.mode.name)
+            else:
+                _measure_point(job, point, specs, launcher, collector, results)
+
+
+def _measure_point(
+    job: Job[RangeMode],
+    point: Point,
+    specs: list[Spec],
+    launcher: Launcher,
+    collector: RangeCollector,
+    results: ResultBuilder,
+) -> None:
+    mode = job.mode
+    cache = job.cache or DEFAULTS["replayed ranges"]
+    restorer = launcher.restorer(Undo.REPLAYS)
+    loop = Loop(collector, cache, repeat=job.repeat, restorer=restorer, setup=job.setup, progress=job.progress)
+    name = mode.name or "+".join(launcher.workloads)
+    evidence = {} if mode.serial else race_evidence(specs)
+    with closing(loop.replays()) as replays:
+        for _ in replays:
+            if mode.each:
+                _launch_each_in_its_range(loop, launcher, point)
                 continue
-            replay = Replay(recorder, cache, restore=stage.buffers.restore, checkpoint=checkpoint)
-            evidence = {"shared_writes": shared} if not (serial or each) and (shared := shared_writes(specs)) else {}
-            whole = name or "+".join(spec.label for spec in specs)
-            for _ in scope.enter_context(closing(replay.replays())):
-                if each:
-                    for index, lane in enumerate(stage.lanes):
-                        with replay.range(lane.name, [lane], point=point, fresh=index == 0) as timed:
-                            stage.launch(index, timed)
-                else:
-                    with replay.range(whole, stage.lanes, point=point, evidence=evidence) as timed:
-                        stage.launch_all(timed)
-        restored = checkpoint or stage.buffers.restores
-        ledger.describe(recorder, cache=cache, restored=restored, serial=serial, each=each)
-        ledger.add_measured(replay.measured, recorder.plan)
+            with loop.range(name, launcher.grids, point=point, evidence=evidence) as timed:
+                launcher.launch_all(timed)
+    settings = collector.settings(cache, job.repeat, restored=restorer.restores, serial=mode.serial, each=mode.each)
+    results.add_measured(loop.measured, collector, settings)
 
 
-def check_name(name: object) -> None:
-    if not isinstance(name, str) or not name:
-        raise InputError(f"A range's name must be text, not {shown(name)}. Give a string such as 'step'.")
-
-
-def needs_checkpoint(session: Session, specs: Sequence[Spec]) -> bool:
-    return bool(session.options.restore) and any(isinstance(spec, PythonSpec) for spec in specs)
-
-
-def shared_writes(specs: Sequence[Spec]) -> list[str]:
-    """The buffers that one workload may write while another uses them."""
-    raced = (
-        buffer.name or ""
-        for first, second in combinations(specs, 2)
-        for buffer in first.buffers
-        if buffer in second.buffers and buffer in (*first.written, *second.written)
-    )
-    return list(dict.fromkeys(raced))
+def _launch_each_in_its_range(loop: Loop, launcher: Launcher, point: Point) -> None:
+    """Each finds the cache as the one before left it."""
+    for position, (name, workload) in enumerate(launcher.workloads.items()):
+        with loop.range(name, [workload.grid], point=point, fresh=position == 0) as timed:
+            workload.launch(timed)

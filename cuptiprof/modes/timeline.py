@@ -2,137 +2,144 @@
 
 from __future__ import annotations
 
-import math
-import statistics
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import Any
 
-from cuptiprof.analysis.findings import with_findings
 from cuptiprof.binaries.signature import demangle
 from cuptiprof.cupti.host import Chip, find_chip
-from cuptiprof.cupti.sampling import Sample, Sampler
 from cuptiprof.engine.assemble import Measured, assemble
-from cuptiprof.engine.clock import ACTIVITY_RECORDS, Clock, Run, open_clock
-from cuptiprof.engine.dry_run import open_session
-from cuptiprof.engine.job import Options, SharedOptions, check_options
-from cuptiprof.engine.launcher import Launcher
-from cuptiprof.engine.loop import untimed
-from cuptiprof.engine.points import Defines, Job, Points
-from cuptiprof.engine.result_builder import plan_settings, workload_entry
-from cuptiprof.engine.session import Session, tell
-from cuptiprof.errors import InputError, UnavailableError, shown
+from cuptiprof.engine.cache import DEFAULTS
+from cuptiprof.engine.clock import Run, Timed
+from cuptiprof.engine.job import Job, Mode
+from cuptiprof.engine.keywords import Keywords
+from cuptiprof.engine.launcher import Launcher, check_sms, place
+from cuptiprof.engine.loop import Loop
+from cuptiprof.engine.points import Workloads
+from cuptiprof.engine.result_builder import ResultBuilder
+from cuptiprof.engine.sampling import SamplingCollector
+from cuptiprof.engine.session import Session
+from cuptiprof.errors import InputError, shown
 from cuptiprof.formulas import DRAM_READ_LOAD, DRAM_WRITE_LOAD, L2_LOAD, L2_SECTORS, SM_ACTIVITY, is_additive
 from cuptiprof.gpu.device import Device
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
-from cuptiprof.modes.ranges import reserve
 from cuptiprof.result import Launched, Result, Timeline
 from cuptiprof.units import parse_seconds
-from cuptiprof.workloads.spec import Work
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from cuptiprof.workloads.spec import Spec
 
 DEFAULT_INTERVAL = "100us"
 _DEFAULT_WORK = ("victim=stream:size=0.125L2,blocks=32,reps=4000", "enemy=stream:size=4L2,reps=48")
 _DEFAULT_STAGGER = "4ms"
 _DEFAULT_METRICS = Selection(("dram.read_bytes", "dram.write_bytes", L2_SECTORS, SM_ACTIVITY))
 _SHARES_OF_PEAK = (DRAM_READ_LOAD, DRAM_WRITE_LOAD, SM_ACTIVITY, L2_LOAD)  # CUPTI 12.8 samples no counts of traffic
-_MARGIN = 3  # idle samples kept before the first launch and after the last
 
 
 @dataclass(frozen=True)
-class Recording(Job):
-    """What `timeline` was asked to do."""
+class TimelineMode(Mode):
+    """Workloads that start one after another, and run once."""
 
-    interval: float | str = DEFAULT_INTERVAL
-    stagger: float | str = 0
+    default_repeat = 1
+    sampling = True
+
+    interval_ns: int
+    stagger_ns: int
 
     @classmethod
-    def of(
-        cls,
-        work: Work | None,
-        interval: float | str,
-        stagger: float | str | None,
-        include: Sequence[str],
-        define: Defines,
-    ) -> Recording:
+    def read(cls, given: Keywords) -> TimelineMode:
+        work, stagger = given["work"], given["stagger"]
         if stagger is None:
             stagger = _DEFAULT_STAGGER if work is None else 0
-        return cls(_DEFAULT_WORK if work is None else work, None, include, define, interval, stagger)
+        return cls(
+            workloads=Workloads.read(_DEFAULT_WORK if work is None else work, given),
+            interval_ns=_nanoseconds("interval", given["interval"], least="1us"),
+            stagger_ns=_nanoseconds("stagger", stagger, least="0"),
+        )
 
-    def points(self, device: Device | None, capability: int = 90) -> Points:
-        for name, given, least, span in (("interval", self.interval, 1e-6, "1us"), ("stagger", self.stagger, 0, "0")):
-            if not least <= parse_seconds(given, name) <= 10:
-                raise InputError(f"{name} is {shown(given)}. Give a time from {span} to 10s, with its unit: 100us.")
-        return super().points(device, capability)
+    def check_options(self, job: Job[Any], device: Device | None) -> None:
+        if job.restore or job.repeat > 1:
+            raise InputError(
+                "A timeline is one run, with nothing to repeat or restore. Leave --repeat and restore= out."
+            )
+
+    def check_workloads(self, specs: list[Spec], device: Device | None) -> list[Spec]:
+        check_sms(device, specs)
+        return specs
+
+    def plans(self, chip: Chip, selection: Selection) -> list[Plan]:
+        plan = make_plan(chip, selection or _default_metrics(chip))
+        if rates := [name for name in plan.config.metrics if "lts__" in name and "hit_rate" in name]:
+            raise InputError(
+                f"{rates[0]} is wrong when sampled: on GH100, such a rate reads 50% for a kernel that always hits.\n"
+                "Set DRAM traffic against L2 traffic, as the default timeline does, or measure the rate with `range`."
+            )
+        if plan.passes > 1:
+            fitting = _one_pass_of(chip, plan.config.metrics[:50])
+            cure = f"These fit together: {', '.join(fitting[:8])}. " if fitting else ""
+            raise InputError(
+                f"These metrics need {plan.passes} passes, and a timeline is one run.\n"
+                f"{cure}Measure the rest with `range`."
+            )
+        return [plan]
 
     def settings(self, device: Device | None) -> dict[str, int]:
-        given = {"interval": self.interval, "stagger": self.stagger}
-        return {f"{name}_ns": round(parse_seconds(value, name) * 1e9) for name, value in given.items()}
+        return {"interval_ns": self.interval_ns, "stagger_ns": self.stagger_ns}
 
 
-def timeline(
-    work: Work | None = None,
-    *,
-    interval: float | str = DEFAULT_INTERVAL,
-    stagger: float | str | None = None,
-    include: Sequence[str] = (),
-    define: Defines = (),
-    **options: Unpack[SharedOptions],
-) -> Result:
-    """Runs the work once, a stream for each workload, and samples the whole GPU's counters meanwhile.
-
-    Each workload starts `stagger` after the one before. With no work, an enemy arrives midway through a victim.
-    The samples are in `result.timeline`, and the totals in the result's one range.
-    """
-    checked = single_run(check_options({**options, "repeat": options.get("repeat") or 1}))
-    job = Recording.of(work, interval, stagger, include, define)
-    with open_session(checked, job, planner=sampling_plan, sampling=True) as session, ExitStack() as scope:
-        [(_, specs)] = points = job.points(session.device)
-        reserve(session, points, serial=False)
-        tell(plan := sampling_plan(find_chip(session.chip.name, sampling=True), checked.selection))
-        times = job.settings(session.device)
-        stage = Launcher(session, specs, scope)
-        clock = open_clock(session, scope)
-        samples, run = _record(session, stage, clock, plan, times["interval_ns"], times["stagger_ns"] / 1e9)
-        measured = Measured(("timeline",), stage.lanes, runs=[run])
-        series = _series(measured, plan, samples, aligned=clock.source == ACTIVITY_RECORDS)
-        settings = {
-            **plan_settings(plan),
-            "cache": checked.cache or "cold",
-            "repeat": 1,
-            "stagger_ns": times["stagger_ns"],
-            "fetch_granularity": session.fetch_granularity,
-            "timing": clock.source,
-        }
-        workloads = tuple(workload_entry(spec, {}) for spec in specs)
-        totals = assemble(measured, _additive(plan))
-        return with_findings(Result("timeline", (totals,), dict(session.environment), settings, workloads, series))
+def measure_timeline(job: Job[TimelineMode]) -> Result:
+    results = ResultBuilder("timeline")
+    cache = job.cache or DEFAULTS["timeline"]
+    with job.open_session() as session, ExitStack() as scope:
+        [(point, specs)] = job.check(session.device)
+        placed = place(session.device, specs)
+        [plan] = job.plan(find_chip(session.chip.name, sampling=True))
+        launcher = Launcher(session, specs, placed, scope, restore=False)
+        stagger = _Stagger(session, launcher, job.mode.stagger_ns / 1e9)
+        collector = SamplingCollector(session, plan, job.mode.interval_ns)
+        loop = Loop(collector, cache, setup=job.setup, single_pass=0)
+        with closing(loop.replays()) as replays:
+            for _ in replays:
+                with loop.range("timeline", launcher.grids) as timed:
+                    launcher.launch_all(stagger.before(timed) if loop.measuring else timed)
+        [measured] = loop.measured
+        settings = collector.settings(cache, repeat=1, stagger_ns=job.mode.stagger_ns)
+        results.timeline = _series(collector, measured.runs[0])
+        results.add_workloads(specs, point)
+        results.add([assemble(measured, _additive(plan))], collector, settings)
+    return results.result()
 
 
-def single_run(options: Options) -> Options:
-    if options.restore or options.repeat > 1:
-        raise InputError("A timeline is one run, with nothing to repeat or restore. Leave --repeat and restore= out.")
-    return replace(options, restore=False)
+class _Stagger:
+    """Holds each workload back until a delay after the one before."""
+
+    def __init__(self, session: Session, launcher: Launcher, seconds: float) -> None:
+        self._workloads = launcher.workloads
+        self._delays = {name: position * seconds for position, name in enumerate(launcher.workloads)}
+        self._pauses = {name: session.kernels.pause(delay) for name, delay in self._delays.items()}
+
+    def before(self, timed: Timed) -> Timed:
+        """Delays count from this call."""
+        origin = time.monotonic()
+
+        @contextmanager
+        def staggered(name: str) -> Iterator[None]:
+            delay, stream = self._delays[name], self._workloads[name].grid.stream
+            if delay and stream:
+                self._pauses[name](stream)
+            elif delay:  # Python code picks its own stream, so only the host can hold it back
+                time.sleep(max(origin + delay - time.monotonic(), 0))
+            with timed(name):
+                yield
+
+        return staggered
 
 
-def sampling_plan(chip: Chip, selection: Selection) -> Plan:
-    plan = make_plan(chip, selection or _default_metrics(chip))
-    if rates := [name for name in plan.config.metrics if "lts__" in name and "hit_rate" in name]:
-        raise InputError(
-            f"{rates[0]} is wrong when sampled: on GH100, such a rate reads 50% for a kernel that always hits.\n"
-            "Set DRAM traffic against L2 traffic, as the default timeline does, or measure the rate with `range`."
-        )
-    if plan.passes > 1:
-        fitting = _one_pass_of(chip, plan.config.metrics[:50])
-        cure = f"These fit together: {', '.join(fitting[:8])}. " if fitting else ""
-        raise InputError(
-            f"These metrics need {plan.passes} passes, and a timeline is one run.\n{cure}Measure the rest with `range`."
-        )
-    return plan
+def _nanoseconds(name: str, given: float | str, least: str) -> int:
+    seconds = parse_seconds(given, name)
+    if not parse_seconds(least, name) <= seconds <= 10:
+        raise InputError(f"{name} is {shown(given)}. Give a time from {least} to 10s, with its unit: 100us.")
+    return round(seconds * 1e9)
 
 
 def _default_metrics(chip: Chip) -> Selection:
@@ -143,78 +150,32 @@ def _one_pass_of(chip: Chip, names: Sequence[str]) -> tuple[str, ...]:
     """Each that can be sampled beside those before it."""
     fitting: tuple[str, ...] = ()
     for name in names:
-        if name in chip and (config := chip.schedule((*fitting, name))) and config.passes == 1:
+        config = chip.schedule((*fitting, name)) if name in chip else None
+        if config and config.passes == 1:
             fitting += (name,)
     return fitting
 
 
-def _record(
-    session: Session, stage: Launcher, clock: Clock, plan: Plan, interval_ns: int, delay: float
-) -> tuple[list[Sample], Run]:
-    gpu, options = session.gpu, session.options
-    pauses = [session.kernels.pause(index * delay) for index in range(len(stage.lanes))]
-
-    @contextmanager
-    def staggered(index: int) -> Iterator[None]:
-        if index and delay and stage.lanes[index].stream:
-            pauses[index](stage.streams[index])
-        elif index and delay:  # Python code picks its own stream, so only the host can hold it back
-            time.sleep(max(launched + index * delay - time.monotonic(), 0))
-        with clock.launching(index):
-            yield
-
-    with ExitStack() as scope:
-        sampler = gpu.own(Sampler(session.device.ordinal, plan.chip, plan.config, interval_ns), scope)
-        scope.enter_context(session.explaining())  # first to see an error, so that closing never waits for a kernel
-        if options.setup:
-            gpu.hosted = True
-            options.setup()
-        if options.cache == "warm":
-            stage.launch_all(untimed)
-        elif options.cache != "keep":
-            session.flusher.flush()
-        gpu.wait()
-        clock.begin(stage.lanes)  # before the start: the first launch under tracing takes milliseconds
-        gpu.wait()
-        sampler.start()
-        time.sleep((_MARGIN + 1) * interval_ns / 1e9)
-        launched = time.monotonic()
-        stage.launch_all(staggered)
-        gpu.wait()
-        time.sleep((_MARGIN + 1) * interval_ns / 1e9)
-        samples = sampler.stop()
-    clock.end()
-    gpu.wait()
-    if not samples:
-        raise UnavailableError("CUPTI returned no samples. Check that no other profiler uses this GPU, and try again.")
-    return samples, clock.read()[0]
-
-
-def _series(measured: Measured, plan: Plan, samples: list[Sample], *, aligned: bool) -> Timeline:
-    """Time 0 is the first launch. This also gives `measured` its totals."""
-    launches = [
-        Launched(lane.name, demangle(each.name), each.start, each.end)
-        for lane, records in zip(measured.lanes, measured.runs[0], strict=True)
-        for each in records
-        if aligned
-    ]
-    interval = round(statistics.median(each.end - each.start for each in samples))
-    origin = min((each.start_ns for each in launches), default=samples[0].start)
-    if launches:
-        first, last = origin - _MARGIN * interval, max(each.end_ns for each in launches) + _MARGIN * interval
-        samples = [each for each in samples if each.end > first and each.start < last] or samples
-    measured.counts = [{name: math.fsum(each.values[name] for each in samples) for name in plan.config.metrics}]
-    over_time = assemble(Measured(measured.path, (), counts=[each.values for each in samples]), plan)
+def _series(collector: SamplingCollector, run: Run) -> Timeline:
+    """Time 0 is the first launch."""
+    samples = collector.samples
+    launches = [(grid, record) for grid, records in run.items() for record in records] if collector.aligned else []
+    origin = min((record.start for _, record in launches), default=samples[0].start)
+    over_time = assemble(Measured(("timeline",), (), counts=[each.values for each in samples]), collector.plan)
     return Timeline(
-        interval,
-        tuple(each.start - origin for each in samples),
-        tuple(each.end - origin for each in samples),
-        over_time.metrics,
-        tuple(replace(each, start_ns=each.start_ns - origin, end_ns=each.end_ns - origin) for each in launches),
+        interval_ns=collector.interval_ns,
+        start_ns=tuple(each.start - origin for each in samples),
+        end_ns=tuple(each.end - origin for each in samples),
+        metrics=over_time.metrics,
+        launches=tuple(
+            Launched(grid, demangle(record.name), record.start - origin, record.end - origin)
+            for grid, record in launches
+        ),
     )
 
 
 def _additive(plan: Plan) -> Plan:
     """The part of the plan that can be summed over samples."""
     metrics = tuple(each for each in plan.metrics if all(map(is_additive, each.counters)))
-    return replace(plan, metrics=metrics, units={name: unit for name, unit in plan.units.items() if is_additive(name)})
+    units = {name: unit for name, unit in plan.units.items() if is_additive(name)}
+    return replace(plan, metrics=metrics, units=units)

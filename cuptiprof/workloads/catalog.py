@@ -13,6 +13,11 @@ from cuptiprof.workloads.spec import BufferSpec, BuiltinSpec
 
 VECTOR_BYTES = 16
 DEFAULT_SIZE = "64MiB"
+# A victim that is slow to come back to its data, so that the enemy evicts it; and an enemy that outlasts it.
+# Up to half of a warm first lap hits only in the far half of L2, by where its blocks land, so there are many laps.
+DEFAULT_VICTIM = "chase:size=0.125L2,blocks=32,threads=8,reps=32"
+DEFAULT_ENEMY = "chase:size=4L2"
+DEFAULT_PAIR = (f"victim={DEFAULT_VICTIM}", f"enemy={DEFAULT_ENEMY},reps=128")
 _GRID = ("size", "reps", "blocks", "threads", "sms")
 _SWITCH = {"on": True, "true": True, "1": True, "off": False, "false": False, "0": False}
 

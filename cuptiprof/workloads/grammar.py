@@ -26,11 +26,15 @@ from cuptiprof.workloads.arguments import Arguments
 from cuptiprof.workloads.catalog import BUILTINS, option_texts, parse_builtin
 from cuptiprof.workloads.spec import KernelSpec, Launch, PythonSpec, Shape, Spec, Work, WorkItem
 
-NOMINAL_L2_BYTES = 32 << 20  # stands in while input is checked with no GPU
+_NOMINAL_L2_BYTES = 32 << 20  # stands in while input is checked with no GPU
 _LABEL = re.compile(r"\s*([A-Za-z_][\w-]*)\s*=")
 _MOST_THREADS = 1024
 _MOST_BLOCK, _MOST_GRID = (1024, 1024, 64), ((1 << 31) - 1, 65535, 65535)
 _EXAMPLE = "'k.ptx:saxpy<<<4096,256>>>(f32[1M], f32[1M], 2.0, 1M)'"
+
+
+def l2_bytes_of(device: Device | None) -> int:
+    return device.l2_bytes if device else _NOMINAL_L2_BYTES
 
 
 def items_of(work: Work) -> list[WorkItem]:
@@ -61,7 +65,7 @@ def builtin_parts(body: str) -> tuple[str, dict[str, str]] | None:
 def parse_workloads(items: Sequence[WorkItem], programs: Programs) -> list[Spec]:
     """Parses workloads that may share buffers, and checks them against the GPU if there is one."""
     device = programs.device
-    l2_bytes = device.l2_bytes if device else NOMINAL_L2_BYTES
+    l2_bytes = l2_bytes_of(device)
     names = Arguments(l2_bytes, programs.warn)
     specs: list[Spec] = []
     for item in items:

@@ -10,7 +10,7 @@ from typing import Any
 
 from cuptiprof.errors import InputError, shown
 from cuptiprof.gpu.device import Gpu
-from cuptiprof.gpu.memory import PinnedBuffer
+from cuptiprof.gpu.memory import AddressRange, PinnedBuffer
 from cuptiprof.gpu.module import Kernel, KernelCall
 from cuptiprof.gpu.stream import Stream
 from cuptiprof.workloads.buffers import Buffers
@@ -25,6 +25,8 @@ _SHORTEST_CHAIN = 64
 
 @dataclass(frozen=True)
 class Runnable:
+    """A workload with its kernel loaded and its arguments packed."""
+
     spec: Spec
     launch: Callable[[Stream], None]
     launches: int | None  # kernels and copies in one launch; None for Python code
@@ -92,11 +94,11 @@ class RunnableBuilder:
         self.gpu.wait()
         return [*addresses, *u64(nodes, spec.stride, scatter)]
 
-    def spans(self, spec: Spec) -> list[tuple[int, int]]:
-        """The address and size of each piece of memory that a workload is known to use."""
+    def data_of(self, spec: Spec) -> list[AddressRange]:
+        """Each piece of memory that a workload is known to use."""
         if isinstance(spec, PythonSpec):
-            return [_span(array) for array in spec.data]
-        return [(self.buffers[buffer].address, buffer.size) for buffer in spec.buffers]
+            return [_addresses(array) for array in spec.data]
+        return [self.buffers[buffer].addresses for buffer in spec.buffers]
 
     def _uploader(self, spec: BuiltinSpec) -> Callable[[Stream], None]:
         host, target = self.gpu.own(PinnedBuffer(spec.size), self.scope), self.buffers[spec.buffers[0]]
@@ -138,16 +140,19 @@ def _python_launcher(spec: PythonSpec) -> Callable[[Stream], None]:
     return launch
 
 
-def _span(array: Any) -> tuple[int, int]:
+def _addresses(array: Any) -> AddressRange:
     try:
         interface = (array.detach() if hasattr(array, "detach") else array).__cuda_array_interface__
     except (AttributeError, TypeError):
         raise InputError(f"Launch's data must be arrays on the GPU, not {shown(type(array).__name__)}.") from None
-    item, shape = int(interface["typestr"][2:]), interface["shape"]
+    start, shape = interface["data"][0], interface["shape"]
+    item_bytes = int(interface["typestr"][2:])
     if not interface.get("strides"):
-        return interface["data"][0], math.prod(shape) * item
+        return AddressRange(start, start + math.prod(shape) * item_bytes)
     reach = [(count - 1) * stride for count, stride in zip(shape, interface["strides"], strict=True)]
-    return interface["data"][0] + sum(each for each in reach if each < 0), sum(map(abs, reach)) + item
+    backwards = sum(each for each in reach if each < 0)
+    forwards = sum(each for each in reach if each > 0)
+    return AddressRange(start + backwards, start + forwards + item_bytes)
 
 
 def _check_resources(kernel: Kernel, spec: KernelSpec, gpu: Gpu) -> None:

@@ -3,7 +3,7 @@
 import sys
 from contextlib import ExitStack
 
-from cuptiprof.engine.points import Job
+from cuptiprof.engine.points import Workloads
 from cuptiprof.gpu.device import Gpu, find_device
 from cuptiprof.gpu.stream import Stream
 from cuptiprof.workloads.buffers import Buffers
@@ -13,7 +13,7 @@ from cuptiprof.workloads.runnable import RunnableBuilder
 gpu = Gpu(find_device(None), timeout=60)
 with ExitStack() as scope:
     stream = Stream(gpu)
-    [(_, [spec])] = Job(sys.argv[1]).points(gpu.device)
+    [(_, [spec])] = Workloads(sys.argv[1]).points(gpu.device)
     buffers = Buffers(gpu, stream, [spec], scope, restore=False)
     RunnableBuilder(gpu, Kernels(gpu), buffers, scope).build(spec, stream).launch(stream)
     gpu.wait()

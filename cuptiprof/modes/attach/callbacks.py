@@ -9,13 +9,15 @@ from contextlib import contextmanager
 
 from cuptiprof.gpu.device import Gpu
 
+Leave = Callable[[BaseException], object]  # ends the process, for an error that cannot be raised
+
 
 class CallbackGuard:
     """Keeps the first failure for later, and does nothing after it. The host program runs on unharmed."""
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
-        self.when_stuck: Callable[[BaseException], object] | None = None  # the program would hang at its next wait
+        self.when_stuck: Leave | None = None  # the program would hang at its next wait
         self.failure: BaseException | None = None
         self._turn = threading.RLock()  # callbacks come from every thread that uses the GPU
 

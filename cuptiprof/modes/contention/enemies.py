@@ -11,6 +11,7 @@ import time
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
 
+from cuptiprof.analysis.contention import ENEMY, VICTIM
 from cuptiprof.binaries.rewrite import tag_loads
 from cuptiprof.engine.launcher import MOST_HELD, Launcher
 from cuptiprof.engine.session import Session
@@ -23,20 +24,23 @@ from cuptiprof.workloads.kernels import u32, u64
 from cuptiprof.workloads.runnable import builtin_source
 from cuptiprof.workloads.spec import BuiltinSpec, KernelSpec
 
-VICTIM, ENEMY = 0, 1
 _STOP_OFFSET = 4  # in enemy.ptx's state
 _HOST_LATENCY_NS = 200_000  # how much queued work hides the host's time to notice and launch more
 
 
 class Enemy(ABC):
+    """For each run: `prepare`, `victim_queued` if there is a victim, `launch`, `top_up` while it runs, `work_done`."""
+
     unit: str  # of `amount`
     head_start: float  # seconds from the ready flag to full strength
 
-    def __init__(self, session: Session, stage: Launcher, *, once: bool) -> None:
-        self._session, self._stage, self._gate, self.once = session, stage, stage.gate, once
-        self._runnable, self._stream = stage.runnables[ENEMY], stage.streams[ENEMY]
+    def __init__(self, session: Session, launcher: Launcher, *, once: bool) -> None:
+        self._session, self._launcher, self._gate = session, launcher, launcher.gate
+        self._victim = launcher.workloads[VICTIM]
+        self._runnable, self._stream = launcher.workloads[ENEMY].runnable, launcher.workloads[ENEMY].stream
+        self.once = once
         self.amount = 1
-        self.cap = session.options.timeout / 2  # seconds
+        self.cap = session.gpu.timeout / 2  # seconds
 
     @property
     @abstractmethod
@@ -72,20 +76,24 @@ class Enemy(ABC):
         )
 
 
-def make_enemy(session: Session, stage: Launcher, scope: ExitStack, *, once: bool) -> Enemy:
-    spec = stage.runnables[ENEMY].spec
-    if isinstance(spec, BuiltinSpec) and stage.runnables[ENEMY].call:
-        return _Resident(session, stage, spec, scope, once=once)
-    return _Relaunched(session, stage, once=once)
+def make_enemy(session: Session, launcher: Launcher, scope: ExitStack, *, once: bool) -> Enemy:
+    runnable = launcher.workloads[ENEMY].runnable
+    if isinstance(runnable.spec, BuiltinSpec) and runnable.call:
+        return _Resident(session, launcher, runnable.spec, scope, once=once)
+    return _Relaunched(session, launcher, once=once)
 
 
 class _Resident(Enemy):
     """A built-in: one launch, whose blocks count themselves in and then go round their buffer."""
 
-    unit, head_start, taggable = "laps", 0.0, True
+    unit = "laps"
+    head_start = 0.0
+    taggable = True
 
-    def __init__(self, session: Session, stage: Launcher, spec: BuiltinSpec, scope: ExitStack, *, once: bool) -> None:
-        super().__init__(session, stage, once=once)
+    def __init__(
+        self, session: Session, launcher: Launcher, spec: BuiltinSpec, scope: ExitStack, *, once: bool
+    ) -> None:
+        super().__init__(session, launcher, once=once)
         assert self._runnable.call
         self._spec, self._plain = spec, self._runnable.call
         self._state = session.gpu.own(Buffer(16), scope)
@@ -107,12 +115,10 @@ class _Resident(Enemy):
         most = self._kernel_call(tagged=False).kernel.blocks_per_sm(threads) * sms
         why = f"all its blocks must run at once, and its {sms} SMs hold"
         if not self._stream.partition:
-            victim = self._stage.runnables[VICTIM].call
+            victim = self._victim.runnable.call
             free = self._session.device.threads_per_sm - (math.prod(victim.block) if victim else 1024)
-            most, why = (
-                max(min(most - sms, free // threads * sms), sms - 1),
-                "it must leave the victim room, which allows",
-            )
+            most = max(min(most - sms, free // threads * sms), sms - 1)
+            why = "it must leave the victim room, which allows"
         if blocks > most and not self.once:
             raise InputError(
                 f"The enemy {shown(self._spec.text, 120)} has {blocks:,} blocks, but {why} {most:,}.\n"
@@ -126,7 +132,7 @@ class _Resident(Enemy):
             self._stream.write(self._state.address + _STOP_OFFSET)
 
     def victim_queued(self) -> None:
-        self._stage.streams[VICTIM].write(self._state.address + _STOP_OFFSET)
+        self._victim.stream.write(self._state.address + _STOP_OFFSET)
 
     def launch(self) -> None:
         self._call(self._stream)
@@ -141,12 +147,14 @@ class _Resident(Enemy):
 class _Relaunched(Enemy):
     """The user's own kernel or Launch, queued back to back."""
 
-    unit, head_start = "launches", 20e-6
+    unit = "launches"
+    head_start = 20e-6
 
-    def __init__(self, session: Session, stage: Launcher, *, once: bool) -> None:
-        super().__init__(session, stage, once=once)
+    def __init__(self, session: Session, launcher: Launcher, *, once: bool) -> None:
+        super().__init__(session, launcher, once=once)
         self._variants = {False: self._runnable.launch}
-        self._reserve, self._held = 1, 1
+        self._reserve = 1  # launches that are still queued when the host is told to add more
+        self._held = 1  # launches that can be queued while the stream is held
 
     @property
     def taggable(self) -> bool:
@@ -163,13 +171,13 @@ class _Relaunched(Enemy):
         if tagged not in self._variants:
             spec = self._runnable.spec
             assert isinstance(spec, KernelSpec)
-            self._variants[tagged] = self._stage.workshop.user_call(
-                spec, tag_loads(spec.program.image.decode()).encode()
-            )
-        self._launch, self._extending = self._variants[tagged], not (alone or self.once)
+            rewritten = tag_loads(spec.program.image.decode())
+            self._variants[tagged] = self._launcher.builder.user_call(spec, rewritten.encode())
+        self._launch = self._variants[tagged]
+        self._extending = not alone and not self.once
 
     def victim_queued(self) -> None:
-        self._stage.streams[VICTIM].write(self._gate.address(Flag.DONE))
+        self._victim.stream.write(self._gate.address(Flag.DONE))
 
     def launch(self) -> None:
         self._stream.wait_for(self._gate.address(Flag.GO))

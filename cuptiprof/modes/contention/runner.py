@@ -1,29 +1,33 @@
-"""Runs one victim and one enemy: each alone, together, or one after the other."""
+"""Runs one victim and one enemy through scenarios."""
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import NamedTuple
 
+from cuptiprof.analysis.contention import ENEMY, VICTIM
 from cuptiprof.analysis.intervals import busy_time
 from cuptiprof.binaries.signature import plain_name
 from cuptiprof.engine.assemble import Measured
-from cuptiprof.engine.collector import Recorder
+from cuptiprof.engine.cache import DEFAULTS, KEEP
+from cuptiprof.engine.clock import Clock, GridInfo, Timed, untimed
+from cuptiprof.engine.collector import Collector
+from cuptiprof.engine.job import Job
 from cuptiprof.engine.launcher import MOST_HELD, Launcher
-from cuptiprof.engine.loop import Replay, untimed
+from cuptiprof.engine.loop import Loop
+from cuptiprof.engine.restorer import Undo
 from cuptiprof.engine.session import Session
 from cuptiprof.errors import InputError, WorkloadError
 from cuptiprof.gpu.gate import Flag
-from cuptiprof.gpu.partition import Partition
-from cuptiprof.modes.contention.enemies import ENEMY, VICTIM, make_enemy
-from cuptiprof.modes.ranges import needs_checkpoint
-from cuptiprof.workloads.spec import Spec
+from cuptiprof.gpu.memory import AddressRange
+from cuptiprof.modes.contention.enemies import make_enemy
+from cuptiprof.modes.contention.mode import ContentionMode
+from cuptiprof.modes.contention.scenarios import UNTAGGED, Scenario
 
-Scene = Literal["victim", "enemy", "together", "tag", "window", "after"]  # "together" is untagged
 _MARGIN = 1.3  # the enemy's fixed work over what the warm-up needed
 _CALIBRATION_RUNS = 8
 _STREAM_FIX = """Launch on the stream that your function is given:
@@ -34,117 +38,134 @@ Triton follows PyTorch's stream. Work that forks onto streams of its own can be 
 
 @dataclass(frozen=True)
 class ScenarioSamples:
+    """What one scenario measured."""
+
     measured: Measured
     steady: list[bool]  # for each repeat: the enemy did just its fixed work in every pass
     amount: int  # of that work
 
 
+class _Solo(NamedTuple):
+    """One side's run by itself, past any first-call work."""
+
+    launches: int
+    gpu_ns: int
+    host_seconds: float
+
+
 class ScenarioRunner:
-    def __init__(
-        self,
-        session: Session,
-        specs: Sequence[Spec],
-        placed: Sequence[Partition | None],
-        scope: ExitStack,
-        *,
-        gap: float,
-        once: bool,
-        after: bool,
-    ) -> None:
-        self._session, self._gpu, self._specs, self._gap, self._after = session, session.gpu, specs, gap, after
-        self.stage = Launcher(session, specs, scope, placed=placed)
-        self.enemy = make_enemy(session, self.stage, scope, once=once or after)
-        self.cache = session.options.cache or "warm"
-        self._may_block = any((lane.launches or MOST_HELD) >= MOST_HELD for lane in self.stage.lanes)
+    """Launches the two sides as each scenario says, with an enemy that it has sized to outlast the victim."""
+
+    def __init__(self, job: Job[ContentionMode], session: Session, launcher: Launcher, scope: ExitStack) -> None:
+        self._job, self._mode = job, job.mode
+        self._session, self._gpu, self._gate = session, session.gpu, launcher.gate
+        self._launcher, self._sides = launcher, launcher.workloads
+        self.enemy = make_enemy(session, launcher, scope, once=job.mode.enemy_once or job.mode.after)
+        self.cache = (job.cache or DEFAULTS["contention"]).among_others()
+        self.window: AddressRange | None = None  # over the enemy's data, for a scenario that is tagged by one
+        self._may_block = any((grid.launches or MOST_HELD) >= MOST_HELD for grid in launcher.grids)
         self._rehearsed = False
-        self.window: tuple[int, int] = (0, 0)
-        lane = self.stage.lanes[ENEMY]
-        facts = {key: value for key, value in lane.facts.items() if not key.endswith("_sectors")}
-        self._lanes = [self.stage.lanes[VICTIM], replace(lane, facts=facts)]
 
-    def play(self, recorder: Recorder, scenes: Sequence[Scene], attempts: int = 3) -> dict[Scene, ScenarioSamples]:
-        """Measures the scenes in turn within each replay, so that any drift touches all alike.
+    def run(
+        self, collector: Collector, scenarios: Sequence[Scenario], attempts: int
+    ) -> dict[Scenario, ScenarioSamples]:
+        """Near L2's capacity a victim's time can jump. If most repeats went into overtime, it tries more work."""
+        samples, most_work = self._run_once(collector, scenarios)
+        mostly_steady = all(2 * sum(each.steady) > self._job.repeat for each in samples.values())
+        if mostly_steady or attempts == 1:
+            return samples
+        self.enemy.amount = math.ceil(_MARGIN * most_work)
+        return self.run(collector, scenarios, attempts - 1)
 
-        Near L2's capacity a victim's time can jump. If that put most repeats into overtime, it tries with more work.
+    def _run_once(
+        self, collector: Collector, scenarios: Sequence[Scenario]
+    ) -> tuple[dict[Scenario, ScenarioSamples], int]:
+        """Measures the scenarios in turn within each replay, so that any drift touches all alike.
+
+        It also returns the most work that the enemy did in any of them.
         """
-        if self.cache != "keep":
-            self._session.flusher.flush()  # allocates, which must not happen after a checkpoint
-        checkpoint, restore = needs_checkpoint(self._session, self._specs), self.stage.buffers.restore
+        job = self._job
+        self.cache.prepare(self._session.flush_cache)  # allocates, so it must precede a checkpoint
         # Blocks change sides of L2 from one replay to the next. The victim's DRAM reads are one pass's misses less
         # another's far hits, so all passes must start on the same side: an odd pass gets a spare replay.
-        repeat = self._session.options.repeat
-        even = repeat + repeat % 2
-        replay = Replay(recorder, "keep", restore=restore, checkpoint=checkpoint, leave_no_trace=True, repeat=even)
-        work: dict[Scene, list[int]] = {scene: [] for scene in scenes}
-        with closing(replay.replays()) as replays:
+        even = job.repeat + job.repeat % 2
+        restorer = self._launcher.restorer(Undo.ALL)
+        loop = Loop(collector, KEEP, repeat=even, restorer=restorer, setup=job.setup, progress=job.progress)
+        work: dict[Scenario, list[int]] = {scenario: [] for scenario in scenarios}
+        with closing(loop.replays()) as replays:
             for _ in replays:
                 if not self._rehearsed:
-                    self._rehearse(recorder)
-                for number, scene in enumerate(scenes):
-                    if number:
-                        replay.prepare()
-                    done = self._play(replay, scene)
-                    work[scene] += [done] if replay.measuring else []
-        amount, played = self.enemy.amount, {}
-        for scene, measured in zip(scenes, replay.measured, strict=True):
-            runs = [run for number, run in enumerate(measured.runs) if number % even < repeat]
-            steady = [max(work[scene][first::even]) <= amount for first in range(repeat)]
-            played[scene] = ScenarioSamples(
-                replace(measured, counts=measured.counts[:repeat], runs=runs), steady, amount
-            )
-        if attempts > 1 and any(2 * sum(each.steady) <= repeat for each in played.values()):
-            self.enemy.amount = math.ceil(_MARGIN * max(map(max, work.values())))
-            return self.play(recorder, scenes, attempts - 1)
-        return played
+                    self._rehearse(collector.clock)
+                for scenario in scenarios:
+                    if scenario is not scenarios[0]:
+                        loop.prepare()
+                    done = self._measure(loop, scenario)
+                    if loop.measuring:
+                        work[scenario].append(done)
+        samples = {
+            scenario: self._without_spares(measured, work[scenario], even)
+            for scenario, measured in zip(scenarios, loop.measured, strict=True)
+        }
+        return samples, max(done for each in work.values() for done in each)
 
-    def _play(self, replay: Replay, scene: Scene) -> int:
+    def _without_spares(self, measured: Measured, work: Sequence[int], replays_a_pass: int) -> ScenarioSamples:
+        repeat, amount = self._job.repeat, self.enemy.amount
+        runs = [run for number, run in enumerate(measured.runs) if number % replays_a_pass < repeat]
+        steady = [max(work[first::replays_a_pass]) <= amount for first in range(repeat)]
+        return ScenarioSamples(replace(measured, counts=measured.counts[:repeat], runs=runs), steady, amount)
+
+    def _measure(self, loop: Loop, scenario: Scenario) -> int:
         """Returns how much work an enemy did that had to outlast the victim."""
-        if scene in ("victim", "after") or self._after:
-            self._set_cache()
-            for _ in range(self._enemy_runs if scene == "after" else 0):
-                self._run_plainly(ENEMY)
-            index = ENEMY if scene == "enemy" else VICTIM
-            with replay.range(scene, [self.stage.lanes[index]]) as timed:
-                self.stage.launch(index, timed)
+        self._prepare(scenario)
+        grids = [self._grid(scenario, side) for side in scenario.sides]
+        if not scenario.extended:
+            with loop.range(scenario.name, grids) as timed:
+                for side in scenario.sides:
+                    self._sides[side].launch(timed)
             return 0
-        lanes = self._lanes[ENEMY:] if scene == "enemy" else self._lanes
-        self._ready(scene)
         with (
-            self._windowed(scene),
-            self.stage.gate.guarded(),
-            replay.range(scene, lanes, meanwhile=self.enemy.top_up) as timed,
+            self._windowed(scenario),
+            self._gate.guarded(),
+            loop.range(scenario.name, grids, meanwhile=self.enemy.top_up) as timed,
         ):
-            self._launch(scene, timed)
+            self._launch_extended(scenario, timed)
         return self.enemy.work_done()
 
-    def _ready(self, scene: Scene) -> None:
-        self.enemy.prepare(alone=scene == "enemy", tagged=scene == "tag")
-        self._set_cache()
-        self.stage.gate.reset()
+    def _grid(self, scenario: Scenario, side: str) -> GridInfo:
+        """An extended enemy does not make the traffic that one launch of it would."""
+        grid = self._sides[side].grid
+        if side != ENEMY or not scenario.extended:
+            return grid
+        return replace(grid, facts={key: value for key, value in grid.facts.items() if not key.endswith("_sectors")})
 
-    def _set_cache(self) -> None:
-        """A warm cache holds the victim's data and nothing of the last replay."""
-        if self.cache != "keep":
-            self._session.flusher.flush()
+    def _prepare(self, scenario: Scenario) -> None:
+        if scenario.extended:
+            self.enemy.prepare(alone=VICTIM not in scenario.sides, tagged=scenario.tag == "tag")
+        self.cache.prepare(self._empty_cache, fill=lambda: self._run_plainly(VICTIM))
         self._gpu.wait()
-        if self.cache == "warm":
-            self._run_plainly(VICTIM)
+        for _ in range(self._launches_in_gap if scenario.enemy_first else 0):
+            self._run_plainly(ENEMY)
+        self._gate.reset()
 
-    def _run_plainly(self, index: int) -> None:
-        self.stage.launch(index, untimed)
+    def _empty_cache(self) -> None:
+        self._session.flush_cache()
         self._gpu.wait()
 
-    def _launch(self, scene: Scene, timed: Callable[[int], Any]) -> None:
+    def _run_plainly(self, side: str) -> None:
+        self._sides[side].launch()
+        self._gpu.wait()
+
+    def _launch_extended(self, scenario: Scenario, timed: Timed) -> None:
         """The victim is queued first, behind the enemy's ready flag, so the host's speed plays no part."""
-        gate, stream = self.stage.gate, self.stage.streams[VICTIM]
+        gate, victim = self._gate, self._sides[VICTIM]
         with gate.guarded(), gate.watched(self._patience) if self._may_block else nullcontext():
-            if scene != "enemy":
-                stream.wait_for(gate.address(Flag.READY))
-                if self._gap or self.enemy.head_start:
-                    self._pause(stream)
-                self.stage.launch(VICTIM, timed)
+            if VICTIM in scenario.sides:
+                victim.stream.wait_for(gate.address(Flag.READY))
+                if self._mode.gap or self.enemy.head_start:
+                    self._pause(victim.stream)
+                victim.launch(timed)
                 self.enemy.victim_queued()
-            with timed(0 if scene == "enemy" else ENEMY):
+            with timed(ENEMY):
                 self.enemy.launch()
         if gate.forced:
             raise WorkloadError(
@@ -154,48 +175,55 @@ class ScenarioRunner:
             )
 
     @contextmanager
-    def _windowed(self, scene: Scene) -> Iterator[None]:
-        stream = self.stage.streams[ENEMY]
-        if ours := scene == "window" and not stream.window_bytes():  # never in place of the user's
-            stream.set_window(*self.window)
-        yield
-        if ours:
-            stream.set_window(0, 0)
-
-    def _rehearse(self, recorder: Recorder) -> None:
-        """Checks where each side's work lands, and finds how much the enemy must do to outlast the victim."""
-        (_, victim_ns, victim_host), (launches, enemy_ns, enemy_host) = (self._solo(recorder, side) for side in (0, 1))
-        self._rehearsed = True
-        self._enemy_runs = max(math.ceil(self._gap * 1e9 / enemy_ns), 1) if enemy_ns else 1
-        if self._after:
+    def _windowed(self, scenario: Scenario) -> Iterator[None]:
+        stream = self._sides[ENEMY].stream
+        if scenario.tag != "window" or not self.window or stream.window_bytes():  # never in place of the user's
+            yield
             return
-        self.enemy.learn(launches, enemy_ns)
-        self.enemy.cap = min(self.enemy.cap, self._gap + max(2.0, 1000 * victim_ns / 1e9))
-        self._pause = self._session.kernels.pause(self._gap + self.enemy.head_start)
-        for _ in range(_CALIBRATION_RUNS):
-            self._patience = 1.0 + 5 * (victim_host + enemy_host * self.enemy.amount)
-            self._ready("together")
-            with self.stage.gate.guarded():
-                self._launch("together", untimed)
-                self._gpu.wait(self.enemy.top_up)
-            if (needed := self.enemy.work_done()) == self.enemy.amount:
-                break
-            self.enemy.amount = needed
-        if not self.enemy.once:
-            self.enemy.amount = math.ceil(self.enemy.amount * _MARGIN)
+        stream.set_window(self.window.start, self.window.size)
+        yield
+        stream.set_window(0, 0)
 
-    def _solo(self, recorder: Recorder, index: int) -> tuple[int, int, float]:
-        """One side's launch count, its GPU time in ns, and the host's time in seconds, past any first-call work."""
-        self._run_plainly(index)
-        lane = self.stage.lanes[index]
-        recorder.clock.begin([lane])
+    def _rehearse(self, clock: Clock) -> None:
+        """Checks where each side's work lands, and finds how much the enemy must do."""
+        victim, enemy = self._solo(clock, VICTIM), self._solo(clock, ENEMY)
+        self._rehearsed = True
+        self._launches_in_gap = max(math.ceil(self._mode.gap_ns / enemy.gpu_ns), 1) if enemy.gpu_ns else 1
+        if not self._mode.after:
+            self._size_enemy(victim, enemy)
+
+    def _size_enemy(self, victim: _Solo, alone: _Solo) -> None:
+        enemy, gap = self.enemy, self._mode.gap
+        enemy.learn(alone.launches, alone.gpu_ns)
+        enemy.cap = min(enemy.cap, gap + max(2.0, 1000 * victim.gpu_ns / 1e9))
+        self._pause = self._session.kernels.pause(gap + enemy.head_start)
+        for _ in range(_CALIBRATION_RUNS):
+            self._patience = 1.0 + 5 * (victim.host_seconds + alone.host_seconds * enemy.amount)
+            self._prepare(UNTAGGED)
+            with self._gate.guarded():
+                self._launch_extended(UNTAGGED, untimed)
+                self._gpu.wait(enemy.top_up)
+            needed = enemy.work_done()
+            if needed == enemy.amount:
+                break
+            enemy.amount = needed
+        if not enemy.once:
+            enemy.amount = math.ceil(enemy.amount * _MARGIN)
+
+    def _solo(self, clock: Clock, side: str) -> _Solo:
+        self._run_plainly(side)
+        workload = self._sides[side]
+        clock.begin([workload.grid])
         started = time.monotonic()
-        self.stage.launch(index, recorder.clock.launching)
+        workload.launch(clock.launching)
         self._gpu.wait()
         seconds = time.monotonic() - started
-        recorder.clock.end()
-        [[records]] = recorder.runs()
-        if lane.stream and not self._after and (strays := recorder.clock.strays(records, lane.stream)):
+        clock.end()
+        self._gpu.wait()
+        [run] = clock.read()
+        records, stream = run[side], workload.grid.stream
+        strays = clock.strays(records, stream) if stream and not self._mode.after else []
+        if strays:
             names = ", ".join(dict.fromkeys(plain_name(each.name)[:60] for each in strays[:3]))
-            raise InputError(f"The {lane.name} launched work on another stream ({names}).\n{_STREAM_FIX}")
-        return len(records), busy_time([(each.start, each.end) for each in records]), seconds
+            raise InputError(f"The {side} launched work on another stream ({names}).\n{_STREAM_FIX}")
+        return _Solo(len(records), busy_time([(each.start, each.end) for each in records]), seconds)

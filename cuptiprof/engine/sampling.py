@@ -1,0 +1,71 @@
+"""The collector of a timeline."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+from cuptiprof.cupti.sampling import Sample, Sampler
+from cuptiprof.engine.assemble import Counts
+from cuptiprof.engine.clock import GridInfo, Run
+from cuptiprof.engine.collector import Collector
+from cuptiprof.engine.session import Session
+from cuptiprof.errors import UnavailableError
+from cuptiprof.metrics.plan import Plan
+from cuptiprof.result.settings import ACTIVITY_RECORDS
+
+_MARGIN = 3  # idle samples kept before the first launch and after the last
+
+
+class SamplingCollector(Collector):
+    """Samples the whole GPU over one range. The range's counts are the sums of `samples`."""
+
+    def __init__(self, session: Session, plan: Plan, interval_ns: int) -> None:
+        super().__init__(session, plan)
+        self.interval_ns = interval_ns  # as asked for; after the pass, as the hardware kept it
+        self.samples: list[Sample] = []
+
+    @property
+    def aligned(self) -> bool:
+        """Whether kernels' times are on the samples' clock."""
+        return self.clock.source == ACTIVITY_RECORDS
+
+    def expect(self, ranges: int | None) -> None:
+        sampler = Sampler(self.session.device.ordinal, self.plan.chip, self.plan.config, self.interval_ns)
+        self._sampler = self._gpu.own(sampler, self._scope)
+
+    def push(self, grids: Sequence[GridInfo]) -> None:
+        self._gpu.wait()
+        self.clock.begin(grids)  # before the start: the first launch under tracing takes milliseconds
+        self._gpu.wait()
+        self._sampler.start()
+        self._stay_idle()
+
+    def pop(self, meanwhile: Callable[[], bool] | None = None) -> None:
+        self._gpu.wait(meanwhile)
+        self._stay_idle()
+        self.samples = self._sampler.stop()
+        self.clock.end()
+
+    def _stay_idle(self) -> None:
+        time.sleep((_MARGIN + 1) * self.interval_ns / 1e9)
+
+    def end_pass(self) -> list[Run]:
+        self._gpu.wait()
+        if not self.samples:
+            raise UnavailableError(
+                "CUPTI returned no samples. Check that no other profiler uses this GPU, and try again."
+            )
+        self.interval_ns = round(statistics.median(each.end - each.start for each in self.samples))
+        [run] = self.clock.read()
+        launches = [record for records in run.values() for record in records]
+        if launches and self.aligned:
+            first = min(each.start for each in launches) - _MARGIN * self.interval_ns
+            last = max(each.end for each in launches) + _MARGIN * self.interval_ns
+            self.samples = [each for each in self.samples if each.end > first and each.start < last] or self.samples
+        return [run]
+
+    def read(self) -> list[Counts]:
+        return [{name: math.fsum(each.values[name] for each in self.samples) for name in self.plan.config.metrics}]
