@@ -15,6 +15,8 @@ _SOURCES = (".ptx", ".cubin", ".cu", ".py", ".npy", ".section")
 
 
 class Exports:
+    """The result file, page, plot and trace that were asked for, each under its option's name."""
+
     def __init__(self, paths: dict[str, str | None]) -> None:
         from cuptiprof.files import expand_path
 

@@ -46,6 +46,8 @@ for command in (range_, contend, run_, timeline, metrics, report, compare, docto
 
 
 class _Notes(logging.Handler):
+    """Prints the library's log as notes on stderr."""
+
     def emit(self, record: logging.LogRecord) -> None:
         complain(f"note: {record.getMessage()}")
 

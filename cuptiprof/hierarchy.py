@@ -15,6 +15,8 @@ COLUMNS = {
 
 @dataclass(frozen=True)
 class Level:
+    """One cache, and the rows of its table."""
+
     name: str
     unit: str
     rows: Mapping[str, tuple[str, ...]]  # each is the sum of these parts; the first holds the reads

@@ -68,3 +68,10 @@ libraries = re.findall("libcu[dp]|libnv", open("/proc/self/maps").read())
 print(libraries, {"numpy", "cuda.bindings", "cupti"} & set(sys.modules))
 """
     assert run_python(code, *arguments).splitlines()[-1] == "[] set()"
+
+
+def test_every_class_says_its_job():
+    nodes = ((path.name, node) for path in SOURCES for node in ast.walk(ast.parse(path.read_text())))
+    classes = [(name, node) for name, node in nodes if isinstance(node, ast.ClassDef)]
+    assert len(classes) > 100
+    assert [(name, node.name) for name, node in classes if not ast.get_docstring(node)] == []

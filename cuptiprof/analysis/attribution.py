@@ -85,17 +85,16 @@ def by_tag(method: str, runs: Runs, tagged: Range, steady: Sequence[bool], pass_
     if abs(points) > MOST_CONTROL_POINTS:
         whose = "victim's" if own else "joint"
         return Split(method, f"tagging moved the {whose} hit rate by {points:+.1f} points (the limit is 5)")
-    dram = [
-        _only(each["dram.read_bytes"].samples, mask) for each, mask in ((tagged, steady), (runs.control, runs.steady))
-    ]
+    tagged_dram = _only(tagged["dram.read_bytes"].samples, steady)
+    control_dram = _only(runs.control["dram.read_bytes"].samples, runs.steady)
     times = [each.grid(VICTIM).duration_ns.samples for each in (tagged, runs.control)]
     uncertainty = {
         "hit_points": points,
         "hit_basis": "victim" if own else "joint",
-        "dram_read_bytes": _median_change(*dram),
+        "dram_read_bytes": _median_change(tagged_dram, control_dram),
         "time_ns": _median_change(*times),
     }
-    enemy_dram = _each(_minus, dram[0], victim["dram.read_bytes"].samples)
+    enemy_dram = _each(_minus, tagged_dram, victim["dram.read_bytes"].samples)
     enemy = _figures(tagged[TWINS[SM_READS]].samples, _only(tagged[TWINS[SM_READ_HITS]].samples, steady), enemy_dram)
     return Split(method, None, victim, enemy, {"request_error_pct": error, "uncertainty": uncertainty})
 

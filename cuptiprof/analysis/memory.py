@@ -11,6 +11,8 @@ from cuptiprof.hierarchy import COLUMNS, Level
 
 @dataclass(frozen=True)
 class Row:
+    """One kind of traffic at one level."""
+
     name: str
     requests: float
     sectors: float
@@ -28,6 +30,8 @@ class Row:
 
 @dataclass(frozen=True)
 class LevelTraffic:
+    """One cache level's rows, with the hardware's own total and hit rate."""
+
     level: Level
     rows: Sequence[Row]  # reads first, "other" last
     total: Row

@@ -18,6 +18,8 @@ _FORMS = "'dram.read_bytes>+5%', 'time>+20us' or, in points, 'together:l2.read_h
 
 @dataclass(frozen=True)
 class Threshold:
+    """One `--fail-if` limit, parsed."""
+
     text: str
     range: str  # globs
     metric: str
@@ -45,6 +47,8 @@ class Threshold:
 
 @dataclass(frozen=True)
 class Outcome:
+    """How one limit fared against the changes that it matches."""
+
     threshold: Threshold
     broken: Sequence[Change]
     doubtful: Sequence[tuple[Change, str]]  # past the limit but within the noise, or with no value; and why
@@ -66,9 +70,16 @@ def parse_threshold(text: str) -> Threshold:
     amount = 1e9 * parse_seconds(number, "The limit") if in_time else float(parse_number(number))
     scope, _, metric = target.rpartition(":")
     return Threshold(
-        text, scope.strip() or "*", metric.strip().lower(), 1 if operator == ">" else -1, bool(equals),
-        -amount if sign == "-" else amount, bool(percent), bool(sign), unit,
-    )  # fmt: skip
+        text=text,
+        range=scope.strip() or "*",
+        metric=metric.strip().lower(),
+        direction=1 if operator == ">" else -1,
+        inclusive=bool(equals),
+        amount=-amount if sign == "-" else amount,
+        relative=bool(percent),
+        signed=bool(sign),
+        unit=unit,
+    )
 
 
 def _unsigned(text: str) -> InputError:

@@ -40,6 +40,8 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Signature:
+    """A kernel's parameters, and the limits that it puts on a launch."""
+
     symbol: str
     parameters: tuple[Parameter, ...]
     max_threads: int | None = None

@@ -31,6 +31,8 @@ _HEADERS = {
 
 @dataclass(frozen=True)
 class Compiler:
+    """NVRTC with one target, and the user's include folders and macros."""
+
     capability: int  # 90 for sm_90
     include: Sequence[str] = ()
     define: Sequence[str] = ()

@@ -9,7 +9,7 @@ from typing import Literal
 from cuptiprof.api import profile
 from cuptiprof.cupti import activity, library
 from cuptiprof.engine.session import check_device, check_library
-from cuptiprof.errors import Error, UnavailableError
+from cuptiprof.errors import Error, InputError, UnavailableError
 from cuptiprof.formulas import SM_READS
 from cuptiprof.gpu.device import find_device
 from cuptiprof.units import SECTOR_BYTES, format_bytes
@@ -19,6 +19,8 @@ _PROBE_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class Check:
+    """One thing that profiling needs, and what was found."""
+
     name: str
     verdict: Literal["ok", "warning", "failed"]
     detail: str
@@ -46,19 +48,17 @@ def examine(ordinal: int | None) -> Iterator[Check]:
         yield Check(step, "ok", f"supports CUDA {device.cuda_version // 1000}.{device.cuda_version % 1000 // 10}")
         step = "counters"
         yield from _read_a_counter(ordinal)
+    except InputError:
+        raise
     except Error as error:
-        if error.exit_code == 2:
-            raise
         yield Check(step, "failed", str(error))
 
 
 def _read_a_counter(ordinal: int | None) -> Iterator[Check]:
     result = profile(f"stream:size={_PROBE_BYTES}", metrics=SM_READS, repeat=3, device=ordinal)
-    environment, value, expected = (
-        result.environment,
-        result.ranges[0][SM_READS],
-        _PROBE_BYTES // SECTOR_BYTES,
-    )
+    environment = result.environment
+    value = result.ranges[0][SM_READS]
+    expected = _PROBE_BYTES // SECTOR_BYTES
     if value.median is None:
         yield Check("counters", "failed", f"{value.reason}. Use a whole GPU, or an unshared MIG instance.")
     else:

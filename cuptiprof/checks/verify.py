@@ -26,6 +26,8 @@ _NO_VALUE = "no value"
 
 @dataclass(frozen=True)
 class Outcome:
+    """One row of `verify`'s table."""
+
     check: str
     expected: str
     measured: str
@@ -34,6 +36,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Experiment:
+    """A measurement, and the judge of its result."""
+
     measure: Callable[[Device], Result]
     judge: Callable[[Result], Iterator[Outcome]]
 
@@ -128,7 +132,7 @@ def _capacity(result: Result) -> Iterator[Outcome]:
     yield Outcome("L2 capacity: re-read at 95%", f"up to {format_bytes(nominal)}", format_bytes(size), verdict)
 
 
-def _contest(device: Device) -> Result:
+def _contention(device: Device) -> Result:
     # The enemy reads each byte once, so every other DRAM read is the victim's.
     enemy = f"stream:size={min(device.memory_bytes // 4, 8 << 30) // 4096 * 4096}"
     victim = "chase:size=0.125L2,blocks=8,threads=32,reps=4"
@@ -150,7 +154,7 @@ def _attribution(result: Result) -> Iterator[Outcome]:
 
 # Attribution is first, because its SM partitions must exist before any profiler starts.
 EXPERIMENTS = {
-    "attribution": Experiment(_contest, _attribution),
+    "attribution": Experiment(_contention, _attribution),
     "cold": Experiment(_ranges("stream:size=16MiB"), _cold),
     "warm": Experiment(_ranges("stream:size=0.125L2", cache="warm"), partial(_resident, "warm read")),
     "kept": Experiment(

@@ -19,6 +19,8 @@ _CUPTIS_OWN = "WaitNs"
 
 
 class Activity(NamedTuple):
+    """When one kernel, copy or fill ran."""
+
     order: int  # of the API call that launched it
     start: int
     end: int

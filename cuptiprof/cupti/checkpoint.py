@@ -10,6 +10,8 @@ _LEAVE_FREE_MB = 1024  # the copy goes to device memory first, and the profiler 
 
 
 class Checkpoint:
+    """Taken on construction. It can be restored any number of times until `close`."""
+
     def __init__(self, context: int) -> None:
         self._state = abi.Checkpoint(ctypes.sizeof(abi.Checkpoint), context, reserveDeviceMB=_LEAVE_FREE_MB)
         abi.call("cuptiCheckpointSave", ctypes.byref(self._state))

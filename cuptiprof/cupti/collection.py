@@ -72,7 +72,9 @@ class Collection:
         self.push, self.pop = profiler.push, profiler.pop
 
     def begin(self, run: int) -> None:
-        self._run, self._batch, self._done = run, 0, 0
+        self._run = run
+        self._batch = 0
+        self._done = 0  # ranges, in this run's earlier batches
 
     def reserve(self, count: int = 1) -> None:
         """Makes room for ranges that should not be parted. A new batch takes 20 ms, so set the cache up afterwards."""
@@ -90,7 +92,8 @@ class Collection:
         self._profiler.stop()
         count, metrics = self._profiler.pushed, self._config.metrics
         if self._batch == 0 and count and len(self.pass_of) < len(metrics):
-            for name, value in zip(metrics, self._chip.evaluate(data, metrics, [0])[0], strict=True):
+            [first_range] = self._chip.evaluate(data, metrics, [0])
+            for name, value in zip(metrics, first_range, strict=True):
                 if not math.isnan(value):
                     self.pass_of.setdefault(name, self._run + 1)
         if self._run + 1 == self._config.passes:

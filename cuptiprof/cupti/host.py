@@ -43,6 +43,8 @@ class Config:
 
 @dataclass(frozen=True)
 class Description:
+    """What CUPTI says of one metric."""
+
     unit: str
     text: str
 

@@ -21,6 +21,8 @@ _CUPTI_12 = {24: "12.6", 25: "12.7", 26: "12.8", 27: "12.9", 28: "12.9.1"}
 
 @dataclass(frozen=True)
 class Library:
+    """The loaded libcupti, and why this copy was chosen."""
+
     handle: ctypes.CDLL
     path: Path
     why: str

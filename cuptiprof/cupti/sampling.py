@@ -20,6 +20,8 @@ _SPARE_SAMPLES = 16
 
 @dataclass(frozen=True)
 class Sample:
+    """The counters over one interval."""
+
     start: int  # on the clock of the activity records
     end: int
     values: dict[str, float]

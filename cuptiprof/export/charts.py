@@ -14,6 +14,8 @@ _MOST_LOG_TICKS = 5
 
 @dataclass(frozen=True)
 class Axis:
+    """A span of values with its labelled ticks."""
+
     low: float
     high: float
     ticks: Sequence[tuple[float, str]]
@@ -27,6 +29,8 @@ class Axis:
 
 @dataclass(frozen=True)
 class Dot:
+    """A median, with the least and the greatest sample."""
+
     x: float
     y: float
     low: float
@@ -35,6 +39,8 @@ class Dot:
 
 @dataclass(frozen=True)
 class Series:
+    """One curve."""
+
     name: str
     dots: Sequence[Dot]
 
@@ -66,6 +72,8 @@ class Curves:
 
 @dataclass(frozen=True)
 class Row:
+    """One bar, or one track of bars."""
+
     name: str
     spans: Sequence[tuple[float, float]]
     text: str = ""

@@ -76,7 +76,7 @@ def _main_caption(result: Result) -> Text:
 
 
 def _featured(result: Result) -> Sequence[Range]:
-    """A few ranges to draw: those of a contest's last point, or the longest."""
+    """A few ranges to draw: those of `contend`'s last point, or the longest."""
     if found := contention_points(result):
         return found[-1].victim, found[-1].contended
     longest = {each.key for each in sorted(result.ranges, key=lambda each: -(each.span_ns.median or 0))[:_MOST_DRAWN]}
@@ -84,7 +84,10 @@ def _featured(result: Result) -> Sequence[Range]:
 
 
 def _schedules(result: Result) -> str:
-    featured = () if result.timeline else _featured(result)[bool(contention_points(result)) :]
+    if result.timeline:
+        return ""
+    points = contention_points(result)
+    featured = [points[-1].contended] if points else _featured(result)
     return _grid(draw(chart) for chart in map(figures.schedule, featured) if chart)
 
 

@@ -22,6 +22,8 @@ _SPIN_SECONDS = 0.005  # poll without sleeping for this long: most replays are o
 
 
 class Closable(Protocol):
+    """Anything that holds a driver's or CUPTI's resource."""
+
     def close(self) -> None: ...
 
 

@@ -38,6 +38,8 @@ def _module(context_id: int, image: bytes) -> Any:
 
 
 class Kernel:
+    """A loaded kernel."""
+
     def __init__(self, handle: Any, name: str) -> None:
         self.handle, self.name = handle, name
 

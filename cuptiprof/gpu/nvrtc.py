@@ -14,6 +14,8 @@ _MISSING = (
 
 
 class Compiled(NamedTuple):
+    """One source file, in both forms that the driver loads."""
+
     ptx: bytes
     cubin: bytes
     symbol: str | None  # of the kernel that was asked for

@@ -10,6 +10,8 @@ from cuptiprof.formulas import L1_LOADS, L1_STORES, SM_READS, SM_WRITES, Formula
 
 @dataclass(frozen=True)
 class Equivalent:
+    """What another tool's metric is called here, and how the two differ."""
+
     metric: str | Formula
     caveat: str = ""
 

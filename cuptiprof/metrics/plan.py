@@ -42,6 +42,8 @@ class Selection:
 
 @dataclass(frozen=True)
 class Metric:
+    """One name that a result reports, and where its value comes from."""
+
     name: str
     unit: str
     formula: Formula | None = None  # None for one of the chip's own
@@ -54,6 +56,8 @@ class Metric:
 
 @dataclass(frozen=True)
 class Plan:
+    """The metrics of one measurement, with their counters scheduled into passes."""
+
     chip: Chip
     metrics: tuple[Metric, ...]
     config: Config

@@ -56,6 +56,8 @@ def resolve(chip: Chip, metrics: Sequence[str], sections: Sequence[str] = ()) ->
 
 
 class _Resolver:
+    """Turns what was typed into a chip's names, and gathers the notes and the problems."""
+
     def __init__(self, chip: Chip) -> None:
         self._chip, self.resolved = chip, Resolved()
         self._note = self.resolved.notes.append

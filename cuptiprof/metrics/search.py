@@ -14,6 +14,8 @@ from cuptiprof.metrics.foreign import EQUIVALENTS
 
 @dataclass(frozen=True)
 class Entry:
+    """One metric, as `cuptiprof metrics` lists it."""
+
     name: str
     type: str
     unit: str

@@ -17,6 +17,8 @@ _METRIC_BLOCKS = {"", "metrics", "metric", "valuepercyclemetrics", "cyclespersec
 
 @dataclass
 class Section:
+    """The metrics of a section file, and what had to be left out."""
+
     labels: dict[str, str | None] = field(default_factory=dict)  # by metric name, in order
     skipped: dict[str, str] = field(default_factory=dict)  # a name, and why it is not collected
 

@@ -38,6 +38,8 @@ def parse(text: str, origin: str) -> Message:
 
 
 class _Parser:
+    """Reads one text, token by token."""
+
     def __init__(self, text: str, origin: str) -> None:
         self._text, self._origin = text, origin
         self._tokens: Iterator[re.Match[str]] = (token for token in _TOKEN.finditer(text) if token.lastgroup)

@@ -115,9 +115,9 @@ def _sweep_doubts(found: list[ContentionPoint]) -> Iterator[Block]:
     """What a sweep's table has no room for."""
     for point in found:
         evidence, place = point.contended.evidence, cells.point_text(point.contended.point)
-        if abs((evidence.get("uncertainty") or {}).get("time_ns") or 0) > _NOTABLE * (
-            point.times[1].median or math.inf
-        ):
+        _, contended = point.times
+        moved_ns = (evidence.get("uncertainty") or {}).get("time_ns") or 0
+        if abs(moved_ns) > _NOTABLE * (contended.median or math.inf):
             yield Text(f"At {place}, the tag itself changes the run. {_uncertainty(evidence)}", quiet=True)
     own = (point.own("dram.read_bytes")[1] for point in found)
     for reason in dict.fromkeys(each.reason for each in own if isinstance(each, Value) and each.values and each.reason):

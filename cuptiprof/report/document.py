@@ -14,11 +14,15 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 
 @dataclass(frozen=True)
 class Heading:
+    """The title of what follows."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Text:
+    """A paragraph. A quiet one is a footnote."""
+
     text: str
     quiet: bool = False
 
@@ -34,6 +38,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Notice:
+    """A finding, with the ranges that it is about."""
+
     finding: Finding
     where: str = ""
 

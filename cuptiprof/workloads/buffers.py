@@ -17,6 +17,8 @@ _CHUNK_ELEMENTS = 1 << 22
 
 
 class Buffers:
+    """The buffers of one sweep point, with the first contents of those that may be written."""
+
     def __init__(self, gpu: Gpu, stream: Stream, specs: Sequence[Spec], scope: ExitStack, *, restore: bool) -> None:
         self._gpu, self._stream = gpu, stream
         self._buffers: dict[BufferSpec, Buffer] = {}

@@ -24,6 +24,8 @@ _SWITCH = {"on": True, "true": True, "1": True, "off": False, "false": False, "0
 
 @dataclass(frozen=True)
 class Builtin:
+    """One built-in kernel: its options, and what it does to its buffers."""
+
     about: str
     options: tuple[str, ...]
     reads: bool = True

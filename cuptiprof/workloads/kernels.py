@@ -31,6 +31,8 @@ def u32(*values: int) -> list[bytes]:
 
 
 class Kernels:
+    """Loads kernels into one context."""
+
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
 

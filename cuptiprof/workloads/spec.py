@@ -53,6 +53,8 @@ class Argument:
 
 @dataclass(frozen=True)
 class Spec:
+    """What every kind of workload has."""
+
     label: str
     text: str
     buffers: tuple[BufferSpec, ...]
@@ -62,6 +64,8 @@ class Spec:
 
 @dataclass(frozen=True)
 class BuiltinSpec(Spec):
+    """A built-in, with its options."""
+
     kind: str
     size: int
     reps: int
@@ -73,6 +77,8 @@ class BuiltinSpec(Spec):
 
 @dataclass(frozen=True)
 class KernelSpec(Spec):
+    """A kernel from the user's file, with its launch."""
+
     program: Program
     signature: Signature
     grid: Shape
@@ -83,6 +89,8 @@ class KernelSpec(Spec):
 
 @dataclass(frozen=True)
 class PythonSpec(Spec):
+    """A function or a `Launch`."""
+
     function: Callable[..., object]
     takes_stream: bool
     data: Sequence[Any]

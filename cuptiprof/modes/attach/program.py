@@ -18,6 +18,8 @@ from cuptiprof.errors import InputError, shown, some
 
 @dataclass(frozen=True)
 class Program:
+    """A script or a module, with its arguments."""
+
     target: str
     arguments: tuple[str, ...] = ()
     is_module: bool = False

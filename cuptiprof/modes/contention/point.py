@@ -96,7 +96,9 @@ class PointMeasurement:
         return [_with_more(each, totals[each.name]) for each in ranges]
 
     def _run(self, collector: Collector, also: Scenario | None = None, attempts: int = _ATTEMPTS) -> _Outcome:
-        wanted = list(dict.fromkeys([*self._scenarios, also] if also else self._scenarios))
+        wanted = list(self._scenarios)
+        if also and also not in wanted:
+            wanted.append(also)
         samples = self._runner.run(collector, wanted, attempts)
         return _Outcome({scenario: _assemble(each, collector) for scenario, each in samples.items()}, samples)
 
