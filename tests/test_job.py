@@ -1,6 +1,7 @@
 """What was asked is checked in one place, so a dry run refuses what a real one does."""
 
 import inspect
+import json
 
 import pytest
 
@@ -60,3 +61,10 @@ def test_each_range_keeps_its_own_settings(fake, tmp_path):
         ("cold", 3, False),
     ]
     assert [each.settings.restored for each in loaded] == [True, False, False]
+    data = json.loads((tmp_path / "r.json").read_text())
+    for each in data["ranges"]:  # as release 0.1.0 saved it
+        del each["settings"]
+    (tmp_path / "old.json").write_text(json.dumps(data))
+    assert not [
+        each for each in cuptiprof.compare(cuptiprof.load(tmp_path / "old.json"), loaded).warnings if "differs" in each
+    ]

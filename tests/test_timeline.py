@@ -1,6 +1,7 @@
 """`timeline`: its checks, and how a recorded one is shown."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from support.tools import EXAMPLES
@@ -98,3 +99,10 @@ def test_trace_has_kernels_and_counters_on_one_clock(cli, tmp_path):
     rise = next(each for each in events if each["name"] == "DRAM reads" and each["args"]["byte/second"] > 1e12)
     assert rise["ts"] == pytest.approx(enemy["ts"], abs=200)
     assert "has no timeline" in cli("report", EXAMPLES / "contend.json", "--trace", tmp_path / "t.json").err
+
+
+@pytest.mark.parametrize("call", ["cuptiPmSamplingStart", "cuptiPmSamplingStop"])
+def test_an_unexplained_error_gets_its_likely_cause(fake, call):
+    fake.failing[call], fake.system = 999, replace(fake.system, vgpu=True)
+    with pytest.raises(cuptiprof.UnavailableError, match="virtual GPU"):
+        cuptiprof.timeline()

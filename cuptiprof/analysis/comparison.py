@@ -108,8 +108,10 @@ def _other_conditions(old: Result, new: Result, pairs: Sequence[tuple[Range, Ran
     # The ranges of one measurement share one object, so there are few distinct pairs.
     distinct = {(id(was.settings), id(now.settings)): (was.settings, now.settings) for was, now in pairs}
     whole = (RangeSettings.of(old.settings), RangeSettings.of(new.settings))
+    # Release 0.1.0 did not save which of its ranges had which of its mixed settings.
+    unknown = any(settings.cache == "mixed" for pair in distinct.values() for settings in pair)
     warnings = []
-    for old_settings, new_settings in distinct.values() or [whole]:
+    for old_settings, new_settings in [whole] if unknown or not distinct else distinct.values():
         was, now = _conditions(old, old_settings), _conditions(new, new_settings)
         warnings += [f"The {name} differs: {was[name]} against {now[name]}." for name in was if was[name] != now[name]]
     return list(dict.fromkeys(warnings))

@@ -102,6 +102,7 @@ def _summary(used: Sequence[RangeSettings]) -> dict[str, Any]:
     summary: dict[str, Any] = {}
     for settings in distinct:
         summary |= settings.as_dict()
+    summary.setdefault("timing", None)  # nothing was timed
     if repeats := [settings.repeat for settings in distinct if settings.repeat]:
         summary["repeat"] = max(repeats)
     if len({settings.cache for settings in distinct}) > 1:

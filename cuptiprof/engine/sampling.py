@@ -45,14 +45,14 @@ class SamplingCollector(Collector):
 
     def pop(self, meanwhile: Callable[[], bool] | None = None) -> None:
         self._gpu.wait(meanwhile)
-        self._stay_idle()
-        self.samples = self._sampler.stop()
-        self.clock.end()
 
     def _stay_idle(self) -> None:
         time.sleep((_MARGIN + 1) * self.interval_ns / 1e9)
 
     def end_pass(self) -> list[Run]:
+        self._stay_idle()
+        self.samples = self._sampler.stop()
+        self.clock.end()
         self._gpu.wait()
         if not self.samples:
             raise UnavailableError(

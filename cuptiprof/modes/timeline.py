@@ -98,7 +98,7 @@ def measure_timeline(job: Job[TimelineMode]) -> Result:
         stagger = _Stagger(session, launcher, job.mode.stagger_ns / 1e9)
         collector = SamplingCollector(session, plan, job.mode.interval_ns)
         loop = Loop(collector, cache, setup=job.setup, single_pass=0)
-        with closing(loop.replays()) as replays:
+        with closing(loop.replays()) as replays, session.explaining():
             for _ in replays:
                 with loop.range("timeline", launcher.grids) as timed:
                     launcher.launch_all(stagger.before(timed) if loop.measuring else timed)
