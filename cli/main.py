@@ -30,6 +30,7 @@ from .timeline import timeline
 from .verify import verify
 
 _BUG, _INTERRUPTED, _CLOSED_PIPE = 70, 130, 141
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -63,7 +64,8 @@ def run(arguments: list[str]) -> int:
                 code = cli.invoke(context) or 0
         except click.exceptions.Exit as done:
             code = done.exit_code
-        sys.stdout.flush()
+        if sys.stdout:
+            sys.stdout.flush()
     except click.ClickException as error:
         error.show()
         return error.exit_code
@@ -77,7 +79,7 @@ def run(arguments: list[str]) -> int:
         _give_up_stdout()
         return _CLOSED_PIPE
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if isinstance(error, OSError) and error.errno in _NO_ROOM:
             _give_up_stdout()
             complain(f"error: Cannot write: {os.strerror(error.errno).lower()}. Free some room, or write elsewhere.")
             return InputError.exit_code
@@ -88,16 +90,25 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
+    hosts_program = sys.argv[1:2] == ["run"]  # which then has stdout, and the exit handlers, as it would without us
+    if not hosts_program:
+        _take_stdout()
     code = run(sys.argv[1:])
     session = sys.modules.get("cuptiprof.engine.session")
-    # A normal exit would wait for a running kernel, and unload CUDA's libraries in turn. Only a program needs one.
-    if session and (session.left_running() or "run" not in sys.argv):
+    # A normal exit would wait for a running kernel, and unload CUDA's libraries in turn.
+    if session and (session.left_running() or not hosts_program):
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         leave_at_once(code)
     sys.exit(code)
+
+
+def _take_stdout() -> None:
+    """Always buffered: under PYTHONUNBUFFERED, Python does not notice a write that was cut short."""
+    if sys.stdout is None:
+        complain("error: stdout is closed, so nothing can be printed. Redirect it to /dev/null instead.")
+        sys.exit(InputError.exit_code)
+    descriptor, encoding = sys.stdout.fileno(), sys.stdout.encoding
+    sys.stdout = open(descriptor, "w", encoding=encoding, errors="backslashreplace", closefd=False)  # noqa: SIM115
 
 
 def _give_up_stdout() -> None:

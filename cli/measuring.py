@@ -62,7 +62,7 @@ class Measurement:
             return self.print_plan(job)
 
         def with_progress() -> Result:
-            with output.progress_bar() as advance:
+            with output.kernels_print_to_stderr(), output.progress_bar() as advance:
                 return measure(replace(job, progress=advance))
 
         return self.run(with_progress)

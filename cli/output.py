@@ -82,9 +82,24 @@ def complain(message: str) -> None:
 
 def leave_at_once(code: int) -> NoReturn:
     """With no exit handlers, and no wait for the GPU."""
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, AttributeError):
         sys.stdout.flush()
     os._exit(code)
+
+
+@contextmanager
+def kernels_print_to_stderr() -> Iterator[None]:
+    """The driver writes a kernel's printf to descriptor 1, where each replay's text would spoil JSON and CSV."""
+    import ctypes
+
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 @contextmanager

@@ -2,17 +2,21 @@
 
 import dataclasses
 import subprocess
+import sys
+from unittest import mock
 
 import pytest
 from support.tools import run_cli, tool
 
+import cuptiprof
 from cuptiprof.cupti import host, library
-from cuptiprof.gpu.system import System
+from cuptiprof.gpu.system import System, inspect_system
 
 START = "cuptiRangeProfilerStart"
 CASES = {
     "no GPU": (lambda fake: fake.failing.update(cuInit=100), ["no GPU", "--gpus all"]),
-    "old driver": (lambda fake: setattr(fake, "cuda_version", 12040), ["too old", "580", "cu12"]),
+    "old driver": (lambda fake: setattr(fake, "cuda_version", 12080), ["too old", "580", "cu12"]),
+    "older driver": (lambda fake: setattr(fake, "cuda_version", 12020), ["CUDA 12.2", "Update it to 580"]),
     "permission": (lambda fake: fake.failing.update({START: 35}), ["SYS_ADMIN", "RestrictProfilingToAdminUsers"]),
     "busy": (lambda fake: fake.failing.update({START: 26}), ["DCGM", "dcgmi profile --pause"]),
     "other tool": (lambda fake: fake.failing.update(cuptiProfilerInitialize=39), ["ncu", "Run without it"]),
@@ -85,3 +89,28 @@ def test_cupti_that_crashes_without_a_driver_is_not_even_asked_its_version(no_dr
     subprocess.run([tool("cc"), "-shared", tmp_path / "c.c", "-o", tmp_path / "libcupti.so.13"], check=True)
     done = run_cli("metrics", "--chip", "GH100", env={"CUPTIPROF_LIBCUPTI": str(tmp_path / "libcupti.so.13")})
     assert (done.returncode, "offline" in done.stderr) == (3, True)
+
+
+def test_a_driver_that_no_extra_helps_gets_one_cure(fake, cli):
+    fake.cuda_version = 12020
+    assert "cu12" not in cli("range").err
+
+
+def test_no_room_to_empty_l2_is_not_blamed_on_the_users_buffers(fake):
+    data, fake.failing["cuMemAlloc"] = fake.array(1024), 2
+    with pytest.raises(cuptiprof.WorkloadError, match=r"200 MiB buffer that cuptiprof itself(.|\n)*--cache keep"):
+        cuptiprof.profile(data.read)
+    assert (
+        cuptiprof.profile(data.read, metrics="l2.read_sectors", cache="keep").ranges[0]["l2.read_sectors"].median == 32
+    )
+
+
+@pytest.mark.parametrize(
+    ("computing", "drawing", "others"), [([1], [], 0), ([1, 2], [2, 3], 2), ([], [], None), ([], [3], 1)]
+)
+def test_other_processes_include_a_display_and_are_unknown_in_an_empty_list(monkeypatch, computing, drawing, others):
+    nvml = mock.Mock(NVMLError=KeyError)
+    nvml.nvmlDeviceGetComputeRunningProcesses.return_value = [mock.Mock(pid=each) for each in computing]
+    nvml.nvmlDeviceGetGraphicsRunningProcesses.return_value = [mock.Mock(pid=each) for each in drawing]
+    monkeypatch.setitem(sys.modules, "pynvml", nvml)
+    assert inspect_system(mock.Mock()).other_processes == others

@@ -106,3 +106,10 @@ def test_an_unexplained_error_gets_its_likely_cause(fake, call):
     fake.failing[call], fake.system = 999, replace(fake.system, vgpu=True)
     with pytest.raises(cuptiprof.UnavailableError, match="virtual GPU"):
         cuptiprof.timeline()
+
+
+def test_a_long_idle_wait_says_what_it_is_for(fake, cli, monkeypatch):
+    monkeypatch.setattr("cuptiprof.engine.sampling.time.sleep", lambda seconds: None)
+    done = cli("timeline", "stream", "--interval", "2s")
+    assert "note: Sampling the idle GPU for 8 s before the work" in done.err
+    assert "note" not in cli("timeline", "stream").err

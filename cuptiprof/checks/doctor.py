@@ -45,7 +45,7 @@ def examine(ordinal: int | None) -> Iterator[Check]:
             return
         step = "driver"
         check_library(cupti, device)
-        yield Check(step, "ok", f"supports CUDA {device.cuda_version // 1000}.{device.cuda_version % 1000 // 10}")
+        yield Check(step, "ok", f"supports CUDA {device.cuda_release}")
         step = "counters"
         yield from _read_a_counter(ordinal)
     except InputError:

@@ -30,8 +30,8 @@ TOO_OLD = "Counters need a Turing GPU or later (compute capability 7.5). For old
 
 _CAUSES = {
     OUT_OF_MEMORY: "CUPTI ran out of memory. Free some device memory, or measure fewer ranges at once.",
-    15: "CUPTI did not start. Usually the driver is too old for it: CUPTI 13 needs driver 580, CUPTI 12 needs 525.\n"
-    "Update the driver, or install cuptiprof with the `cu12` extra.",
+    15: "CUPTI did not start. Usually the driver is too old for it: CUPTI 13 needs driver 580, CUPTI 12 needs 570.\n"
+    "Update the driver to 580 or newer.",
     26: BUSY,
     33: VGPU,
     36: "Something in this process uses CUPTI's legacy profiling API. Profile without it.",

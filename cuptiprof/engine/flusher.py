@@ -5,9 +5,11 @@ from __future__ import annotations
 from contextlib import ExitStack
 
 from cuptiprof.gpu.device import Gpu
+from cuptiprof.gpu.driver import OutOfMemory
 from cuptiprof.gpu.memory import Buffer
 from cuptiprof.gpu.module import KernelCall
 from cuptiprof.gpu.stream import Stream
+from cuptiprof.units import format_bytes
 from cuptiprof.workloads.kernels import OWN_PREFIX, Kernels, source, u32, u64
 
 _L2_SIZES = 4  # replacement is not strictly oldest-first, so one L2's worth would leave lines behind
@@ -30,7 +32,14 @@ class Flusher:
 
     def __init__(self, gpu: Gpu, kernels: Kernels, stream: Stream, scope: ExitStack) -> None:
         self._gpu, self._stream = gpu, stream
-        scratch = gpu.own(Buffer(_L2_SIZES * gpu.device.l2_bytes), scope)
+        size = _L2_SIZES * gpu.device.l2_bytes
+        try:
+            scratch = gpu.own(Buffer(size), scope)
+        except OutOfMemory:
+            raise OutOfMemory(
+                f"The GPU has no room for the {format_bytes(size)} buffer that cuptiprof itself reads to empty L2.\n"
+                'Free that much, or use --cache keep (cache="keep") where nothing is restored.'
+            ) from None
         self._read = _reader(gpu, kernels, "flush", scratch.address, scratch.size)
 
     def flush(self) -> None:

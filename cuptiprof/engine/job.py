@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +17,7 @@ from cuptiprof.engine.keywords import Keywords
 from cuptiprof.engine.points import ANY_CAPABILITY, Points, Workloads
 from cuptiprof.engine.session import Session
 from cuptiprof.errors import InputError, UnavailableError
+from cuptiprof.expressions import Expression
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import Device
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
@@ -66,7 +66,7 @@ SomeMode = TypeVar("SomeMode", bound=Mode)
 class KernelFilter:
     """Which launches per-kernel mode measures."""
 
-    pattern: re.Pattern[str] | None
+    pattern: Expression | None
     skip: int
     count: int | None
 

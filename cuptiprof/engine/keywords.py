@@ -7,11 +7,11 @@ import functools
 import inspect
 import numbers
 import os
-import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
 from cuptiprof.errors import InputError, shown
+from cuptiprof.expressions import Expression
 
 Keywords = Mapping[str, Any]  # a public function's arguments, or a command's options, by name
 Arguments = ParamSpec("Arguments")
@@ -72,15 +72,12 @@ def function(name: str, value: Any) -> Any:
     return value
 
 
-def pattern(name: str, value: Any) -> re.Pattern[str] | None:
+def pattern(name: str, value: Any) -> Expression | None:
     if value is None:
         return None
     if not isinstance(value, str):
         raise InputError(f"{name}={shown(value)} is not text. Give a regular expression as a string: 'gemm|softmax'.")
-    try:
-        return re.compile(value.removeprefix("regex:"))
-    except (re.error, OverflowError, RecursionError) as error:
-        raise InputError(f"{name} is {shown(value)}, which is not a regular expression: {error}.") from None
+    return Expression(value.removeprefix("regex:"), called=f"{name}={shown(value)}")
 
 
 def range_name(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import statistics
 import time
@@ -12,9 +13,11 @@ from cuptiprof.engine.assemble import Counts
 from cuptiprof.engine.clock import GridInfo, Run
 from cuptiprof.engine.collector import Collector
 from cuptiprof.engine.session import Session
+from cuptiprof.engine.waiting import PATIENCE_SECONDS
 from cuptiprof.errors import UnavailableError
 from cuptiprof.metrics.plan import Plan
 from cuptiprof.result.settings import ACTIVITY_RECORDS
+from cuptiprof.units import format_time
 
 _MARGIN = 3  # idle samples kept before the first launch and after the last
 
@@ -41,16 +44,24 @@ class SamplingCollector(Collector):
         self.clock.begin(grids)  # before the start: the first launch under tracing takes milliseconds
         self._gpu.wait()
         self._sampler.start()
-        self._stay_idle()
+        self._stay_idle("before")
 
     def pop(self, meanwhile: Callable[[], bool] | None = None) -> None:
         self._gpu.wait(meanwhile)
 
-    def _stay_idle(self) -> None:
-        time.sleep((_MARGIN + 1) * self.interval_ns / 1e9)
+    def _stay_idle(self, when: str) -> None:
+        nanoseconds = (_MARGIN + 1) * self.interval_ns
+        if nanoseconds > 1e9 * PATIENCE_SECONDS:
+            logging.getLogger("cuptiprof").warning(
+                "Sampling the idle GPU for %s %s the work: %d intervals. A shorter --interval shortens this.",
+                format_time(nanoseconds),
+                when,
+                _MARGIN + 1,
+            )
+        time.sleep(nanoseconds / 1e9)
 
     def end_pass(self) -> list[Run]:
-        self._stay_idle()
+        self._stay_idle("after")
         self.samples = self._sampler.stop()
         self.clock.end()
         self._gpu.wait()

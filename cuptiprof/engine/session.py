@@ -27,7 +27,8 @@ from cuptiprof.gpu.system import inspect_system
 from cuptiprof.workloads.kernels import Kernels
 
 _TURING = (7, 5)
-_DRIVERS = {12: 525, 13: 580}  # the oldest driver for each CUDA major version
+_OLDEST_CUDA = 12080  # driver 570
+_DRIVERS = {13: 580}  # the oldest driver for each CUDA major version
 
 
 class _Process:
@@ -159,11 +160,10 @@ class Session:
 
     @cached_property
     def environment(self) -> dict[str, Any]:
-        major, minor = divmod(self.device.cuda_version, 1000)
         return {
             "gpu": self.device.name,
             "chip": self.chip.name,
-            "driver": self.system.driver or f"for CUDA {major}.{minor // 10}",
+            "driver": self.system.driver or f"for CUDA {self.device.cuda_release}",
             "cupti": library().version,
             "l2_bytes": self.device.l2_bytes,
             "sm_count": self.device.sm_count,
@@ -180,6 +180,11 @@ def check_device(device: Device) -> None:
     if device.capability < _TURING:
         major, minor = device.capability
         raise UnavailableError(f"{device.name} has compute capability {major}.{minor}. {status.TOO_OLD}")
+    if device.cuda_version < _OLDEST_CUDA:
+        raise UnavailableError(
+            f"The driver is too old: it is for CUDA {device.cuda_release}, and cuptiprof needs 12.8.\n"
+            "Update it to 580 or newer."
+        )
     if device.under_mps:
         raise UnavailableError(driver.MPS)
 

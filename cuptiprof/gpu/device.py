@@ -49,6 +49,11 @@ class Device:
     under_mps: bool
 
     @property
+    def cuda_release(self) -> str:
+        """Such as 13.0."""
+        return f"{self.cuda_version // 1000}.{self.cuda_version % 1000 // 10}"
+
+    @property
     def architecture(self) -> int:
         """90 for sm_90."""
         major, minor = self.capability

@@ -20,16 +20,21 @@ NO_DRIVER = (
 FAULTS = frozenset({700, 702, 710, 714, 715, 716, 717, 718, 719, 721})
 NOT_READY = 600
 
+
+class OutOfMemory(WorkloadError):
+    """An allocation did not fit."""
+
+
 MPS = "The GPU is managed by MPS, which does not support profiling. Stop it: `echo quit | nvidia-cuda-mps-control`."
 _CAUSES: dict[int, tuple[type[Error], str]] = {
-    2: (WorkloadError, "The GPU is out of memory. Use smaller buffers, or free what other processes hold."),
+    2: (OutOfMemory, "The GPU is out of memory. Use smaller buffers, or free what other processes hold."),
     34: (UnavailableError, "libcuda.so.1 is the toolkit's stub. Take its `stubs` folder off LD_LIBRARY_PATH."),
     46: (UnavailableError, "The GPU is in exclusive mode and another process has it. Wait, or pick another."),
     100: (UnavailableError, "The driver found no GPU. Check `nvidia-smi`; start a container with `--gpus all`."),
     200: (WorkloadError, "The file is not a valid cubin or PTX. Build it again with `nvcc -ptx`."),
     209: (WorkloadError, "The cubin was built for another GPU. Build it for this one, or give PTX."),
     218: (WorkloadError, "The driver could not compile the PTX."),
-    222: (WorkloadError, "The PTX is newer than this driver. Update the driver, or use an older toolkit."),
+    222: (OutOfMemory, "The PTX is newer than this driver. Update the driver, or use an older toolkit."),
     701: (WorkloadError, "The block needs more registers or shared memory than an SM has. Use fewer threads."),
     803: (UnavailableError, "The kernel module and libcuda differ in version. Reboot, or reinstall the driver."),
     804: (UnavailableError, "This GPU cannot use the forward-compatibility libcuda. Use the driver's own."),

@@ -5,8 +5,7 @@ from __future__ import annotations
 import ctypes
 from typing import NamedTuple
 
-from cuptiprof.errors import WorkloadError
-from cuptiprof.gpu.driver import api, call, release
+from cuptiprof.gpu.driver import OutOfMemory, api, call, release
 from cuptiprof.gpu.stream import Stream
 
 
@@ -32,8 +31,8 @@ class Buffer:
         self.size = size
         try:
             self.address = int(call("cuMemAlloc", size))
-        except WorkloadError as error:
-            raise WorkloadError(f"A buffer of {size:,} bytes could not be allocated. {error}") from None
+        except OutOfMemory as error:
+            raise OutOfMemory(f"A buffer of {size:,} bytes could not be allocated. {error}") from None
 
     @property
     def addresses(self) -> AddressRange:

@@ -41,13 +41,23 @@ def inspect_system(device: Device) -> System:
         if handle is None:
             return System(driver)
         mode = ask(lambda: pynvml.nvmlDeviceGetVirtualizationMode(handle))
-        processes = ask(lambda: pynvml.nvmlDeviceGetComputeRunningProcesses(handle))
+        computing = ask(lambda: pynvml.nvmlDeviceGetComputeRunningProcesses(handle))
+        drawing = ask(lambda: pynvml.nvmlDeviceGetGraphicsRunningProcesses(handle))
         return System(
             driver=driver,
             mig=bool(slice_ or ask(lambda: pynvml.nvmlDeviceGetMigMode(handle)[0])),
             vgpu=None if mode is None else mode == pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU,
-            # Counted, not matched by id: in a container NVML reports the host's process ids.
-            other_processes=None if processes is None else max(len(processes) - 1, 0),
+            other_processes=_others(computing or [], drawing or []),
         )
     finally:
         ask(pynvml.nvmlShutdown)
+
+
+def _others(computing: list[Any], drawing: list[Any]) -> int | None:
+    """Counted, not matched by id: in a container NVML reports the host's process ids.
+
+    None where the list lacks even this process, and so may lack others.
+    """
+    ids = {process.pid for process in computing}
+    only_drawing = sum(process.pid not in ids for process in drawing)
+    return max(len(computing) - 1, 0) + only_drawing if computing or only_drawing else None

@@ -7,23 +7,18 @@ import time
 
 from cuptiprof.cupti.host import Chip
 from cuptiprof.errors import InputError, shown
+from cuptiprof.expressions import MOST_SECONDS, Expression
 
 PREFIX = "regex:"
-_MOST_SECONDS = 5  # a plain pattern takes a tenth of one
 # Such as (\w+)*, which takes time exponential in a name's length.
 _REPEATED_REPEAT = re.compile(r"\((?:\?:)?(?:\\?.|\[[^\]]{0,99}\])(?:[*+]|\{\d*,\})\??\)[*+{]")
 
 
-def compile_pattern(text: str) -> re.Pattern[str]:
+def compile_pattern(text: str) -> Expression:
     expression = re.sub(r"(?<!\\)(\.\*){2,}", ".*", text[len(PREFIX) :])
     if _REPEATED_REPEAT.search(expression):
         raise InputError(f"{shown(text)} repeats a repetition, which can take for ever. Write x+ for (x+)+.")
-    try:
-        return re.compile(expression, re.IGNORECASE)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise InputError(
-            f"{shown(text)} is not a regular expression: {error}. It must have no comma or space."
-        ) from None
+    return Expression(expression, called=shown(text), ignore_case=True, advice=" It must have no comma or space.")
 
 
 def first_level(chip: Chip, base: str, start: str = "") -> list[str]:
@@ -33,15 +28,15 @@ def first_level(chip: Chip, base: str, start: str = "") -> list[str]:
     return [base + suffix for suffix in suffixes if suffix.count(".") == depth]
 
 
-def matching(chip: Chip, pattern: re.Pattern[str]) -> list[str]:
+def matching(chip: Chip, pattern: Expression) -> list[str]:
     """As in ncu, it may match anywhere. Deeper suffixes are taken only where no shorter name matches."""
-    found, deadline = [], time.monotonic() + _MOST_SECONDS
+    found, deadline = [], time.monotonic() + MOST_SECONDS
     for base in chip.base_metrics:
         if time.monotonic() > deadline:
-            raise InputError(f"The pattern {shown(pattern.pattern)} takes too long. Start it with ^ and a unit's name.")
-        if pattern.search(base):
+            raise pattern.too_slow()
+        if pattern.found_in(base):
             found += first_level(chip, base)
             continue
-        names = [name for suffix in chip.suffixes(base) if pattern.search(name := base + suffix)]
+        names = [name for suffix in chip.suffixes(base) if pattern.found_in(name := base + suffix)]
         found += [name for name in names if name.rpartition(".")[0] not in names]
     return found

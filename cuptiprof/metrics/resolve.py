@@ -140,7 +140,7 @@ class _Resolver:
 
     def _matching(self, given: str) -> list[str]:
         pattern = patterns.compile_pattern(given)
-        if not (names := patterns.matching(self._chip, pattern) or list(filter(pattern.search, PORTABLE))):
+        if not (names := patterns.matching(self._chip, pattern) or list(filter(pattern.found_in, PORTABLE))):
             raise InputError(f"{shown(given)} matches no metric of {self._chip.name}. Widen it.")
         self._note(f"{given} matches {len(names):,}: {some(names)}")
         return names

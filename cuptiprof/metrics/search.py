@@ -44,7 +44,7 @@ def search(chip: Chip, pattern: str = "") -> list[Entry]:
     if wanted.startswith(patterns.PREFIX):
         expression = patterns.compile_pattern(wanted)
         found = {chip.split(name)[0] for name in patterns.matching(chip, expression)}
-        found.update(filter(expression.search, PORTABLE))
+        found.update(filter(expression.found_in, PORTABLE))
         return [entry for entry in entries if entry.name in found]
     if "*" in wanted or "?" in wanted:
         return [entry for entry in entries if fnmatch.fnmatchcase(entry.name.lower(), wanted.lower())]

@@ -124,7 +124,7 @@ class PerKernel:
 
     def _wanted(self, launch: Intercepted) -> bool:
         name = demangle(launch.symbol) if launch.symbol else _GRAPH
-        if self._filter.pattern and not self._filter.pattern.search(name):
+        if self._filter.pattern and not self._filter.pattern.found_in(name):
             return False
         if obstacle := self._obstacle(launch, name):
             self._passed_over[obstacle] += 1

@@ -14,9 +14,10 @@ from cuptiprof.formulas import SM_READS
 from cuptiprof.workloads.kernels import source
 
 TELLING_WHEN_IT_MEASURES = """
-import contextlib
+import contextlib, os
 from cuptiprof.cli import main, output
-output.progress_bar = lambda: contextlib.nullcontext(lambda done, total: print(done, flush=True))
+out = open(os.dup(1), "w")
+output.progress_bar = lambda: contextlib.nullcontext(lambda done, total: print(done, file=out, flush=True))
 main.main()
 """
 

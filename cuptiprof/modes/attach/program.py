@@ -29,12 +29,7 @@ class Program:
 
     def check(self) -> None:
         if self.is_module:
-            sys.path.insert(0, os.getcwd())
-            try:
-                found = self.target[:1].isidentifier() and importlib.util.find_spec(self.target.partition(".")[0])
-            finally:
-                del sys.path[0]
-            if not found:
+            if not _importable(self.target.partition(".")[0]):
                 raise InputError(f"There is no module {shown(self.target)}. Check its name, and that it is installed.")
             return
         if os.path.isdir(self.target):
@@ -76,6 +71,17 @@ class Program:
             sys.argv, sys.path[:] = arguments, path
             _point_out(set(threading.enumerate()) - threads)
         return 0
+
+
+def _importable(name: str) -> bool:
+    """As `python -m` would look for it. `__main__` would be cuptiprof itself."""
+    sys.path.insert(0, os.getcwd())
+    try:
+        return name[:1].isidentifier() and name != "__main__" and bool(importlib.util.find_spec(name))
+    except ValueError:  # loaded, but from no file
+        return False
+    finally:
+        del sys.path[0]
 
 
 def _point_out(threads: Iterable[threading.Thread]) -> None:

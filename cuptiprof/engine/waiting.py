@@ -1,0 +1,23 @@
+"""No long wait is silent."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+PATIENCE_SECONDS = 2.0
+
+
+@contextmanager
+def announced(what: str) -> Iterator[None]:
+    """Says what the block is doing, once it has taken longer than people wait without wondering."""
+    timer = threading.Timer(PATIENCE_SECONDS, logging.getLogger("cuptiprof").warning, ("%s", what))
+    timer.name, timer.daemon = "cuptiprof-waiting", True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
