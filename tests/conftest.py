@@ -67,13 +67,13 @@ def cli(capsys):
 
 @pytest.fixture(scope="session")
 def compiled(tmp_path_factory):
-    """tests/kernels/plain.cu as nvcc builds it: compiled("ptx"), compiled("cubin", "-arch=sm_90")."""
+    """A file in tests/kernels as nvcc builds it: compiled("ptx"), compiled("cubin", "-arch=sm_90", name="structs")."""
     folder, built = tmp_path_factory.mktemp("nvcc"), {}
 
-    def build(kind, *flags):
-        if (kind, flags) not in built:
-            built[kind, flags] = path = folder / f"plain{len(built)}.{kind}"
-            subprocess.run([tool("nvcc"), f"-{kind}", *flags, TESTS / "kernels/plain.cu", "-o", path], check=True)
-        return built[kind, flags]
+    def build(kind, *flags, name="plain"):
+        if (name, kind, flags) not in built:
+            built[name, kind, flags] = path = folder / f"{name}{len(built)}.{kind}"
+            subprocess.run([tool("nvcc"), f"-{kind}", *flags, TESTS / f"kernels/{name}.cu", "-o", path], check=True)
+        return built[name, kind, flags]
 
     return build

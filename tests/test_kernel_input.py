@@ -10,6 +10,7 @@ from support.tools import DATA, TESTS, tool
 import cuptiprof
 from cuptiprof.binaries import source as cuda_source
 from cuptiprof.engine.points import Workloads
+from cuptiprof.errors import InputError
 from cuptiprof.gpu import nvrtc
 
 NUMBA_ARRAY = "null, null, 1M, 4, f32[1M], 1M, 4"
@@ -56,6 +57,47 @@ def test_a_struct_is_laid_out_as_in_c(compiled):
     view = parse(f"{compiled('ptx')}:by_value<<<1,1>>>((f32[4], 7, f64=0.5), f32[4])").arguments[0]
     assert view.packed == struct.pack("Pid", 0, 7, 0.5)
     assert [offset for offset, _ in view.pointers] == [0]
+
+
+@pytest.mark.parametrize(
+    ("call", "layout", "values"),
+    [
+        ("clip<<<1,1>>>((f32[4], 1, (2, 3)))", "Qi4xii", (0, 1, 2, 3)),
+        ("clip<<<1,1>>>((f32[4], 1, int2(2, 3)))", "Qi4xii", (0, 1, 2, 3)),
+        ("plain_clip<<<1,1>>>((f32[4], 1, (2, 3)))", "Qiii4x", (0, 1, 2, 3)),
+        ("plain_clip<<<1,1>>>((f32[4], 1, struct(2, 3)))", "Qiii4x", (0, 1, 2, 3)),
+        ("tint<<<1,1>>>((9, (1.0, 2.0, 3.0, 4.0), f32[4]))", "i12xffffQ8x", (9, 1, 2, 3, 4, 0)),
+        ("tint<<<1,1>>>((9, make_float4(1, 2, 3, 4), f32[4]))", "i12xffffQ8x", (9, 1, 2, 3, 4, 0)),
+        ("padded<<<1,1>>>((f32[4], f32[4], 9))", "QQi44x", (0, 0, 9)),
+    ],
+)
+def test_vectors_and_padding_lie_where_the_kernel_looks(compiled, caplog, call, layout, values):
+    [given] = parse(f"{compiled('ptx', name='structs')}:{call}").arguments
+    assert (given.packed, caplog.text) == (struct.pack(f"<{layout}", *values), "")
+
+
+def test_a_cubin_cannot_tell_a_vector_from_a_struct_so_the_user_must(compiled):
+    cubin = compiled("cubin", "-arch=sm_90", name="structs")
+    with pytest.raises(InputError, match=r"like int2\(0, 5\)"):
+        parse(f"{cubin}:clip<<<1,1>>>((f32[4], 1, (2, 3)))")
+    assert parse(f"{cubin}:clip<<<1,1>>>((f32[4], 1, int2(2, 3)))").arguments[0].packed[16:] == struct.pack("ii", 2, 3)
+    with pytest.raises(InputError, match="int2 takes 2 numbers"):
+        parse(f"{cubin}:clip<<<1,1>>>((f32[4], 1, int2(2)))")
+
+
+def test_a_vector_written_as_loose_fields_is_pointed_out(cli, compiled):
+    work = f"{compiled('ptx', name='structs')}:clip<<<1,1>>>((f32[4], 1, 2, 3))"
+    assert "loads offset 20 of a struct, which is padding" in cli("range", work, "--dry-run", "--chip", "GH100").err
+
+
+@pytest.mark.parametrize("kind", [["ptx"], ["cubin", "-arch=sm_90"]])
+@pytest.mark.parametrize(("restore", "versions"), [(None, [0, 0, 0]), (False, [0, 1, 2])])
+def test_device_variables_start_every_measurement_and_every_replay_afresh(fake, compiled, kind, restore, versions):
+    work = f"{compiled(*kind, name='variables')}:until_finished<<<1,32>>>(f32[1k], f32[1], 1k)"
+    assert parse(work).program.variables == ("finished", "laps_left")
+    for _ in range(2):
+        cuptiprof.profile(work, metrics="l1.load_sectors", repeat=2, restore=restore)
+    assert [launch.found[0] for launch in fake.launches if "until" in launch.name] == 2 * versions
 
 
 @pytest.mark.parametrize("name", ["triton", "numba"])

@@ -73,7 +73,7 @@ class Programs:
         program = replace(program, kernels=tuple(program.matching(symbol)))
         # PTX is preferred, since an enemy's loads can be tagged in it. But NVRTC may be newer than the driver.
         too_new = self.device and program.ptx_version and _release(*program.ptx_version)[0] > self.device.cuda_version
-        return Program(path, cubin, program.kernels) if too_new else program
+        return Program(path, cubin, program.kernels, variables=program.variables) if too_new else program
 
 
 def _release(major: int, minor: int) -> tuple[int, int | None]:

@@ -13,6 +13,10 @@ _NOT_CODE = re.compile(r'"[^"\n]*"?|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _ENTRY = re.compile(r"\s+([\w$%]+)(?![\w$%])\s*(?!\s)(?:\(([^(){};]*)\))?([^(){}]*)\{")
 _PARAMETER_TYPE = re.compile(r"\.([bsuf])(8|16|32|64|128)\b")
 _PARAMETER_NAME = re.compile(r"([\w$%]+)(?:\[(\d{1,6})\])?")
+_PARAMETER_LOAD = re.compile(
+    r"\bld\.param(?:\.v([24]))?\.[bsuf](8|16|32|64)\b[^;\[]{1,200}\[([\w$%]+)(?:\+(\d{1,6}))?\]"
+)
+_VARIABLE = re.compile(r"(?<![\w.])\.global\s[^;={}()]{0,200}?\.[bsuf]\d+(?:x2)?\s+([A-Za-z_][\w$]*)\s*[\[;=]")
 _WORD = re.compile(r"[\w$%]+")
 _INSTRUCTION = re.compile(r"(?:^|[\s{}:])(?:@!?[\w$%]+\s+)?([a-z][\w.:]{0,160})\s+([^;]*)")
 # These only read through an address. Any other instruction with an address operand is taken to write.
@@ -35,12 +39,20 @@ def read_ptx(text: str, origin: str) -> Program:
         if entry := _ENTRY.match(piece):  # a declaration has no body
             kernels.append(_signature(entry, _until_closed(piece[entry.end() :], origin), origin, dynamic))
     image = code.encode("ascii", "replace")
-    return Program(origin, image, tuple(kernels), (int(version[1]), int(version[2])), int(target[1]))
+    return Program(
+        origin,
+        image,
+        tuple(kernels),
+        ptx_version=(int(version[1]), int(version[2])),
+        ptx_target=int(target[1]),
+        variables=tuple(dict.fromkeys(_VARIABLE.findall(code))),
+    )
 
 
 def _signature(entry: re.Match[str], body: str, origin: str, dynamic_shared: set[str]) -> Signature:
     symbol, declared, directives = entry[1], entry[2] or "", entry[3]
     written, addresses = _follow_values(body)
+    loaded = _loaded_offsets(body)
     parameters = []
     for declaration in filter(None, map(str.strip, declared.split(","))):
         kind = _PARAMETER_TYPE.search(declaration)
@@ -61,10 +73,21 @@ def _signature(entry: re.Match[str], body: str, origin: str, dynamic_shared: set
             if ".ptr" in declaration or (size == 8 and name[1] in addresses)
             else scalar
         )
-        parameters.append(Parameter(what, size, name[1] in written))
+        aligned = re.search(r"\.align\s+(\d{1,6})", declaration) if what == "struct" else None
+        alignment = int(aligned[1]) if aligned else None
+        parameters.append(Parameter(what, size, name[1] in written, alignment, frozenset(loaded[name[1]])))
     shared = bool(dynamic_shared) and not dynamic_shared.isdisjoint(_WORD.findall(body))
     most, exact = _shape(directives, "maxntid"), _shape(directives, "reqntid")
     return Signature(symbol, with_cxx_types(symbol, parameters), math.prod(most) if most else None, exact, shared)
+
+
+def _loaded_offsets(body: str) -> dict[str, set[int]]:
+    """The bytes that are loaded from each parameter."""
+    loaded: dict[str, set[int]] = defaultdict(set)
+    for count, bits, name, offset in _PARAMETER_LOAD.findall(body):
+        first = int(offset or 0)
+        loaded[name].update(range(first, first + int(count or 1) * int(bits) // 8))
+    return loaded
 
 
 def _shape(directives: str, name: str) -> tuple[int, int, int] | None:

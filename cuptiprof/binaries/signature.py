@@ -28,6 +28,8 @@ class Parameter:
     type: str
     size: int
     written: bool = True  # the kernel may store through it
+    alignment: int | None = None  # of a struct, from PTX
+    loaded: frozenset[int] = frozenset()  # the offsets in a struct that the kernel loads, from PTX
 
     def __str__(self) -> str:
         vague = {
@@ -66,6 +68,7 @@ class Program:
     ptx_version: tuple[int, int] | None = None  # None for a cubin
     ptx_target: int | None = None  # 90 for sm_90
     cubin_target: int | None = None
+    variables: tuple[str, ...] = ()  # the symbols of its `__device__` variables
 
     def matching(self, name: str | None) -> list[Signature]:
         """By symbol, or by as much of its C++ name as tells it apart: `scale`, `ns::scale<float>`, `scale(float*)`."""

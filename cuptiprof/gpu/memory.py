@@ -44,8 +44,11 @@ class Buffer:
     def fill(self, byte: int, stream: Stream) -> None:
         call("cuMemsetD8Async", self.address, byte, self.size, stream.handle)
 
-    def copy_from(self, source: Buffer, stream: Stream) -> None:
-        call("cuMemcpyDtoDAsync", self.address, source.address, self.size, stream.handle)
+    def copy_from(self, source: int, stream: Stream) -> None:
+        call("cuMemcpyDtoDAsync", self.address, source, self.size, stream.handle)
+
+    def copy_to(self, target: int, stream: Stream) -> None:
+        call("cuMemcpyDtoDAsync", target, self.address, self.size, stream.handle)
 
     def upload(self, host_address: int, size: int, stream: Stream, offset: int = 0) -> None:
         call("cuMemcpyHtoDAsync", self.address + offset, host_address, size, stream.handle)

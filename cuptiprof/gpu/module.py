@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from cuptiprof.errors import Error, WorkloadError
-from cuptiprof.gpu.driver import api, call
+from cuptiprof.gpu.driver import api, attempt, call, failure
+from cuptiprof.gpu.memory import AddressRange
 from cuptiprof.gpu.stream import Stream
 
 Shape = tuple[int, int, int]
+_NOT_FOUND = 500
 _SHARED_LIMIT = "MAX_DYNAMIC_SHARED_SIZE_BYTES"
 
 
@@ -23,6 +25,17 @@ def load_kernel(context_id: int, image: bytes, symbol: str, origin: str) -> Kern
         raise type(error)(f"{origin} did not load. {error}") from None
     # This also loads the code. Left to the first launch, loading could wait for a running enemy.
     return Kernel(call("cuModuleGetFunction", module, symbol.encode()), symbol)
+
+
+def find_variable(context_id: int, image: bytes, symbol: str) -> AddressRange | None:
+    """A `__device__` variable of an image that has been loaded. None if the compiler did away with it."""
+    status, *found = attempt("cuModuleGetGlobal", _module(context_id, image), symbol.encode())
+    if status == _NOT_FOUND:
+        return None
+    if status:
+        raise failure("cuModuleGetGlobal", int(status))
+    address, size = map(int, found)
+    return AddressRange(address, address + size)
 
 
 @functools.cache

@@ -13,7 +13,9 @@ from cuptiprof.binaries.signature import Parameter
 from cuptiprof.errors import InputError, shown
 from cuptiprof.lexing import split_top_level
 from cuptiprof.units import parse_count, parse_number
+from cuptiprof.workloads import structs
 from cuptiprof.workloads.spec import Argument, BufferSpec
+from cuptiprof.workloads.structs import Layout, Readings
 
 # The `struct` module's code for each element type. bf16 is the upper half of an f32.
 ELEMENTS = {
@@ -22,6 +24,12 @@ ELEMENTS = {
 }  # fmt: skip
 _ALIASES = {"float": "f32", "double": "f64", "half": "f16", "int": "i32", "uint": "u32", "bfloat16": "bf16"}
 _WORDS = {"true": 1, "false": 0, "null": 0, "nullptr": 0}
+_VECTOR_ELEMENTS = {
+    "char": "i8", "uchar": "u8", "short": "i16", "ushort": "u16", "int": "i32", "uint": "u32", "long": "i64",
+    "ulong": "u64", "longlong": "i64", "ulonglong": "u64", "half": "f16", "float": "f32", "double": "f64",
+}  # fmt: skip
+_VECTOR = re.compile(rf"(?:make_)?({'|'.join(_VECTOR_ELEMENTS)})([234])")
+_STRUCT_KIND = re.compile(rf"\A(?:struct|{_VECTOR.pattern})\s*(?=\()")
 _NAME = r"[A-Za-z_]\w*"
 _BUFFER = re.compile(rf"(?:({_NAME})\s*:\s*)?(?:@(.+)|(\w+)\s*\[([^\]]*)\](?:\s*=\s*(.+))?)", re.DOTALL)
 _FLOAT = re.compile(r"([-+]?(?:(?:\d+\.\d*|\.\d+)(?:e[-+]?\d+)?|\d+e[-+]?\d+))f?|([-+]?(?:inf|nan))", re.I | re.A)
@@ -58,7 +66,7 @@ class Arguments:
 
     def parse(self, text: str, parameter: Parameter) -> Argument:
         if _is_struct(text) and (parameter.type in ("struct", "bits") or "," in text):
-            return self._struct_for(text, parameter)
+            return structs.choose(self._struct(text), parameter, self._warn)
         if buffer := self._buffer(text):
             if parameter.size != 8 or parameter.type not in ("pointer", "int", "bits", "struct"):
                 raise InputError(f"it is a buffer, and the kernel takes {parameter} there.")
@@ -86,35 +94,29 @@ class Arguments:
         elif parameter.type == "int" and number >= 1 << 8 * parameter.size - 1:
             self._warn(f"{shown(text)} is passed as {element}. PTX hides signs: a signed parameter will be negative.")
 
-    def _struct_for(self, text: str, parameter: Parameter) -> Argument:
-        argument, _ = self._struct(text)
-        spare = parameter.size - len(argument.packed)
-        # A struct declared with alignas() can end in padding that its fields do not explain.
-        if parameter.type not in ("struct", "bits") or spare < 0 or (spare and (parameter.size % 16 or spare >= 16)):
-            raise InputError(
-                f"its fields take {len(argument.packed)} bytes, and the kernel takes {parameter} there. "
-                "Untyped fields are i32 or f32; write others like i64=4."
-            )
-        return Argument(argument.packed + bytes(spare), argument.pointers)
+    def _struct(self, text: str) -> Readings:
+        """`(FIELD, ...)`, `struct(FIELD, ...)`, or a vector such as `int2(0, 5)`."""
+        kind, _, inner = text.partition("(")
+        fields = split_top_level(inner[:-1])
+        if not (vector := _VECTOR.fullmatch(kind.strip())):
+            return structs.readings_of([self._field(field) for field in fields], vector=False if kind else None)
+        if len(fields) != int(vector[2]):
+            raise InputError(f"{kind.strip()} takes {vector[2]} numbers, and {shown(text)} has {len(fields)}.")
+        element = _VECTOR_ELEMENTS[vector[1]]
+        numbers = [[Layout.of(Argument(pack(self._number(field), element)), element)] for field in fields]
+        return structs.readings_of(numbers, vector=True)
 
-    def _struct(self, text: str) -> tuple[Argument, int]:
-        """Fields laid out as in C. Also returns the struct's alignment."""
-        packed, pointers, widest = bytearray(), list[tuple[int, BufferSpec]](), 1
-        for field in split_top_level(text[1:-1]):
-            if _is_struct(field):
-                part, alignment = self._struct(field)
-            elif buffer := self._buffer(field):
-                part, alignment = Argument(bytes(8), ((0, buffer),)), 8
-            else:
-                element, number = self._scalar(field)
-                untyped = "u64" if field.lower().startswith("null") else "f32" if isinstance(number, float) else "i32"
-                part = Argument(pack(number, element or ("u8" if field.lower() in ("true", "false") else untyped)))
-                alignment = len(part.packed)
-            packed += bytes(-len(packed) % alignment)
-            pointers += [(len(packed) + offset, buffer) for offset, buffer in part.pointers]
-            packed += part.packed
-            widest = max(widest, alignment)
-        return Argument(bytes(packed) + bytes(-len(packed) % widest), tuple(pointers)), widest
+    def _field(self, text: str) -> Readings:
+        if _is_struct(text):
+            return self._struct(text)
+        if buffer := self._buffer(text):
+            return [Layout.of(Argument(bytes(8), ((0, buffer),)))]
+        element, number = self._scalar(text)
+        if text.lower().startswith("null"):
+            return [Layout.of(Argument(bytes(8)))]
+        if not element:
+            element = "u8" if text.lower() in _WORDS else "f32" if isinstance(number, float) else "i32"
+        return [Layout.of(Argument(pack(number, element)), element)]
 
     def shared(self, name: str) -> BufferSpec:
         if name not in self.named:
@@ -168,6 +170,7 @@ class Arguments:
 
 def _is_struct(text: str) -> bool:
     """Whether the text is one bracketed list, unlike `(1+2)*(3+4)`."""
+    text = _STRUCT_KIND.sub("", text)
     inner = text[1:-1]
     return text[:1] + text[-1:] == "()" and not -1 < inner.find(")") < inner.find("(")
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from cuptiprof.errors import Error
 from cuptiprof.gpu.device import Gpu
-from cuptiprof.gpu.memory import Buffer
+from cuptiprof.gpu.memory import AddressRange, Buffer
 from cuptiprof.gpu.stream import Stream
 from cuptiprof.workloads.arguments import ELEMENTS, element_size, pack
 from cuptiprof.workloads.spec import BufferSpec, Spec
@@ -17,39 +19,55 @@ _CHUNK_ELEMENTS = 1 << 22
 
 
 class Buffers:
-    """The buffers of one sweep point, with the first contents of those that may be written."""
+    """One sweep point's buffers, with the first contents of those that may be written and of kernels' variables."""
 
     def __init__(self, gpu: Gpu, stream: Stream, specs: Sequence[Spec], scope: ExitStack, *, restore: bool) -> None:
-        self._gpu, self._stream = gpu, stream
+        self._gpu, self._stream, self._scope, self._restoring = gpu, stream, scope, restore
         self._buffers: dict[BufferSpec, Buffer] = {}
         for spec in dict.fromkeys(buffer for each in specs for buffer in each.buffers):
             self._buffers[spec] = gpu.own(Buffer(spec.size), scope)
             self._fill(spec)
-        # A buffer of zeros needs no copy to be restored from.
-        self._originals: dict[BufferSpec, Buffer | None] = {}
-        for spec in dict.fromkeys(buffer for each in specs for buffer in each.written if restore):
-            original = self._originals[spec] = None if spec.fill == "zeros" else gpu.own(Buffer(spec.size), scope)
-            if original:
-                original.copy_from(self[spec], stream)
+        written = dict.fromkeys(buffer for each in specs for buffer in each.written if restore)
+        self._zeroed = [self[spec] for spec in written if spec.fill == "zeros"]  # these need no copy
+        self._originals: dict[int, Buffer] = {}  # by the address that each goes back to
+        for spec in written:
+            if spec.fill != "zeros":
+                self._keep_copy(self[spec].addresses)
         gpu.wait()
 
     def __getitem__(self, spec: BufferSpec) -> Buffer:
         return self._buffers[spec]
 
+    def add_variable(self, variable: AddressRange) -> None:
+        """A module outlives its measurement, so its variables are put back at the end in any case."""
+        if variable.start not in self._originals:
+            self._keep_copy(variable)
+            self._gpu.wait()
+            self._scope.callback(self._gpu.when_idle, partial(self._put_back, variable.start))
+
     @property
     def restores(self) -> bool:
-        return bool(self._originals)
+        return self._restoring and bool(self._zeroed or self._originals)
 
     def restore(self) -> None:
-        if not self._originals:
+        if not self.restores:
             return
         self._gpu.queue_behind_all(self._stream.handle)
-        for spec, original in self._originals.items():
-            if original:
-                self[spec].copy_from(original, self._stream)
-            else:
-                self[spec].fill(0, self._stream)
+        for buffer in self._zeroed:
+            buffer.fill(0, self._stream)
+        for address, original in self._originals.items():
+            original.copy_to(address, self._stream)
         self._gpu.wait()
+
+    def _keep_copy(self, memory: AddressRange) -> None:
+        original = self._originals[memory.start] = self._gpu.own(Buffer(memory.size), self._scope)
+        original.copy_from(memory.start, self._stream)
+
+    def _put_back(self, address: int) -> None:
+        with suppress(Error):  # after a fault, nothing can run in this context again
+            self._gpu.queue_behind_all(self._stream.handle)
+            self._originals[address].copy_to(address, self._stream)
+            self._gpu.wait()
 
     def _fill(self, spec: BufferSpec) -> None:
         if spec.fill == "zeros":

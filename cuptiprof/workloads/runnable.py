@@ -11,7 +11,7 @@ from typing import Any
 from cuptiprof.errors import InputError, shown
 from cuptiprof.gpu.device import Gpu
 from cuptiprof.gpu.memory import AddressRange, PinnedBuffer
-from cuptiprof.gpu.module import Kernel, KernelCall
+from cuptiprof.gpu.module import Kernel, KernelCall, find_variable
 from cuptiprof.gpu.stream import Stream
 from cuptiprof.workloads.buffers import Buffers
 from cuptiprof.workloads.catalog import BUILTINS, VECTOR_BYTES, expected_sectors
@@ -62,6 +62,9 @@ class RunnableBuilder:
     def user_call(self, spec: KernelSpec, image: bytes) -> KernelCall:
         kernel = self.kernels.load(image, spec.signature.symbol, spec.program.origin)
         _check_resources(kernel, spec, self.gpu)
+        for symbol in spec.program.variables:
+            if variable := find_variable(self.gpu.context_id, image, symbol):
+                self.buffers.add_variable(variable)
         packed = []
         for argument in spec.arguments:
             value = bytearray(argument.packed)

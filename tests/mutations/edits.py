@@ -23,7 +23,7 @@ EDITS = [
         "runs, ranges[scenario],",
         "runs, ranges[UNTAGGED],",
     ),
-    Edit("written buffers are never restored", "workloads/buffers.py", "if not self._originals:", "if True:"),
+    Edit("written buffers are never restored", "workloads/buffers.py", "if not self.restores:", "if True:"),
     Edit("metric names are paired in reverse", "engine/collector.py", "zip(names, row,", "zip(names[::-1], row,"),
     Edit("ranges get their counts in reverse", "engine/loop.py", "collector.read(),", "collector.read()[::-1],"),
     Edit(
@@ -50,8 +50,8 @@ EDITS = [
     Edit(
         "a buffer is restored the wrong way round",
         "workloads/buffers.py",
-        "self[spec].copy_from(original, self._stream)",
-        "original.copy_from(self[spec], self._stream)",
+        "original.copy_to(address, self._stream)\n        self",
+        "original.copy_from(address, self._stream)\n        self",
     ),
     Edit("a launch's replays are left in memory", "engine/restorer.py", "in (Undo.ALL, Undo.LAUNCH)", "is Undo.ALL"),
     Edit("the launch count takes one too many", "modes/per_kernel.py", "0 < place", "0 <= place"),

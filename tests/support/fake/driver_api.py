@@ -24,7 +24,7 @@ ATTRIBUTES = {
     "MAX_PERSISTING_L2_CACHE_SIZE": 30 << 20,
     "MPS_ENABLED": 0,
 }
-_SIGNATURES = {}  # of each image's kernels, by symbol
+_PROGRAMS = {}  # by image
 
 
 @dataclass
@@ -35,6 +35,7 @@ class Function:
     parameters: tuple
     tagged: bool
     built_in: bool
+    variables: list  # the addresses of its module's, all of which it reads and writes
 
 
 class Driver:
@@ -215,16 +216,20 @@ class Driver:
 
     # Kernels
 
-    def cuModuleLoadDataEx(self, image, *options):
-        return self._new(image[:-1])
+    def cuModuleLoadDataEx(self, terminated, *options):
+        image = terminated[:-1]
+        if image not in _PROGRAMS:
+            _PROGRAMS[image] = read_cubin(image, "") if is_cubin(image) else read_ptx(image.decode(), "")
+        return self._new((image, {symbol: self.cuMemAlloc(4) for symbol in _PROGRAMS[image].variables}))
 
-    def cuModuleGetFunction(self, module, name):
-        image = self._objects[module]
-        if image not in _SIGNATURES:
-            program = read_cubin(image, "") if is_cubin(image) else read_ptx(image.decode(), "")
-            _SIGNATURES[image] = {each.symbol: each for each in program.kernels}
-        parameters = _SIGNATURES[image][name.decode()].parameters
-        return self._new(Function(name.decode(), parameters, b"createpolicy" in image, b".param .u32 reps" in image))
+    def cuModuleGetFunction(self, module, symbol):
+        (image, variables), name = self._objects[module], symbol.decode()
+        [signature] = (each for each in _PROGRAMS[image].kernels if each.symbol == name)
+        tagged, built_in = b"createpolicy" in image, b".param .u32 reps" in image
+        return self._new(Function(name, signature.parameters, tagged, built_in, list(variables.values())))
+
+    def cuModuleGetGlobal(self, module, symbol):
+        return self._objects[module][1][symbol.decode()], 4
 
     def cuFuncGetAttribute(self, key, function):
         return 1024 if "MAX_THREADS" in key.name else 0
@@ -271,7 +276,8 @@ class Driver:
             return {"action": lambda launch: self.machine.allocation_at(values[0]).words.update(seen)}
         if function.name.startswith("cuptiprof_"):
             return {}
-        work = {"reads": [], "writes": []}
+        variables = [self.access(address, 4, sectors=0) for address in function.variables]
+        work = {"reads": list(variables), "writes": variables}
         for value, parameter in zip(values, function.parameters, strict=True):
             if allocation := self.machine.allocations.get(value):
                 work["reads"].append(self.access(value, allocation.size))
