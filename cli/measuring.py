@@ -48,10 +48,12 @@ class Measurement:
         self.inputs = [*given["section"], *(text[1:] for text in given["metrics"] if text.startswith("@"))]
 
     def job(self, mode: SomeMode) -> Job[SomeMode]:
+        from dataclasses import replace
+
         from cuptiprof.engine.job import Job
 
         self._exports.check(self.inputs)
-        return Job.read(mode, self.keywords)
+        return replace(Job.read(mode, self.keywords), embedded=False)
 
     def carry_out(self, mode: SomeMode, measure: Callable[[Job[SomeMode]], Result]) -> int:
         """A dry run, or a real one with a progress bar. Returns the exit code."""

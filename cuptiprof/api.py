@@ -25,11 +25,11 @@ from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.errors import InputError
 from cuptiprof.files import PathLike
 from cuptiprof.gpu.device import find_device
-from cuptiprof.gpu.partition import partitions
+from cuptiprof.gpu.partition import default_counts, partitions
 from cuptiprof.modes.bare import BareRanges
 from cuptiprof.modes.contention.measure import measure_contention
 from cuptiprof.modes.contention.mode import ContentionMode
-from cuptiprof.modes.contention.placement import MOST_SMS, default_counts
+from cuptiprof.modes.contention.placement import MOST_SMS
 from cuptiprof.modes.per_kernel import PerKernel
 from cuptiprof.modes.ranges import RangeMode, check_and_place, measure_points, measure_ranges
 from cuptiprof.modes.timeline import DEFAULT_INTERVAL, TimelineMode, measure_timeline

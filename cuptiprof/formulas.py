@@ -124,9 +124,27 @@ def counts_all_clients(name: str) -> bool:
     return name.startswith("lts__t_") and not counts_sms_alone(name)
 
 
-def is_over_time(name: str) -> bool:
-    """Whether a metric is divided by the range's whole duration, idle time included."""
-    return name.endswith((".per_second", "_elapsed")) and ".peak_sustained" not in name
+def is_instrumented(name: str) -> bool:
+    """Whether a metric is taken by patching the kernel, which slows it."""
+    return "_sass_" in name
+
+
+def clashes_with_tracing(name: str) -> bool:
+    """Tracing adds 8 instructions to each warp, and makes instrumented metrics read 0."""
+    return is_instrumented(name) or bool(re.search(r"_(?:inst|issue)[_.]", name))
+
+
+@functools.lru_cache(8192)
+def time_exponent(name: str) -> int:
+    """-1 for a metric that is divided by its range's duration, 1 for one that is in step with it, and else 0."""
+    base, _, suffix = name.partition(".")
+    is_duration = bool(re.search(r"__cycles_(?:elapsed|in_frame|in_region)$|__time_duration", base))
+    _, _, submetric = suffix.partition(".")
+    if not submetric:
+        return int(is_duration)
+    if submetric.startswith("peak_"):  # the most that could have been counted
+        return submetric.partition(".")[0].endswith("_elapsed") - submetric.endswith(".per_second")
+    return is_duration - submetric.endswith(("per_second", "_elapsed"))
 
 
 @functools.lru_cache(1024)

@@ -3,6 +3,7 @@
 import json
 import random
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from support.tools import EXAMPLES, recorded
@@ -31,6 +32,52 @@ BEFORE, AFTER = EXAMPLES / "before.json", EXAMPLES / "after.json"
 )
 def test_verdicts(old, new, verdict):
     assert judge(Samples(tuple(old)), Samples(tuple(new)))[0] == verdict
+
+
+@pytest.mark.parametrize(("old_count", "new_count"), [(3, 3), (3, 4), (4, 4), (3, 10), (5, 5), (6, 6)])
+@pytest.mark.parametrize("noise", ["gauss", "skewed"])
+def test_few_repeats_call_at_most_one_unchanged_value_in_twenty_changed(old_count, new_count, noise):
+    generator = random.Random(0)
+
+    def draw(count):
+        spread = {"gauss": lambda: generator.gauss(0, 10), "skewed": lambda: generator.expovariate(0.02)}[noise]
+        return Samples(tuple(100 + spread() for _ in range(count)))
+
+    assert sum(judge(draw(old_count), draw(new_count))[0] in ("higher", "lower") for _ in range(2000)) <= 100
+
+
+@pytest.mark.parametrize("new", [(200, 202, 198), (180, 200, 230), (199, 201, 900)])
+def test_a_steady_doubling_shows_in_three_repeats(new):
+    assert judge(Samples((95, 100, 110)), Samples(new))[0] == "higher"
+
+
+def test_a_limit_on_time_holds_for_the_kernels_that_the_hosts_gaps_would_hide(fake, cli, tmp_path):
+    data = fake.array(1 << 20)
+
+    def step(laps):
+        data.read(laps=laps)
+        fake.machine.now += 10_000_000
+        data.read(laps=laps)
+
+    for name, laps in (("old", 50), ("new", 100)):
+        cuptiprof.profile(partial(step, laps), set="dram", repeat=3, name="step").save(tmp_path / name)
+    done = cli("compare", tmp_path / "old", tmp_path / "new", "--fail-if", "time>+10%")
+    assert (done.code, "step, busy: " in done.out, "step, time: " in done.out) == (1, True, False)
+    assert cli("compare", tmp_path / "old", tmp_path / "new", "--fail-if", "span_ns>+10%").code == 0
+
+
+@pytest.mark.parametrize(
+    ("swapped", "words"),
+    [(["a=copy", "b=stream"], "workloads differ"), (["b=copy", "a=stream"], "another order")],
+)
+def test_swapped_workloads_are_pointed_out(fake, swapped, words):
+    old, new = (cuptiprof.profile(work, set="dram", each=True) for work in (["a=stream", "b=copy"], swapped))
+    assert words in " ".join(cuptiprof.compare(old, new).warnings)
+
+
+def test_swapped_sides_are_pointed_out(fake):
+    old, new = (cuptiprof.contend(*pair, repeat=1) for pair in (("stream", "copy"), ("copy", "stream")))
+    assert "victim as stream; enemy as copy against victim as copy" in cuptiprof.compare(old, new).warnings[0]
 
 
 def test_noise_alone_is_rarely_called_a_change():
@@ -177,7 +224,7 @@ def test_a_partial_or_ambiguous_result_passes_no_limit(cli, tmp_path):
         assert words in done.err
 
 
-@pytest.mark.parametrize(("scope", "checked"), [("victim", 2), ("together:victim", 1)])
+@pytest.mark.parametrize(("scope", "checked"), [("victim", 3), ("together:victim", 1)])
 def test_a_limit_on_a_grid(cli, scope, checked):
     path = EXAMPLES / "contend.json"
     done = cli("compare", path, path, "--fail-if", f"{scope}:time>+5%", "--format", "json")

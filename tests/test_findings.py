@@ -44,6 +44,7 @@ def scaled(result, counter, factor):
 
 
 LACKING = {"l2.far_hit_sectors": Value((), "sector", "derived", "this chip's L2 is in one piece")}
+SASS = {"sm__sass_inst_executed.sum": Value((1,), "instruction")}
 CASES = {
     "unavailable": (lambda: changed("stream", last=lambda each: replace(each, metrics=LACKING)), "one piece"),
     "rate-out-of-range": (lambda: recorded("tiny"), "hits/(hits+misses), which cannot pass 100%, is"),
@@ -61,7 +62,10 @@ CASES = {
     "write-hits": (lambda: recorded("copy"), "Reads alone hit 0.0%"),
     "far-partition": (lambda: recorded("far"), "other half"),
     "other-clients": (lambda: recorded("upload"), "copies"),
-    "host-time": (lambda: recorded("per-second"), "Over kernel time"),
+    "host-time": (lambda: changed("per-second", last=with_evidence(over_ns=1000)), "Kernels ran for 1 us of"),
+    "slowed-by-metric": (lambda: changed("stream", last=lambda each: replace(each, metrics=SASS)), "slowed kernels"),
+    "left-partition": (lambda: changed("contend", last=with_evidence(escaped=["victim"])), "graph=True"),
+    "other-context": (lambda: changed("stream", last=with_evidence(elsewhere=["scale"])), "scale ran in another"),
 }
 
 

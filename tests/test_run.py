@@ -175,3 +175,11 @@ def test_a_dry_run_refuses_what_the_real_one_would(run):
     done = run("--dry-run", "--chip", "GH100", "--nvtx", "--set", "memory", "train.py")
     assert done.code == 2
     assert "--replay application" in done.err
+
+
+def test_application_replay_takes_the_times_of_instrumented_kernels_in_a_run_of_their_own(run, fake):
+    metric = "smsp__sass_inst_executed_op_global_ld.sum"
+    assert run("--nvtx", "--replay", "application", "--repeat", "2", "--metrics", metric, "train.py").code == 0
+    unpatched = [launch.duration for launch in fake.launches if launch.name == "fill" and not launch.patched]
+    fill = cuptiprof.load("r.json")["step/fill"]
+    assert (list(fill.span_ns.samples), len(unpatched), len(fill[metric].values)) == (unpatched, 2, 2)

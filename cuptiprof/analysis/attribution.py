@@ -29,7 +29,9 @@ TWINS = {
     SM_READ_MISSES: SM_READ_MISSES.replace("_op_read", "_op_read_evict_normal_demote"),
     _FAR_NORMAL: _FAR.format("normal_demote"),
 }
-COUNTERS = (*(name for pair in TWINS.items() for name in pair), _FAR_FIRST, _FAR_LAST)
+# Reads of pinned host memory and of other GPUs' miss in L2 too.
+_NOT_DRAM = [f"lts__t_sectors_srcunit_tex_aperture_{where}_op_read_lookup_miss.sum" for where in ("sysmem", "peer")]
+COUNTERS = (*(name for pair in TWINS.items() for name in pair), _FAR_FIRST, _FAR_LAST, *_NOT_DRAM)
 
 Column = Sequence[float | None]
 
@@ -66,6 +68,10 @@ def by_tag(method: str, runs: Runs, tagged: Range, steady: Sequence[bool], pass_
     error, failure = _request_check(runs.victim, requests, "untagged reads together")
     if failure:
         return Split(method, f"{failure}, so the tag does not cover just the enemy")
+    for name in _NOT_DRAM:
+        if name in runs.victim and runs.victim[name].median:
+            enemys = [runs.enemy[name].median] * len(steady)
+            fetched = _each(_minus, fetched, _each(_minus, tagged[name].samples, enemys))
     far: Column = []
     if _FAR_NORMAL in tagged:  # a miss that hits in the other half of L2 does not reach DRAM
         classes = [untagged(_FAR_NORMAL), tagged[_FAR_FIRST].samples, tagged[_FAR_LAST].samples]
@@ -87,7 +93,7 @@ def by_tag(method: str, runs: Runs, tagged: Range, steady: Sequence[bool], pass_
         return Split(method, f"tagging moved the {whose} hit rate by {points:+.1f} points (the limit is 5)")
     tagged_dram = _only(tagged["dram.read_bytes"].samples, steady)
     control_dram = _only(runs.control["dram.read_bytes"].samples, runs.steady)
-    times = [each.grid(VICTIM).duration_ns.samples for each in (tagged, runs.control)]
+    times = [each.grid(VICTIM).time_ns.samples for each in (tagged, runs.control)]
     uncertainty = {
         "hit_points": points,
         "hit_basis": "victim" if own else "joint",

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cuptiprof.analysis.contention import ENEMY, TOGETHER, VICTIM
-from cuptiprof.analysis.traffic import Traffic, values_of
+from cuptiprof.analysis.traffic import Traffic, distinct_values_of, values_of
 from cuptiprof.errors import InputError, shown, some
 from cuptiprof.formulas import counts_all_clients
 from cuptiprof.result import Range, RangeSettings, Result, Samples
@@ -21,6 +21,8 @@ FEWEST_SAMPLES = 3  # that say anything about noise
 _NEGLIGIBLE_SHARE, _NEGLIGIBLE_POINTS, _NEGLIGIBLE_NS = 0.01, 0.5, 500
 _RESOLUTION = 3  # "same" needs samples that rule out a change of this many negligible ones
 _RANK_DEVIATIONS = 2.8  # one time in 200 by chance
+_MOST_BY_CHANCE = 0.03
+_CLEAR_GAP = 0.5  # of the distance between the medians
 SPREAD_OUT = "the samples are too spread out to tell; raise --repeat"
 
 
@@ -119,10 +121,18 @@ def _other_conditions(old: Result, new: Result, pairs: Sequence[tuple[Range, Ran
 
 def _other_workloads(old: Result, new: Result) -> Iterator[str]:
     before, after = (dict.fromkeys(str(each.get("spec")) for each in result.workloads) for result in (old, new))
+    if before.keys() == after.keys():  # they may still have changed names, or places
+        before, after = _named_workloads(old), _named_workloads(new)
     gone = [each for each in before if each not in after]
     come = [each for each in after if each not in before]
     if gone or come:
         yield f"The workloads differ: {_first(gone) or 'none'} against {_first(come) or 'none'}."
+    elif list(before) != list(after):
+        yield f"The workloads ran in another order: {_first(list(before))} against {_first(list(after))}."
+
+
+def _named_workloads(result: Result) -> dict[str, None]:
+    return dict.fromkeys(f"{each.get('name')} as {each.get('spec')}" for each in result.workloads)
 
 
 def _own_doubts(side: str, result: Result) -> Iterator[str]:
@@ -147,9 +157,8 @@ def _changes(old: Traffic, new: Traffic) -> Iterator[Change]:
     before = {(grid, name): value for grid, name, value in values_of(old.range)}
     # `contend` gives its enemy as much work as that run's victim needs.
     enemy_varies = new.contended and new.range.name in (ENEMY, TOGETHER) and not new.settings.enemy_once
-    for grid, name, value in values_of(new.range):
-        repeats_its_range = grid and len(new.range.grids) == 1
-        if (earlier := before.get((grid, name))) is None or repeats_its_range:
+    for grid, name, value in distinct_values_of(new.range):
+        if (earlier := before.get((grid, name))) is None:
             continue
         if enemy_varies and grid != VICTIM and value.unit != "percent":
             reason = "it follows the enemy's work, which each run sizes to its victim"
@@ -190,7 +199,12 @@ def shifted(old: Samples, new: Samples) -> bool:
     above = sum(bisect_left(before, each) + bisect_right(before, each) for each in after) / 2  # Mann and Whitney's U
     pairs = len(before) * len(after)
     deviation = math.sqrt(pairs * (len(before) + len(after) + 1) / 12)
-    return new_low > old_high or new_high < old_low or abs(above - pairs / 2) > _RANK_DEVIATIONS * deviation
+    gap = max(new_low - old_high, old_low - new_high)
+    # Three samples lie wholly above three others one time in ten by chance. So few must also leave a clear gap.
+    by_chance = 2 / math.comb(len(before) + len(after), len(after)) if len(before) + len(after) < 20 else 0
+    shift = abs(statistics.median(after) - statistics.median(before))
+    least_gap = _CLEAR_GAP * shift if by_chance > _MOST_BY_CHANCE else 0
+    return gap > least_gap or abs(above - pairs / 2) > _RANK_DEVIATIONS * deviation
 
 
 def _median_bounds(values: Sequence[float]) -> tuple[float, float]:

@@ -41,13 +41,13 @@ class ContentionPoint:
 
     def own(self, metric: str) -> tuple[Samples, Samples]:
         """The victim's own figure, alone and contended."""
-        alone, contended = (grid.metrics.get(metric, Samples()) for grid in self._victims)
+        alone, contended = (grid.metrics.get(metric, Samples()) for grid in self.victims)
         return alone, contended
 
     @property
     def times(self) -> tuple[Samples, Samples]:
-        alone, contended = self._victims
-        return alone.duration_ns, contended.duration_ns
+        alone, contended = self.victims
+        return alone.time_ns, contended.time_ns
 
     @property
     def slowdown(self) -> float | None:
@@ -55,7 +55,8 @@ class ContentionPoint:
         return contended / alone if alone and contended else None
 
     @property
-    def _victims(self) -> tuple[Grid, Grid]:
+    def victims(self) -> tuple[Grid, Grid]:
+        """The victim's grid, alone and contended."""
         return grid_named(self.victim, VICTIM), grid_named(self.contended, VICTIM)
 
 

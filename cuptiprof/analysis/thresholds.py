@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from cuptiprof.analysis.comparison import FEWEST_SAMPLES, SPREAD_OUT, Change, shifted
+from cuptiprof.analysis.traffic import BUSY, called
 from cuptiprof.errors import InputError, shown
 from cuptiprof.units import parse_number, parse_seconds
 
@@ -33,7 +34,9 @@ class Threshold:
     def matches(self, change: Change) -> bool:
         paths = ["/".join(change.range.path), change.range.name]
         paths += [change.grid, *(f"{path}:{change.grid}" for path in paths)] if change.grid else []
-        names = (change.metric.lower(), *(["time"] if change.metric in ("span_ns", "duration_ns") else []))
+        names = {change.metric.lower(), called(change.range, change.metric).lower()}
+        if change.metric == BUSY:  # the host's gaps can hide a slower kernel, so a limit on time holds for it too
+            names.add("time")
         return (self.range in paths or any(fnmatchcase(path, self.range) for path in paths)) and any(
             fnmatchcase(name, self.metric) for name in names
         )

@@ -9,14 +9,33 @@ from cuptiprof.formulas import L2_SECTORS, PORTABLE, spellings
 from cuptiprof.result import Range, RangeSettings, Result, Value
 from cuptiprof.units import SECTOR_BYTES
 
+SPAN, LATENCY, BUSY = TIMES = "span_ns", "latency_ns", "duration_ns"
+
 
 def values_of(each: Range) -> Iterator[tuple[str | None, str, Value]]:
     """Every metric and time of a range and of its grids, each with its grid's name, if any, and its own."""
     yield from ((None, name, value) for name, value in each.metrics.items())
-    yield None, "span_ns", Value(each.span_ns.samples, "nanosecond")
+    yield None, SPAN, Value(each.span_ns.samples, "nanosecond")
     for grid in each.grids:
         yield from ((grid.name, name, value) for name, value in grid.metrics.items())
-        yield grid.name, "duration_ns", Value(grid.duration_ns.samples, "nanosecond")
+        if grid.latency_ns.values:
+            yield grid.name, LATENCY, Value(grid.latency_ns.samples, "nanosecond")
+        yield grid.name, BUSY, Value(grid.duration_ns.samples, "nanosecond")
+
+
+def distinct_values_of(each: Range) -> Iterator[tuple[str | None, str, Value]]:
+    """The same, less what a range's only grid has in common with it."""
+    for grid, name, value in values_of(each):
+        is_own = name == BUSY or (name == LATENCY and value.samples != each.span_ns.samples)
+        if not grid or len(each.grids) > 1 or is_own:
+            yield grid, name, value
+
+
+def called(each: Range, metric: str) -> str:
+    """A value's name in tables and limits. "time" is always what a stopwatch gives."""
+    if metric == SPAN:
+        return "time" if each.time_ns == each.span_ns else "span"
+    return {LATENCY: "time", BUSY: "busy"}.get(metric, metric)
 
 
 @dataclass(frozen=True)

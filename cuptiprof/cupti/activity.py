@@ -26,6 +26,9 @@ class Activity(NamedTuple):
     end: int
     name: str
     stream: int | None = None  # None for a graph's nodes, which run on streams of the driver's choice
+    context: int | None = None  # CUPTI's id for it; None for a copy or a fill, which needs no SM
+    on_this_gpu: bool = True
+    shared_bytes: int | None = None  # of an SM's memory that was set aside as shared, where it was asked for
 
 
 def binding() -> Any:
@@ -51,7 +54,7 @@ def obstacle() -> str | None:
 
 
 class Tracer:
-    """Records the kernels, copies and fills of one device, from construction until `close`.
+    """Records kernels, copies and fills, from construction until `close`.
 
     Bookkeeping kernels, whose names start with `prefix`, are recorded by name and order alone.
     """
@@ -61,9 +64,12 @@ class Tracer:
         self._records: list[Activity] = []
         self._kinds = [getattr(self._cupti.ActivityKind, name) for name in _KINDS]
         self._names = dict(zip(map(int, self._kinds), (None, "memcpy", "memset"), strict=True))
+        self._pauses = 0
+        self._with_shared_bytes = False
         _use_wall_clock()
         try:
             self._device = self._cupti.get_device_id(context)
+            self.own_context = int(self._cupti.get_context_id(context))
             self._cupti.activity_register_callbacks(lambda: (_BUFFER_BYTES, 0), self._receive)
             for kind in self._kinds:
                 self._cupti.activity_enable(kind)
@@ -82,19 +88,27 @@ class Tracer:
     def paused(self) -> Iterator[None]:
         """Leaves out the kernels launched inside, since a record costs 0.1 ms in Python.
 
-        Never launch a program's work in it: a graph would overwrite the times of its last traced launch.
+        `take` the records before launching a program's work in it: a graph would overwrite its last traced times.
         """
-        self._call("activity_disable", self._kinds[0])
+        if not self._pauses:
+            self._call("activity_disable", self._kinds[0])
+        self._pauses += 1
         try:
             yield
         finally:
-            self._call("activity_enable", self._kinds[0])
+            self._pauses -= 1
+            if not self._pauses:
+                self._call("activity_enable", self._kinds[0])
+
+    def context_id(self, context: int) -> int:
+        return int(self._call("get_context_id", context))
 
     def stream_id(self, stream: int) -> int:
         return int(self._call("get_stream_id_ex", self._context, stream, 0))
 
-    def take(self) -> list[Activity]:
+    def take(self, *, with_shared_bytes: bool = False) -> list[Activity]:
         """All that has run since the last call, in launch order. The GPU must be idle."""
+        self._with_shared_bytes = with_shared_bytes
         self._call("activity_flush_all", 1)
         records, self._records = self._records, []
         return sorted(records, key=lambda each: each[:2])
@@ -118,9 +132,21 @@ class Tracer:
                 name = ""
             if name.startswith(self._prefix):
                 self._records.append(Activity(record.correlation_id, record.start, 0, name))
-            elif record.device_id == self._device:
-                stream = None if record.graph_id else record.stream_id
-                self._records.append(Activity(record.correlation_id, record.start, record.end, name, stream))
+            else:
+                self._records.append(self._activity(record, name, is_kernel=not self._names[kind]))
+
+    def _activity(self, record: Any, name: str, *, is_kernel: bool) -> Activity:
+        context = record.context_id
+        return Activity(
+            order=record.correlation_id,
+            start=record.start,
+            end=record.end,
+            name=name,
+            stream=None if record.graph_id else record.stream_id,
+            context=context if is_kernel else None,
+            on_this_gpu=context == self.own_context or record.device_id == self._device,
+            shared_bytes=record.shared_memory_executed if is_kernel and self._with_shared_bytes else None,
+        )
 
 
 def _use_wall_clock() -> None:

@@ -24,6 +24,10 @@ def initialize() -> None:
     abi.initialize()
 
 
+def initialized() -> bool:
+    return initialize.cache_info().currsize > 0
+
+
 @functools.cache
 def start(ordinal: int) -> str:
     """Checks that a device can be profiled, and returns its chip's name."""

@@ -5,18 +5,21 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from cuptiprof.analysis.intervals import Span, busy_time, shared_time
-from cuptiprof.binaries.signature import demangle
+from cuptiprof.binaries.signature import demangle, plain_name
 from cuptiprof.cupti.activity import Activity
-from cuptiprof.engine.clock import GridInfo, Run
+from cuptiprof.engine.grids import GridInfo, Ready, Run
+from cuptiprof.formulas import RANGE_TIME, time_exponent
 from cuptiprof.metrics.plan import Metric, Plan
 from cuptiprof.result import NO_REQUESTS, UNDEFINED, Grid, Point, Range, Samples, Value
 
 Counts = Mapping[str, float]  # one repeat's counter values. NaN where there is none
 NOT_RETURNED = "CUPTI returned no value; under MIG, units shared with other instances cannot be read"
+_NO_KERNEL_TIME = "it is taken over the time in which kernels ran, and none was recorded"
 
 
 @dataclass
@@ -33,9 +36,16 @@ class Measured:
 
 
 def assemble(measured: Measured, plan: Plan) -> Range:
+    evidence = dict(measured.evidence)
+    if RANGE_TIME in plan.units and not plan.chip.sampling and measured.counts:
+        measured, evidence["over_ns"] = _over_kernel_time(measured)
+    if escaped := [info.name for info in measured.grids if any(run.escaped.get(info.name) for run in measured.runs)]:
+        evidence["escaped"] = escaped
+    if elsewhere := dict.fromkeys(kernel for run in measured.runs for kernel in run.elsewhere):
+        evidence["elsewhere"] = [plain_name(kernel) for kernel in elsewhere]
     metrics = {metric.name: _value(metric, measured) for metric in plan.metrics}
     counts = {name: _value(Metric(name, unit), measured) for name, unit in plan.units.items() if name not in metrics}
-    extents = [_extent(record for records in run.values() for record in records) for run in measured.runs]
+    extents = [_extent(run.all_records()) for run in measured.runs]
     grids = [_grid(measured, info, extents) for info in measured.grids]
     if len(grids) == 1 and not grids[0].duration_ns.values and not grids[0].kernels:
         grids = []
@@ -47,8 +57,24 @@ def assemble(measured: Measured, plan: Plan) -> Range:
         metrics=metrics,
         counts=counts,
         grids=tuple(grids),
-        evidence=measured.evidence,
+        evidence=evidence,
     )
+
+
+def _over_kernel_time(measured: Measured) -> tuple[Measured, float | None]:
+    """The counts as if the range had lasted only while its kernels ran, and the median of that time.
+
+    The hardware's own duration runs from push to pop, so most of it can be the host's.
+    """
+    repeats = len(measured.counts)
+    busy = [busy_time(_spans(run.all_records())) or None for run in measured.runs]
+    kernel_ns = [Samples(tuple(busy[repeat::repeats])).median for repeat in range(repeats)]
+    scaled = []
+    for counts, nanoseconds in zip(measured.counts, kernel_ns, strict=True):
+        share = nanoseconds / counts[RANGE_TIME] if nanoseconds and counts[RANGE_TIME] else math.nan
+        scaled.append({name: value * share ** time_exponent(name) for name, value in counts.items()})
+    missing = _NO_KERNEL_TIME if None in kernel_ns else measured.missing
+    return replace(measured, counts=list(scaled), missing=missing), Samples(tuple(kernel_ns)).median
 
 
 def _value(metric: Metric, measured: Measured) -> Value:
@@ -68,7 +94,7 @@ def _value(metric: Metric, measured: Measured) -> Value:
 
 
 def _grid(measured: Measured, info: GridInfo, range_extents: Sequence[Span | None]) -> Grid:
-    own = [run[info.name] for run in measured.runs]
+    own = [run.records[info.name] for run in measured.runs]
     durations = [busy_time(_spans(records)) if records else None for records in own]
     overlaps = [
         _time_in_company(run, info.name) / busy for run, busy in zip(measured.runs, durations, strict=True) if busy
@@ -81,6 +107,8 @@ def _grid(measured: Measured, info: GridInfo, range_extents: Sequence[Span | Non
         ends.append(extent and extent[1] - origin)
     passes = _names_by_pass(own, repeat=len(measured.counts) or 1)
     symbols = [info.kernel] if info.kernel else dict.fromkeys(name for names in passes for name in names)
+    sm_ids, facts = _sms(info, measured.runs)
+    latency = partial(_latency, info)
     return Grid(
         name=info.name,
         kernels=tuple(demangle(symbol) for symbol in symbols if symbol),
@@ -88,10 +116,31 @@ def _grid(measured: Measured, info: GridInfo, range_extents: Sequence[Span | Non
         start_ns=tuple(starts),
         end_ns=tuple(ends),
         overlap=min(overlaps, default=None),
-        sm_ids=info.sm_ids,
+        sm_ids=sm_ids,
         fingerprints=tuple(map(_fingerprint, passes)),
-        facts=dict(info.facts),
+        facts=facts,
+        latency_ns=Samples(tuple(map(latency, measured.runs, starts, ends))),
     )
+
+
+def _latency(info: GridInfo, run: Run, start: int | None, end: int | None) -> int | None:
+    """`start` and `end` count from the range's first kernel."""
+    if start is None or end is None or info.ready is Ready.UNKNOWN:
+        return None
+    if info.ready is Ready.WITH_RANGE:
+        return end
+    return run.stopwatch_ns.get(info.name, end - start)
+
+
+def _sms(info: GridInfo, runs: Sequence[Run]) -> tuple[tuple[int, ...] | None, dict[str, Any]]:
+    """The SMs that the grid's kernels had, and its facts. A partition is claimed only if they kept to it."""
+    escaped = {run.escaped.get(info.name) for run in runs}
+    if not info.may_escape or escaped == {False}:
+        return info.sm_ids, dict(info.facts)
+    if True in escaped and info.stream:
+        count = info.stream.gpu_sm_count
+        return tuple(range(count)), {**info.facts, "sms_granted": count}
+    return None, {key: value for key, value in info.facts.items() if key != "sms_granted"}
 
 
 def _spans(records: Iterable[Activity]) -> list[Span]:
@@ -105,8 +154,8 @@ def _extent(records: Iterable[Activity]) -> Span | None:
 
 
 def _time_in_company(run: Run, name: str) -> int:
-    others = [record for other, records in run.items() if other != name for record in records]
-    return shared_time(_spans(run[name]), _spans(others)) if others else 0
+    others = [record for other, records in run.records.items() if other != name for record in records]
+    return shared_time(_spans(run.records[name]), _spans(others)) if others else 0
 
 
 def _names_by_pass(replays: Sequence[Sequence[Activity]], repeat: int) -> list[list[str]]:

@@ -3,38 +3,19 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field
 from itertools import accumulate, islice, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cuptiprof.cupti import activity
 from cuptiprof.cupti.activity import Activity, Tracer
+from cuptiprof.engine.grids import GridInfo, Ready, Run
 from cuptiprof.engine.session import Session
 from cuptiprof.errors import UnavailableError
 from cuptiprof.gpu.stream import Event, Stream
 from cuptiprof.result.settings import ACTIVITY_RECORDS, CUDA_EVENTS
 from cuptiprof.workloads.kernels import OWN_PREFIX
-
-Run = dict[str, list[Activity]]  # one replay of one range: each grid's records, under its name
-Timed = Callable[[str], AbstractContextManager[None]]  # goes around the launches of the grid with that name
-
-
-@dataclass(frozen=True)
-class GridInfo:
-    """One workload in a range, as known before it runs. A range's grids are launched in order."""
-
-    name: str
-    stream: Stream | None = None  # None where Python code picks its own
-    launches: int | None = None  # kernels and copies, where that is known
-    facts: Mapping[str, Any] = field(default_factory=dict)
-    sm_ids: tuple[int, ...] | None = None
-    kernel: str | None = None  # its one kernel's symbol, where that is known
-
-
-def untimed(grid: str) -> AbstractContextManager[None]:
-    return nullcontext()
 
 
 class Clock(ABC):
@@ -53,11 +34,11 @@ class Clock(ABC):
     def end(self) -> None: ...
 
     @abstractmethod
-    def read(self) -> list[Run]:
+    def read(self, *, with_shared_bytes: bool = False) -> list[Run]:
         """The ranges since the last call. The GPU must be idle."""
 
     def paused(self) -> AbstractContextManager[None]:
-        """For the profiler's own launches and CUPTI's."""
+        """For the profiler's own launches and CUPTI's, and for passes whose times are not wanted."""
         return nullcontext()
 
     def strays(self, records: Sequence[Activity], stream: Stream) -> list[Activity]:
@@ -65,15 +46,57 @@ class Clock(ABC):
         return []
 
 
-def open_clock(session: Session, scope: ExitStack, metrics: Sequence[str]) -> Clock:
-    if any("_sass_" in name for name in metrics):  # both patch a kernel's code, and with tracing on, those read 0
-        return _EventClock(session, scope, "sass metrics cannot be collected beside tracing")
-    if obstacle := activity.obstacle():
+def open_clock(session: Session, scope: ExitStack, obstacle: str | None = None) -> Clock:
+    """Activity records, unless there is an obstacle to them."""
+    if obstacle := obstacle or activity.obstacle():
         return _EventClock(session, scope, obstacle)
     try:
-        return _ActivityClock(session, session.gpu.own(Tracer(session.context, OWN_PREFIX), scope))
+        return _ActivityClock(session, scope, session.gpu.own(Tracer(session.context, OWN_PREFIX), scope))
     except UnavailableError as error:
         return _EventClock(session, scope, str(error))
+
+
+class _Stopwatch:
+    """CUDA events before a grid's first launch and after its last. One range at a time uses them."""
+
+    def __init__(self, session: Session, scope: ExitStack) -> None:
+        self._gpu, self._stream, self._scope = session.gpu, session.stream, scope
+        self._spare: list[_Events] = []
+        self._started: dict[str, _Events] = {}
+        self.events: dict[str, _Events] = {}  # of the grids whose launches have all been queued
+
+    def reset(self) -> None:
+        self._spare += self._started.values()
+        self._started, self.events = {}, {}
+
+    @contextmanager
+    def timing(self, grid: GridInfo) -> Iterator[None]:
+        stream = grid.stream or self._stream
+        events = self._spare.pop() if self._spare else _Events(self._new(), self._new())
+        self._started[grid.name] = events
+        events.start.record(stream)
+        yield
+        if not grid.stream:
+            self._gpu.queue_behind_all(stream.handle)
+        events.end.record(stream)
+        self.events[grid.name] = events
+
+    def _new(self) -> Event:
+        return self._gpu.own(Event(), self._scope)
+
+
+class _Events(NamedTuple):
+    """The two ends of one stopwatch reading."""
+
+    start: Event
+    end: Event
+
+
+class _Range(NamedTuple):
+    """A range whose records have yet to be read."""
+
+    grids: Sequence[GridInfo]
+    stopwatch_ns: dict[str, int]
 
 
 class _ActivityClock(Clock):
@@ -84,51 +107,85 @@ class _ActivityClock(Clock):
 
     source = description = ACTIVITY_RECORDS
 
-    def __init__(self, session: Session, tracer: Tracer) -> None:
+    def __init__(self, session: Session, scope: ExitStack, tracer: Tracer) -> None:
         self._tracer, self._stream = tracer, session.stream
+        self._stopwatch = _Stopwatch(session, scope)
         self._marker = session.kernels.helper("mark")
         session.kernels.helper("pause")  # loaded later, it could inherit a name and be taken for a workload's
-        self._ranges: list[Sequence[GridInfo]] = []
+        self._ranges: list[_Range] = []
         self._reached = 0  # the position of the grid that is being launched
 
     def begin(self, grids: Sequence[GridInfo]) -> None:
-        self._ranges.append(grids)
+        self._ranges.append(_Range(grids, {}))
         self._reached = 0
+        self._stopwatch.reset()
         self._marker(self._stream)
 
     def launching(self, grid: str) -> AbstractContextManager[None]:
-        grids = self._ranges[-1]
-        # A marker inside the range is counted with it, so use one only where launches cannot be counted off.
-        while not _countable(grids) and grids[self._reached].name != grid:
+        info = self._reach(grid)
+        return self._stopwatch.timing(info) if info.ready is Ready.BY_STOPWATCH else nullcontext()
+
+    def _reach(self, name: str) -> GridInfo:
+        grids = self._ranges[-1].grids
+        while grids[self._reached].name != name:
             self._reached += 1
-            self._marker(self._stream)
-        return nullcontext()
+            if not _countable(grids):  # a marker inside the range is counted with it, so it is the last resort
+                self._marker(self._stream)
+        return grids[self._reached]
 
     def end(self) -> None:
-        with self.launching(self._ranges[-1][-1].name):
-            self._marker(self._stream)
+        grids, stopwatch_ns = self._ranges[-1]
+        self._reach(grids[-1].name)
+        self._marker(self._stream)
+        for name, events in self._stopwatch.events.items():
+            stopwatch_ns[name] = events.end.nanoseconds_since(events.start)
 
-    def read(self) -> list[Run]:
-        pieces = self._between_markers()
+    def read(self, *, with_shared_bytes: bool = False) -> list[Run]:
+        pieces = self._between_markers(self._tracer.take(with_shared_bytes=with_shared_bytes))
         ranges, self._ranges = self._ranges, []
-        widths = [1 if _countable(grids) else len(grids) for grids in ranges]
+        widths = [1 if _countable(each.grids) else len(each.grids) for each in ranges]
         if len(pieces) != 1 + sum(widths) + len(ranges):  # another tool has taken the records
-            return [{grid.name: [] for grid in grids} for grids in ranges]
+            return [Run({grid.name: [] for grid in each.grids}) for each in ranges]
         runs, remaining = [], iter(pieces)
-        for grids, width in zip(ranges, widths, strict=True):
+        for each, width in zip(ranges, widths, strict=True):
             _, *inside = islice(remaining, 1 + width)  # the first ran between two ranges
-            by_grid = _count_off(inside[0], grids) if width == 1 else inside
-            runs.append({grid.name: _named(records, grid) for grid, records in zip(grids, by_grid, strict=True)})
+            runs.append(self._run(each, inside))
         return runs
 
-    def _between_markers(self) -> list[list[Activity]]:
+    def _between_markers(self, records: Sequence[Activity]) -> list[list[Activity]]:
         pieces: list[list[Activity]] = [[]]
-        for record in self._tracer.take():
+        for record in records:
             if record.name == self._marker.kernel.name:
                 pieces.append([])
             elif record.end:
                 pieces[-1].append(record)
         return pieces
+
+    def _run(self, counted: _Range, pieces: list[list[Activity]]) -> Run:
+        grids = counted.grids
+        partitions = {grid.name: self._context_of(grid) for grid in grids}
+        ours = {None, self._tracer.own_context, *partitions.values()}
+        elsewhere = [record.name for piece in pieces for record in piece if record.context not in ours]
+        pieces = [[record for record in piece if record.on_this_gpu] for piece in pieces]
+        by_grid = _count_off(pieces[0], grids) if len(pieces) == 1 else pieces
+        records = {grid.name: _named(own, grid) for grid, own in zip(grids, by_grid, strict=True)}
+        run = Run(records, counted.stopwatch_ns, elsewhere=elsewhere)
+        for grid in grids:
+            if grid.may_escape:
+                run.escaped[grid.name] = self._escaped(grid, records[grid.name], partitions[grid.name])
+        return run
+
+    def _context_of(self, grid: GridInfo) -> int | None:
+        """The id of its partition's context, if it has one that CUPTI tells from the whole GPU's."""
+        partition = grid.stream.partition if grid.stream else None
+        context = self._tracer.context_id(partition.plain_context) if partition else None
+        return None if context == self._tracer.own_context else context
+
+    def _escaped(self, grid: GridInfo, records: Sequence[Activity], partition: int | None) -> bool:
+        """A graph keeps the context that it was captured in, whichever stream launches it."""
+        assert grid.stream
+        stream = self._tracer.stream_id(int(grid.stream))
+        return any(record.stream != stream and record.context not in (None, partition) for record in records)
 
     def paused(self) -> AbstractContextManager[None]:
         return self._tracer.paused()
@@ -152,13 +209,6 @@ def _named(records: list[Activity], grid: GridInfo) -> list[Activity]:
     return [each._replace(name=grid.kernel) for each in records] if grid.kernel else records
 
 
-class _Events(NamedTuple):
-    """One recorded before a grid's first launch, and one after its last."""
-
-    start: Event
-    end: Event
-
-
 class _EventClock(Clock):
     """Knows no kernel names, and takes a grid to be busy from before its first launch to after its last."""
 
@@ -166,41 +216,27 @@ class _EventClock(Clock):
 
     def __init__(self, session: Session, scope: ExitStack, why: str) -> None:
         self.description = f"{CUDA_EVENTS}, because {why}"
-        self._gpu, self._stream, self._scope = session.gpu, session.stream, scope
-        self._origin = self._new_event()
-        self._pool: list[_Events] = []  # used again by every range
+        self._gpu, self._stream = session.gpu, session.stream
+        self._origin = self._gpu.own(Event(), scope)
+        self._stopwatch = _Stopwatch(session, scope)
         self._runs: list[Run] = []
 
     def begin(self, grids: Sequence[GridInfo]) -> None:
-        while len(self._pool) < len(grids):
-            self._pool.append(_Events(self._new_event(), self._new_event()))
-        self._streams = {grid.name: grid.stream for grid in grids}
-        self._events = dict(zip(self._streams, self._pool, strict=False))
-        self._launched: set[str] = set()
+        self._grids = {grid.name: grid for grid in grids}
+        self._stopwatch.reset()
         self._gpu.queue_behind_all(self._stream.handle)
         self._origin.record(self._stream)
 
-    def _new_event(self) -> Event:
-        return self._gpu.own(Event(), self._scope)
-
-    @contextmanager
-    def launching(self, grid: str) -> Iterator[None]:
-        events, own_stream = self._events[grid], self._streams[grid]
-        if grid not in self._launched:
-            self._launched.add(grid)
-            events.start.record(own_stream or self._stream)
-        yield
-        if not own_stream:
-            self._gpu.queue_behind_all(self._stream.handle)
-        events.end.record(own_stream or self._stream)
+    def launching(self, grid: str) -> AbstractContextManager[None]:
+        return self._stopwatch.timing(self._grids[grid])
 
     def end(self) -> None:
-        self._runs.append({grid: [self._span(grid)] if grid in self._launched else [] for grid in self._events})
+        records: dict[str, list[Activity]] = {grid: [] for grid in self._grids}
+        for grid, events in self._stopwatch.events.items():
+            start, end = (event.nanoseconds_since(self._origin) for event in events)
+            records[grid].append(Activity(0, start, end, ""))
+        self._runs.append(Run(records))
 
-    def _span(self, grid: str) -> Activity:
-        start, end = (event.nanoseconds_since(self._origin) for event in self._events[grid])
-        return Activity(0, start, end, "")
-
-    def read(self) -> list[Run]:
+    def read(self, *, with_shared_bytes: bool = False) -> list[Run]:
         runs, self._runs = self._runs, []
         return runs

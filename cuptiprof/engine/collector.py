@@ -13,16 +13,19 @@ from cuptiprof.cupti.collection import Collection, ImageStore, capacity_for
 from cuptiprof.cupti.ranges import RangeProfiler
 from cuptiprof.engine.assemble import Counts
 from cuptiprof.engine.cache import CachePolicy
-from cuptiprof.engine.clock import Clock, GridInfo, Run, open_clock
+from cuptiprof.engine.clock import Clock, open_clock
 from cuptiprof.engine.flusher import idle_grid
+from cuptiprof.engine.grids import GridInfo, Run, Timed, untimed
 from cuptiprof.engine.session import Session
-from cuptiprof.formulas import L2_SECTORS, spellings
+from cuptiprof.formulas import L2_SECTORS, clashes_with_tracing, spellings
 from cuptiprof.metrics.plan import Plan
 from cuptiprof.result import RangeSettings
 
+TIMES = -1  # in place of a pass's number: replays with the clock alone
 _NOISE_SAMPLES = 3
 _OPEN_ENDED = 128  # the batch size when the number of ranges is not known
 _IMAGES_IN_MEMORY = 32 << 20
+_CLASH = "tracing would add to the instructions counted"
 
 
 class Collector(ABC):
@@ -36,20 +39,37 @@ class Collector(ABC):
         self.noise_floor: dict[str, float] = {}  # what a full grid of idle blocks is charged
         self.pass_of: dict[str, int] = {}  # each counter's pass, from 1
         self._clock: Clock | None = None
+        self._times_apart = False
+        self._timing = True  # the current pass is timed
 
     @property
     def clock(self) -> Clock:
         assert self._clock, "there is a clock only once recording has begun"
         return self._clock
 
+    @property
+    def _clashes_with_tracing(self) -> bool:
+        return not self.plan.chip.sampling and any(map(clashes_with_tracing, self.plan.config.metrics))
+
+    @property
+    def stages(self) -> list[int]:
+        """The passes that work must run in, if it can run again."""
+        return [TIMES] * self._clashes_with_tracing + list(range(self.plan.passes))
+
+    @property
+    def launching(self) -> Timed:
+        return self.clock.launching if self._timing else untimed
+
     @contextmanager
-    def recording(self) -> Iterator[None]:
-        """The clock runs inside."""
+    def recording(self, *, runs_again: bool) -> Iterator[None]:
+        """The clock runs inside. Work that never runs again has to give its counts and its times in one go."""
+        self._times_apart = runs_again and self._clashes_with_tracing
+        obstacle = _CLASH if self._clashes_with_tracing and not runs_again else None
         self._gpu.catch_up()
         with ExitStack() as self._scope:
             try:
                 with self.session.explaining():  # first to see an error, so that closing never waits for a kernel
-                    self._clock = open_clock(self.session, self._scope, self.plan.config.metrics)
+                    self._clock = open_clock(self.session, self._scope, obstacle)
                     yield
             except BaseException:
                 self.release()  # a pass may be half done
@@ -78,7 +98,7 @@ class Collector(ABC):
 
     @abstractmethod
     def end_pass(self) -> list[Run]:
-        """When the kernels ran in each range of the pass, in push order."""
+        """When the kernels ran in each range of the pass, in push order. Empty if the pass was not timed."""
 
     @abstractmethod
     def read(self) -> list[Counts]:
@@ -100,6 +120,7 @@ class Collector(ABC):
             fetch_granularity=self.session.fetch_granularity,
             clock=self._clock.source if self._clock else None,
             timing=self._clock.description if self._clock else None,
+            times_apart=self._times_apart or None,
             cache=cache.name,
             **of_mode,
         )
@@ -109,6 +130,8 @@ class RangeCollector(Collector):
     """Counts with the Range Profiler, which it holds from the first range until `release`.
 
     The first ranges of its first measurement are its own: idle grids, for the noise floor.
+    Tracing adds instructions to a kernel, and `sass` metrics slow it. With those, one pass is timed and not counted,
+    and the others are counted and not timed.
     """
 
     def __init__(self, session: Session, plan: Plan, images: ImageStore | None = None) -> None:
@@ -139,7 +162,16 @@ class RangeCollector(Collector):
         return ImageStore(self._scope.enter_context(tempfile.SpooledTemporaryFile(_IMAGES_IN_MEMORY)))
 
     def begin_pass(self, number: int, cache: CachePolicy) -> None:
-        self._collection.begin(number)
+        self._counting = number != TIMES
+        self._timing = not (self._times_apart and self._counting)
+        self._pass_scope = self._scope.enter_context(ExitStack())
+        if not self._timing:
+            self._pass_scope.enter_context(self.clock.paused())
+        if self._counting:
+            self._collection.begin(number)
+            self._count_idle_grids(cache)
+
+    def _count_idle_grids(self, cache: CachePolicy) -> None:
         if not self._idle_ranges:
             return
         idle = idle_grid(self._gpu, self.session.kernels)
@@ -152,23 +184,31 @@ class RangeCollector(Collector):
             self._collection.pop()
 
     def reserve(self, count: int = 1) -> None:
-        self._collection.reserve(count)
+        if self._counting:
+            self._collection.reserve(count)
 
     def push(self, grids: Sequence[GridInfo]) -> None:
-        self.clock.begin(grids)
-        self._collection.push()
+        if self._timing:
+            self.clock.begin(grids)
+        if self._counting:
+            self._collection.push()
+        else:
+            self._gpu.wait()
 
     def pop(self, meanwhile: Callable[[], bool] | None = None) -> None:
         self._gpu.wait(meanwhile)
-        with self.clock.paused():  # a pop launches a kernel
-            self._collection.pop()
-        self.clock.end()
+        if self._counting:
+            with self.clock.paused():  # a pop launches a kernel
+                self._collection.pop()
+        if self._timing:
+            self.clock.end()
 
     def end_pass(self) -> list[Run]:
         self._collection.end()
         self.pass_of = self._collection.pass_of
         self._gpu.wait()
-        return self.clock.read()
+        self._pass_scope.close()
+        return self.clock.read() if self._timing else []
 
     def read(self) -> list[Counts]:
         names = self.plan.config.metrics

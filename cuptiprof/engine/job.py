@@ -86,6 +86,7 @@ class Job(Generic[SomeMode]):
     timeout: float
     progress: Callable[[int, int], object] | None  # gets the replays done, and their total
     kernels: KernelFilter | None  # set in per-kernel mode
+    embedded: bool = True  # in a program, which may measure again. The command line measures once
 
     @classmethod
     def read(cls, mode: SomeMode, given: Keywords) -> Job[SomeMode]:
@@ -126,7 +127,7 @@ class Job(Generic[SomeMode]):
             self.check(None)
             with suppress(UnavailableError):
                 on_any_chip(lambda chip: self.plan(chip, quiet=True), sampling=self.mode.sampling)
-        return Session(self.device, self.timeout, self.fetch_granularity)
+        return Session(self.device, self.timeout, self.fetch_granularity, embedded=self.embedded)
 
 
 def _selection(given: Keywords) -> Selection:

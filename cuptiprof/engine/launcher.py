@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
-from cuptiprof.engine.clock import GridInfo, Timed, untimed
+from cuptiprof.engine.grids import GridInfo, Ready, Timed, untimed
 from cuptiprof.engine.restorer import Restorer, Undo
 from cuptiprof.engine.session import Session
 from cuptiprof.gpu.device import Device
@@ -65,11 +65,18 @@ class Launcher:
             for runnable, stream in zip(runnables, streams, strict=True)
         }
         launches = sum(runnable.launches or MOST_HELD for runnable in runnables)
+        self._serial = serial
         self._held = len(specs) > 1 and not serial and launches < MOST_HELD
 
     @property
     def grids(self) -> list[GridInfo]:
-        return [workload.grid for workload in self.workloads.values()]
+        """As `launch_all` launches them."""
+        first, *others = (workload.grid for workload in self.workloads.values())
+        if self._serial:
+            return [first, *others]
+        if self._held:
+            return [replace(grid, ready=Ready.WITH_RANGE) for grid in (first, *others)]
+        return [first, *map(launched_later, others)]
 
     def restorer(self, undo: Undo) -> Restorer:
         """Only Python code needs a checkpoint, since every other workload's buffers are known."""
@@ -104,6 +111,11 @@ class Launcher:
             sm_ids = self._session.kernels.sm_ids(stream)
         kernel = runnable.call.kernel.name if runnable.call else None
         return GridInfo(spec.label, stream, runnable.launches, facts, sm_ids, kernel)
+
+
+def launched_later(grid: GridInfo) -> GridInfo:
+    """It may find the SMs taken. Only on a stream of its own can that wait be seen."""
+    return replace(grid, ready=Ready.BY_STOPWATCH if grid.stream else Ready.UNKNOWN)
 
 
 def check_sms(device: Device | None, specs: Sequence[Spec]) -> None:

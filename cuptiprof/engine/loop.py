@@ -10,8 +10,8 @@ from typing import Any
 from cuptiprof import limits
 from cuptiprof.engine.assemble import Measured
 from cuptiprof.engine.cache import CachePolicy
-from cuptiprof.engine.clock import GridInfo, Timed, untimed
 from cuptiprof.engine.collector import Collector
+from cuptiprof.engine.grids import GridInfo, Timed, untimed
 from cuptiprof.engine.restorer import Restorer, Undo
 from cuptiprof.errors import Error, InputError, WorkloadError, shown
 from cuptiprof.result import Point
@@ -26,7 +26,7 @@ class Loop:
     start and stop, so a pass here goes through the nesting levels in turn and counts one level at a time.
 
     Work that can run only once gives `single_pass`: the loop is then one repeat of that pass, with no warm-up, over
-    outermost ranges alone.
+    outermost ranges alone. With `reruns`, other loops take the other passes.
     """
 
     def __init__(
@@ -39,9 +39,11 @@ class Loop:
         setup: Callable[[], object] | None = None,
         progress: Callable[[int, int], object] | None = None,
         single_pass: int | None = None,
+        reruns: bool = False,
     ) -> None:
         self._collector, self._gpu = collector, collector.session.gpu
         self._cache, self._repeat, self._single_pass = cache, repeat, single_pass
+        self._runs_again = single_pass is None or reruns
         self._restorer = restorer or Restorer(collector.session)
         self._setup, self._progress = setup, progress
         self.measured: list[Measured] = []  # in the order entered
@@ -59,7 +61,7 @@ class Loop:
     def replays(self) -> Generator[None, None, None]:
         """Yields each time that the work must run."""
         # The collector is first to see an error, and finds out whether the GPU is still busy.
-        with self._restorer.guarding(), self._collector.recording():
+        with self._restorer.guarding(), self._collector.recording(runs_again=self._runs_again):
             if self._single_pass is not None:
                 self._collector.expect(None)
                 yield from self._take_pass(self._single_pass, {1: 0})
@@ -69,7 +71,7 @@ class Loop:
             yield from self._warm_up()
             self._collector.expect(len(self.measured) * self._repeat)
             levels = Counter(len(each.path) for each in self.measured)
-            for number in range(self._collector.plan.passes):
+            for number in self._collector.stages:
                 yield from self._take_pass(number, levels)
             yield from self._finish()
 
@@ -92,9 +94,11 @@ class Loop:
                 collector.reserve(levels[level])
             yield from self._replay(level)
             if self._progress:
-                self._progress(number * len(steps) + done, collector.plan.passes * len(steps))
-        for measured, run in zip(self._pushed, collector.end_pass(), strict=True):
-            measured.runs.append(run)
+                stages = collector.stages
+                self._progress(stages.index(number) * len(steps) + done, len(stages) * len(steps))
+        if runs := collector.end_pass():
+            for measured, run in zip(self._pushed, runs, strict=True):
+                measured.runs.append(run)
         if number + 1 == collector.plan.passes:
             for measured, counts in zip(self._pushed, collector.read(), strict=True):
                 measured.counts.append(counts)
@@ -158,7 +162,7 @@ class Loop:
         planned = Measured((*outer, name), grids or [GridInfo(name)], point or {}, dict(evidence or {}))
         counted = self._enter(planned, fresh=fresh)
         try:
-            yield self._collector.clock.launching if counted else untimed
+            yield self._collector.launching if counted else untimed
         except Exception as error:
             # The caller may catch it and go on with the loop, so leave the range properly if the GPU allows.
             self._broken = not self._gpu.recover(self._gpu.patience(error))

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from cuptiprof import limits
 from cuptiprof.engine.assemble import Counts, Measured
 from cuptiprof.engine.cache import CachePolicy
-from cuptiprof.engine.clock import GridInfo
 from cuptiprof.engine.collector import Collector
+from cuptiprof.engine.grids import GridInfo, Run
 from cuptiprof.engine.loop import Loop
 from cuptiprof.formulas import counts_behind, is_additive
 
@@ -34,8 +34,8 @@ class NestedRanges:
     Only one range can be counted at a time, so a parent is the sum of the pieces between and inside its children.
     """
 
-    def __init__(self, collector: Collector, cache: CachePolicy, pass_number: int = 0) -> None:
-        self._loop = Loop(collector, cache, single_pass=pass_number)
+    def __init__(self, collector: Collector, cache: CachePolicy, pass_number: int = 0, *, reruns: bool = False) -> None:
+        self._loop = Loop(collector, cache, single_pass=pass_number, reruns=reruns)
         self._entered: list[_Entered] = []
         self._open: list[_Entered] = []
         self._piece = ExitStack()
@@ -87,8 +87,10 @@ class NestedRanges:
 
 def _joined(path: tuple[str, ...], pieces: Sequence[Measured]) -> Measured:
     name = path[-1]
-    records = [record for piece in pieces for record in piece.runs[0][_PIECE]]
-    whole = Measured(path, [GridInfo(name)], runs=[{name: records}])
+    whole = Measured(path, [GridInfo(name)])
+    if runs := [run for piece in pieces for run in piece.runs]:
+        records = [record for run in runs for record in run.all_records()]
+        whole.runs.append(Run({name: records}, elsewhere=[kernel for run in runs for kernel in run.elsewhere]))
     if counts := [counts for piece in pieces for counts in piece.counts]:
         whole.counts.append(_total(counts))
     if len(pieces) > 1:

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 
 from cuptiprof.cupti.sampling import Sample, Sampler
 from cuptiprof.engine.assemble import Counts
-from cuptiprof.engine.clock import GridInfo, Run
 from cuptiprof.engine.collector import Collector
+from cuptiprof.engine.grids import GridInfo, Run
 from cuptiprof.engine.session import Session
 from cuptiprof.engine.waiting import PATIENCE_SECONDS
 from cuptiprof.errors import UnavailableError
@@ -71,7 +71,7 @@ class SamplingCollector(Collector):
             )
         self.interval_ns = round(statistics.median(each.end - each.start for each in self.samples))
         [run] = self.clock.read()
-        launches = [record for records in run.values() for record in records]
+        launches = list(run.all_records())
         if launches and self.aligned:
             first = min(each.start for each in launches) - _MARGIN * self.interval_ns
             last = max(each.end for each in launches) + _MARGIN * self.interval_ns

@@ -22,6 +22,7 @@ from cuptiprof.formulas import FABRIC_SECTORS
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import FETCH_GRANULARITY, Device, Gpu, find_device
 from cuptiprof.gpu.gate import Gate
+from cuptiprof.gpu.partition import keep_default_pair_possible
 from cuptiprof.gpu.stream import Stream
 from cuptiprof.gpu.system import inspect_system
 from cuptiprof.workloads.kernels import Kernels
@@ -61,7 +62,9 @@ class Session:
     CUPTI's profiler starts with the first use of `chip`. Make SM partitions before that.
     """
 
-    def __init__(self, ordinal: int | None, timeout: float, fetch_granularity: int | None) -> None:
+    def __init__(self, ordinal: int | None, timeout: float, fetch_granularity: int | None, *, embedded: bool) -> None:
+        """An `embedded` session is one of any number that its process may open."""
+        self._embedded = embedded
         if not _process.turn.acquire(blocking=False):
             raise UnavailableError(
                 "Another cuptiprof measurement is open in this process, and the counters serve one at a time.\n"
@@ -123,6 +126,8 @@ class Session:
 
     @cached_property
     def chip(self) -> Chip:
+        if self._embedded and not target.initialized():
+            keep_default_pair_possible(self.device)
         with self.explaining():
             name = target.start(self.device.ordinal)
             # On part of a GPU, only an availability image tells which counters exist.

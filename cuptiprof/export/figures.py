@@ -88,7 +88,7 @@ def _ranges(result: Result) -> Iterator[tuple[str, str, list[Measure]]]:
     for name in ranges.headline(result)[: _MOST_PANELS - 1]:
         having = [(_name(each), each, each[name]) for each in result.ranges if name in each]
         yield labels.get(name) or ranges.SHORT.get(name, name), having[0][2].unit, list(having)
-    yield "Time", "nanosecond", [(_name(each), each, each.span_ns) for each in result.ranges]
+    yield "Time", "nanosecond", [(_name(each), each, each.time_ns) for each in result.ranges]
 
 
 def _name(each: Range) -> str:

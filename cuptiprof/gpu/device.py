@@ -44,6 +44,7 @@ class Device:
     sm_count: int
     threads_per_sm: int
     shared_bytes_per_block: int
+    shared_bytes_per_sm: int
     max_window_bytes: int
     max_persisting_bytes: int
     under_mps: bool
@@ -92,6 +93,7 @@ def find_device(ordinal: int | None) -> Device:
         sm_count=attribute("MULTIPROCESSOR_COUNT"),
         threads_per_sm=attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
         shared_bytes_per_block=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        shared_bytes_per_sm=attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
         max_window_bytes=attribute("MAX_ACCESS_POLICY_WINDOW_SIZE"),
         max_persisting_bytes=attribute("MAX_PERSISTING_L2_CACHE_SIZE"),
         under_mps=bool(attribute("MPS_ENABLED")),

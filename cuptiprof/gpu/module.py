@@ -59,9 +59,13 @@ class Kernel:
     def attribute(self, name: str) -> int:
         return int(call("cuFuncGetAttribute", _function_attribute(name), self.handle))
 
-    def prefer_l1(self) -> None:
-        """Asks for the least shared memory. Left alone, the driver reserves room for a full SM of its blocks."""
-        call("cuFuncSetAttribute", self.handle, _function_attribute("PREFERRED_SHARED_MEMORY_CARVEOUT"), 0)
+    def prefer_shared(self, percent: int | None) -> None:
+        """Asks for that much of an SM's memory to be shared, not L1. A kernel that wants more cannot join it there.
+
+        With None, the driver reserves room for a full SM of the kernel's blocks.
+        """
+        attribute = _function_attribute("PREFERRED_SHARED_MEMORY_CARVEOUT")
+        call("cuFuncSetAttribute", self.handle, attribute, -1 if percent is None else percent)
 
     def blocks_per_sm(self, threads: int, shared_bytes: int = 0) -> int:
         """How many blocks of this size an SM holds at once."""

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from cuptiprof.errors import InputError, UnavailableError
+from cuptiprof.errors import Error, InputError, UnavailableError
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import Device
 from cuptiprof.gpu.driver import api, call
@@ -29,10 +30,28 @@ class Partition:
     context: Any
     sm_count: int
 
+    @functools.cached_property
+    def plain_context(self) -> int:
+        """The handle under which CUPTI knows it."""
+        return int(call("cuCtxFromGreenCtx", self.context))
+
 
 def partitions(device: Device, counts: Sequence[int | None]) -> list[Partition]:
     """Disjoint partitions with at least these SM counts. Every None gets the same one: all that is left."""
     return [_partition(device.ordinal, span) for span in check_fit(device, counts)]
+
+
+def default_counts(device: Device) -> list[int | None]:
+    """`contend`'s pair: about a quarter of the SMs for the victim, and the rest for the enemy."""
+    return [device.sm_count // 32 * 8 or max(device.sm_count // 4, 1), None]
+
+
+def keep_default_pair_possible(device: Device) -> None:
+    """Makes `contend`'s default pair while that is still allowed, unless it would start a second context."""
+    with suppress(Error):  # `contend` meets the same error, if it is ever called
+        _, primary_is_active = call("cuDevicePrimaryCtxGetState", device.ordinal)
+        if primary_is_active:
+            partitions(device, default_counts(device))
 
 
 def check_fit(device: Device, counts: Sequence[int | None]) -> list[range]:

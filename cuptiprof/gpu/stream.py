@@ -34,7 +34,11 @@ class Stream:
 
     @property
     def sm_count(self) -> int:
-        return self.partition.sm_count if self.partition else self._gpu.device.sm_count
+        return self.partition.sm_count if self.partition else self.gpu_sm_count
+
+    @property
+    def gpu_sm_count(self) -> int:
+        return self._gpu.device.sm_count
 
     def wait_for(self, address: int, value: int = 1) -> None:
         """Holds later work until the word at `address` reaches `value`. There is no time-out: see `Gate`."""

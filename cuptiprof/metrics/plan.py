@@ -87,7 +87,9 @@ def make_plan(chip: Chip, selection: Selection, *, also: Sequence[str] = ()) -> 
         reasons = "".join(f" {metric.name}: {metric.unavailable}." for metric in metrics)
         problem = f"Nothing that was asked for can be collected on {chip.name}.{reasons} Name another metric."
         raise InputError("\n".join([*resolved.notes, problem]))
-    needed = (name for metric in usable for name in metric.counters)
+    needed = [name for metric in usable for name in metric.counters]
+    if not chip.sampling and any(map(formulas.time_exponent, needed)):
+        needed.append(formulas.RANGE_TIME)  # to take the host's time out of them
     config = _schedule(chip, tuple(dict.fromkeys([*(name for name in also if name in chip), *needed])))
     limits.require(config.passes, limits.PASSES, "passes", "Ask for fewer metrics at once.")
     if not chip.sampling:
@@ -128,8 +130,6 @@ def _with_free_counts(chip: Chip, config: Config, names: list[str]) -> Config:
         in_l2 = [name for name in config.metrics if name.startswith("lts__")]
         if not in_l2 or not all(map(formulas.counts_sms_alone, in_l2)):  # else they are left out already
             candidates += _CLIENTS
-    if any(map(formulas.is_over_time, names)):
-        candidates.insert(0, formulas.RANGE_TIME)
     candidates = [name for name in dict.fromkeys(candidates) if name in chip and name not in config.metrics]
     # One at a time is slow for long lists, where everything tends to fit anyway.
     singles = candidates[:24] if len(config.metrics) < 200 else []

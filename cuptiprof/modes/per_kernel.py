@@ -17,8 +17,8 @@ from cuptiprof.binaries.signature import demangle, plain_name
 from cuptiprof.cupti.callbacks import Intercepted, Subscriber
 from cuptiprof.engine.assemble import Measured
 from cuptiprof.engine.cache import DEFAULTS
-from cuptiprof.engine.clock import GridInfo
 from cuptiprof.engine.collector import RangeCollector
+from cuptiprof.engine.grids import GridInfo
 from cuptiprof.engine.job import Job
 from cuptiprof.engine.launcher import Launcher
 from cuptiprof.engine.loop import Loop

@@ -12,10 +12,10 @@ from cuptiprof.binaries.signature import demangle
 from cuptiprof.cupti.host import Chip, find_chip
 from cuptiprof.engine.assemble import Measured, assemble
 from cuptiprof.engine.cache import DEFAULTS
-from cuptiprof.engine.clock import Run, Timed
+from cuptiprof.engine.grids import Run, Timed
 from cuptiprof.engine.job import Job, Mode
 from cuptiprof.engine.keywords import Keywords
-from cuptiprof.engine.launcher import Launcher, check_sms, place
+from cuptiprof.engine.launcher import Launcher, check_sms, launched_later, place
 from cuptiprof.engine.loop import Loop
 from cuptiprof.engine.points import Workloads
 from cuptiprof.engine.result_builder import ResultBuilder
@@ -100,7 +100,7 @@ def measure_timeline(job: Job[TimelineMode]) -> Result:
         loop = Loop(collector, cache, setup=job.setup, single_pass=0)
         with closing(loop.replays()) as replays, session.explaining():
             for _ in replays:
-                with loop.range("timeline", launcher.grids) as timed:
+                with loop.range("timeline", stagger.grids) as timed:
                     launcher.launch_all(stagger.before(timed) if loop.measuring else timed)
         [measured] = loop.measured
         settings = collector.settings(cache, repeat=1, stagger_ns=job.mode.stagger_ns)
@@ -115,6 +115,8 @@ class _Stagger:
 
     def __init__(self, session: Session, launcher: Launcher, seconds: float) -> None:
         self._workloads = launcher.workloads
+        first, *others = launcher.grids
+        self.grids = [first, *map(launched_later, others)] if seconds else launcher.grids
         self._delays = {name: position * seconds for position, name in enumerate(launcher.workloads)}
         self._pauses = {name: session.kernels.pause(delay) for name, delay in self._delays.items()}
 
@@ -159,7 +161,9 @@ def _one_pass_of(chip: Chip, names: Sequence[str]) -> tuple[str, ...]:
 def _series(collector: SamplingCollector, run: Run) -> Timeline:
     """Time 0 is the first launch."""
     samples = collector.samples
-    launches = [(grid, record) for grid, records in run.items() for record in records] if collector.aligned else []
+    launches = (
+        [(grid, record) for grid, records in run.records.items() for record in records] if collector.aligned else []
+    )
     origin = min((record.start for _, record in launches), default=samples[0].start)
     over_time = assemble(Measured(("timeline",), (), counts=[each.values for each in samples]), collector.plan)
     return Timeline(

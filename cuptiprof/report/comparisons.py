@@ -9,7 +9,7 @@ from itertools import groupby
 
 from cuptiprof.analysis.comparison import Change, Comparison
 from cuptiprof.analysis.thresholds import Outcome
-from cuptiprof.analysis.traffic import values_of
+from cuptiprof.analysis.traffic import TIMES, called, distinct_values_of
 from cuptiprof.errors import some
 from cuptiprof.report import cells, ranges
 from cuptiprof.report.document import Block, Heading, Notice, Table, Text
@@ -21,7 +21,7 @@ _COLUMNS = 4  # results in one table
 
 def describe(comparison: Comparison, outcomes: Sequence[Outcome], result: Result, *, full: bool) -> Iterator[Block]:
     """Without `full`, the counters behind a set's tables appear only where they changed."""
-    headline = {*ranges.headline(result), "span_ns", "duration_ns"}
+    headline = {*ranges.headline(result), *TIMES}
     shown = [
         each
         for each in comparison.changes
@@ -30,7 +30,7 @@ def describe(comparison: Comparison, outcomes: Sequence[Outcome], result: Result
     for _, group in groupby(shown, lambda change: change.range.key):
         changes = sorted(group, key=lambda change: change.metric not in headline)
         yield Heading(cells.title(changes[0].range))
-        rows = [(_label(each.grid, each.metric), *_figures(each), each.verdict) for each in changes]
+        rows = [(_label(each.range, each.grid, each.metric), *_figures(each), each.verdict) for each in changes]
         yield Table(("metric", "old", "new", "change", "verdict"), rows, "lrrrl")
     counts = Counter(each.verdict for each in comparison.changes)
     yield Heading(", ".join(f"{count:,} {verdict}" for verdict, count in counts.most_common()) or "No range in common")
@@ -55,12 +55,13 @@ def _outcome(outcome: Outcome) -> Iterator[Block]:
     doubtful = [(each, f", not counted: {why}") for each, why in outcome.doubtful[:_MOST_LISTED]]
     for each, remark in [*((each, "") for each in outcome.broken[:_MOST_LISTED]), *doubtful]:
         old, new, change = _figures(each)
-        yield Text(f"{cells.title(each.range)}, {_label(each.grid, each.metric)}: {old} -> {new} ({change}){remark}")
+        label = _label(each.range, each.grid, each.metric)
+        yield Text(f"{cells.title(each.range)}, {label}: {old} -> {new} ({change}){remark}")
 
 
-def _label(grid: str | None, metric: str) -> str:
-    name = "time" if metric in ("span_ns", "duration_ns") else metric
-    return f"{grid}: {name}" if grid else name
+def _label(each: Range, grid: str | None, metric: str) -> str:
+    name = called(each, metric)
+    return f"{grid}: {name}" if grid and len(each.grids) > 1 else name
 
 
 def _figures(change: Change) -> tuple[str, str, str]:
@@ -81,12 +82,13 @@ def side_by_side(results: Mapping[str, Result]) -> Iterator[Block]:
     titles: dict[object, Range] = {}
     found: dict[object, dict[str, dict[str, str]]] = {}  # by range, then by metric, then by result
     for name, result in results.items():
-        headline = {*ranges.headline(result), "span_ns", "duration_ns"}
+        headline = {*ranges.headline(result), *TIMES}
         for each in result.ranges:
             titles.setdefault(each.key, each)
-            for grid, metric, value in values_of(each):
-                if metric in headline and not (grid and len(each.grids) == 1):
-                    found.setdefault(each.key, {}).setdefault(_label(grid, metric), {})[name] = cells.short(value)
+            for grid, metric, value in distinct_values_of(each):
+                if metric in headline:
+                    row = found.setdefault(each.key, {}).setdefault(_label(each, grid, metric), {})
+                    row[name] = cells.short(value)
     for key, metrics in found.items():
         yield Heading(cells.title(titles[key]))
         names = [name for name in results if any(name in values for values in metrics.values())]

@@ -48,6 +48,10 @@ def _answer(point: ContentionPoint) -> Iterator[Block]:
         row("DRAM reads", point.own("dram.read_bytes"), format_bytes),
         row("time", point.times, format_time),
     ]
+    alone, contended = point.victims
+    if contended.waiting_ns.values:
+        rows.append(row("  waiting", (alone.waiting_ns, contended.waiting_ns), format_time))
+        rows.append(row("  busy", (alone.duration_ns, contended.duration_ns), format_time))
     yield Table(("", "alone", "min .. max", point.word, "min .. max"), rows)
     if (dram := point.own("dram.read_bytes")[1]).values and isinstance(dram, Value) and dram.reason:
         yield Text(f"DRAM reads: {dram.reason}.", quiet=True)
@@ -84,6 +88,7 @@ def _totals(point: ContentionPoint) -> Iterator[Block]:
     for name, value in point.contended.metrics.items():
         if value.reason:
             yield Text(f"{name}: {value.reason}", quiet=True)
+    yield from ranges.over_kernel_time(point.contended)
 
 
 def _evidence(result: Result, point: ContentionPoint) -> Iterator[Block]:

@@ -40,6 +40,10 @@ def summary(result: Result) -> Iterator[Block]:
     if settings.per_kernel:
         state = _PER_KERNEL_CACHE.get(str(settings.cache), "")
         yield Text(f"Kernels were serialized: each launch was replayed by itself, {state}.", quiet=True)
+    if settings.times_apart:
+        yield Text(
+            "Times are from replays of their own, since timing and these metrics disturb each other.", quiet=True
+        )
     if not result.complete:
         yield Text("Partial result: the measurement ended early. These are the ranges that finished.")
     if settings.clock == CUDA_EVENTS and result.timeline:

@@ -8,11 +8,13 @@ from cuptiprof.analysis.traffic import Traffic
 from cuptiprof.formulas import SM_READS, SM_WRITES
 from cuptiprof.report import cells, memory
 from cuptiprof.report.document import Block, Heading, Table, Text
-from cuptiprof.result import Range, RangeSettings, Result
+from cuptiprof.result import Grid, Range, RangeSettings, Result
 from cuptiprof.units import format_bytes, format_number, format_time
 
 _MOST_IN_DETAIL = 3
 _MOST_COLUMNS = 6
+_NOTABLE_WAIT = 1.02
+_TIMED_METRICS = "Durations, rates and shares of the peak are over"
 _SETS_WITH_TABLES = {"memory", "l1", "l2", "dram"}
 _SUMMARY = ("l1.load_hit_pct", "l2.read_hit_pct", "l2.read_hit_estimate_pct", "dram.read_bytes", "dram.write_bytes")
 SHORT = dict(zip(_SUMMARY, ("L1 hit", "L2 hit", "L2 hit est.", "DRAM read", "DRAM write"), strict=True))
@@ -65,6 +67,7 @@ def metric_table(each: Range, names: Sequence[str]) -> Iterator[Block]:
     for name, value in values.items():
         if value.reason:
             yield Text(f"{name}: {value.reason}", quiet=True)
+    yield from over_kernel_time(each)
 
 
 def grid_table(each: Range, *, shaped: bool = False) -> Iterator[Block]:
@@ -73,8 +76,9 @@ def grid_table(each: Range, *, shaped: bool = False) -> Iterator[Block]:
         return
     columns = {
         "grid": ["kernel" if shaped else grid.name for grid in each.grids],
-        "time": [cells.number(grid.duration_ns.median, format_time) for grid in each.grids],
-        "min .. max": [cells.spread(grid.duration_ns, format_time) for grid in each.grids],
+        "time": [cells.number(grid.time_ns.median, format_time) for grid in each.grids],
+        "min .. max": [cells.spread(grid.time_ns, format_time) for grid in each.grids],
+        "busy": [_busy(grid) if any(map(_waited, each.grids)) else "" for grid in each.grids],
         "overlap": [cells.number(grid.overlap, "{:.2f}".format) * (len(each.grids) > 1) for grid in each.grids],
         "grid x block": [_launch_shape(each) if shaped else "" for _ in each.grids],
         "SMs": [_sms(grid.facts.get("sms_requested"), grid.facts.get("sms_granted")) for grid in each.grids],
@@ -99,18 +103,20 @@ def overview(result: Result, ranges: Sequence[Range], names: Sequence[str]) -> I
     axes = list(dict.fromkeys(name for each in ranges for name in each.point))
     named = not axes or len({each.path for each in ranges}) > 1
     shaped = bool(result.settings.get("per_kernel"))
+    with_busy = any(len(each.grids) == 1 and _waited(each.grids[0]) for each in ranges)
     rows = [
         [
             *([_kernel(each) if shaped else _indented(each)] if named else []),
             *([_launch_shape(each)] if shaped else []),
             *(cells.point_value(axis, each.point.get(axis, "")) for axis in axes),
-            cells.number(each.span_ns.median, format_time),
+            cells.number(each.time_ns.median, format_time),
+            *([" + ".join(map(_busy, each.grids))] if with_busy else []),
             *(cells.short(each.get(name)) for name in names),
         ]
         for each in ranges
     ]
     yield Table(
-        [*(["range"] if named else []), *(["grid x block"] if shaped else []), *axes, "time", *heads],
+        [*["range"] * named, *["grid x block"] * shaped, *axes, "time", *["busy"] * with_busy, *heads],
         rows,
         "l" if named else "r",
     )
@@ -122,7 +128,24 @@ def overview(result: Result, ranges: Sequence[Range], names: Sequence[str]) -> I
     }
     for name, reason in reasons:
         yield Text(f"{name}: {reason}", quiet=True)
+    if any(each.evidence.get("over_ns") for each in ranges):
+        yield Text(f"{_TIMED_METRICS} the time in which each range's kernels ran.", quiet=True)
     yield Text("Medians. --full shows each range with its spread.", quiet=True)
+
+
+def _busy(grid: Grid) -> str:
+    return cells.number(grid.duration_ns.median, format_time)
+
+
+def _waited(grid: Grid) -> bool:
+    """Whether its busy time says something that its time does not."""
+    time, busy = grid.time_ns.median, grid.duration_ns.median
+    return busy is not None and (time is None or time > _NOTABLE_WAIT * busy)
+
+
+def over_kernel_time(each: Range) -> Iterator[Block]:
+    if nanoseconds := each.evidence.get("over_ns"):
+        yield Text(f"{_TIMED_METRICS} the {format_time(nanoseconds)} in which kernels ran.", quiet=True)
 
 
 def _indented(each: Range) -> str:

@@ -86,6 +86,19 @@ class Grid:
     metrics: Mapping[str, Value] = field(default_factory=dict)
     fingerprints: tuple[str, ...] = ()  # one a pass: its launch count and a hash of its kernels' names
     facts: Annotated[Mapping[str, Any], keys.Facts] = field(default_factory=dict)
+    latency_ns: Samples = Samples()  # from when it could have started until its end; `duration_ns` is its busy time
+
+    @property
+    def time_ns(self) -> Samples:
+        """What reports call its time. Release 0.1.0 saved no latency, so there it counts from its first kernel."""
+        if self.latency_ns.samples:
+            return self.latency_ns
+        return Samples(tuple(map(_difference, self.end_ns, self.start_ns)) or self.duration_ns.samples)
+
+    @property
+    def waiting_ns(self) -> Samples:
+        """The part of its latency in which none of its kernels ran."""
+        return Samples(tuple(map(_difference, self.latency_ns.samples, self.duration_ns.samples)))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.metrics)
@@ -117,6 +130,11 @@ class Range:
     def key(self) -> tuple[Any, ...]:
         """What identifies the range in its result, and pairs it with one in another."""
         return self.path or (self.name,), self.occurrence, tuple(sorted(self.point.items()))
+
+    @property
+    def time_ns(self) -> Samples:
+        """What reports call its time: that of its one grid, or else its span."""
+        return self.grids[0].latency_ns if len(self.grids) == 1 and self.grids[0].latency_ns.values else self.span_ns
 
     def get(self, metric: str) -> Value | None:
         return self.metrics.get(metric) or self.counts.get(metric)
@@ -239,6 +257,10 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<Result of {self.command}: {len(self.ranges)} ranges, {len(self.findings)} findings; print() shows it>"
+
+
+def _difference(whole: float | None, part: float | None) -> float | None:
+    return None if whole is None or part is None else whole - part
 
 
 def _missing(kind: str, name: object, place: str, present: Mapping[str, object], advice: str = "") -> NotFound:

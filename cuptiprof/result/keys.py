@@ -73,6 +73,9 @@ class Evidence(TypedDict, total=False):
     steady: tuple[bool, ...]
     shared_writes: tuple[str, ...]
     allocated_bytes: int
+    over_ns: float | None
+    escaped: tuple[str, ...]
+    elsewhere: tuple[str, ...]
 
 
 class Anything(TypedDict):

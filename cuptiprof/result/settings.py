@@ -35,6 +35,7 @@ class RangeSettings:
     fetch_granularity: int | None = _called("fetch granularity")
     clock: str | None = _called("source of times")
     timing: str | None = _uncompared(default=None)  # the clock, and why it was used, in words
+    times_apart: bool | None = _uncompared(default=None)  # from replays of their own, with no counters
     cache: str | None = _called("cache policy")
     restored: bool | None = None
     serial: bool | None = None

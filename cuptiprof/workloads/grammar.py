@@ -99,7 +99,17 @@ def _python(item: Launch | Callable[[], object]) -> PythonSpec:
     except ValueError:
         pass  # a built-in function has no signature to check
     label = (launch and launch.name) or ("work" if own == "<lambda>" else own)
-    return PythonSpec(str(label), f"python:{own}", (), (), None, function, bool(launch), launch.data if launch else ())
+    return PythonSpec(
+        label=str(label),
+        text=f"python:{own}",
+        buffers=(),
+        written=(),
+        sms=None,
+        function=function,
+        takes_stream=bool(launch),
+        data=launch.data if launch else (),
+        graph=bool(launch and launch.graph),
+    )
 
 
 def _parse(text: str, names: Arguments, programs: Programs, l2_bytes: int) -> Spec:

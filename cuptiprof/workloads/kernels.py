@@ -45,7 +45,7 @@ class Kernels:
 
     def pause(self, seconds: float) -> KernelCall:
         pause = self.helper("pause", arguments=u64(round(seconds * 1e9)))
-        pause.kernel.prefer_l1()  # or it would wait for an SM to empty, and to divide its memory anew
+        pause.kernel.prefer_shared(0)  # or it would wait for an SM to empty, and to divide its memory anew
         return pause
 
     def sm_ids(self, stream: Stream) -> tuple[int, ...]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from cuptiprof.errors import InputError, shown
 from cuptiprof.gpu.device import Gpu
+from cuptiprof.gpu.graph import Graph
 from cuptiprof.gpu.memory import AddressRange, PinnedBuffer
 from cuptiprof.gpu.module import Kernel, KernelCall, find_variable
 from cuptiprof.gpu.stream import Stream
@@ -18,6 +19,10 @@ from cuptiprof.workloads.catalog import BUILTINS, VECTOR_BYTES, expected_sectors
 from cuptiprof.workloads.kernels import OWN_PREFIX, Kernels, source, u32, u64
 from cuptiprof.workloads.spec import BuiltinSpec, KernelSpec, PythonSpec, Spec
 
+STREAM_FIX = """Launch on the stream that your function is given:
+    PyTorch:  with torch.cuda.stream(torch.cuda.ExternalStream(int(stream))): ...
+    CuPy:     with cupy.cuda.ExternalStream(int(stream)): ...
+Triton follows PyTorch's stream. Work that forks onto streams of its own can be captured: Launch(..., graph=True)."""
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _LOADS_IN_FLIGHT = 4  # in the kernels that touch every byte
 _SHORTEST_CHAIN = 64
@@ -46,7 +51,7 @@ class RunnableBuilder:
     def build(self, spec: Spec, stream: Stream) -> Runnable:
         if isinstance(spec, PythonSpec):
             self.gpu.hosted = True
-            return Runnable(spec, _python_launcher(spec), None)
+            return Runnable(spec, self._graph_launcher(spec) if spec.graph else _python_launcher(spec), None)
         if isinstance(spec, KernelSpec):
             call = self.user_call(spec, spec.program.image)
             return Runnable(spec, call, 1, describe(spec), call)
@@ -102,6 +107,21 @@ class RunnableBuilder:
         if isinstance(spec, PythonSpec):
             return [_addresses(array) for array in spec.data]
         return [self.buffers[buffer].addresses for buffer in spec.buffers]
+
+    def _graph_launcher(self, spec: PythonSpec) -> Callable[[Stream], None]:
+        graph: Graph | None = None
+
+        def launch(stream: Stream) -> None:
+            nonlocal graph
+            if graph:
+                graph.launch(stream)
+                return
+            spec.function(stream)  # first-call work, such as a library's set-up, cannot be captured
+            graph = self.gpu.own(Graph(stream, lambda: spec.function(stream)), self.scope)
+            if graph.is_empty:
+                raise InputError(f"{spec.label} launched nothing on its stream, so its graph is empty.\n{STREAM_FIX}")
+
+        return launch
 
     def _uploader(self, spec: BuiltinSpec) -> Callable[[Stream], None]:
         host, target = self.gpu.own(PinnedBuffer(spec.size), self.scope), self.buffers[spec.buffers[0]]

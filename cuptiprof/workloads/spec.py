@@ -19,16 +19,20 @@ class Launch:
 
     `int(stream)` is the stream's handle, and the stream has `__cuda_stream__`. `data` lists the arrays that the
     work reads (anything with `__cuda_array_interface__`); `contend` needs it for windows and for `persist`.
+    With `graph`, the function runs once and is then captured on that stream, and the graph is launched in its place.
     """
 
     function: Callable[[Any], object]
     _: KW_ONLY
     name: str | None = None
     data: Sequence[Any] = ()
+    graph: bool = False
 
     def __post_init__(self) -> None:
         if not callable(self.function):
             raise InputError(f"Launch needs a function that takes a stream, not {shown(self.function)}.")
+        if self.graph not in (True, False):
+            raise InputError(f"graph is {shown(self.graph)}. Choose from True, False.")
         if not isinstance(self.data, list | tuple):
             object.__setattr__(self, "data", (self.data,))
 
@@ -94,6 +98,7 @@ class PythonSpec(Spec):
     function: Callable[..., object]
     takes_stream: bool
     data: Sequence[Any]
+    graph: bool
 
 
 WorkItem = str | Launch | Callable[[], object]

@@ -18,7 +18,7 @@ from cuptiprof.formulas import (
     SM_WRITES,
     counts_all_clients,
     counts_behind,
-    is_over_time,
+    is_instrumented,
 )
 from cuptiprof.result import UNDEFINED, Grid, Value
 from cuptiprof.result.settings import CUDA_EVENTS
@@ -46,6 +46,16 @@ def unavailable(traffic: Traffic) -> Iterator[Remark]:
         yield Remark(
             f"No time for {some(untimed, 3)}: CUPTI gave no record of it. Check that no other tool is tracing.",
             grids=untimed,
+        )
+
+
+def slowed_by_metric(traffic: Traffic) -> Iterator[Remark]:
+    names = [name for name in traffic.range.metrics if is_instrumented(name)]
+    if names and not traffic.settings.times_apart and traffic.range.span_ns.values:
+        yield Remark(
+            f"{some(names, 3)} patches the kernels, and this work ran only once, so its times are those of slowed "
+            "kernels. For true times use replays() or --replay application, or leave the sass metrics out.",
+            metrics=names,
         )
 
 
@@ -131,8 +141,8 @@ def passes_disagree(traffic: Traffic) -> Iterator[Remark]:
             low, high = min(times), max(times)
             if high > _PASS_RATIO * low and high - low > (_PASS_NS_BY_EVENTS if by_events else _PASS_NS):
                 yield Remark(
-                    f"{grid.name} took {format_time(low)} in pass {times.index(low) + 1} and {format_time(high)} in "
-                    f"pass {times.index(high) + 1}. {cure}",
+                    f"{grid.name} was busy for {format_time(low)} in pass {times.index(low) + 1} and "
+                    f"{format_time(high)} in pass {times.index(high) + 1}. {cure}",
                     grid=grid.name,
                     pass_times_ns=times,
                 )
@@ -156,7 +166,7 @@ def unstable(traffic: Traffic) -> Iterator[Remark]:
     shaky = {
         name: value
         for name, value in _expected_steady(traffic).items()
-        if len(value.values) >= 4 and not is_over_time(name) and _varies(value.values, value.unit, scale)
+        if len(value.values) >= 4 and _varies(value.values, value.unit, scale)
     }
     if shaky:
         listed = [
@@ -179,7 +189,7 @@ def _expected_steady(traffic: Traffic) -> dict[str, Value]:
         metrics = traffic.range.metrics
         values = {name: value for name, value in metrics.items() if name in PORTABLE or name in settings.metrics}
     for grid in grids:  # within one pass; between passes is another finding
-        values[f"{grid.name}'s time"] = Value(grid.duration_ns.samples[: settings.repeat], "nanosecond")
+        values[f"{grid.name}'s busy time"] = Value(grid.duration_ns.samples[: settings.repeat], "nanosecond")
     return values
 
 

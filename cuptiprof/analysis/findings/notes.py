@@ -97,19 +97,12 @@ def other_clients(traffic: Traffic) -> Iterator[Remark]:
 
 
 def host_time(traffic: Traffic) -> Iterator[Remark]:
-    whole, kernels = traffic[formulas.RANGE_TIME], traffic.kernel_ns
-    if not whole or not kernels or whole < _LEAST_DILUTION * kernels:
-        return
-    over_kernels = [
-        f"{name} is {format_number(value.median * whole / kernels)} {value.unit}".strip()
-        for name, value in traffic.range.metrics.items()
-        if value.median is not None and formulas.is_over_time(name) and "cycles_elapsed" not in name
-    ]
-    if over_kernels or formulas.RANGE_TIME in traffic.range.metrics:
-        better = f"Over kernel time, {'; '.join(over_kernels[:4])}." if over_kernels else "Use the kernels' time."
+    kernels, span = traffic.range.evidence.get("over_ns"), traffic.range.span_ns.median
+    if kernels and span and span >= _LEAST_DILUTION * kernels:
         yield Remark(
-            f"The range lasted {format_time(whole)} and its kernels {format_time(kernels)}; the rest is launch "
-            f"latency, which dilutes .per_second and _elapsed metrics. {better}",
-            range_ns=whole,
+            f"Kernels ran for {format_time(kernels)} of the {format_time(span)} from the first one's start to the last "
+            "one's end; the rest was mostly the host's. Rates and shares of the peak are over the kernels' time. "
+            f"Over the whole they would be {kernels / span:.0%} of what is shown.",
             kernel_ns=kernels,
+            span_ns=span,
         )

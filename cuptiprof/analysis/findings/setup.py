@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from cuptiprof.analysis.contention import VICTIM, common_sms
 from cuptiprof.analysis.findings.remark import Remark
 from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.errors import some
 from cuptiprof.units import format_bytes
 
 _VICTIM_OVERLAP = 0.95
@@ -48,13 +49,33 @@ def shared_sms(traffic: Traffic) -> Iterator[Remark]:
     if traffic.settings.placement == "unplaced":
         yield Remark(
             "SM partitions could not be made, so the two may have shared SMs and L1. CUPTI before 13.3 allows none "
-            "once a profiler has run: call cuptiprof.reserve_sms() before the first measurement.",
+            "once any profiler has run: call cuptiprof.reserve_sms() before that, or use a new process.",
             common_sms=None,
         )
-    elif common := common_sms(traffic.range):
+    elif not traffic.range.evidence.get("escaped") and (common := common_sms(traffic.range)):
         yield Remark(
             f"The two partitions have {common} SMs in common, which adds to the slowdown. Try other counts.",
             common_sms=common,
+        )
+
+
+def left_partition(traffic: Traffic) -> Iterator[Remark]:
+    if names := traffic.range.evidence.get("escaped"):
+        yield Remark(
+            f"{some(names, 3)} ran on all SMs, not on its partition. A graph that was captured earlier keeps the SMs "
+            "that it had then, and so does work on another stream. Use Launch(function, graph=True), with a function "
+            "that launches the work itself on the stream that it is given.",
+            grids=list(names),
+        )
+
+
+def other_context(traffic: Traffic) -> Iterator[Remark]:
+    if names := traffic.range.evidence.get("elsewhere"):
+        yield Remark(
+            f"{some([name[:60] for name in names], 3)} ran in another CUDA context or on another GPU. The counts leave "
+            "that work out, unless it was in a green context of the measured one. Measure with its context current, "
+            "or choose its GPU with --device.",
+            kernels=list(names),
         )
 
 

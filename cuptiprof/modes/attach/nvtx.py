@@ -22,11 +22,18 @@ class NvtxRanges:
     """Takes one pass. Counters cover the whole context, so while one thread is in a range, others' are passed over."""
 
     def __init__(
-        self, collector: Collector, cache: CachePolicy, pass_number: int, expected: Sequence[Path] | None
+        self,
+        collector: Collector,
+        cache: CachePolicy,
+        pass_number: int,
+        expected: Sequence[Path] | None,
+        *,
+        reruns: bool,
     ) -> None:
         """`expected` is the ranges of the program's first run, if this is a later one."""
         self._collector, self._gpu = collector, collector.session.gpu
         self._cache, self._pass_number, self._expected = cache, pass_number, expected
+        self._reruns = reruns
         self.guard = CallbackGuard(self._gpu)
         self._owner = 0  # the thread whose range is open
         self._ignored: Counter[int] = Counter()  # open ranges of each thread that are not being measured
@@ -36,7 +43,7 @@ class NvtxRanges:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        self._ranges = NestedRanges(self._collector, self._cache, self._pass_number)
+        self._ranges = NestedRanges(self._collector, self._cache, self._pass_number, reruns=self._reruns)
         try:
             with closing(Subscriber(nvtx=self._on_range)):
                 yield

@@ -70,12 +70,13 @@ class NvtxRun(ProgramRun):
         with open_for_program(self.job) as session, open(folder / "images", "r+b" if self.runs else "w+b") as file:
             inject_into_nvtx()
             [plan] = self.job.plan(session.chip, quiet=self.runs > 0)
-            pass_number = self.runs % plan.passes
-            if pass_number == 0:
-                self._places = []
             collector = RangeCollector(session, plan, ImageStore(file, self._places))
+            stages = collector.stages if self.job.mode.rerun else [0]
+            stage = stages[self.runs % len(stages)]
+            if stage == 0:
+                self._places.clear()
             expected = [each.path for each in self._measured] if self.runs else None
-            ranges = NvtxRanges(collector, self._cache, pass_number, expected)
+            ranges = NvtxRanges(collector, self._cache, stage, expected, reruns=self.job.mode.rerun)
             ranges.guard.when_stuck = leave
             try:
                 with ranges.listening():
@@ -86,7 +87,7 @@ class NvtxRun(ProgramRun):
                     self._results(collector).attach_partial(interrupt)
                 raise
             self._gather(ranges.measured, collector)
-            last = self.runs == plan.passes * self.job.repeat
+            last = self.runs == len(stages) * self.job.repeat
             self._check_run(last=last)
             if last:
                 self.result = self._results(collector).result(complete=not self.status)
@@ -109,8 +110,8 @@ class NvtxRun(ProgramRun):
         self.runs += 1
 
     def _results(self, collector: RangeCollector) -> ResultBuilder:
-        passes = collector.plan.passes
         for each in self._measured:  # runs came repeat by repeat, and a result has them pass by pass
+            passes = len(each.runs) // len(each.counts)  # those that were timed
             each.runs = [run for first in range(passes) for run in each.runs[first::passes]]
         settings = collector.settings(
             self._cache, self.job.repeat, restored=False, nvtx=True, program=str(self._program)

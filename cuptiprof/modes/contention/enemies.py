@@ -41,6 +41,7 @@ class Enemy(ABC):
         self.once = once
         self.amount = 1
         self.cap = session.gpu.timeout / 2  # seconds
+        self.victim_shared_bytes: int | None = None  # of an SM's memory that the victim sets aside, if known
 
     @property
     @abstractmethod
@@ -110,6 +111,14 @@ class _Resident(Enemy):
         arguments = [*control, *self._plain.arguments[:-1], *u32(self.amount)]
         return KernelCall(kernel, self._plain.grid, self._plain.block, arguments)
 
+    def _shared_percent(self) -> int | None:
+        """On shared SMs it divides their memory as the victim does, which could otherwise never join it there."""
+        if self._stream.partition:
+            return None
+        if self.victim_shared_bytes is None:
+            return 100
+        return 100 * self.victim_shared_bytes // self._session.device.shared_bytes_per_sm
+
     def _check_room(self) -> None:
         blocks, threads, sms = self._plain.grid[0], self._plain.block[0], self._stream.sm_count
         most = self._kernel_call(tagged=False).kernel.blocks_per_sm(threads) * sms
@@ -127,6 +136,7 @@ class _Resident(Enemy):
 
     def prepare(self, *, alone: bool, tagged: bool) -> None:
         self._call = self._kernel_call(tagged=tagged)
+        self._call.kernel.prefer_shared(self._shared_percent())
         self._state.fill(0, self._stream)
         if alone or self.once:
             self._stream.write(self._state.address + _STOP_OFFSET)

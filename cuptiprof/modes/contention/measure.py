@@ -31,6 +31,7 @@ def measure_contention(job: Job[ContentionMode]) -> Result:
                     ranges = measurement.with_totals(ranges, collector)
                     collector.release()
             settings = replace(measurement.settings(collectors[0]), passes=passes)
+            collectors[0].noise_floor = {**for_split.noise_floor, **collectors[0].noise_floor}
             results.add_workloads(specs, point)
             results.add((replace(each, point=point) for each in ranges), collectors[0], settings)
     return results.result()

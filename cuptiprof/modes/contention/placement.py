@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cuptiprof.gpu.device import Device
-from cuptiprof.gpu.partition import Partition, PartitionsUnavailable, partitions
+from cuptiprof.gpu.partition import Partition, PartitionsUnavailable, default_counts, partitions
 from cuptiprof.workloads.spec import Spec
 
 MOST_SMS = 4096
@@ -30,8 +30,3 @@ def place_pair(device: Device, specs: Sequence[Spec], *, share: bool) -> Placeme
         return Placement(partitions(device, default_counts(device)), "partitions")
     except PartitionsUnavailable:
         return Placement([None, None], "unplaced")
-
-
-def default_counts(device: Device) -> list[int | None]:
-    """About a quarter for the victim, and the rest for the enemy."""
-    return [device.sm_count // 32 * 8 or max(device.sm_count // 4, 1), None]

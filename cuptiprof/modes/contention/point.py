@@ -183,7 +183,12 @@ def _with_own_totals(alone: Range, how: str) -> Range:
 
 
 def _with_more(each: Range, totals: Range) -> Range:
-    return replace(each, metrics={**totals.metrics, **each.metrics}, counts={**each.counts, **totals.counts})
+    return replace(
+        each,
+        metrics={**totals.metrics, **each.metrics},
+        counts={**each.counts, **totals.counts},
+        evidence={**each.evidence, **{key: value for key, value in totals.evidence.items() if key == "over_ns"}},
+    )
 
 
 def _unknown_share(together: Range, rejected: Mapping[str, str]) -> dict[str, Value]:

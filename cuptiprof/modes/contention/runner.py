@@ -14,8 +14,9 @@ from cuptiprof.analysis.intervals import busy_time
 from cuptiprof.binaries.signature import plain_name
 from cuptiprof.engine.assemble import Measured
 from cuptiprof.engine.cache import DEFAULTS, KEEP
-from cuptiprof.engine.clock import Clock, GridInfo, Timed, untimed
+from cuptiprof.engine.clock import Clock
 from cuptiprof.engine.collector import Collector
+from cuptiprof.engine.grids import GridInfo, Ready, Timed, untimed
 from cuptiprof.engine.job import Job
 from cuptiprof.engine.launcher import MOST_HELD, Launcher
 from cuptiprof.engine.loop import Loop
@@ -24,16 +25,14 @@ from cuptiprof.engine.session import Session
 from cuptiprof.errors import InputError, WorkloadError
 from cuptiprof.gpu.gate import Flag
 from cuptiprof.gpu.memory import AddressRange
+from cuptiprof.gpu.module import KernelCall
 from cuptiprof.modes.contention.enemies import make_enemy
 from cuptiprof.modes.contention.mode import ContentionMode
 from cuptiprof.modes.contention.scenarios import UNTAGGED, Scenario
+from cuptiprof.workloads.runnable import STREAM_FIX
 
 _MARGIN = 1.3  # the enemy's fixed work over what the warm-up needed
 _CALIBRATION_RUNS = 8
-_STREAM_FIX = """Launch on the stream that your function is given:
-    PyTorch:  with torch.cuda.stream(torch.cuda.ExternalStream(int(stream))): ...
-    CuPy:     with cupy.cuda.ExternalStream(int(stream)): ...
-Triton follows PyTorch's stream. Work that forks onto streams of its own can be captured in a CUDA graph."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,7 @@ class _Solo(NamedTuple):
     launches: int
     gpu_ns: int
     host_seconds: float
+    shared_bytes: int | None  # the most of an SM's memory that one of its kernels set aside, if that is known
 
 
 class ScenarioRunner:
@@ -119,8 +119,11 @@ class ScenarioRunner:
         self._prepare(scenario)
         grids = [self._grid(scenario, side) for side in scenario.sides]
         if not scenario.extended:
+            [side] = scenario.sides
             with loop.range(scenario.name, grids) as timed:
-                for side in scenario.sides:
+                if scenario.victim_held:
+                    self._launch_held_victim(timed)
+                else:
                     self._sides[side].launch(timed)
             return 0
         with (
@@ -132,10 +135,12 @@ class ScenarioRunner:
         return self.enemy.work_done()
 
     def _grid(self, scenario: Scenario, side: str) -> GridInfo:
-        """An extended enemy does not make the traffic that one launch of it would."""
         grid = self._sides[side].grid
-        if side != ENEMY or not scenario.extended:
+        if side == VICTIM:
+            return replace(grid, ready=Ready.BY_STOPWATCH) if scenario.victim_held else grid
+        if not scenario.extended:
             return grid
+        # It does not make the traffic that one launch of it would.
         return replace(grid, facts={key: value for key, value in grid.facts.items() if not key.endswith("_sectors")})
 
     def _prepare(self, scenario: Scenario) -> None:
@@ -156,17 +161,34 @@ class ScenarioRunner:
         self._gpu.wait()
 
     def _launch_extended(self, scenario: Scenario, timed: Timed) -> None:
-        """The victim is queued first, behind the enemy's ready flag, so the host's speed plays no part."""
-        gate, victim = self._gate, self._sides[VICTIM]
-        with gate.guarded(), gate.watched(self._patience) if self._may_block else nullcontext():
+        """The victim is queued first, behind the enemy's ready flag."""
+        with self._holding():
             if VICTIM in scenario.sides:
-                victim.stream.wait_for(gate.address(Flag.READY))
-                if self._mode.gap or self.enemy.head_start:
-                    self._pause(victim.stream)
-                victim.launch(timed)
+                self._queue_victim(Flag.READY, self._pause, timed)
                 self.enemy.victim_queued()
             with timed(ENEMY):
                 self.enemy.launch()
+
+    def _launch_held_victim(self, timed: Timed) -> None:
+        """As it is launched beside the enemy, so that the two times can be set against each other."""
+        with self._holding():
+            self._queue_victim(Flag.GO, self._short_pause, timed)
+            self._gate.set(Flag.GO)
+
+    def _queue_victim(self, flag: Flag, pause: KernelCall, timed: Timed) -> None:
+        """It is held until all of it is queued, so the host's speed plays no part in its time."""
+        victim = self._sides[VICTIM]
+        victim.stream.wait_for(self._gate.address(flag))
+        if self._mode.gap or self.enemy.head_start:
+            pause(victim.stream)
+        victim.launch(timed)
+
+    @contextmanager
+    def _holding(self) -> Iterator[None]:
+        """Goes around launches on held streams, and releases those if anything goes wrong."""
+        gate = self._gate
+        with gate.guarded(), gate.watched(self._patience) if self._may_block else nullcontext():
+            yield
         if gate.forced:
             raise WorkloadError(
                 "A workload waited for the GPU while its stream was held back for the enemy. It synchronizes "
@@ -195,8 +217,10 @@ class ScenarioRunner:
     def _size_enemy(self, victim: _Solo, alone: _Solo) -> None:
         enemy, gap = self.enemy, self._mode.gap
         enemy.learn(alone.launches, alone.gpu_ns)
+        enemy.victim_shared_bytes = victim.shared_bytes
         enemy.cap = min(enemy.cap, gap + max(2.0, 1000 * victim.gpu_ns / 1e9))
         self._pause = self._session.kernels.pause(gap + enemy.head_start)
+        self._short_pause = self._session.kernels.pause(0)
         for _ in range(_CALIBRATION_RUNS):
             self._patience = 1.0 + 5 * (victim.host_seconds + alone.host_seconds * enemy.amount)
             self._prepare(UNTAGGED)
@@ -220,10 +244,11 @@ class ScenarioRunner:
         seconds = time.monotonic() - started
         clock.end()
         self._gpu.wait()
-        [run] = clock.read()
-        records, stream = run[side], workload.grid.stream
+        [run] = clock.read(with_shared_bytes=True)
+        records, stream = run.records[side], workload.grid.stream
         strays = clock.strays(records, stream) if stream and not self._mode.after else []
         if strays:
             names = ", ".join(dict.fromkeys(plain_name(each.name)[:60] for each in strays[:3]))
-            raise InputError(f"The {side} launched work on another stream ({names}).\n{_STREAM_FIX}")
-        return _Solo(len(records), busy_time([(each.start, each.end) for each in records]), seconds)
+            raise InputError(f"The {side} launched work on another stream ({names}).\n{STREAM_FIX}")
+        shared_bytes = max((each.shared_bytes for each in records if each.shared_bytes is not None), default=None)
+        return _Solo(len(records), busy_time([(each.start, each.end) for each in records]), seconds, shared_bytes)

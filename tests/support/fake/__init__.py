@@ -52,7 +52,7 @@ class Fake(Driver, Cupti):
         self.calls, self.story, self.launches, self.live = [], [], [], []
         self.failing = {}  # a function's name, or a call's number, to the status that it returns
         monkeypatch.setattr(driver, "present", lambda: True)
-        for name in ("driver", "device", "memory", "module", "partition", "stream"):
+        for name in ("driver", "device", "memory", "graph", "module", "partition", "stream"):
             monkeypatch.setattr(f"cuptiprof.gpu.{name}.api", lambda: Api(self))
         monkeypatch.setattr(driver, "call_raw", self.launch_again)
         monkeypatch.setattr(abi, "status_of", self.call_cupti)
@@ -106,9 +106,9 @@ class Array:
             "data": (allocation.address, False),
         }
 
-    def read(self, stream=0, size=None, name="read", laps=1):
+    def read(self, stream=0, size=None, name="read", **work):
         access = self._fake.access(self.allocation.address, size or self.allocation.size)
-        return self._fake.launch(name, stream, reads=[access], laps=laps)
+        return self._fake.launch(name, stream, reads=[access], **work)
 
     def update(self, stream=0, name="update"):
         access = self._fake.access(self.allocation.address, self.allocation.size)

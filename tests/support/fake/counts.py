@@ -6,6 +6,7 @@ from collections import Counter
 
 from support.fake.machine import SECTOR
 
+CYCLES_A_NS = 2
 NOISE_SECTORS = 1000  # that L2's other clients add to any range
 _SM_READS = re.compile(r"lts__t_sectors_srcunit_tex_op_read(_evict_normal_demote)?(?:_lookup_(hit|miss))?\.sum")
 _FAR_HITS = re.compile(r"lts__t_sectors_srcunit_ltcfabric_op_read(?:_evict_(\w+))?_lookup_hit\.sum")
@@ -17,7 +18,9 @@ def traffic(launches, far_share=0):
     for launch in launches:
         total["launches"] += 1
         total["dram written"] += launch.write_sectors
-        total["dram read"] += launch.read_sectors - launch.hits
+        total["traced"] += launch.traced
+        total["host read"] += launch.host_sectors
+        total["dram read"] += launch.read_sectors - launch.hits - launch.host_sectors
         if not launch.on_sms:
             continue
         far = round(far_share * launch.hits)
@@ -53,11 +56,19 @@ def count(name, sectors, stray, nanoseconds):
         "dram__bytes_read.sum": (sectors["dram read"] + stray) * SECTOR,
         "dram__sectors_write.sum": sectors["dram written"],
         "dram__bytes_write.sum": sectors["dram written"] * SECTOR,
+        "lts__t_sectors_srcunit_tex_aperture_sysmem_op_read_lookup_miss.sum": sectors["host read"],
+        "lts__t_sectors_srcunit_tex_aperture_peer_op_read_lookup_miss.sum": 0,
         "gpu__time_duration.sum": nanoseconds,
+        "sm__cycles_elapsed.avg": CYCLES_A_NS * nanoseconds,
+        "sm__cycles_elapsed.avg.per_second": CYCLES_A_NS * 1e9,
+        "dram__sectors_read.sum.per_second": sectors["dram read"] / (nanoseconds or 1) * 1e9,
     }
     if name in known:
         return known[name]
-    return weight(name) if "pct" in name else weight(name) * (from_sms + sectors["launches"])
+    if "pct" in name:
+        return weight(name)
+    by_tracing = 8 * sectors["traced"] if "inst_executed" in name else 0
+    return weight(name) * (from_sms + sectors["launches"]) + by_tracing
 
 
 def weight(name):
@@ -68,4 +79,6 @@ def weight(name):
 def pass_of(name, names, passes):
     """The pass that collects a counter. They take turns, except that a counter's tagged share goes with it."""
     groups = list(dict.fromkeys(each.replace("_demote", "").replace("_evict_normal", "") for each in names))
+    if "time_duration" in name or name.endswith(("per_second", "cycles_elapsed.avg")):
+        return 0  # as on the hardware, a range's duration is that of its first pass
     return groups.index(name.replace("_demote", "").replace("_evict_normal", "")) % passes

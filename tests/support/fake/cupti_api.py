@@ -6,8 +6,10 @@ from types import SimpleNamespace
 
 from cuptiprof.cupti import abi, callbacks
 from support.fake import counts
+from support.fake.driver_api import PRIMARY
 from support.fake.machine import HOST_NS
 
+POP_NS = 40_000  # the host's part of every range
 _KERNEL = 10  # a kind of activity record
 _IDLE_SAMPLES = 5  # before a sampled run, and after it
 
@@ -58,8 +60,10 @@ class Cupti:
         return 0
 
     def observe(self, launch):
-        if self._inside:
+        launch.traced = self.tracing
+        if self._inside and launch.context in (PRIMARY, *self._green.values()):
             self._inside.launches.append(launch)
+            launch.patched = any("_sass_" in name for name in self._counters)
         if self.tracing:
             self._traced.append((len(self.launches), launch))
 
@@ -105,6 +109,7 @@ class Cupti:
             return function
 
         actions = {
+            "get_context_id": lambda context: context if context in self._green.values() else PRIMARY,
             "get_device_id": lambda context: 0,
             "get_stream_id_ex": lambda context, stream, per_thread: stream,
             "activity_register_callbacks": lambda request, receive: setattr(self, "_receive", receive),
@@ -124,7 +129,8 @@ class Cupti:
         records = [
             SimpleNamespace(
                 kind=_KERNEL, name=launch.name, correlation_id=order, start=launch.start or 0, end=launch.end or 0,
-                stream_id=launch.stream, device_id=0, graph_id=0,
+                stream_id=launch.stream, device_id=0, graph_id=int(launch.in_graph), context_id=launch.context,
+                shared_memory_executed=64 << 10,
             )
             for order, launch in reversed(traced)
         ]  # fmt: skip
@@ -158,6 +164,7 @@ class Cupti:
     def cuptiRangeProfilerPopRange(self, params):
         self.story.append("]")
         self.machine.drain()
+        self.machine.now += POP_NS
         self._inside.end, self._inside = self.machine.now, None
 
     def cuptiRangeProfilerStop(self, params):

@@ -20,6 +20,7 @@ ATTRIBUTES = {
     "MULTIPROCESSOR_COUNT": SMS,
     "MAX_THREADS_PER_MULTIPROCESSOR": 2048,
     "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 227 << 10,
+    "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": 228 << 10,
     "MAX_ACCESS_POLICY_WINDOW_SIZE": 128 << 20,
     "MAX_PERSISTING_L2_CACHE_SIZE": 30 << 20,
     "MPS_ENABLED": 0,
@@ -52,7 +53,10 @@ class Driver:
         self._handles = itertools.count(1 << 40, 1 << 40)
         self._objects = {}  # modules, functions, descriptions and green contexts, by handle
         self._sms = {}  # of each stream in a partition
+        self._green = {}  # the context of each
+        self._capturing = {}  # the launches so far, on each stream that is being captured
         self._events, self._contexts = {}, []
+        self.carveouts = {}  # each kernel's preferred share of shared memory
 
     def call_driver(self, name, *args):
         if name == "cuGetErrorString":
@@ -93,6 +97,9 @@ class Driver:
 
     def cuDevicePrimaryCtxRetain(self, ordinal):
         return PRIMARY
+
+    def cuDevicePrimaryCtxGetState(self, ordinal):
+        return 0, 1
 
     def cuDeviceGetCount(self):
         return 1
@@ -135,8 +142,11 @@ class Driver:
 
     def cuGreenCtxStreamCreate(self, context, flags, priority):
         stream = self.cuStreamCreateWithPriority(flags, priority)
-        self._sms[stream] = self._objects[context]
+        self._sms[stream], self._green[stream] = self._objects[context], context
         return stream
+
+    def cuCtxFromGreenCtx(self, context):
+        return context
 
     # Memory
 
@@ -214,6 +224,28 @@ class Driver:
     def cuEventElapsedTime(self, first, second):
         return (self._events[second][0].end - self._events[first][0].end) / 1e6
 
+    # Graphs
+
+    def cuStreamBeginCapture(self, stream, mode):
+        self._capturing[stream] = []
+
+    def cuStreamEndCapture(self, stream):
+        return self._new(self._capturing.pop(stream))
+
+    def cuGraphGetNodes(self, graph, count):
+        return self._objects[graph][:count], len(self._objects[graph])
+
+    def cuGraphNodeGetType(self, node):
+        return getattr(real.CUgraphNodeType, f"CU_GRAPH_NODE_TYPE_{node[1].get('kind', 'KERNEL')}")
+
+    def cuGraphInstantiate(self, graph, flags):
+        return self._new(self._objects[graph])
+
+    def cuGraphLaunch(self, graph, stream):
+        """Its kernels keep the SMs of the stream that they were captured on."""
+        for name, work in self._objects[graph]:
+            self.note_launch(name, stream, **{key: value for key, value in work.items() if key != "kind"})
+
     # Kernels
 
     def cuModuleLoadDataEx(self, terminated, *options):
@@ -233,6 +265,10 @@ class Driver:
 
     def cuFuncGetAttribute(self, key, function):
         return 1024 if "MAX_THREADS" in key.name else 0
+
+    def cuFuncSetAttribute(self, function, key, value):
+        if "CARVEOUT" in key.name:
+            self.carveouts[self._objects[function].name] = value
 
     def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, function, threads, shared):
         return min(2048 // threads, 32)
@@ -287,7 +323,10 @@ class Driver:
     def note_launch(self, name, stream=0, **work):
         """Queues a launch of which no subscriber is told."""
         stream = int(stream)
-        launch = Launch(stream, name=name, sms=len(self._sms.get(stream, range(SMS))), **work)
+        placed = {"sms": len(self._sms.get(stream, range(SMS))), "context": self._green.get(stream, PRIMARY)}
+        if stream in self._capturing:
+            return self._capturing[stream].append((name, {**placed, **work, "in_graph": True}))
+        launch = Launch(stream, name=name, **{**placed, **work})
         if stream in self.windows:
             launch.window = window = self.windows[stream].accessPolicyWindow
             inside = (0 <= each.allocation.address - int(window.base_ptr) < window.num_bytes for each in launch.reads)

@@ -56,6 +56,12 @@ class Launch(Step):
     laps: int = 1
     tagged: bool = False
     sms: int = SMS
+    context: int = 0
+    in_graph: bool = False
+    fills_sms: bool = False  # no other grid's kernel can start until it has ended
+    traced: bool = False
+    patched: bool = False  # for a sass metric
+    host_sectors: int = 0  # that it reads from pinned memory, besides `reads`
     hold_ns: int = EMPTY_NS
     on_sms: bool = True  # a copy goes through L2 too, but no SM asks for it
     state: int | None = None  # a built-in enemy's, as in enemy.ptx
@@ -67,7 +73,7 @@ class Launch(Step):
 
     @property
     def read_sectors(self):
-        return self.laps * sum(access.sectors for access in self.reads)
+        return self.laps * sum(access.sectors for access in self.reads) + self.host_sectors
 
     @property
     def write_sectors(self):
@@ -156,7 +162,7 @@ class Machine:
         """Runs until nothing can, or until the host has something new to see. Returns whether all is done."""
         self._host_can_see = False
         while not self._host_can_see and (ready := self._ready()):
-            time, step = min(ready, key=lambda pair: pair[0])
+            time, step = min(ready, key=lambda pair: (pair[0], pair[1].queued))
             self._queues[step.stream].popleft()
             self._run(step, time)
             self.now = max(self.now, time)
@@ -181,6 +187,8 @@ class Machine:
             if None in ends or (step.flag and not self.load(step.flag)):
                 continue
             released = self._written.get(step.flag, 0) if step.flag else 0
+            if isinstance(step, Launch) and step.reads:
+                ends += [each.end for each in self._running if each.fills_sms and each.context == step.context]
             ready.append((max(step.queued, released, self.now if step.flag else 0, *ends), step))
         return ready
 
@@ -211,7 +219,7 @@ class Machine:
 
     def _time_of(self, launch):
         slow = launch.read_sectors - launch.hits + launch.write_sectors
-        return launch.hold_ns + round((HIT_NS * launch.hits + MISS_NS * slow) * SMS / launch.sms)
+        return launch.hold_ns + (1 + launch.patched) * round((HIT_NS * launch.hits + MISS_NS * slow) * SMS / launch.sms)
 
     def _end_enemies(self):
         """A built-in enemy does its fixed laps, and then more until it is told to stop."""

@@ -1,0 +1,46 @@
+"""CUDA graphs: capturing one, and looking inside a program's own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from cuptiprof.gpu.driver import api, attempt, call, failure, release
+from cuptiprof.gpu.stream import Stream
+
+_AUTO_FREE = 1  # each launch first frees what the last one allocated
+
+
+class Graph:
+    """The work that a function queues on a stream. It keeps that stream's SMs wherever it is launched."""
+
+    def __init__(self, stream: Stream, enqueue: Callable[[], object]) -> None:
+        # Relaxed, so that a framework's allocator may still ask the driver for memory.
+        call("cuStreamBeginCapture", stream.handle, api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        try:
+            enqueue()
+        finally:
+            status, captured = attempt("cuStreamEndCapture", stream.handle)
+        if status:
+            raise failure("cuStreamEndCapture", int(status))
+        try:
+            self.is_empty = not any(node_kinds(captured))
+            self._handle = call("cuGraphInstantiate", captured, _AUTO_FREE)
+        finally:
+            release("cuGraphDestroy", captured)
+
+    def launch(self, stream: Stream) -> None:
+        call("cuGraphLaunch", self._handle, stream.handle)
+
+    def close(self) -> None:
+        release("cuGraphExecDestroy", self._handle)
+
+
+def node_kinds(graph: Any) -> Iterator[str]:
+    """Such as KERNEL or MEM_ALLOC, for each node of a graph and of the graphs inside it."""
+    _, count = call("cuGraphGetNodes", graph, 0)
+    for node in call("cuGraphGetNodes", graph, count)[0] if count else ():
+        kind = call("cuGraphNodeGetType", node).name.removeprefix("CU_GRAPH_NODE_TYPE_")
+        yield kind
+        if kind == "GRAPH":
+            yield from node_kinds(call("cuGraphChildGraphNodeGetGraph", node))
