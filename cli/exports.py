@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from cuptiprof.result import Result
+    from cuptiprof.result.journal import Journal
 
 KINDS = ("output", "html", "plot", "trace")
 _SOURCES = (".ptx", ".cubin", ".cu", ".py", ".npy", ".section")
@@ -29,6 +30,14 @@ class Exports:
     def name(self) -> str:
         """What to call a result that has just been measured."""
         return os.path.splitext(os.path.basename(next(iter(self._paths.values()), "result")))[0]
+
+    def journal(self) -> Journal | None:
+        """The result file, for a command that saves as it goes. A pipe can be written only once."""
+        from cuptiprof.files import is_device
+        from cuptiprof.result.journal import Journal
+
+        path = self._paths.get("output")
+        return Journal(path) if path and not is_device(path) else None
 
     def check(self, inputs: Iterable[str] = ()) -> None:
         """Fails now, not after a long measurement."""

@@ -44,7 +44,8 @@ class Measurement:
         self.dry_run, self._chip = given["dry_run"], given["chip"]
         self._form = "csv" if given["csv"] else given["form"]
         self._full, self._strict = given["full"], given["strict"]
-        self._exports = Exports(given)
+        self.exports = Exports(given)
+        self._process = os.getpid()
         self.inputs = [*given["section"], *(text[1:] for text in given["metrics"] if text.startswith("@"))]
 
     def job(self, mode: SomeMode) -> Job[SomeMode]:
@@ -52,7 +53,7 @@ class Measurement:
 
         from cuptiprof.engine.job import Job
 
-        self._exports.check(self.inputs)
+        self.exports.check(self.inputs)
         return replace(Job.read(mode, self.keywords), embedded=False)
 
     def carry_out(self, mode: SomeMode, measure: Callable[[Job[SomeMode]], Result]) -> int:
@@ -104,8 +105,10 @@ class Measurement:
             self._deliver(partial, stream)
 
     def _deliver(self, result: Result, stream: TextIO | None) -> None:
+        if os.getpid() != self._process:  # a child that the program forked has come to its own end
+            return
         try:
-            self._exports.write({self._exports.name: result})  # first, since printing can end in a closed pipe
+            self.exports.write({self.exports.name: result})  # first, since printing can end in a closed pipe
         finally:
             output.print_result(result, self._form, full=self._full, stream=stream)
 

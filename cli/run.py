@@ -61,7 +61,7 @@ def run(**given: Any) -> int:
     program = run_for(job)
     leave = partial(measurement.abort, sys.stderr)
     try:
-        code = measurement.run(lambda: program.measure(leave), sys.stderr)
+        code = measurement.run(lambda: program.measure(leave, measurement.exports.journal()), sys.stderr)
     except Error as error:
         error.exit_code = program.status or error.exit_code
         raise

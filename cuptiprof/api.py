@@ -20,9 +20,9 @@ from cuptiprof.engine.job import Job
 from cuptiprof.engine.keywords import refuses_unknown_keywords
 from cuptiprof.engine.loop import Loop
 from cuptiprof.engine.points import Defines
-from cuptiprof.engine.restorer import Restorer, Undo
+from cuptiprof.engine.restorer import ProgramRestorer, Restorer, Undo
 from cuptiprof.engine.result_builder import ResultBuilder
-from cuptiprof.errors import InputError
+from cuptiprof.errors import InputError, some
 from cuptiprof.files import PathLike
 from cuptiprof.gpu.device import find_device
 from cuptiprof.gpu.partition import default_counts, partitions
@@ -196,12 +196,14 @@ class Profiler:
         self._results = ResultBuilder("range")
         self._open: _Open | None = None
         self._loop: Loop | None = None  # while `replays()` is under way
+        self._names_in_loop: dict[str, None] | None = None  # the ranges that it has entered
         self._replays: weakref.ref[Generator[None, None, None]] | None = None
 
     def __enter__(self) -> Profiler:
         if self._open:
             raise InputError("This Profiler is already open. Enter it once.")
         job, results = self._job, self._results
+        job.check(None)
         with ExitStack() as undo:
             session = undo.enter_context(job.open_session())
             [plan] = job.plan(session.chip)
@@ -254,9 +256,26 @@ class Profiler:
         return replays
 
     def _replay(self, opened: _Open) -> Generator[None, None, None]:
+        entered: dict[str, None] = {}
+        self._names_in_loop = entered
+        try:
+            yield from self._replay_to_the_end(opened)
+        except GeneratorExit:
+            names = list(entered)
+            self._results.omit(
+                object(),
+                f"A loop over replays() was left early, by `break` or an exception, so its ranges are missing or "
+                f"incomplete: {some(names, 5) or 'it had entered none'}. Let it run to its end.",
+                ranges=names,
+            )
+            raise
+        finally:
+            self._names_in_loop = None
+
+    def _replay_to_the_end(self, opened: _Open) -> Generator[None, None, None]:
         job, collector = self._job, opened.collector
         collector.session.gpu.hosted = True
-        restorer = Restorer(collector.session, Undo.REPLAYS if job.restore else Undo.NOTHING)
+        restorer = ProgramRestorer(collector.session, Undo.REPLAYS) if job.restore else Restorer()
         if opened.kernels:
             yield from opened.kernels.twice(restorer)
             return
@@ -275,6 +294,8 @@ class Profiler:
         """Counts all the GPU work launched inside, on any stream. Outside `replays()` it takes one sample."""
         opened = self._opened()
         keywords.range_name(name)
+        if self._names_in_loop is not None:
+            self._names_in_loop[name] = None
         if opened.kernels:
             with opened.kernels.range(name):
                 yield
@@ -300,7 +321,7 @@ class Profiler:
         """Like `cuptiprof.profile`, without the cost of taking the counters. Returns this work's ranges alone."""
         job = replace(self._job, mode=RangeMode.read(locals()))
         collector = self._idle().collector
-        start = len(self._results)
+        start = self._results.mark()
         points = check_and_place(job, collector.session)
         with self._results.keeping_partial(start):
             measure_points(job, points, collector, self._results)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import errno
 import os
 import re
 import stat
@@ -58,7 +59,7 @@ def check_writable(path: PathLike) -> None:
     """Fails now, not after a long measurement."""
     if os.path.isdir(path):
         raise InputError(f"Cannot write {shown(str(path), 200)}: it is a folder. Name a file.")
-    if not _is_device(path):
+    if not is_device(path):
         _write_beside(path, b"").unlink()
 
 
@@ -66,7 +67,7 @@ def write(path: PathLike, contents: str | bytes) -> None:
     """A reader sees the old file or the whole new one, never a part."""
     data = contents.encode(errors="backslashreplace") if isinstance(contents, str) else contents
     try:
-        if _is_device(path):
+        if is_device(path):
             Path(path).write_bytes(data)
             return
         draft = _write_beside(path, data)
@@ -80,7 +81,21 @@ def write(path: PathLike, contents: str | bytes) -> None:
         raise _unwritable(path, error) from None
 
 
-def _is_device(path: PathLike) -> bool:
+def insert_before_ending(path: PathLike, text: str, ending: str) -> None:
+    """Adds to a file that ends with `ending`, in one write. If that is cut short, the file is put back as it was."""
+    data = f"{text}{ending}".encode()
+    try:
+        with open(path, "r+b", buffering=0) as file:
+            place = file.seek(-len(ending), os.SEEK_END)
+            if file.write(data) < len(data):
+                os.pwrite(file.fileno(), ending.encode(), place)
+                file.truncate(place + len(ending))
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def is_device(path: PathLike) -> bool:
     """Such as /dev/stdout or a named pipe, which must be written to and not replaced."""
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 

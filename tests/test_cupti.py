@@ -27,7 +27,7 @@ def test_structs_match_the_headers(tmp_path):
     lines.append("using namespace NV::Cupti::Checkpoint;")
     lines += [f"static_assert(CUPTI_DRIVER_TRACE_CBID_{name} == {id_});" for name, id_ in callbacks.DRIVER_IDS.items()]
     lines += [f"static_assert(CUPTI_CBID_NVTX_{name} == {id_});" for name, id_ in callbacks.NVTX_IDS.items()]
-    plain += [callbacks.LaunchConfig, *callbacks.LAUNCH_PARAMETERS.values()]
+    plain += [callbacks.LaunchConfig, callbacks.AccessGrant, *callbacks.LAUNCH_PARAMETERS.values()]
     for struct in [*plain, *(function.struct for function in functions)]:
         for name, _ in struct._fields_:
             field, c_name = getattr(struct, name), struct.__name__

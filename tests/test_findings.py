@@ -58,6 +58,7 @@ CASES = {
     "shared-buffer": (lambda: changed("stream", last=with_evidence(shared_writes=["y"])), "may write y"),
     "restore-fills-cache": (lambda: changed("stream", settings={"cache": "keep", "restored": True}), "--no-restore"),
     "restore-incomplete": (lambda: changed("stream", last=with_evidence(allocated_bytes=2 << 20)), "2 MiB"),
+    "replays-differ": (lambda: changed("stream", last=with_evidence(differing_arrays=2)), "2 arrays"),
     "fetch-granularity": (lambda: recorded("stride"), "a factor of 2."),
     "write-hits": (lambda: recorded("copy"), "Reads alone hit 0.0%"),
     "far-partition": (lambda: recorded("far"), "other half"),

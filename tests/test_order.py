@@ -22,12 +22,12 @@ def setup(fake):
         ({"cache": "warm"}, "setup work", "setup work [ work ]", ""),
         ({"cache": "keep"}, "setup work", "setup [ work ]", ""),
         ({"restore": True}, "flush save setup work restore save", "restore setup flush [ work ]", ""),
-        ({"cache": "keep", "restore": True}, "save setup work restore save", "restore setup [ work ]", ""),
+        ({"cache": "keep", "restore": True}, "flush save setup work restore save", "restore flush setup [ work ]", ""),
         (
             {"cache": "warm", "restore": True},
-            "save setup work restore save",
-            "restore setup work [ work ]",
-            " restore setup work",
+            "flush save setup work restore save",
+            "restore flush setup work [ work ]",
+            " restore flush setup work",
         ),
     ],
 )
@@ -90,22 +90,21 @@ def test_ranges_that_run_once_are_cut_into_pieces(fake, cache, flush):
 
 
 @pytest.mark.parametrize(
-    ("cache", "first", "replay"),
-    [(None, "flush ", "restore flush [ update ]"), ("warm", "", "restore update [ update ]")],
+    ("cache", "replay"), [(None, "restore flush [ update ]"), ("warm", "restore flush update [ update ]")]
 )
-def test_a_single_launch_is_replayed_and_undone_before_it_goes_ahead(fake, setup, cache, first, replay):
+def test_a_single_launch_is_replayed_and_undone_before_it_goes_ahead(fake, setup, cache, replay):
     data = fake.array(MIB)
     options = {"metrics": TWO_PASSES, "repeat": 1, "per_kernel": True, "setup": setup, "cache": cache}
     with cuptiprof.Profiler(**options) as prof, prof.range("step"):
         data.update()
     fake.machine.drain()
-    assert fake.told() == f"{first}save update ( {replay} ) ( {replay} ) restore update"
+    assert fake.told() == f"flush save update ( {replay} ) ( {replay} ) restore update"
     assert data.allocation.version == 1
 
 
 def test_by_kernel_a_workload_is_warmed_up_and_restored_first(fake):
     cuptiprof.profile("increment:size=1M", metrics=ONE_PASS, repeat=1, per_kernel=True, cache="keep")
-    assert fake.told().startswith("fill increment fill save")
+    assert fake.told().startswith("fill increment fill flush save")
     assert {launch.found for launch in fake.launches if launch.name == "increment"} == {(0,)}
 
 

@@ -1,42 +1,12 @@
 """`run` and per-kernel mode: which launches and ranges are taken, and what becomes of the script."""
 
 import os
-import sys
 
 import pandas
 import pytest
 from support.tools import recorded
 
 import cuptiprof
-from cuptiprof.modes.attach import application as script
-
-SCRIPT = """
-import sys
-from builtins import FAKE
-print(__name__, sys.argv[1:])
-data = FAKE.array(1024)
-for symbol in ("_Z5scalePf", "fill", "_Z5scalePf", "ncclDevKernel", "_Z5scalePf"):
-    FAKE.nvtx("step"), FAKE.nvtx(symbol)
-    FAKE.launch(symbol, shape=(8, 2, 1, 64, 1, 1), reads=[FAKE.access(data.allocation.address, 1024)])
-    FAKE.nvtx(), FAKE.nvtx()
-exec(sys.argv[-1] if sys.argv[1:] else "")
-"""
-
-
-@pytest.fixture
-def run(fake, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("builtins.FAKE", fake, raising=False)
-    monkeypatch.setenv("NVTX_INJECTION64_PATH", "")
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "train.py").write_text(SCRIPT)
-
-    def in_this_process(command, check):
-        monkeypatch.setattr(sys, "argv", ["-c", command[-1]])
-        script.serve()
-        return type("Done", (), {"returncode": 0})
-
-    monkeypatch.setattr(script.subprocess, "run", in_this_process)
-    return lambda *arguments: cli("run", "-o", "r.json", *arguments)
 
 
 def test_by_kernel(run):
@@ -44,7 +14,7 @@ def test_by_kernel(run):
     assert (done.code, done.out) == (0, "__main__ ['--repeat', '3']\n")
     assert "serialized" in done.err
     assert "(8,2,1) x 64" in done.err
-    assert "1 launches of NCCL" in done.err
+    assert "1 launch, such as ncclDevKernel, ran unmeasured" in done.err
     assert [(each.name, each.occurrence) for each in cuptiprof.load("r.json")] == [
         ("scale", 0), ("fill", 0), ("scale", 1), ("scale", 2),
     ]  # fmt: skip

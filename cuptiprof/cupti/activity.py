@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -65,6 +66,7 @@ class Tracer:
         self._kinds = [getattr(self._cupti.ActivityKind, name) for name in _KINDS]
         self._names = dict(zip(map(int, self._kinds), (None, "memcpy", "memset"), strict=True))
         self._pauses = 0
+        self._process = os.getpid()
         self._with_shared_bytes = False
         _use_wall_clock()
         try:
@@ -97,7 +99,7 @@ class Tracer:
             yield
         finally:
             self._pauses -= 1
-            if not self._pauses:
+            if not self._pauses and os.getpid() == self._process:
                 self._call("activity_enable", self._kinds[0])
 
     def context_id(self, context: int) -> int:

@@ -21,6 +21,13 @@ class CachePolicy:
         if self.fills and fill:
             fill()
 
+    def must_clean(self, *, whole_context: bool) -> bool:
+        """Whether L2 must be emptied after a restore, whose dirty lines would else be written out during the range.
+
+        `keep` spares it after a restore of workloads' own buffers, since their other data is still there.
+        """
+        return not self.empties and (self.fills or whole_context)
+
     def among_others(self) -> CachePolicy:
         """For work that takes turns with other work: a warm cache then holds its data and nothing of theirs."""
         return replace(self, empties=self.empties or self.fills)

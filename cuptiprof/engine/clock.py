@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -217,13 +218,16 @@ class _EventClock(Clock):
     def __init__(self, session: Session, scope: ExitStack, why: str) -> None:
         self.description = f"{CUDA_EVENTS}, because {why}"
         self._gpu, self._stream = session.gpu, session.stream
-        self._origin = self._gpu.own(Event(), scope)
+        self._origin, self._last_origin = (self._gpu.own(Event(), scope) for _ in range(2))
+        self._origin_ns: int | None = None  # so that the pieces of a nested range lie on one axis
         self._stopwatch = _Stopwatch(session, scope)
         self._runs: list[Run] = []
 
     def begin(self, grids: Sequence[GridInfo]) -> None:
         self._grids = {grid.name: grid for grid in grids}
         self._stopwatch.reset()
+        self._origin, self._last_origin = self._last_origin, self._origin
+        self._begun_ns = time.time_ns()
         self._gpu.queue_behind_all(self._stream.handle)
         self._origin.record(self._stream)
 
@@ -231,9 +235,13 @@ class _EventClock(Clock):
         return self._stopwatch.timing(self._grids[grid])
 
     def end(self) -> None:
+        if self._origin_ns is None:
+            self._origin_ns = self._begun_ns
+        else:
+            self._origin_ns += self._origin.nanoseconds_since(self._last_origin)
         records: dict[str, list[Activity]] = {grid: [] for grid in self._grids}
         for grid, events in self._stopwatch.events.items():
-            start, end = (event.nanoseconds_since(self._origin) for event in events)
+            start, end = (self._origin_ns + event.nanoseconds_since(self._origin) for event in events)
             records[grid].append(Activity(0, start, end, ""))
         self._runs.append(Run(records))
 

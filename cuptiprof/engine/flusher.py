@@ -38,7 +38,7 @@ class Flusher:
         except OutOfMemory:
             raise OutOfMemory(
                 f"The GPU has no room for the {format_bytes(size)} buffer that cuptiprof itself reads to empty L2.\n"
-                'Free that much, or use --cache keep (cache="keep") where nothing is restored.'
+                'Free that much, or use --cache keep (cache="keep").'
             ) from None
         self._read = _reader(gpu, kernels, "flush", scratch.address, scratch.size)
 

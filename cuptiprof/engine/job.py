@@ -15,7 +15,9 @@ from cuptiprof.engine import keywords
 from cuptiprof.engine.cache import POLICIES, CachePolicy
 from cuptiprof.engine.keywords import Keywords
 from cuptiprof.engine.points import ANY_CAPABILITY, Points, Workloads
+from cuptiprof.engine.restorer import SAFE_WITHOUT_RESTORE
 from cuptiprof.engine.session import Session
+from cuptiprof.engine.watch import rank_count
 from cuptiprof.errors import InputError, UnavailableError
 from cuptiprof.expressions import Expression
 from cuptiprof.gpu import driver
@@ -23,7 +25,7 @@ from cuptiprof.gpu.device import Device
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
 from cuptiprof.metrics.sets import SETS
 from cuptiprof.units import parse_seconds
-from cuptiprof.workloads.spec import Spec
+from cuptiprof.workloads.spec import PythonSpec, Spec
 
 GRANULARITIES = (32, 64, 128)
 DEFAULT_TIMEOUT = 60.0
@@ -112,7 +114,20 @@ class Job(Generic[SomeMode]):
         """
         self.mode.check_options(self, device)
         points = self.mode.workloads.points(device, capability) if self.mode.workloads else []
+        runs_program = not points or any(isinstance(spec, PythonSpec) for _, specs in points for spec in specs)
+        if runs_program or (self.kernels and self.embedded):
+            self._check_ranks()
         return [(point, self.mode.check_workloads(specs, device)) for point, specs in points]
+
+    def _check_ranks(self) -> None:
+        """A collective need not be called NCCL's, and any kernel may write to a peer."""
+        if (self.kernels or self.restore) and (ranks := rank_count()) > 1:
+            what = "Per-kernel mode replays each launch" if self.kernels else "restore=True replays the work"
+            raise InputError(
+                f"{what} and restores this GPU's memory. This is one of {ranks} ranks, so that could repeat a "
+                "collective, or undo another rank's writes.\n"
+                f"`cuptiprof run --nvtx` replays nothing. {SAFE_WITHOUT_RESTORE}"
+            )
 
     def plan(self, chip: Chip, *, quiet: bool = False) -> list[Plan]:
         """Makes the remaining refusals. It is apart from `check` because SM partitions must be made in between."""

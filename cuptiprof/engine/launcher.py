@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 from cuptiprof.engine.grids import GridInfo, Ready, Timed, untimed
-from cuptiprof.engine.restorer import Restorer, Undo
+from cuptiprof.engine.restorer import ProgramRestorer, Restorer, Undo
 from cuptiprof.engine.session import Session
 from cuptiprof.gpu.device import Device
 from cuptiprof.gpu.gate import Flag
@@ -80,7 +80,7 @@ class Launcher:
 
     def restorer(self, undo: Undo) -> Restorer:
         """Only Python code needs a checkpoint, since every other workload's buffers are known."""
-        return Restorer(self._session, undo if self._restores_all else Undo.NOTHING, self.buffers)
+        return ProgramRestorer(self._session, undo, self.buffers) if self._restores_all else Restorer(self.buffers)
 
     def launch_all(self, timed: Timed) -> None:
         """Launching takes longer than a short kernel runs, so hold the streams until everything is queued.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from cuptiprof import limits
@@ -12,8 +12,9 @@ from cuptiprof.engine.assemble import Measured
 from cuptiprof.engine.cache import CachePolicy
 from cuptiprof.engine.collector import Collector
 from cuptiprof.engine.grids import GridInfo, Timed, untimed
-from cuptiprof.engine.restorer import Restorer, Undo
+from cuptiprof.engine.restorer import Restorer
 from cuptiprof.errors import Error, InputError, WorkloadError, shown
+from cuptiprof.gpu.driver import OutOfMemory
 from cuptiprof.result import Point
 
 Meanwhile = Callable[[], bool] | None  # called while the GPU is waited for; see `Gpu.wait`
@@ -44,9 +45,10 @@ class Loop:
         self._collector, self._gpu = collector, collector.session.gpu
         self._cache, self._repeat, self._single_pass = cache, repeat, single_pass
         self._runs_again = single_pass is None or reruns
-        self._restorer = restorer or Restorer(collector.session)
+        self._restorer = restorer or Restorer()
         self._setup, self._progress = setup, progress
         self.measured: list[Measured] = []  # in the order entered
+        self._cleans = False  # L2 is emptied after each restore
         self._first_replay = True
         self._level: int | None = None  # the depth being counted; None in a replay that measures nothing
         self._path: tuple[str, ...] = ()
@@ -66,7 +68,7 @@ class Loop:
                 self._collector.expect(None)
                 yield from self._take_pass(self._single_pass, {1: 0})
                 return
-            self._cache.prepare(self._collector.session.flush_cache)  # allocates, so it must precede a checkpoint
+            self._make_flusher()
             self._restorer.begin()
             yield from self._warm_up()
             self._collector.expect(len(self.measured) * self._repeat)
@@ -74,6 +76,15 @@ class Loop:
             for number in self._collector.stages:
                 yield from self._take_pass(number, levels)
             yield from self._finish()
+
+    def _make_flusher(self) -> None:
+        """The first flush allocates, so it must precede a checkpoint."""
+        flush = self._collector.session.flush_cache
+        self._cache.prepare(flush)
+        if self._restorer.restores and self._cache.must_clean(whole_context=self._restorer.whole_context):
+            with nullcontext() if self._cache.fills else suppress(OutOfMemory):  # `keep` is the way out of that
+                flush()
+                self._cleans = True
 
     def _warm_up(self) -> Iterator[None]:
         """Keeps first-call work (JIT, autotuning, lazy loading, CUPTI's own buffers) out of the measurement."""
@@ -111,18 +122,21 @@ class Loop:
             yield from self._run(level)
 
     def _finish(self) -> Iterator[None]:
-        if self._restorer.undo is Undo.REPLAYS and self._cache.fills:  # the last replay ran the work twice
+        if self._restorer.ends_with_one_run and self._cache.fills:  # the last replay ran the work twice
             self.prepare()
             yield from self._run(None)
             self._gpu.wait()
         self._restorer.finish()
-        if allocated := self._restorer.allocated_bytes:
-            for measured in self.measured:
-                measured.evidence["allocated_bytes"] = allocated
+        for measured in self.measured:
+            measured.evidence |= self._restorer.evidence
+            if self._cleans and not self._cache.fills:
+                measured.evidence["emptied"] = True
 
     def prepare(self) -> None:
         """Restores, then runs `setup`. The loop does this before each replay."""
         self._restorer.restore()
+        if self._cleans:
+            self._empty_and_wait()
         self._run_setup()
 
     def _run_setup(self) -> None:
@@ -194,7 +208,7 @@ class Loop:
         return counted
 
     def _empty_and_wait(self) -> None:
-        """For a range that is not pushed. A push would have made the work wait."""
+        """Where no push follows, which would have made the work wait."""
         self._collector.empty_cache()
         self._gpu.wait()
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from cuptiprof import limits
 from cuptiprof.engine.assemble import Counts, Measured
@@ -35,31 +37,70 @@ class NestedRanges:
     """
 
     def __init__(self, collector: Collector, cache: CachePolicy, pass_number: int = 0, *, reruns: bool = False) -> None:
-        self._loop = Loop(collector, cache, single_pass=pass_number, reruns=reruns)
+        self._collector = collector
+        self._new_loop = partial(Loop, collector, cache, single_pass=pass_number, reruns=reruns)
         self._entered: list[_Entered] = []
         self._open: list[_Entered] = []
+        self._left: list[_Entered] = []  # since `leave` last gave any
+        self._pieces: list[Measured] = []  # of the loops that have ended
+        self._paused_ns = 0  # between those loops
         self._piece = ExitStack()
-        self._replays = self._loop.replays()
-        next(self._replays)
+        self._start_loop()
 
     @property
     def depth(self) -> int:
         return len(self._open)
 
+    @property
+    def _piece_count(self) -> int:
+        return len(self._pieces) + len(self._loop.measured)
+
     def enter(self, name: str) -> None:
         limits.require_room_for_range(len(self._entered), depth=self.depth + 1)
         outer = self._open[-1].path if self._open else ()
         self._piece.close()
-        entered = _Entered((*outer, name), first=len(self._loop.measured))
+        entered = _Entered((*outer, name), first=self._piece_count)
         self._entered.append(entered)
         self._open.append(entered)
         self._begin_piece(fresh=not outer)
 
-    def leave(self) -> None:
+    def leave(self, *, read: bool = False) -> list[Measured]:
+        """With `read`, returns the ranges that have been left since the last such call.
+
+        That ends the pass and starts it again, which takes tens of milliseconds, so it is for plans of one pass.
+        """
         self._piece.close()
-        self._open.pop().end = len(self._loop.measured)
+        entered = self._open.pop()
+        entered.end = self._piece_count
+        self._left.append(entered)
+        finished = self._read_so_far() if read else []
         if self._open:
             self._begin_piece(fresh=False)
+        return finished
+
+    def _read_so_far(self) -> list[Measured]:
+        began = time.monotonic_ns()
+        self._end_loop()
+        self._start_loop()
+        self._collector.reserve()
+        self._paused_ns += time.monotonic_ns() - began
+        left, self._left = self._left, []
+        return self._whole(sorted(left, key=lambda each: each.first))
+
+    def _start_loop(self) -> None:
+        self._loop = self._new_loop()
+        self._replays = self._loop.replays()
+        next(self._replays)
+
+    def _end_loop(self) -> None:
+        """The pauses are taken out of the times, so that they do not lengthen a range that was open across one."""
+        next(self._replays, None)
+        for piece in self._loop.measured:
+            piece.runs = [_earlier(run, self._paused_ns) for run in piece.runs] if self._paused_ns else piece.runs
+        self._pieces += self._loop.measured
+
+    def _whole(self, ranges: Sequence[_Entered]) -> list[Measured]:
+        return [_joined(each.path, self._pieces[each.first : each.end]) for each in ranges]
 
     def _begin_piece(self, *, fresh: bool) -> None:
         timed = self._piece.enter_context(self._loop.range(_PIECE, fresh=fresh))
@@ -81,8 +122,13 @@ class NestedRanges:
         except BaseException as error:
             self.abandon(error)
             raise
-        next(self._replays, None)
-        return [_joined(each.path, self._loop.measured[each.first : each.end]) for each in self._entered]
+        self._end_loop()
+        return self._whole(self._entered)
+
+
+def _earlier(run: Run, nanoseconds: int) -> Run:
+    records = [each._replace(start=each.start - nanoseconds, end=each.end - nanoseconds) for each in run.all_records()]
+    return replace(run, records={_PIECE: records})
 
 
 def _joined(path: tuple[str, ...], pieces: Sequence[Measured]) -> Measured:

@@ -3,47 +3,91 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from enum import Enum, auto
+from typing import Any
 
+from cuptiprof.cupti.callbacks import Subscriber
 from cuptiprof.cupti.checkpoint import Checkpoint
+from cuptiprof.cupti.status import MULTIPLE_SUBSCRIBERS, CuptiError
+from cuptiprof.engine.program_state import ProgramState
 from cuptiprof.engine.session import Session
-from cuptiprof.errors import Error
+from cuptiprof.engine.threads import other_threads
+from cuptiprof.engine.waiting import announced
+from cuptiprof.engine.watch import Watch
+from cuptiprof.errors import Error, InputError, some
 from cuptiprof.workloads.buffers import Buffers
+
+SAFE_WITHOUT_RESTORE = 'A range outside replays(), with set="one-pass", runs the work once and restores nothing.'
+_SLOW_SAVE = (
+    "Still copying the GPU's memory, to restore it from. What does not fit there goes to the host, then to disk."
+)
 
 
 class Undo(Enum):
-    """How much of the work's effect on all device memory is undone."""
+    """How much of Python code's effect on memory is undone."""
 
-    NOTHING = auto()
     REPLAYS = auto()  # memory ends as one run of the work would leave it
     ALL = auto()  # as none would
-    LAUNCH = auto()  # the same, for one launch, which allocates nothing and is about to go ahead
 
 
 class Restorer:
-    """Restores workloads' own buffers, and all of the context's memory if anything is to be undone.
+    """Restores workloads' own buffers, if it is given any.
 
-    CUPTI's checkpoint covers the allocations that exist when it is taken, and cannot tell when others appear.
+    Inside `guarding`: `begin`, the warm-up, `warmed_up`, then `restore` before each replay, and `finish`.
     """
 
-    def __init__(self, session: Session, undo: Undo = Undo.NOTHING, buffers: Buffers | None = None) -> None:
-        self._gpu, self._context = session.gpu, session.context
-        self.undo, self._buffers = undo, buffers
-        self._checkpoint: Checkpoint | None = None
-        self.allocated_bytes = 0  # the most that one replay has allocated, or freed if negative
+    whole_context = False  # all of its memory is restored
+    ends_with_one_run = False  # so the last run must start from a restore
+
+    def __init__(self, buffers: Buffers | None = None) -> None:
+        self._buffers = buffers
+        self.evidence: dict[str, Any] = {}  # of what could not be restored
 
     @property
     def restores(self) -> bool:
-        return self.undo is not Undo.NOTHING or bool(self._buffers and self._buffers.restores)
+        return self.whole_context or bool(self._buffers and self._buffers.restores)
 
     @contextmanager
     def guarding(self) -> Iterator[None]:
-        """Goes around the other calls, and frees the checkpoint afterwards."""
+        yield
+
+    def begin(self) -> None:
+        pass
+
+    def warmed_up(self) -> None:
+        pass
+
+    def restore(self) -> None:
+        if self._buffers:
+            self._buffers.restore()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Goes around each measured replay."""
+        yield
+
+    def finish(self) -> None:
+        pass
+
+
+class LaunchRestorer(Restorer):
+    """Undoes every replay of one launch, with CUPTI's checkpoint. The rest of the program must stand still."""
+
+    whole_context = True
+
+    def __init__(self, session: Session, buffers: Buffers | None = None) -> None:
+        super().__init__(buffers)
+        self._session, self._gpu = session, session.gpu
+        self._checkpoint: Checkpoint | None = None
+
+    @contextmanager
+    def guarding(self) -> Iterator[None]:
         try:
             yield
         except BaseException:
-            if not self._gpu.busy:  # the program goes on, and must not find a replay's writes
+            # The program goes on, and must not find a replay's writes.
+            if self._checkpoint and not self.ends_with_one_run and not self._gpu.busy:
                 with suppress(Error):
                     self.finish()
             raise
@@ -51,46 +95,120 @@ class Restorer:
             self._gpu.when_idle(self._free)
 
     def begin(self) -> None:
-        if self.undo is not Undo.NOTHING:
-            self._save()
-
-    def finish(self) -> None:
-        if self.undo in (Undo.ALL, Undo.LAUNCH):
-            self._restore_checkpoint()
-
-    def warmed_up(self) -> None:
-        """Takes the checkpoint again, so that it covers what the first call allocated."""
-        if self.undo in (Undo.REPLAYS, Undo.ALL):
-            self._restore_checkpoint()
-            self._save()
+        self._save()
 
     def restore(self) -> None:
-        self._restore_checkpoint()
-        if self._buffers:
-            self._buffers.restore()
+        self._put_back()
+        super().restore()
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        """Notices allocations that are made or freed inside."""
-        if not self._checkpoint:
-            yield
-            return
-        before = self._gpu.free_bytes()
-        yield
-        self.allocated_bytes = max(self.allocated_bytes, before - self._gpu.free_bytes(), key=abs)
+    def finish(self) -> None:
+        self._put_back()
 
     def _save(self) -> None:
         self._free()
         self._gpu.wait()
-        self._checkpoint = Checkpoint(self._context)
+        with announced(_SLOW_SAVE):
+            self._checkpoint = Checkpoint(self._session.context)
 
-    def _restore_checkpoint(self) -> None:
-        if self._checkpoint:
-            self._gpu.wait()
-            self._checkpoint.restore()
-            self._gpu.wait()
+    def _put_back(self) -> None:
+        assert self._checkpoint
+        self._gpu.wait()
+        self._checkpoint.restore()
+        self._gpu.wait()
 
     def _free(self) -> None:
         checkpoint, self._checkpoint = self._checkpoint, None
         if checkpoint:
             checkpoint.close()
+
+
+class ProgramRestorer(LaunchRestorer):
+    """Undoes runs of Python code, which may build state, free memory and have other threads beside it.
+
+    Every run starts from the state before the first. So where a restore would do harm, stopping short of it leaves the
+    program as one plain run would.
+    """
+
+    def __init__(self, session: Session, undo: Undo, buffers: Buffers | None = None) -> None:
+        super().__init__(session, buffers)
+        self.ends_with_one_run = undo is Undo.REPLAYS
+
+    @contextmanager
+    def guarding(self) -> Iterator[None]:
+        with ExitStack() as scope:
+            self._others = other_threads()
+            self._watch = Watch(self._gpu, writes=bool(self._others))
+            self._heard = self._listen(scope)
+            scope.callback(vars(self).pop, "_program", None)  # it keeps the program's old gradients alive
+            with super().guarding():
+                yield
+
+    def _listen(self, scope: ExitStack) -> bool:
+        try:
+            scope.enter_context(closing(Subscriber(call=self._watch.on_call, functions=self._watch.functions)))
+        except CuptiError as error:
+            if error.status != MULTIPLE_SUBSCRIBERS:  # torch.profiler keeps the callbacks once it has run
+                raise
+            return False
+        return True
+
+    def begin(self) -> None:
+        self._program = ProgramState(self._session)
+        self._watch.pinned_bytes = max(self._watch.pinned_bytes, self._program.pinned_bytes)
+        if hazard := self._watch.hazard():
+            raise InputError(f"restore=True is not safe here: {hazard}. Nothing has run.\n{SAFE_WITHOUT_RESTORE}")
+        self._save()
+
+    def warmed_up(self) -> None:
+        self._first_outcome = self._program.outcome()
+        self._start_again()
+        self._save()  # so that it covers what the first call allocated
+
+    def restore(self) -> None:
+        super().restore()
+        self._program.host.restore()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        before = self._gpu.free_bytes()
+        yield
+        if allocated := before - self._gpu.free_bytes():
+            self.evidence["allocated_bytes"] = max(self.evidence.get("allocated_bytes", 0), allocated, key=abs)
+
+    def finish(self) -> None:
+        if not self.ends_with_one_run:
+            self._start_again()
+        elif differing := self._program.outcome() - self._first_outcome:
+            self.evidence["differing_arrays"] = differing.total()
+
+    def _start_again(self) -> None:
+        """The host's state is put back only once the device's has been, since a refusal must leave both as they are."""
+        with self._program.keeping_new_arrays():
+            self._put_back()
+        self._program.host.restore()
+
+    def _save(self) -> None:
+        with self._watch.alone():
+            super()._save()
+            self._watch.start_over()
+            self._free_at_save = self._gpu.free_bytes()
+
+    def _put_back(self) -> None:
+        with self._watch.alone():
+            if harm := self._harm():
+                raise InputError(
+                    f"restore=True stopped before a restore, because {harm}. Memory is as the work's last run left "
+                    f"it.\n{SAFE_WITHOUT_RESTORE}"
+                )
+            super()._put_back()
+
+    def _harm(self) -> str | None:
+        freed = self._watch.freed if self._heard else self._gpu.free_bytes() > self._free_at_save
+        if freed:
+            return (
+                "the work freed memory that it would have written to (as empty_cache() does). If only its first call "
+                "does that, call it once before measuring"
+            )
+        if names := [thread.name for thread in self._others if thread.ident in self._watch.active]:
+            return f"it would have undone what another thread did on the GPU meanwhile ({some(names, 3)})"
+        return self._watch.hazard()

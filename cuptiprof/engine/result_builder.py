@@ -6,15 +6,26 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from cuptiprof import limits
-from cuptiprof.analysis.findings import with_findings
+from cuptiprof.analysis.findings import NOT_MEASURED, with_findings
 from cuptiprof.engine.assemble import Measured, assemble
 from cuptiprof.engine.collector import Collector
-from cuptiprof.result import Point, Range, RangeSettings, Result, Timeline
+from cuptiprof.result import Finding, Point, Range, RangeSettings, Result, Timeline
+from cuptiprof.result.journal import Journal
 from cuptiprof.workloads.runnable import describe
 from cuptiprof.workloads.spec import Spec
+
+
+class Mark(NamedTuple):
+    """How much a builder held at some moment."""
+
+    ranges: int
+    omissions: int
+
+
+_BEGINNING = Mark(0, 0)
 
 
 @dataclass(frozen=True)
@@ -28,8 +39,9 @@ class _Workload:
 class ResultBuilder:
     """Numbers ranges as they are added, and works out their findings. A result can be taken at any time."""
 
-    def __init__(self, command: str) -> None:
-        self._command = command
+    def __init__(self, command: str, journal: Journal | None = None) -> None:
+        self._command, self._journal = command, journal
+        self._omissions: dict[object, Finding] = {}
         self._ranges: list[Range] = []
         self._occurrences: Counter[object] = Counter()
         self._workloads: dict[object, _Workload] = {}
@@ -54,11 +66,22 @@ class ResultBuilder:
         self._latest = settings
         numbered = _numbered((replace(each, settings=settings) for each in ranges), self._occurrences)
         limits.require(len(self) + len(numbered), limits.RANGES, "ranges", "Measure them in several parts.")
-        added = Result(self._command, tuple(numbered), self._environment, timeline=self.timeline)
-        self._ranges += with_findings(added).ranges
+        added = Result(self._command, tuple(numbered), self._environment, _summary([settings]), timeline=self.timeline)
+        added = with_findings(added)
+        self._ranges += added.ranges
+        if self._journal and added.ranges:
+            self._journal.append(added)
 
-    def result(self, start: int = 0, *, complete: bool = True) -> Result:
-        """The ranges from `start` on, as if there had been none before."""
+    def omit(self, key: object, message: str, **data: Any) -> None:
+        """Names work that was not measured. A later call with the same key takes this one's place."""
+        self._omissions[key] = Finding(NOT_MEASURED, "warning", message, data)
+
+    def mark(self) -> Mark:
+        return Mark(len(self._ranges), len(self._omissions))
+
+    def result(self, since: Mark = _BEGINNING, *, complete: bool = True) -> Result:
+        """What has been added since a mark, as if there had been nothing before."""
+        start = since.ranges
         ranges = _numbered(self._ranges[start:], Counter()) if start else self._ranges
         return Result(
             command=self._command,
@@ -68,22 +91,23 @@ class ResultBuilder:
             workloads=tuple(each.entry for each in self._workloads.values() if each.first_range >= start),
             timeline=self.timeline,
             complete=complete,
+            omissions=tuple(self._omissions.values())[since.omissions :],
         )
 
     @contextmanager
-    def keeping_partial(self, start: int = 0) -> Iterator[None]:
+    def keeping_partial(self, since: Mark = _BEGINNING) -> Iterator[None]:
         """If a sweep fails or is interrupted, its finished points go with the exception."""
         try:
             yield
         except BaseException as error:
-            self.attach_partial(error, start)
+            self.attach_partial(error, since)
             raise
 
-    def attach_partial(self, error: BaseException, start: int = 0) -> BaseException:
+    def attach_partial(self, error: BaseException, since: Mark = _BEGINNING) -> BaseException:
         """Gives any exception, the user's own included, a `partial_result`."""
-        if len(self) > start:
+        if len(self) > since.ranges:
             with suppress(AttributeError):
-                error.partial_result = self.result(start, complete=False)  # type: ignore[attr-defined]
+                error.partial_result = self.result(since, complete=False)  # type: ignore[attr-defined]
         return error
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from cuptiprof.analysis.traffic import values_of
 from cuptiprof.report.document import printable
-from cuptiprof.result import Range, Result, Value
+from cuptiprof.result import Finding, Range, Result, Value
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -24,7 +24,8 @@ def flatten(result: Result) -> Iterator[dict[str, Any]]:
         for grid in each.grids if len(each.grids) > 1 else ():
             yield {**key, **_row(grid.name, "overlap", Value((grid.overlap,), "", "derived"))}
         for finding in each.findings:
-            yield {**key, **_row(None, finding.code, Value()), "kind": finding.level, "note": finding.message}
+            yield {**key, **_finding_row(finding)}
+    yield from ({"range": None, **_finding_row(finding)} for finding in result.omissions)
     if not (timeline := result.timeline):
         return
     for name, value in timeline.metrics.items():
@@ -38,6 +39,10 @@ def flatten(result: Result) -> Iterator[dict[str, Any]]:
 def key_columns(each: Range, axes: Iterable[str]) -> dict[str, Any]:
     points = {f"sweep.{axis}": each.point.get(axis) for axis in axes}
     return {"range": "/".join(each.path or (each.name,)), "occurrence": each.occurrence, **points}
+
+
+def _finding_row(finding: Finding) -> dict[str, Any]:
+    return {**_row(None, finding.code, Value()), "kind": finding.level, "note": finding.message}
 
 
 def _row(grid: str | None, metric: str, value: Value) -> dict[str, Any]:

@@ -114,6 +114,7 @@ class Gpu:
         self.timeout = timeout
         self.busy = False  # a kernel was left running, so anything that waits for the GPU would hang
         self.hosted = False  # the host program's own GPU code has run while this context was current
+        self._process = os.getpid()
         self._deferred: list[Callable[[], object]] = []
         self._previous = call("cuCtxGetCurrent")
         borrowed = int(self._previous) and int(call("cuCtxGetDevice")) == device.ordinal
@@ -125,9 +126,15 @@ class Gpu:
             self._drained = call("cuEventCreate", api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
             undo.pop_all()
 
+    @property
+    def forked(self) -> bool:
+        """Whether this is a forked child. It shares its parent's channel to the GPU, so its clean-up would end both."""
+        return os.getpid() != self._process
+
     def close(self) -> None:
-        self.free("cuEventDestroy", self._drained)
-        self._leave()
+        if not self.forked:
+            self.free("cuEventDestroy", self._drained)
+            self._leave()
 
     def _leave(self) -> None:
         # A framework that first ran in here believes that it made the context current, and will not do so again.
@@ -145,6 +152,8 @@ class Gpu:
 
     def when_idle(self, clean_up: Callable[[], object]) -> None:
         """Cleans up now, or in `recover` if that would wait for a kernel that is still running."""
+        if self.forked:
+            return
         if self.busy:
             self._deferred.append(clean_up)
         else:
@@ -155,6 +164,8 @@ class Gpu:
 
     def recover(self, seconds: float) -> bool:
         """Finishes the clean-up that a running kernel put off, if the kernel ends within `seconds`."""
+        if self.forked:
+            return False
         self.settle(seconds)
         if not self.busy:
             release("cuCtxPushCurrent", self.context)
@@ -177,6 +188,10 @@ class Gpu:
 
         `meanwhile` is called between polls, and returns True if it has queued more work.
         """
+        if self.forked:
+            raise UnavailableError(
+                "A forked process cannot go on with its parent's measurement. End it inside the range."
+            )
         call("cuCtxRecordEvent", self.context, self._drained)
         started = time.monotonic()
         self.busy = True
@@ -202,6 +217,8 @@ class Gpu:
 
     def settle(self, seconds: float) -> None:
         """Gives running work time to end, so that clean-up can be complete."""
+        if self.forked:
+            return
         deadline = time.monotonic() + seconds
         self.busy = not driver.attempt("cuCtxRecordEvent", self.context, self._drained)[0]
         while self.busy:

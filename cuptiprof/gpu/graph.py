@@ -44,3 +44,9 @@ def node_kinds(graph: Any) -> Iterator[str]:
         yield kind
         if kind == "GRAPH":
             yield from node_kinds(call("cuGraphChildGraphNodeGetGraph", node))
+
+
+def has_allocated(ordinal: int) -> bool:
+    """Whether a graph with allocation nodes has run on this GPU."""
+    most_used = api().CUgraphMem_attribute.CU_GRAPH_MEM_ATTR_USED_MEM_HIGH
+    return bool(int(call("cuDeviceGetGraphMemAttribute", ordinal, most_used)))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+from bisect import bisect_left
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from cuptiprof.gpu.driver import OutOfMemory, api, call, release
@@ -22,6 +24,29 @@ class AddressRange(NamedTuple):
     def overlaps(self, other: AddressRange) -> bool:
         """Whether the two share a byte."""
         return self.start < other.end and other.start < self.end
+
+
+class AddressSet:
+    """Address ranges, with those that overlap joined."""
+
+    def __init__(self, ranges: Iterable[AddressRange]) -> None:
+        self.ranges: list[AddressRange] = []
+        for each in sorted(ranges):
+            if self.ranges and self.ranges[-1].overlaps(each):
+                last = self.ranges.pop()
+                each = AddressRange(last.start, max(last.end, each.end))
+            self.ranges.append(each)
+
+    def overlaps(self, other: AddressRange) -> bool:
+        following = bisect_left(self.ranges, other.end, key=lambda each: each.start)
+        return following > 0 and self.ranges[following - 1].overlaps(other)
+
+
+def read_bytes(address: int, size: int) -> bytes:
+    """For small amounts, on an idle GPU."""
+    contents = ctypes.create_string_buffer(size)
+    call("cuMemcpyDtoH", ctypes.addressof(contents), address, size)
+    return contents.raw
 
 
 class Buffer:
@@ -55,9 +80,7 @@ class Buffer:
 
     def words(self) -> list[int]:
         """The contents as 32-bit words. For small buffers, on an idle GPU."""
-        words = (ctypes.c_uint32 * (self.size // 4))()
-        call("cuMemcpyDtoH", ctypes.addressof(words), self.address, self.size)
-        return list(words)
+        return list(memoryview(read_bytes(self.address, self.size)).cast("I"))
 
 
 class PinnedBuffer:

@@ -52,7 +52,7 @@ class BareRanges:
 
     def finish(self) -> None:
         ranges, self._ranges = self._ranges, None
-        if ranges:
+        if ranges and not self._gpu.forked:
             measured = ranges.finish()
             settings = self._collector.settings(self._cache, repeat=1, restored=False)
             self._results.add_measured(measured, self._collector, settings)

@@ -11,10 +11,12 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from cuptiprof.binaries.signature import demangle, plain_name
 from cuptiprof.cupti.callbacks import Intercepted, Subscriber
+from cuptiprof.engine import arrays
 from cuptiprof.engine.assemble import Measured
 from cuptiprof.engine.cache import DEFAULTS
 from cuptiprof.engine.collector import RangeCollector
@@ -22,16 +24,21 @@ from cuptiprof.engine.grids import GridInfo
 from cuptiprof.engine.job import Job
 from cuptiprof.engine.launcher import Launcher
 from cuptiprof.engine.loop import Loop
-from cuptiprof.engine.restorer import Restorer, Undo
+from cuptiprof.engine.restorer import LaunchRestorer, Restorer, Undo
 from cuptiprof.engine.result_builder import ResultBuilder
+from cuptiprof.engine.threads import other_threads
+from cuptiprof.engine.watch import Watch
 from cuptiprof.gpu import driver
 from cuptiprof.modes.attach.callbacks import CallbackGuard
 from cuptiprof.result import Point
 from cuptiprof.workloads.kernels import OWN_PREFIX
 
 _GRAPH = "graph launch"
-_ELSEWHERE = "in another context or on another GPU (choose it with --device)"
-_COLLECTIVE = "of NCCL, whose kernels wait for other ranks and cannot be replayed"
+_SAFE = "`run --nvtx`, or a range outside replays(), measures without replaying."
+_ELSEWHERE = "they ran in another context or on another GPU. Choose it with --device."
+_COLLECTIVE = f"they are NCCL's, and wait for other ranks. {_SAFE}"
+_UNREPEATABLE = f"they are graphs that allocate memory or call the host, and cannot run twice. {_SAFE}"
+_STUCK_THREAD = f"another thread stayed in a CUDA call past the time-out. {_SAFE}"
 
 
 class PerKernel:
@@ -53,7 +60,7 @@ class PerKernel:
         self._cache = job.cache or DEFAULTS["single launches"]
         self.guard = CallbackGuard(self._session.gpu)
         self._matched = 0
-        self._passed_over: Counter[str] = Counter()  # by reason
+        self._passed_over: dict[str, Counter[str]] = {}  # the kernels, by reason
         self._replaying = False
         self._warming_up = False
         self._path: tuple[str, ...] = ()  # of the enclosing range
@@ -77,6 +84,7 @@ class PerKernel:
                 restorer.begin()
                 setup()
                 yield
+                restorer.warmed_up()
                 restorer.restore()
         finally:
             self._warming_up = False
@@ -99,16 +107,21 @@ class PerKernel:
     def _listening(self) -> Iterator[None]:
         before = len(self._results)
         self.guard.failure = None
+        self._passed_over.clear()
+        self._stretch = object()
         self._add([])  # so that a result with no launch in it still says how it was measured
-        with closing(Subscriber(launch=self._on_launch)):
+        self._watch = watch = Watch(
+            self._session.gpu, writes=True, in_program=self._job.embedded or bool(self._program)
+        )
+        if other_threads():  # what the program has pinned so far went unheard
+            watch.pinned_bytes = arrays.pinned_bytes(arrays.live_objects(arrays.is_array))
+        with closing(Subscriber(launch=self._on_launch, call=watch.on_call, functions=watch.functions)):
             yield
         self.guard.raise_failure()
-        log = logging.getLogger("cuptiprof")
-        while self._passed_over:
-            reason, count = self._passed_over.popitem()
-            log.warning("Not measured: %d launches %s.", count, reason)
-        if len(self._results) == before and not self._path:
-            log.warning("No launch was measured; %d matched the kernel filter, before any skip.", self._matched)
+        if len(self._results) == before and not self._path and not self._passed_over:
+            logging.getLogger("cuptiprof").warning(
+                "No launch was measured; %d matched the kernel filter, before any skip.", self._matched
+            )
 
     def _on_launch(self, launch: Intercepted) -> None:
         if (launch.symbol or "").startswith(OWN_PREFIX):
@@ -116,32 +129,50 @@ class PerKernel:
         with self.guard.catching():
             if self._replaying or self.guard.failure or not self._wanted(launch):
                 return
-            self._replaying = True
-            try:
-                self._replay(launch)
-            finally:
-                self._replaying = False
+            with self._watch.alone() as quiet:
+                if hazard := self._hazard(launch, quiet=quiet):
+                    self._pass_over(launch, hazard)
+                    return
+                self._replaying = True
+                try:
+                    self._replay(launch)
+                finally:
+                    self._replaying = False
 
     def _wanted(self, launch: Intercepted) -> bool:
         name = demangle(launch.symbol) if launch.symbol else _GRAPH
         if self._filter.pattern and not self._filter.pattern.found_in(name):
             return False
-        if obstacle := self._obstacle(launch, name):
-            self._passed_over[obstacle] += 1
+        if name.startswith("nccl") or launch.context != self._session.context:
+            self._pass_over(launch, _COLLECTIVE if name.startswith("nccl") else _ELSEWHERE)
             return False
         self._matched += 1
         place = self._matched - self._filter.skip
         return 0 < place <= (self._filter.count or place)
 
-    def _obstacle(self, launch: Intercepted, name: str) -> str | None:
-        if name.startswith("nccl"):
-            return _COLLECTIVE
-        return _ELSEWHERE if launch.context != self._session.context else None
+    def _hazard(self, launch: Intercepted, *, quiet: bool) -> str | None:
+        """Why replaying this launch now could change what the program computes."""
+        if not quiet:
+            return _STUCK_THREAD
+        if not launch.symbol and not self._watch.can_repeat(launch.arguments[0].value):
+            return _UNREPEATABLE
+        hazard = self._watch.hazard(alone=True)
+        return hazard and f"{hazard}. {_SAFE}"
+
+    def _pass_over(self, launch: Intercepted, reason: str) -> None:
+        kernels = self._passed_over.setdefault(reason, Counter())
+        kernels[plain_name(launch.symbol) if launch.symbol else _GRAPH] += 1
+        count, names = kernels.total(), [name[:60] for name in islice(kernels, 3)]
+        self._results.omit(
+            (self._stretch, reason),
+            f"{count:,} launch{'es' * (count != 1)}, such as {', '.join(names)}, ran unmeasured: {reason}",
+            launches=count,
+        )
 
     def _replay(self, launch: Intercepted) -> None:
         name = plain_name(launch.symbol) if launch.symbol else _GRAPH
         shape = {"grid": list(launch.shape[:3]), "block": list(launch.shape[3:])} if launch.shape else {}
-        restorer = Restorer(self._session, Undo.LAUNCH)
+        restorer = LaunchRestorer(self._session)
         loop = Loop(
             self._collector, self._cache, repeat=self._job.repeat, restorer=restorer, progress=self._job.progress
         )

@@ -14,7 +14,7 @@ _MOST_NOTICES = 3  # of one code; a long run can have thousands that differ only
 _PER_KERNEL_CACHE = {
     "cold": "with L2 emptied first",
     "warm": "straight after a run of its own",
-    "keep": "with L2 as restoring memory left it",
+    "keep": "with L2 emptied of what restoring memory left in it",
 }
 _CACHE_WORDS = {"cold": "cold cache", "warm": "warm cache", "keep": "cache as found", "mixed": "mixed cache"}
 
@@ -58,6 +58,7 @@ def tables(result: Result, *, full: bool = False) -> Iterator[Block]:
 
 def notices(result: Result) -> Iterator[Block]:
     """Warnings first. A finding that several ranges share appears once."""
+    yield from map(Notice, result.omissions)
     places: dict[Finding, list[str]] = {}
     for each in result.ranges:
         for finding in each.findings:

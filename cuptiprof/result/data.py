@@ -190,6 +190,7 @@ class Result:
     timeline: Timeline | None = None
     complete: bool = True
     tool_version: str = VERSION
+    omissions: tuple[Finding, ...] = ()  # findings about work that has no range here
 
     def __post_init__(self) -> None:
         if any(each.settings is _INHERITED for each in self.ranges):
@@ -230,8 +231,8 @@ class Result:
 
     @property
     def findings(self) -> list[Finding]:
-        """Every range's findings, each once."""
-        return list(dict.fromkeys(finding for each in self.ranges for finding in each.findings))
+        """Its omissions and every range's findings, each once."""
+        return list(dict.fromkeys([*self.omissions, *(finding for each in self.ranges for finding in each.findings)]))
 
     def save(self, path: PathLike) -> None:
         """Writes the result as JSON, atomically. `cuptiprof.load` reads it."""

@@ -8,7 +8,7 @@ import json
 import os
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Literal
 
 from cuptiprof import files, limits
@@ -17,20 +17,26 @@ from cuptiprof.result.data import NO_REQUESTS, UNDEFINED, Range, Result, Samples
 from cuptiprof.result.settings import RangeSettings
 
 FORMAT = 1
+ENDING = "\n ]\n}\n"  # all that follows the last range
 _LARGEST = 1e100  # beyond any count, and small enough for arithmetic on it never to overflow
 
 
 def dumps(result: Result) -> str:
     """A line for each top-level key and each range, so that a file can be searched and compared."""
-
-    def encode(value: Any) -> str:
-        return json.dumps(value, default=_plain, allow_nan=False)
-
     head = {"format": FORMAT, **_plain(result)}
-    shared = RangeSettings.of(result.settings)
-    ranges = ",\n".join(f"  {encode(_plain_range(each, shared))}" for each in head.pop("ranges"))
-    lines = [f" {encode(key)}: {encode(value)}" for key, value in head.items()]
-    return "{\n" + ",\n".join([*lines, f' "ranges": [\n{ranges}\n ]']) + "\n}\n"
+    del head["ranges"]
+    lines = [f" {_encode(key)}: {_encode(value)},\n" for key, value in head.items()]
+    ranges = range_lines(result.ranges, RangeSettings.of(result.settings))
+    return "{\n" + "".join(lines) + ' "ranges": [\n' + ranges + ENDING
+
+
+def range_lines(ranges: Iterable[Range], shared: RangeSettings) -> str:
+    """For a file whose own settings are `shared`."""
+    return ",\n".join(f"  {_encode(_plain_range(each, shared))}" for each in ranges)
+
+
+def _encode(value: Any) -> str:
+    return json.dumps(value, default=_plain, allow_nan=False)
 
 
 def save(result: Result, path: files.PathLike) -> None:

@@ -73,6 +73,8 @@ class Evidence(TypedDict, total=False):
     steady: tuple[bool, ...]
     shared_writes: tuple[str, ...]
     allocated_bytes: int
+    differing_arrays: int
+    emptied: bool
     over_ns: float | None
     escaped: tuple[str, ...]
     elsewhere: tuple[str, ...]

@@ -105,7 +105,7 @@ class RunnableBuilder:
     def data_of(self, spec: Spec) -> list[AddressRange]:
         """Each piece of memory that a workload is known to use."""
         if isinstance(spec, PythonSpec):
-            return [_addresses(array) for array in spec.data]
+            return [addresses_of(array) for array in spec.data]
         return [self.buffers[buffer].addresses for buffer in spec.buffers]
 
     def _graph_launcher(self, spec: PythonSpec) -> Callable[[Stream], None]:
@@ -163,7 +163,7 @@ def _python_launcher(spec: PythonSpec) -> Callable[[Stream], None]:
     return launch
 
 
-def _addresses(array: Any) -> AddressRange:
+def addresses_of(array: Any) -> AddressRange:
     try:
         interface = (array.detach() if hasattr(array, "detach") else array).__cuda_array_interface__
     except (AttributeError, TypeError):

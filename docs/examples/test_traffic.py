@@ -1,15 +1,20 @@
 """A test that fails when an operation starts to read more memory than it needs. Run it with pytest."""
 
+import pytest
 import torch
 
 import cuptiprof
+
+SIZES = [1 << 10, 1 << 16, 1 << 20, 1 << 26]
 
 
 def scaled_sum(x, y):
     return torch.add(x, y, alpha=2)  # `x + 2 * y` would read a temporary as well, and fail
 
 
-def test_reads_each_input_once(function=scaled_sum):
-    x, y = torch.ones(2, 1 << 26, device="cuda")
-    [measured] = cuptiprof.profile(lambda: function(x, y), metrics="dram.read_bytes")
-    assert measured["dram.read_bytes"].median < 1.05 * (x.nbytes + y.nbytes)
+@pytest.mark.parametrize("size", SIZES)
+def test_reads_each_input_once(size, function=scaled_sum):
+    x, y = torch.ones(2, size, device="cuda")
+    # Count what the SMs ask of L2. A small temporary stays there, so DRAM's counters would miss it.
+    [measured] = cuptiprof.profile(lambda: function(x, y), metrics="l2.read_sectors")
+    assert 32 * measured["l2.read_sectors"].median < 1.05 * (x.nbytes + y.nbytes)

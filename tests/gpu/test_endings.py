@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support.tools import COMMAND, MIB, run_cli, run_python
+from support.tools import COMMAND, IMPORT_PATH, MIB, run_cli, run_python
 
 import cuptiprof
 from cuptiprof.cupti.library import library
@@ -51,7 +51,7 @@ def test_run_does_not_wait_for_a_programs_kernel_either(tmp_path):
         "pause.kernel = host.kernels.load(open('spin.ptx').read(), 'own_pause', 'spin.ptx')\npause(host.stream)\n"
     )
     (tmp_path / "spin.ptx").write_text(source("helpers").replace("cuptiprof_", "own_"))
-    path = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    path = {"PYTHONPATH": IMPORT_PATH}
     done = run_cli("run", "--timeout", "0.2", "--set", "dram", "spin.py", cwd=tmp_path, env=path, timeout=12)
     assert (done.returncode, "time-out of 0.2 s" in done.stderr) == (4, True), done.stderr
 

@@ -1,6 +1,5 @@
 """Beside PyTorch, Triton, CuPy and JAX. In this process cuptiprof comes first."""
 
-import importlib.util
 import json
 import runpy
 import subprocess
@@ -8,33 +7,15 @@ import sys
 
 import pytest
 from pytest import approx
-from support.frameworks import SUMS
+from support.frameworks import SUMS, on
 from support.tools import GIB, MIB, ROOT, TESTS, codes, ncu, run_cli, run_python
 
 import cuptiprof
-from cuptiprof.cupti.library import library
 from cuptiprof.formulas import L1_LOADS, SM_READS, SM_WRITES
 
 DRAM, HIT, ESTIMATE = "dram.read_bytes", "l2.read_hit_pct", "l2.read_hit_estimate_pct"
 SCRIPT = TESTS / "kernels/training.py"
-pytestmark = pytest.mark.frameworks
-
-
-@pytest.fixture(scope="module", autouse=True)
-def torch(device):
-    if missing := [name for name in ("torch", "triton", "cupy", "jax") if not importlib.util.find_spec(name)]:
-        pytest.skip(f"{missing[0]} is not installed")
-    cuptiprof.profile("stream", metrics=SM_READS, repeat=1)
-    import torch
-
-    if int(torch.version.cuda.split(".")[0]) != library().major:
-        pytest.skip(f"PyTorch is for CUDA {torch.version.cuda}, and CUPTI is {library().version}")
-    yield torch
-    torch.cuda.empty_cache()
-
-
-def on(torch, stream):
-    return torch.cuda.stream(torch.cuda.ExternalStream(int(stream)))
+pytestmark = [pytest.mark.frameworks, pytest.mark.usefixtures("torch")]
 
 
 def test_in_place_operation_ends_up_applied_once(torch):
@@ -139,7 +120,7 @@ def test_graph_and_cupy_victims(torch):
         x.sum(), x.sum()
 
     def replay(stream):
-        with on(torch, stream):
+        with on(stream):
             graph.replay()
 
     def in_cupy(stream):
@@ -157,7 +138,7 @@ def test_gemm_enemy_is_never_split_wrongly(torch):
     a, b, c = torch.randn(3, 4096, 4096, device="cuda", dtype=torch.bfloat16)
 
     def gemm(stream):
-        with on(torch, stream):
+        with on(stream):
             torch.mm(a, b, out=c)
 
     result = cuptiprof.contend(enemy=cuptiprof.Launch(gemm, data=[a.view(torch.int16), b.view(torch.int16)]), repeat=3)
@@ -176,10 +157,11 @@ def test_examples(torch, capsys):
     assert capsys.readouterr().out.startswith("band=8")
     block, *children = runpy.run_path(examples / "transformer_block.py")["prof"].result
     assert block[DRAM].median == approx(sum(each[DRAM].median for each in children), rel=0.05)
-    regression_test = runpy.run_path(examples / "test_traffic.py")["test_reads_each_input_once"]
-    regression_test()
-    with pytest.raises(AssertionError):
-        regression_test(lambda x, y: x + 2 * y)
+    traffic = runpy.run_path(examples / "test_traffic.py")
+    for size in traffic["SIZES"]:
+        traffic["test_reads_each_input_once"](size)
+        with pytest.raises(AssertionError):
+            traffic["test_reads_each_input_once"](size, lambda x, y: x + 2 * y)
 
 
 def test_run_agrees_with_ncu(tmp_path):

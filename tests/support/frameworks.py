@@ -6,6 +6,13 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 COUNT = 1 << 28
 
 
+def on(stream):
+    """Makes one of cuptiprof's streams PyTorch's current one."""
+    import torch
+
+    return torch.cuda.stream(torch.cuda.ExternalStream(int(stream)))
+
+
 def in_torch():
     import torch
 

@@ -18,6 +18,7 @@ ROOT = TESTS.parent
 DATA = TESTS / "data"
 EXAMPLES = ROOT / "docs/examples"
 COMMAND = [sys.executable, "-m", "cuptiprof"]
+IMPORT_PATH = os.pathsep.join(sys.path)  # with which a new process finds `support`
 MIB = 1 << 20
 GIB = 1 << 30
 

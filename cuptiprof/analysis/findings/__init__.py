@@ -14,6 +14,7 @@ from cuptiprof.result import Finding, Result
 Rule = Callable[[Traffic], Iterable[Remark]]
 
 # The codes are stable: programs may test for them.
+NOT_MEASURED = "not-measured"  # of a result's omissions
 RULES: dict[str, tuple[Literal["warning", "note"], Rule]] = {
     "unavailable": ("warning", accuracy.unavailable),
     "rate-out-of-range": ("warning", accuracy.rate_out_of_range),
@@ -30,6 +31,7 @@ RULES: dict[str, tuple[Literal["warning", "note"], Rule]] = {
     "shared-buffer": ("warning", setup.shared_buffer),
     "restore-fills-cache": ("warning", setup.restore_fills_cache),
     "restore-incomplete": ("warning", setup.restore_incomplete),
+    "replays-differ": ("warning", setup.replays_differ),
     "fetch-granularity": ("note", notes.fetch_granularity),
     "write-hits": ("note", notes.write_hits),
     "far-partition": ("note", notes.far_partition),

@@ -100,11 +100,29 @@ def shared_buffer(traffic: Traffic) -> Iterator[Remark]:
 
 
 def restore_fills_cache(traffic: Traffic) -> Iterator[Remark]:
-    if traffic.settings.restored and traffic.settings.cache == "keep":
+    if not traffic.settings.restored or traffic.settings.cache != "keep":
+        return
+    if traffic.range.evidence.get("emptied"):
+        yield Remark(
+            "All memory was restored before each replay, which leaves nothing in L2 but its own dirty lines. L2 was "
+            "therefore emptied, and hit rates are those of a cold cache. Use --cache warm, or ranges that run once.",
+            emptied=True,
+        )
+    else:
         yield Remark(
             "Memory was restored before each replay, which passes through L2, and the cache was then left as it was. "
-            "Hit rates reflect the restore. Use --cache cold or warm, or --no-restore.",
-            cache=traffic.settings.cache,
+            "Hit rates and DRAM writes reflect the restore. Use --cache cold or warm, or --no-restore.",
+            emptied=False,
+        )
+
+
+def replays_differ(traffic: Traffic) -> Iterator[Remark]:
+    if count := traffic.range.evidence.get("differing_arrays"):
+        yield Remark(
+            f"The last replay left {count} array{'s' * (count != 1)} unlike those of the first call, so the program is "
+            "not as one plain run would leave it, unless its results vary anyway. A restore cannot undo `x = f(x)`, a "
+            "list that grows, or changes to what the first call built. Update arrays in place, and build them first.",
+            arrays=count,
         )
 
 

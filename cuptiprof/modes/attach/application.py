@@ -17,6 +17,7 @@ from cuptiprof.modes.attach.callbacks import Leave
 from cuptiprof.modes.attach.mode import ProgramMode
 from cuptiprof.modes.attach.run import KernelRun, NvtxRun, ProgramRun
 from cuptiprof.result import Result
+from cuptiprof.result.journal import Journal
 
 _WORKER = "from cuptiprof.modes.attach.application import serve; serve()"
 
@@ -32,11 +33,18 @@ def run_for(job: Job[ProgramMode]) -> ProgramRun:
 class ApplicationReplay(ProgramRun):
     """Hands an `NvtxRun` from process to process, in a folder that only this user can enter."""
 
-    def measure(self, leave: Leave) -> Result:
+    def measure(self, leave: Leave, journal: Journal | None) -> Result:
         run = NvtxRun(self.job)
         with tempfile.TemporaryDirectory(prefix="cuptiprof-") as folder:
-            while not run.result:
-                run = self._in_new_process(run, Path(folder, "state"))
+            try:
+                while not run.finished:
+                    run = self._in_new_process(run, Path(folder, "state"))
+                    if journal and run.result and not run.finished:
+                        journal.start(run.result)  # every range has gained a sample
+            except BaseException as error:
+                error.partial_result = run.result  # type: ignore[attr-defined]
+                raise
+        assert run.result
         return run.result
 
     def _in_new_process(self, run: NvtxRun, state: Path) -> NvtxRun:

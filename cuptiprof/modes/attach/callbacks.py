@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import _thread
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from cuptiprof.cupti.callbacks import interrupt_again
 from cuptiprof.gpu.device import Gpu
 
 Leave = Callable[[BaseException], object]  # ends the process, for an error that cannot be raised
@@ -28,7 +28,7 @@ class CallbackGuard:
                 yield
         except KeyboardInterrupt as interrupt:
             self.failure = interrupt
-            threading.Timer(0.05, _thread.interrupt_main).start()  # again, once the callback has returned
+            interrupt_again()
         except BaseException as error:
             self.failure = self.failure or error
             if self._gpu.busy and self.when_stuck:

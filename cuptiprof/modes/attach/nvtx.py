@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from cuptiprof.cupti.callbacks import Subscriber
@@ -16,6 +17,9 @@ from cuptiprof.errors import Error, WorkloadError, shown
 from cuptiprof.modes.attach.callbacks import CallbackGuard
 
 Path = tuple[str, ...]
+# Each range is saved as it ends, for as long as that has cost no more than this and that share of the run.
+_FREE_SAVING_SECONDS = 2.0
+_SAVING_SHARE = 0.05
 
 
 class NvtxRanges:
@@ -40,12 +44,17 @@ class NvtxRanges:
         self._path: Path = ()
         self._entered = 0
         self.measured: list[Measured] = []
+        self.of_other_threads: Counter[str] = Counter()  # the names of ranges that were passed over
+        self.started: Counter[str] = Counter()  # and of those that have a start and an end, not a push and a pop
+        self.save: Callable[[list[Measured]], object] | None = None  # gets ranges as they finish
+        self._began = time.monotonic()
+        self._seconds_saving = 0.0
 
     @contextmanager
     def listening(self) -> Iterator[None]:
         self._ranges = NestedRanges(self._collector, self._cache, self._pass_number, reruns=self._reruns)
         try:
-            with closing(Subscriber(nvtx=self._on_range)):
+            with closing(Subscriber(nvtx=self._on_range, nvtx_start=self._on_start)):
                 yield
             self.guard.raise_failure()
             if self._next_expected():
@@ -66,6 +75,7 @@ class NvtxRanges:
             if self.guard.failure:
                 return
             if self._ignored[thread] or (self._path and thread != self._owner):
+                self.of_other_threads.update([] if name is None else [name])
                 change = -1 if name is None else 1
                 self._ignored[thread] = max(self._ignored[thread] + change, 0)
                 return
@@ -73,8 +83,23 @@ class NvtxRanges:
                 if name is not None:
                     self._enter(name or "(unnamed)", thread)
                 elif self._path:
-                    self._path = self._path[:-1]
-                    self._ranges.leave()
+                    self._leave()
+
+    def _on_start(self, name: str) -> None:
+        with self.guard.catching():
+            self.started[name] += 1
+
+    def _leave(self) -> None:
+        self._path = self._path[:-1]
+        now = time.monotonic()
+        allowed = _FREE_SAVING_SECONDS + _SAVING_SHARE * (now - self._began)
+        if not self.save or self._seconds_saving > allowed:
+            self._ranges.leave()
+            return
+        self._gpu.wait()  # the program's own work, which is no part of the cost
+        now = time.monotonic()
+        self.save(self._ranges.leave(read=True))
+        self._seconds_saving += time.monotonic() - now
 
     def _enter(self, name: str, thread: int) -> None:
         self._owner = thread

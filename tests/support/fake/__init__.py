@@ -100,11 +100,10 @@ class Array:
 
     def __init__(self, fake, allocation):
         self._fake, self.allocation = fake, allocation
-        self.__cuda_array_interface__ = {
-            "typestr": "|u1",
-            "shape": (allocation.size,),
-            "data": (allocation.address, False),
-        }
+
+    @property
+    def __cuda_array_interface__(self):
+        return {"typestr": "|u1", "shape": (self.allocation.size,), "data": (self.allocation.address, False)}
 
     def read(self, stream=0, size=None, name="read", **work):
         access = self._fake.access(self.allocation.address, size or self.allocation.size)

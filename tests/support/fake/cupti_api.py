@@ -1,6 +1,7 @@
 """CUPTI's device side, over the model in `machine`. Its host side, which plans the passes, is the real one."""
 
 import ctypes
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
@@ -46,13 +47,16 @@ class Cupti:
         self._inside = None
         self._images = [None]  # a counter image holds just its place in this list
         self._traced, self._announced, self._checkpoints = [], [], {}
+        self._graphs, self._enabled = {}, set()
         self._real_cupti = abi.status_of
 
     def call_cupti(self, name, *args):
         if status := self.status_of(name):
             return status
         if name == "cuptiSubscribe":
-            self._callback = args[1]
+            self._callback, self._enabled = args[1], set()
+        if name == "cuptiEnableCallback":
+            self._enabled.add(args[2:])
         if handler := getattr(self, name, None):
             handler(getattr(args[0], "_obj", None))
         elif name.startswith("cuptiProfilerHost"):
@@ -80,21 +84,41 @@ class Cupti:
         """Launches a kernel as a program would: a subscriber is told first, and may launch it too."""
         self._announced.append(lambda: self.note_launch(symbol, stream, **work))
         parameters = callbacks.LAUNCH_PARAMETERS["cuLaunchKernel"](len(self._announced), *shape)
-        data = abi.CallbackData(0, None, ctypes.addressof(parameters), None, symbol.encode(), self.context)
-        self._call_back(1, callbacks.DRIVER_IDS["cuLaunchKernel"], data)
-        return self._announced.pop()()
+        with self.heard("cuLaunchKernel", parameters, symbol):
+            return self._announced[parameters.f - 1]()
+
+    def launch_graph(self, graph, stream=0):
+        self._graphs[graph] = lambda: self.cuGraphLaunch(graph, stream)
+        with self.heard("cuGraphLaunch", (ctypes.c_uint64 * 2)(graph, stream)):
+            self._graphs[graph]()
+
+    @contextmanager
+    def heard(self, function, parameters, symbol=""):
+        """Tells a subscriber of a call's beginning and of its end."""
+        number, status = callbacks.driver_functions()[function], ctypes.c_int(0)
+        pointers = ctypes.addressof(parameters), ctypes.addressof(status)
+        self._call_back(1, number, abi.CallbackData(0, None, *pointers, symbol.encode(), self.context))
+        yield
+        self._call_back(1, number, abi.CallbackData(1, None, *pointers, symbol.encode(), self.context))
+
+    def program_calls(self, function, *arguments, output=None):
+        """Tells a subscriber of a call, whose first argument may point to an output."""
+        stored = ctypes.c_uint64(output or 0)
+        words = [ctypes.addressof(stored)] * (output is not None) + list(arguments)
+        with self.heard(function, (ctypes.c_uint64 * 4)(*words)):
+            pass
 
     def launch_again(self, function, kernel, *arguments):
-        self._announced[kernel.value - 1]()
+        (self._graphs.get(kernel.value) or self._announced[kernel.value - 1])()
 
-    def nvtx(self, name=None):
+    def nvtx(self, name=None, function="nvtxRangePushA"):
         """Pushes a range, or with no name pops one."""
         message = ctypes.c_char_p((name or "").encode())
-        number = callbacks.NVTX_IDS["nvtxRangePushA" if name else "nvtxRangePop"]
+        number = callbacks.NVTX_IDS[function if name else "nvtxRangePop"]
         self._call_back(5, number, abi.NvtxData(None, ctypes.addressof(message)))
 
     def _call_back(self, domain, number, data):
-        if "cuptiUnsubscribe" in self.live:
+        if "cuptiUnsubscribe" in self.live and (domain, number) in self._enabled:
             self._callback(None, domain, number, ctypes.addressof(data))
 
     # Activity records
@@ -202,6 +226,7 @@ class Cupti:
     def cuptiCheckpointRestore(self, state):
         self.story.append("restore")
         for allocation, version in self._checkpoints[ctypes.addressof(state)].items():
+            assert allocation.address in self.machine.allocations, "restoring freed memory kills the context"
             if allocation.version != version:
                 allocation.version = version
                 self.machine.cache.use(allocation, allocation.size)

@@ -156,10 +156,12 @@ class Driver:
     def cuMemAlloc(self, size):
         address = next(self._handles)
         self.machine.allocations[address] = Allocation(address, size)
+        self.program_calls("cuMemAlloc_v2", size, output=address)
         return address
 
     def cuMemFree(self, address):
         self.machine.drain()
+        self.program_calls("cuMemFree_v2", address)
         del self.machine.allocations[address]
 
     def cuMemHostAlloc(self, size, flags):
@@ -190,7 +192,8 @@ class Driver:
     def cuMemcpyDtoH(self, target, source, size):
         self.machine.drain()
         words = (ctypes.c_uint32 * (size // 4)).from_address(target)
-        for offset, value in self.machine.allocation_at(source).words.items():
+        allocation = self.machine.allocation_at(source)
+        for offset, value in (allocation.words or {0: allocation.version}).items():
             words[offset // 4] = value
 
     # Streams and events
@@ -239,7 +242,12 @@ class Driver:
         return getattr(real.CUgraphNodeType, f"CU_GRAPH_NODE_TYPE_{node[1].get('kind', 'KERNEL')}")
 
     def cuGraphInstantiate(self, graph, flags):
-        return self._new(self._objects[graph])
+        executable = self._new(self._objects[graph])
+        self.program_calls("cuGraphInstantiateWithFlags", graph, output=executable)
+        return executable
+
+    def cuDeviceGetGraphMemAttribute(self, ordinal, key):
+        return 0
 
     def cuGraphLaunch(self, graph, stream):
         """Its kernels keep the SMs of the stream that they were captured on."""

@@ -1,0 +1,157 @@
+"""What the rest of a program does to the memory that a checkpoint covers.
+
+A restore puts back all of a context's device memory and pinned host memory, whoever has written it since. It reaches
+no other GPU or process, and it kills the context if an allocation has gone.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from cuptiprof.cupti.callbacks import DriverCall, driver_functions
+from cuptiprof.engine.threads import asks_before_filling, may_be_filling, other_threads
+from cuptiprof.errors import Error, some
+from cuptiprof.gpu import graph
+from cuptiprof.gpu.device import Gpu
+
+# Driver functions, by the start of their names.
+_ROLES = {
+    "pins": r"Mem(HostAlloc|AllocHost|HostRegister)",
+    "allocates": r"Mem(Alloc|Map$)|(Mipmapped)?Array(3D)?Create|ModuleLoad|LibraryLoad",
+    "frees": r"Mem(Free|Unmap|HostUnregister)|(Mipmapped)?ArrayDestroy|ModuleUnload|LibraryUnload",
+    "shares": r"Ipc(Get|Open)MemHandle|CtxEnablePeerAccess|Multicast(Create|Bind)|ImportExternalMemory"
+    r"|Mem(Pool)?(ExportTo|ImportFrom)ShareableHandle|MemGetHandleForAddressRange",
+    "grants": r"MemSetAccess",
+    "instantiates": r"GraphInstantiate",
+    # A loader asks whether memory is pinned just before it fills some.
+    "writes": r"Memcpy|Memset|Launch(Kernel|Coop)|GraphLaunch|Stream(WriteValue|BatchMemOp)|PointerGetAttribute",
+}
+_SCALAR_BYTES = 64  # frameworks pin this little to read one value back, and no other thread writes it
+_UNREPEATABLE_NODES = {"MEM_ALLOC", "MEM_FREE", "HOST", "EXT_SEMAS_SIGNAL", "EXT_SEMAS_WAIT"}
+_POLL_SECONDS = 0.001
+_RANK_COUNTS = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
+
+
+def rank_count() -> int:
+    """How many processes this one may exchange GPU data with, itself included."""
+    counts = [int(os.environ[name]) for name in _RANK_COUNTS if os.environ.get(name, "").isdecimal()]
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        counts.append(distributed.get_world_size())
+    return max(counts, default=1)
+
+
+class Watch:
+    """Hears the program's driver calls through `on_call`, and can make those of other threads wait."""
+
+    def __init__(self, gpu: Gpu, *, writes: bool, in_program: bool = True) -> None:
+        """Without `writes`, copies and launches go unheard, which saves each a call into Python.
+
+        Without `in_program`, the process is cuptiprof's own, and shares nothing even if it is one of several ranks.
+        """
+        self._gpu, self._in_program = gpu, in_program
+        self.functions = {name: role for name, role in _roles().items() if writes or role != "writes"}
+        self._turn = threading.Condition()
+        self._alone: int | None = None  # the thread that has the GPU to itself
+        self._in_driver: set[int] = set()
+        self._held: set[int] = set()  # the threads that wait for their turn
+        self.pinned_bytes = 0
+        self._shared = False
+        self._repeatable: dict[int, bool] = {}  # of each graph that was instantiated meanwhile
+        self.start_over()
+
+    def start_over(self) -> None:
+        """Call it when a checkpoint is taken."""
+        self._made: set[int] = set()
+        self.freed = False  # something that the checkpoint covers
+        self.active: set[int] = set()  # the threads that have called the driver
+
+    def on_call(self, call: DriverCall) -> None:
+        role, thread = self.functions[call.function], threading.get_ident()
+        if call.succeeded:
+            self._note_outcome(role, call)
+        with self._turn:
+            if not call.entering:
+                self._in_driver.discard(thread)
+                self._turn.notify_all()
+                return
+            self._held.add(thread)
+            self._turn.wait_for(lambda: self._alone in (None, thread))
+            self._held.discard(thread)
+            self._in_driver.add(thread)
+            self.active.add(thread)
+
+    def _note_outcome(self, role: str, call: DriverCall) -> None:
+        if role in ("pins", "allocates"):
+            names_its_address = call.function.startswith(("cuMemMap", "cuMemHostRegister"))
+            self._made.add(call.argument(0) if names_its_address else call.output(0))
+        if role == "pins":
+            self.pinned_bytes = max(self.pinned_bytes, call.argument(1))
+        elif role == "frees":
+            self.freed |= call.argument(0) not in self._made and call.argument(0) != 0
+        elif role == "shares":
+            self._shared = True
+        elif role == "grants":
+            self._shared |= any(device != self._gpu.device.ordinal for device in call.devices_granted())
+        elif role == "instantiates":
+            self._note_graph(call.output(0), call.argument(1))
+
+    def _note_graph(self, executable: int, source: int) -> None:
+        self._repeatable[executable] = False
+        with suppress(Error):
+            self._repeatable[executable] = _UNREPEATABLE_NODES.isdisjoint(graph.node_kinds(source))
+
+    def can_repeat(self, executable: int) -> bool:
+        """Of a graph that was made earlier, all that can be told is whether any graph has allocated."""
+        if executable in self._repeatable:
+            return self._repeatable[executable]
+        return not graph.has_allocated(self._gpu.device.ordinal)
+
+    @contextmanager
+    def alone(self) -> Iterator[bool]:
+        """Inside, other threads wait at their next call. Yields whether those under way have returned in time."""
+        thread = threading.get_ident()
+        try:
+            with self._turn:
+                self._alone = thread
+                deadline = time.monotonic() + self._gpu.timeout
+                while not (quiet := self._others_stand_still(thread)) and time.monotonic() < deadline:
+                    self._turn.wait(_POLL_SECONDS)
+            yield quiet
+        finally:
+            with self._turn:
+                self._alone = None
+                self._turn.notify_all()
+
+    def _others_stand_still(self, thread: int) -> bool:
+        loaders = (each for each in other_threads() if asks_before_filling(each) and each.ident not in self._held)
+        return self._in_driver <= {thread} and not any(map(may_be_filling, loaders))
+
+    def hazard(self, *, alone: bool = False) -> str | None:
+        """Why a restore could now undo what it must not, or miss what it must undo.
+
+        Pass `alone` if one `alone()` block holds everything from the checkpoint to its last restore.
+        """
+        if self._shared or (self._in_program and rank_count() > 1):
+            return "the program shares GPU memory with another GPU or process, whose writes a restore would not match"
+        threads = [each for each in other_threads() if not (alone and asks_before_filling(each))]
+        if self.pinned_bytes > _SCALAR_BYTES and threads:
+            names = some([thread.name for thread in threads], 3)
+            return (
+                f"the program has pinned host memory that another thread may fill, and a restore would undo ({names})"
+            )
+        return None
+
+
+@functools.cache
+def _roles() -> dict[str, str]:
+    """Of the driver functions that have one."""
+    pattern = re.compile("|".join(f"(?P<{role}>cu(?:{start}))" for role, start in _ROLES.items()))
+    return {name: str(found.lastgroup) for name in driver_functions() if (found := pattern.match(name))}

@@ -1,0 +1,274 @@
+"""After any mode, the program has computed what a plain run computes, or the mode has refused."""
+
+import os
+import random
+import threading
+import time
+from contextlib import contextmanager
+
+import numpy
+import pytest
+from support.tools import MIB, codes
+
+import cuptiprof
+from cuptiprof.cupti.status import MULTIPLE_SUBSCRIBERS
+
+QUICK = {"metrics": "l1.load_sectors", "repeat": 2}
+
+
+def restored(work, **options):
+    return cuptiprof.profile(work, restore=True, **QUICK, **options)
+
+
+def by_kernel(work, **options):
+    with cuptiprof.Profiler(per_kernel=True, **QUICK, **options) as prof, prof.range("step"):
+        work()
+    return prof.result
+
+
+def versions(fake, *arrays):
+    fake.machine.drain()
+    return [array.allocation.version for array in arrays]
+
+
+@contextmanager
+def loader(action=int):
+    """Another thread. Yields a function that has it do `action` once, and waits for that."""
+    turns, done = threading.Semaphore(0), threading.Semaphore(0)
+    stopping = threading.Event()
+
+    def serve():
+        while turns.acquire() and not stopping.is_set():
+            action()
+            done.release()
+
+    thread = threading.Thread(target=serve, name="loader")
+    thread.start()
+    try:
+        yield lambda: (turns.release(), done.acquire())
+    finally:
+        stopping.set()
+        turns.release()
+        thread.join()
+
+
+@pytest.mark.parametrize("cache", ["cold", "warm", "keep"])
+def test_an_array_that_the_first_call_builds_in_pooled_memory_keeps_its_contents(fake, cache):
+    pool, weights, built = fake.array(MIB).allocation, fake.array(MIB), []
+
+    def step():
+        if not built:
+            built.append(type(weights)(fake, pool))
+            built[0].update()
+        built[0].read()
+        weights.update()
+
+    result = restored(step, cache=cache)
+    assert versions(fake, built[0], weights) == [1, 1]
+    assert {launch.found for launch in fake.launches if launch.name == "read"} == {(1,)}
+    assert "replays-differ" not in codes(result)
+
+
+def test_a_new_view_of_an_old_array_is_restored_with_it(fake):
+    weights, views = fake.array(MIB), []
+
+    def step():
+        views[:] = [type(weights)(fake, weights.allocation)]
+        views[0].update()
+
+    restored(step)
+    assert versions(fake, weights) == [1]
+
+
+def test_state_that_no_restore_can_undo_is_a_finding(fake):
+    kind, pool, built = type(fake.array(1)), fake.array(MIB).allocation, []
+
+    def count():
+        built[:] = built or [kind(fake, pool)]
+        built[0].update()
+
+    assert "replays-differ" in codes(restored(count), "warning")
+
+
+def test_every_replay_draws_the_same_random_numbers_and_the_stream_goes_on_as_after_one(fake):
+    def draw():
+        return random.random(), numpy.random.random()
+
+    random.seed(1), numpy.random.seed(1)
+    plain = [draw(), draw()]
+    random.seed(1), numpy.random.seed(1)
+    drawn = set()
+    restored(lambda: (drawn.add(draw()), fake.launch("work")))
+    assert [*drawn, draw()] == plain
+
+
+def test_an_optimizer_a_schedule_and_gradients_end_as_after_one_step(fake):
+    torch = pytest.importorskip("torch")
+
+    def train(first):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Dropout())
+        optimizer = torch.optim.Adam(model.parameters(), lr=0)  # the weights are on the host, and would not be restored
+        schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+
+        def step():
+            model(torch.ones(4)).sum().backward()
+            optimizer.step()
+            schedule.step()
+            fake.launch("work")
+
+        first(step)
+        state = optimizer.state[model[0].weight]
+        return state["step"].item(), state["exp_avg"].tolist(), model[0].weight.grad.tolist(), schedule.last_epoch
+
+    assert train(restored) == train(lambda step: step())
+
+
+@pytest.mark.parametrize("heard", [True, False], ids=["heard", "beside torch.profiler"])
+def test_freeing_what_a_checkpoint_covers_stops_short_of_the_restore(fake, heard):
+    data, cached = fake.array(MIB), [fake.cuMemAlloc(MIB)]
+    fake.failing = {} if heard else {"cuptiSubscribe": MULTIPLE_SUBSCRIBERS}
+
+    def work():
+        data.update()
+        fake.cuMemFree(cached.pop())
+
+    with pytest.raises(cuptiprof.InputError, match="freed memory"):
+        restored(work)
+    assert "restore" not in fake.story
+    assert versions(fake, data) == [1]
+
+
+def test_scratch_memory_may_come_and_go_inside_a_replay(fake):
+    data = fake.array(MIB)
+    restored(lambda: (fake.cuMemFree(fake.cuMemAlloc(MIB)), data.update()))
+    assert versions(fake, data) == [1]
+
+
+def test_a_restore_never_undoes_another_threads_work(fake):
+    data, slots = fake.array(MIB), fake.array(MIB)
+    with loader(slots.update) as load, pytest.raises(cuptiprof.InputError, match=r"another thread.*loader"):
+        restored(lambda: (data.update(), load()))
+    assert versions(fake, data, slots) == [1, 1]
+
+
+def test_an_idle_thread_is_no_reason_to_refuse(fake):
+    data = fake.array(MIB)
+    with loader():
+        restored(data.update)
+    assert versions(fake, data) == [1]
+
+
+def test_another_threads_copy_waits_while_a_launch_is_replayed(fake):
+    data, slots = fake.array(MIB), fake.array(MIB)
+
+    def copy():
+        fake.program_calls("cuMemcpyHtoDAsync_v2")
+        slots.allocation.version += 1
+
+    copier = threading.Thread(target=copy)
+
+    def mid_replay(done, total):
+        if done == 1:
+            copier.start()
+            copier.join(0.2)
+
+    with cuptiprof.Profiler(per_kernel=True, progress=mid_replay, **QUICK) as prof, prof.range("step"):
+        data.update()
+        copier.join()
+    assert versions(fake, data, slots) == [1, 1]
+
+
+@pytest.mark.parametrize(("pinned", "threaded", "measured"), [(MIB, True, 0), (MIB, False, 1), (4, True, 1)])
+def test_pinned_memory_that_another_thread_may_fill_is_never_restored(fake, pinned, threaded, measured):
+    data = fake.array(MIB)
+
+    def work():
+        fake.program_calls("cuMemHostAlloc", pinned, output=1)
+        data.update()
+
+    if threaded:
+        with loader():
+            result = by_kernel(work)
+    else:
+        result = by_kernel(work)
+    assert (len(result.ranges), "restore" in fake.story, versions(fake, data)) == (measured, measured, [1])
+    assert ("ran unmeasured: the program has pinned" in " ".join(str(result).split())) == (not measured)
+
+
+def test_a_data_loaders_thread_finishes_its_batch_and_is_then_held_off(fake):
+    data, pinned, filling = fake.array(MIB), fake.array(MIB), threading.Event()
+
+    def pin_memory():
+        fake.program_calls("cuPointerGetAttributes")
+        filling.set()
+        time.sleep(0.05)
+        pinned.allocation.version += 1
+
+    def loop():
+        for _ in range(3):
+            pin_memory()
+
+    def work():
+        fake.program_calls("cuMemHostAlloc", MIB, output=1)
+        thread.start()
+        filling.wait()
+        data.update()
+        thread.join()
+
+    loop.__module__ = "torch.utils.data._utils.pin_memory"
+    thread = threading.Thread(target=loop)
+    result = by_kernel(work, progress=lambda *_: time.sleep(0.1))
+    assert (len(result.ranges), versions(fake, data, pinned)) == (1, [1, 3])
+
+
+@pytest.mark.parametrize("call", ["cuIpcOpenMemHandle_v2", "cuCtxEnablePeerAccess", "cuMulticastCreate"])
+def test_launches_are_not_replayed_once_memory_is_shared_with_a_peer(fake, call):
+    result = by_kernel(lambda: (fake.launch("before"), fake.program_calls(call), fake.launch("all_reduce")))
+    assert [each.name for each in result] == ["before"]
+    assert fake.launched.count("all_reduce") == 1
+    assert any("all_reduce" in each.message and "--nvtx" in each.message for each in result.findings)
+
+
+@pytest.mark.parametrize("variable", ["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE"])
+def test_one_of_several_ranks_refuses_to_replay_before_anything_runs(fake, run, cli, monkeypatch, variable):
+    monkeypatch.setenv(variable, "8")
+    done = run("train.py")
+    assert (done.code, done.out) == (2, "")
+    assert "8 ranks" in done.err and "--nvtx" in done.err
+    with pytest.raises(cuptiprof.InputError, match="8 ranks"):
+        restored(lambda: fake.launch("work"))
+    assert not fake.launches
+    assert run("--nvtx", "train.py").code == 0
+    assert cli("range", "stream:size=1M", "--per-kernel", "--set", "dram", "-o", "own.json").code == 0
+    assert cuptiprof.load("own.json").ranges
+
+
+@pytest.mark.parametrize(("kind", "launches"), [("KERNEL", 4), ("MEM_ALLOC", 1), ("HOST", 1)])
+def test_a_graph_that_cannot_run_twice_is_launched_once_and_named(fake, kind, launches):
+    def work():
+        fake.cuStreamBeginCapture(5, 0)
+        fake.note_launch("node", 5, kind=kind)
+        fake.launch_graph(fake.cuGraphInstantiate(fake.cuStreamEndCapture(5), 0))
+
+    result = by_kernel(work)
+    assert fake.launched.count("node") == launches
+    assert ("not-measured" in codes(result)) == (launches == 1)
+
+
+@pytest.mark.parametrize("where", ["profiler", "range", "replays"])
+def test_a_forked_child_that_leaves_makes_no_call_to_the_gpu(fake, monkeypatch, where):
+    def leave_as_child(here):
+        if here == where:
+            monkeypatch.setattr(os, "getpid", lambda: -1)
+            fake.calls.clear()
+            raise SystemExit
+
+    with pytest.raises(SystemExit), cuptiprof.Profiler(restore=where == "replays", metrics="l1.load_sectors") as prof:
+        for _ in prof.replays() if where == "replays" else [None]:
+            with prof.range("step"):
+                fake.launch("work")
+                leave_as_child("replays")
+                leave_as_child("range")
+        leave_as_child("profiler")
+    assert [name for name in fake.calls if not name.startswith("cuptiProfilerHost")] == []
