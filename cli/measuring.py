@@ -105,7 +105,7 @@ class Measurement:
             self._deliver(partial, stream)
 
     def _deliver(self, result: Result, stream: TextIO | None) -> None:
-        if os.getpid() != self._process:  # a child that the program forked has come to its own end
+        if os.getpid() != self._process:  # a child that the program forked was interrupted too
             return
         try:
             self.exports.write({self.exports.name: result})  # first, since printing can end in a closed pipe

@@ -265,7 +265,8 @@ class Profiler:
             self._results.omit(
                 object(),
                 f"A loop over replays() was left early, by `break` or an exception, so its ranges are missing or "
-                f"incomplete: {some(names, 5) or 'it had entered none'}. Let it run to its end.",
+                f"incomplete: {some(names, 5) or 'it had entered none'}. Its runs so far were not all undone. "
+                "Let it run to its end.",
                 ranges=names,
             )
             raise

@@ -1,10 +1,11 @@
 """After any mode, the program has computed what a plain run computes, or the mode has refused."""
 
+import gc
 import os
 import random
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy
 import pytest
@@ -80,14 +81,15 @@ def test_a_new_view_of_an_old_array_is_restored_with_it(fake):
     assert versions(fake, weights) == [1]
 
 
-def test_state_that_no_restore_can_undo_is_a_finding(fake):
+@pytest.mark.parametrize("per_kernel", [False, True])
+def test_state_that_no_restore_can_undo_is_a_finding(fake, per_kernel):
     kind, pool, built = type(fake.array(1)), fake.array(MIB).allocation, []
 
     def count():
         built[:] = built or [kind(fake, pool)]
         built[0].update()
 
-    assert "replays-differ" in codes(restored(count), "warning")
+    assert "replays-differ" in codes(restored(count, per_kernel=per_kernel), "warning")
 
 
 def test_every_replay_draws_the_same_random_numbers_and_the_stream_goes_on_as_after_one(fake):
@@ -272,3 +274,80 @@ def test_a_forked_child_that_leaves_makes_no_call_to_the_gpu(fake, monkeypatch, 
                 leave_as_child("range")
         leave_as_child("profiler")
     assert [name for name in fake.calls if not name.startswith("cuptiProfilerHost")] == []
+
+
+@pytest.mark.parametrize("mode", [[], ["--nvtx"]])
+def test_a_child_of_the_program_ends_with_its_own_status_and_prints_no_result(run, mode):
+    fork = "import os; child = os.fork() or sys.exit(6); print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))"
+    done = run(*mode, "--set", "dram", "train.py", fork)
+    assert (done.code, done.out.splitlines()[-1]) == (0, "6")
+
+
+@pytest.mark.parametrize("after", [False, True])
+def test_contend_keeps_what_the_first_call_builds_and_undoes_every_run(fake, after):
+    pool, weights, built = fake.array(MIB).allocation, fake.array(MIB), []
+
+    def step(stream):
+        if not built:
+            built.append(type(weights)(fake, pool))
+            built[0].update(stream)
+        built[0].read(stream)
+        weights.update(stream)
+
+    cuptiprof.contend(cuptiprof.Launch(step), "stream:size=64M", restore=True, repeat=2, after=after)
+    assert versions(fake, built[0], weights) == [1, 0]
+    assert {launch.found for launch in fake.launches if launch.name == "read"} == {(1,)}
+
+
+def test_contend_refuses_before_it_runs_the_work_again(fake):
+    weights, cached = fake.array(MIB), [fake.cuMemAlloc(MIB)]
+    victim = cuptiprof.Launch(lambda stream: (weights.update(stream), cached and fake.cuMemFree(cached.pop())))
+    with pytest.raises(cuptiprof.InputError, match="freed memory"):
+        cuptiprof.contend(victim, "stream:size=64M", restore=True)
+    assert versions(fake, weights) == [1]
+
+
+def test_the_garbage_collector_frees_nothing_under_a_launchs_checkpoint(fake):
+    collecting = set()
+    by_kernel(lambda: fake.launch("work"), progress=lambda *_: collecting.add(gc.isenabled()))
+    assert (collecting, gc.isenabled()) == ({False}, True)
+
+
+def test_a_graph_is_not_restored(fake):
+    with pytest.raises(cuptiprof.InputError, match="setup="):
+        restored(cuptiprof.Launch(fake.array(MIB).update, graph=True))
+    assert not fake.launches
+
+
+def test_threads_that_cannot_be_heard_are_a_reason_to_refuse(fake):
+    fake.failing = {"cuptiSubscribe": MULTIPLE_SUBSCRIBERS}
+    with loader(), pytest.raises(cuptiprof.InputError, match=r"cannot be seen \(loader\). Nothing has run"):
+        restored(fake.array(MIB).update)
+
+
+def test_a_thread_that_the_first_call_starts_is_watched_too(fake):
+    slots = fake.array(MIB)
+    with ExitStack() as threads, pytest.raises(cuptiprof.InputError, match="another thread"):
+        restored(lambda: threads.enter_context(loader(slots.update))())
+    assert versions(fake, slots) == [1]
+
+
+def test_sharing_is_remembered_from_the_warm_up_and_from_range_to_range(fake):
+    first_call = ["cuCtxEnablePeerAccess"]
+    with cuptiprof.Profiler(per_kernel=True, **QUICK) as prof:
+        for _ in prof.replays():
+            for name in "ab":
+                with prof.range(name):
+                    first_call and fake.program_calls(first_call.pop())
+                    fake.launch("all_reduce")
+    assert (fake.launched.count("all_reduce"), codes(prof.result)) == (4, {"not-measured"})
+
+
+def test_pinned_memory_that_has_been_freed_is_no_hazard(fake):
+    def work():
+        fake.program_calls("cuMemHostAlloc", MIB, output=1)
+        fake.program_calls("cuMemFreeHost", 1)
+        fake.launch("work")
+
+    with loader():
+        assert len(by_kernel(work).ranges) == 1

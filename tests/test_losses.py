@@ -10,6 +10,7 @@ from support.tools import codes, recorded
 import cuptiprof
 from cuptiprof import files
 from cuptiprof.modes.attach import nvtx
+from cuptiprof.result.file import ENDING
 from cuptiprof.result.journal import Journal
 
 AS_IF_KILLED = "import shutil; shutil.copy('r.json', 'left.json')"
@@ -36,8 +37,8 @@ def test_saving_as_it_goes_writes_each_range_once(run, monkeypatch):
     whole_writes, write = [], files.write
     monkeypatch.setattr(files, "write", lambda path, text: (whole_writes.append(len(text)), write(path, text)))
     assert run("--set", "dram", "train.py", "[FAKE.launch('more') for _ in range(20)]").code == 0
-    first, last = whole_writes
-    assert first < last / 5
+    first, on_passing_one_over, last = whole_writes
+    assert first < on_passing_one_over < last / 4
 
 
 def test_saving_nvtx_ranges_changes_none_of_their_numbers(run, fake, monkeypatch):
@@ -66,12 +67,12 @@ def test_a_full_disk_leaves_the_ranges_that_were_saved(tmp_path, monkeypatch):
             return super().write(data[:100])
 
     journal, path, result = Journal(str(tmp_path / "r.json")), tmp_path / "r.json", recorded("stream")
-    journal.append(result)
-    journal.append(result)
+    journal.append(result, lambda: result)
+    journal.append(result, None)
     shutil.copy(path, tmp_path / "before.json")
     monkeypatch.setattr(files, "open", lambda path, *_, **__: NearlyFull(path, "r+"), raising=False)
     with pytest.raises(cuptiprof.Error, match="no space"):
-        journal.append(result)
+        files.insert_before_ending(path, "," * 200, ENDING)
     assert path.read_bytes() == (tmp_path / "before.json").read_bytes()
     monkeypatch.undo()
     assert len(cuptiprof.load(path).ranges) == 2 * len(result.ranges)
@@ -118,3 +119,22 @@ def test_a_break_out_of_replays_names_the_ranges_that_were_lost(fake, tmp_path):
         assert [each.name for each in result] == ["whole"]
         assert [each.data for each in omissions(result)] == [{"ranges": ["left early"]}]
         assert "not-measured" in codes(result, "warning")
+
+
+@pytest.mark.parametrize(("mode", "count"), [([], 6), (["--nvtx"], 12)])
+@pytest.mark.parametrize("removal", ["os.remove('out/r.json')", "shutil.rmtree('out')"])
+def test_a_program_that_clears_its_output_folder_is_measured_to_its_end(run, cli, mode, count, removal):
+    os.mkdir("out")
+    more = "[(FAKE.nvtx('x'), FAKE.launch('k'), FAKE.nvtx()) for _ in 'ab']"
+    code = f"import os, shutil; {removal}; {more}; os.makedirs('out', exist_ok=True); print(os.listdir('out'))"
+    done = cli("run", *mode, "--set", "dram", "-o", "out/r.json", "train.py", code)
+    assert (done.code, len(cuptiprof.load("out/r.json").ranges)) == (0, count)
+    assert (done.out.endswith("['r.json']\n"), "only at the end" in done.err) == (
+        "remove" in removal,
+        "rmtree" in removal,
+    )
+
+
+def test_the_file_names_what_was_passed_over_while_the_program_runs(run):
+    assert run("--set", "dram", "train.py", AS_IF_KILLED).code == 0
+    assert [each.data for each in omissions(cuptiprof.load("left.json"))] == [{"launches": 1}]

@@ -1,14 +1,17 @@
 """Times are what a stopwatch gives, rates are over the kernels' own time, and claims about SMs are true."""
 
+from dataclasses import replace
+
 import pytest
 from pytest import approx
 from support.fake import counts
-from support.tools import MIB, codes
+from support.tools import MIB, codes, recorded
 
 import cuptiprof
 from cuptiprof import Launch
 from cuptiprof.cupti import activity
 from cuptiprof.formulas import L2_SECTORS, RANGE_TIME, SM_READS, time_exponent
+from cuptiprof.result import Samples
 
 RATE, CYCLES = "dram__sectors_read.sum.per_second", "sm__cycles_elapsed.avg"
 ACTIVE = "sm__warps_active.avg.pct_of_peak_sustained_active"
@@ -223,3 +226,15 @@ def test_a_victims_reads_of_host_memory_are_not_dram_reads(fake):
     victim = Launch(lambda stream: data.read(stream, laps=10, host_sectors=100_000))
     own = cuptiprof.contend(victim, "copy:size=64M", repeat=2)["together"].grid("victim")
     assert (own.attribution, own["dram.read_bytes"].median) == ("tag", 40 * MIB)
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "held"), (35, "undecided")])
+def test_a_wait_that_an_old_result_could_not_show_leaves_a_limit_undecided(cli, tmp_path, factor, verdict):
+    def with_latency(grid):
+        return replace(grid, latency_ns=Samples(tuple(factor * each for each in grid.duration_ns.samples)))
+
+    (old := recorded("format-1/contend")).save(tmp_path / "old.json")
+    ranges = (replace(each, grids=tuple(map(with_latency, each.grids))) for each in old.ranges)
+    replace(old, ranges=tuple(ranges)).save(tmp_path / "new.json")
+    done = cli("compare", tmp_path / "old.json", tmp_path / "new.json", "--fail-if", "together:victim:time>+10%")
+    assert f"time>+10%: {verdict}" in done.out

@@ -6,14 +6,14 @@ import math
 import statistics
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from cuptiprof.analysis.contention import ENEMY, TOGETHER, VICTIM
-from cuptiprof.analysis.traffic import Traffic, distinct_values_of, values_of
+from cuptiprof.analysis.traffic import BUSY, LATENCY, Traffic, distinct_values_of, values_of
 from cuptiprof.errors import InputError, shown, some
 from cuptiprof.formulas import counts_all_clients
-from cuptiprof.result import Range, RangeSettings, Result, Samples
+from cuptiprof.result import Grid, Range, RangeSettings, Result, Samples, Value
 from cuptiprof.units import SECTOR_BYTES
 
 Verdict = Literal["same", "higher", "lower", "unsure"]
@@ -23,6 +23,7 @@ _RESOLUTION = 3  # "same" needs samples that rule out a change of this many negl
 _RANK_DEVIATIONS = 2.8  # one time in 200 by chance
 _MOST_BY_CHANCE = 0.03
 _CLEAR_GAP = 0.5  # of the distance between the medians
+_CLEAR_WAIT, _STOPWATCH_NS = 1.1, 5000
 SPREAD_OUT = "the samples are too spread out to tell; raise --repeat"
 
 
@@ -158,14 +159,24 @@ def _changes(old: Traffic, new: Traffic) -> Iterator[Change]:
     # `contend` gives its enemy as much work as that run's victim needs.
     enemy_varies = new.contended and new.range.name in (ENEMY, TOGETHER) and not new.settings.enemy_once
     for grid, name, value in distinct_values_of(new.range):
-        if (earlier := before.get((grid, name))) is None:
+        earlier = before.get((grid, name))
+        if earlier is None and grid and name == LATENCY and (grid, BUSY) in before and _waited(new.range.grid(grid)):
+            reason = "the old result does not have the wait for SMs; measure it again"
+            yield Change(new.range, grid, name, value.unit, Value((), value.unit), value, "unsure", reason)
+        elif earlier is None:
             continue
-        if enemy_varies and grid != VICTIM and value.unit != "percent":
+        elif enemy_varies and grid != VICTIM and value.unit != "percent":
             reason = "it follows the enemy's work, which each run sizes to its victim"
             yield Change(new.range, grid, name, value.unit, earlier, value, "unsure", reason, comparable=False)
         else:
             least = max(_noise_floor(side, name, value.unit) for side in (old, new))
             yield Change(new.range, grid, name, value.unit, earlier, value, *judge(earlier, value, least), floor=least)
+
+
+def _waited(grid: Grid) -> bool:
+    """Whether its time is clearly more than that from its first kernel, which is all that release 0.1.0 saved."""
+    whole, from_first = grid.latency_ns.median, replace(grid, latency_ns=Samples()).time_ns.median
+    return bool(whole and from_first and whole > _CLEAR_WAIT * from_first + _STOPWATCH_NS)
 
 
 def _noise_floor(traffic: Traffic, name: str, unit: str) -> float:

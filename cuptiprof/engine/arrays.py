@@ -83,3 +83,9 @@ def pool_blocks() -> set[AddressRange]:
                     blocks.add(AddressRange(start, start + block["size"]))
                 start += block["size"]
     return blocks
+
+
+def pool_frees() -> int:
+    """How often PyTorch's pool has given memory back to the driver."""
+    torch = sys.modules.get("torch")
+    return int(torch.cuda.memory_stats().get("num_device_free", 0)) if torch and torch.cuda.is_initialized() else 0

@@ -117,6 +117,11 @@ class Job(Generic[SomeMode]):
         runs_program = not points or any(isinstance(spec, PythonSpec) for _, specs in points for spec in specs)
         if runs_program or (self.kernels and self.embedded):
             self._check_ranks()
+        if self.restore and any(isinstance(spec, PythonSpec) and spec.graph for _, specs in points for spec in specs):
+            raise InputError(
+                "restore=True undoes what a function does on the host, which a graph of it would not do again. "
+                "With graph=True, put the data back in setup= instead."
+            )
         return [(point, self.mode.check_workloads(specs, device)) for point, specs in points]
 
     def _check_ranks(self) -> None:

@@ -118,6 +118,7 @@ class Loop:
         self.prepare()
         if self._cache.fills:
             yield from self._run(None)
+            self._restorer.check()
         with self._restorer.watching():
             yield from self._run(level)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -41,7 +41,7 @@ class NestedRanges:
         self._new_loop = partial(Loop, collector, cache, single_pass=pass_number, reruns=reruns)
         self._entered: list[_Entered] = []
         self._open: list[_Entered] = []
-        self._left: list[_Entered] = []  # since `leave` last gave any
+        self._left: list[_Entered] = []  # and not yet saved
         self._pieces: list[Measured] = []  # of the loops that have ended
         self._paused_ns = 0  # between those loops
         self._piece = ExitStack()
@@ -64,8 +64,8 @@ class NestedRanges:
         self._open.append(entered)
         self._begin_piece(fresh=not outer)
 
-    def leave(self, *, read: bool = False) -> list[Measured]:
-        """With `read`, returns the ranges that have been left since the last such call.
+    def leave(self, save: Callable[[list[Measured]], object] | None = None) -> None:
+        """`save` gets the ranges that have been left since it was last given.
 
         That ends the pass and starts it again, which takes tens of milliseconds, so it is for plans of one pass.
         """
@@ -73,19 +73,19 @@ class NestedRanges:
         entered = self._open.pop()
         entered.end = self._piece_count
         self._left.append(entered)
-        finished = self._read_so_far() if read else []
+        if save:
+            self._pause_for(save)
         if self._open:
             self._begin_piece(fresh=False)
-        return finished
 
-    def _read_so_far(self) -> list[Measured]:
+    def _pause_for(self, save: Callable[[list[Measured]], object]) -> None:
         began = time.monotonic_ns()
         self._end_loop()
         self._start_loop()
         self._collector.reserve()
-        self._paused_ns += time.monotonic_ns() - began
         left, self._left = self._left, []
-        return self._whole(sorted(left, key=lambda each: each.first))
+        save(self._whole(sorted(left, key=lambda each: each.first)))
+        self._paused_ns += time.monotonic_ns() - began
 
     def _start_loop(self) -> None:
         self._loop = self._new_loop()

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from enum import Enum, auto
 from typing import Any
 
-from cuptiprof.cupti.callbacks import Subscriber
 from cuptiprof.cupti.checkpoint import Checkpoint
 from cuptiprof.cupti.status import MULTIPLE_SUBSCRIBERS, CuptiError
+from cuptiprof.engine.arrays import pool_frees
 from cuptiprof.engine.program_state import ProgramState
 from cuptiprof.engine.session import Session
 from cuptiprof.engine.threads import other_threads
@@ -57,6 +58,9 @@ class Restorer:
 
     def warmed_up(self) -> None:
         pass
+
+    def check(self) -> None:
+        """Raises now if the next restore would refuse, so that the work is not run again in between."""
 
     def restore(self) -> None:
         if self._buffers:
@@ -135,37 +139,49 @@ class ProgramRestorer(LaunchRestorer):
 
     @contextmanager
     def guarding(self) -> Iterator[None]:
-        with ExitStack() as scope:
-            self._others = other_threads()
-            self._watch = Watch(self._gpu, writes=bool(self._others))
-            self._heard = self._listen(scope)
-            scope.callback(vars(self).pop, "_program", None)  # it keeps the program's old gradients alive
+        self._others = other_threads()
+        self._watch = Watch(self._gpu)
+        self._first_outcome: Counter[tuple[int, int]] | None = None
+        with ExitStack() as self._listening:
+            self._listen(writes=True)
             with super().guarding():
                 yield
 
-    def _listen(self, scope: ExitStack) -> bool:
+    def _listen(self, *, writes: bool) -> None:
+        self._listening.close()
         try:
-            scope.enter_context(closing(Subscriber(call=self._watch.on_call, functions=self._watch.functions)))
+            self._listening.enter_context(self._watch.listening(writes=writes))
+            self._heard = True
         except CuptiError as error:
             if error.status != MULTIPLE_SUBSCRIBERS:  # torch.profiler keeps the callbacks once it has run
                 raise
-            return False
-        return True
+            self._heard = False
 
     def begin(self) -> None:
         self._program = ProgramState(self._session)
-        self._watch.pinned_bytes = max(self._watch.pinned_bytes, self._program.pinned_bytes)
-        if hazard := self._watch.hazard():
+        self._watch.pinned_earlier = self._program.pinned_bytes
+        if hazard := self._hazard():
             raise InputError(f"restore=True is not safe here: {hazard}. Nothing has run.\n{SAFE_WITHOUT_RESTORE}")
         self._save()
 
     def warmed_up(self) -> None:
         self._first_outcome = self._program.outcome()
         self._start_again()
+        self._others = other_threads()
+        self._listen(writes=bool(self._others))
         self._save()  # so that it covers what the first call allocated
 
+    def check(self) -> None:
+        if harm := self._harm():
+            raise InputError(
+                f"restore=True stopped before a restore, because {harm}. Memory is as the work's last run left it.\n"
+                f"{SAFE_WITHOUT_RESTORE}"
+            )
+
     def restore(self) -> None:
-        super().restore()
+        warming_up = self._first_outcome is None  # so the checkpoint lacks what the work has built
+        with self._keeping_new_arrays() if warming_up else nullcontext():
+            super().restore()
         self._program.host.restore()
 
     @contextmanager
@@ -178,37 +194,46 @@ class ProgramRestorer(LaunchRestorer):
     def finish(self) -> None:
         if not self.ends_with_one_run:
             self._start_again()
-        elif differing := self._program.outcome() - self._first_outcome:
+        elif differing := self._program.outcome() - (self._first_outcome or Counter()):
             self.evidence["differing_arrays"] = differing.total()
 
     def _start_again(self) -> None:
         """The host's state is put back only once the device's has been, since a refusal must leave both as they are."""
-        with self._program.keeping_new_arrays():
+        with self._keeping_new_arrays():
             self._put_back()
         self._program.host.restore()
+
+    def _keeping_new_arrays(self) -> AbstractContextManager[None]:
+        self.check()  # before their copies take room, which could hide that some was freed
+        return self._program.keeping_new_arrays()
 
     def _save(self) -> None:
         with self._watch.alone():
             super()._save()
             self._watch.start_over()
-            self._free_at_save = self._gpu.free_bytes()
+            self._free_at_save, self._pool_frees_at_save = self._gpu.free_bytes(), pool_frees()
 
     def _put_back(self) -> None:
         with self._watch.alone():
-            if harm := self._harm():
-                raise InputError(
-                    f"restore=True stopped before a restore, because {harm}. Memory is as the work's last run left "
-                    f"it.\n{SAFE_WITHOUT_RESTORE}"
-                )
+            self.check()
             super()._put_back()
 
     def _harm(self) -> str | None:
-        freed = self._watch.freed if self._heard else self._gpu.free_bytes() > self._free_at_save
-        if freed:
+        if self._freed():
             return (
                 "the work freed memory that it would have written to (as empty_cache() does). If only its first call "
                 "does that, call it once before measuring"
             )
-        if names := [thread.name for thread in self._others if thread.ident in self._watch.active]:
-            return f"it would have undone what another thread did on the GPU meanwhile ({some(names, 3)})"
+        if names := [each.name for each in {*self._others, *other_threads()} if each.ident in self._watch.active]:
+            return f"it would have undone what another thread did on the GPU meanwhile ({some(sorted(names), 3)})"
+        return self._hazard()
+
+    def _freed(self) -> bool:
+        if self._heard:
+            return self._watch.freed
+        return self._gpu.free_bytes() > self._free_at_save or pool_frees() > self._pool_frees_at_save
+
+    def _hazard(self) -> str | None:
+        if not self._heard and (names := [each.name for each in other_threads()]):
+            return f"torch.profiler has CUPTI's callbacks, so what other threads do cannot be seen ({some(names, 3)})"
         return self._watch.hazard()

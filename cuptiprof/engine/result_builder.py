@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -70,11 +70,20 @@ class ResultBuilder:
         added = with_findings(added)
         self._ranges += added.ranges
         if self._journal and added.ranges:
-            self._journal.append(added)
+            self._journal.append(added, self.result)
+
+    def add_evidence(self, evidence: Mapping[str, Any]) -> None:
+        """For the last range, where it came to light only afterwards."""
+        last = replace(self._ranges[-1], evidence={**self._ranges[-1].evidence, **evidence})
+        alone = Result(self._command, (last,), self._environment, _summary([last.settings]))
+        [self._ranges[-1]] = with_findings(alone).ranges
 
     def omit(self, key: object, message: str, **data: Any) -> None:
         """Names work that was not measured. A later call with the same key takes this one's place."""
+        is_new = key not in self._omissions
         self._omissions[key] = Finding(NOT_MEASURED, "warning", message, data)
+        if self._journal and is_new:
+            self._journal.start(self.result())
 
     def mark(self) -> Mark:
         return Mark(len(self._ranges), len(self._omissions))

@@ -9,7 +9,7 @@ import traceback
 # By the module of a thread's code.
 _BYSTANDERS = (
     *("ipykernel", "IPython", "debugpy", "_pydev", "pydevd"),
-    *("tqdm", "wandb", "tensorboard", "multiprocessing.queues"),
+    *("tqdm", "wandb", "tensorboard", "logging", "multiprocessing.queues", "torch._inductor"),
 )
 _PINNING_LOOP = "torch.utils.data._utils.pin_memory"
 

@@ -7,15 +7,16 @@ no other GPU or process, and it kills the context if an allocation has gone.
 from __future__ import annotations
 
 import functools
+import gc
 import os
 import re
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 
-from cuptiprof.cupti.callbacks import DriverCall, driver_functions
+from cuptiprof.cupti.callbacks import DriverCall, Intercepted, Subscriber, driver_functions
 from cuptiprof.engine.threads import asks_before_filling, may_be_filling, other_threads
 from cuptiprof.errors import Error, some
 from cuptiprof.gpu import graph
@@ -49,20 +50,17 @@ def rank_count() -> int:
 
 
 class Watch:
-    """Hears the program's driver calls through `on_call`, and can make those of other threads wait."""
+    """Hears the program's driver calls while `listening`, and can make those of other threads wait."""
 
-    def __init__(self, gpu: Gpu, *, writes: bool, in_program: bool = True) -> None:
-        """Without `writes`, copies and launches go unheard, which saves each a call into Python.
-
-        Without `in_program`, the process is cuptiprof's own, and shares nothing even if it is one of several ranks.
-        """
+    def __init__(self, gpu: Gpu, *, in_program: bool = True) -> None:
+        """Without `in_program`, the process is cuptiprof's own, and shares nothing with other ranks."""
         self._gpu, self._in_program = gpu, in_program
-        self.functions = {name: role for name, role in _roles().items() if writes or role != "writes"}
         self._turn = threading.Condition()
         self._alone: int | None = None  # the thread that has the GPU to itself
         self._in_driver: set[int] = set()
         self._held: set[int] = set()  # the threads that wait for their turn
-        self.pinned_bytes = 0
+        self.pinned_earlier = 0  # bytes that the program is known to have pinned before anything was heard
+        self._pinned: dict[int, int] = {}  # bytes, by address
         self._shared = False
         self._repeatable: dict[int, bool] = {}  # of each graph that was instantiated meanwhile
         self.start_over()
@@ -73,8 +71,14 @@ class Watch:
         self.freed = False  # something that the checkpoint covers
         self.active: set[int] = set()  # the threads that have called the driver
 
-    def on_call(self, call: DriverCall) -> None:
-        role, thread = self.functions[call.function], threading.get_ident()
+    def listening(self, *, writes: bool, launch: Callable[[Intercepted], None] | None = None) -> closing[Subscriber]:
+        """Without `writes`, copies and launches go unheard, which saves each a call into Python."""
+        self._in_driver.clear()
+        functions = {name for name, role in _roles().items() if writes or role != "writes"}
+        return closing(Subscriber(launch=launch, call=self._on_call, functions=functions))
+
+    def _on_call(self, call: DriverCall) -> None:
+        role, thread = _roles()[call.function], threading.get_ident()
         if call.succeeded:
             self._note_outcome(role, call)
         with self._turn:
@@ -91,10 +95,12 @@ class Watch:
     def _note_outcome(self, role: str, call: DriverCall) -> None:
         if role in ("pins", "allocates"):
             names_its_address = call.function.startswith(("cuMemMap", "cuMemHostRegister"))
-            self._made.add(call.argument(0) if names_its_address else call.output(0))
-        if role == "pins":
-            self.pinned_bytes = max(self.pinned_bytes, call.argument(1))
+            address = call.argument(0) if names_its_address else call.output(0)
+            self._made.add(address)
+            if role == "pins" and call.argument(1) > _SCALAR_BYTES:
+                self._pinned[address] = call.argument(1)
         elif role == "frees":
+            self._pinned.pop(call.argument(0), None)
             self.freed |= call.argument(0) not in self._made and call.argument(0) != 0
         elif role == "shares":
             self._shared = True
@@ -116,9 +122,13 @@ class Watch:
 
     @contextmanager
     def alone(self) -> Iterator[bool]:
-        """Inside, other threads wait at their next call. Yields whether those under way have returned in time."""
-        thread = threading.get_ident()
+        """Inside, other threads wait at their next call. Yields whether those under way have returned in time.
+
+        The garbage collector waits too, since it could free memory that a checkpoint covers.
+        """
+        thread, collecting = threading.get_ident(), gc.isenabled()
         try:
+            gc.disable()
             with self._turn:
                 self._alone = thread
                 deadline = time.monotonic() + self._gpu.timeout
@@ -126,6 +136,8 @@ class Watch:
                     self._turn.wait(_POLL_SECONDS)
             yield quiet
         finally:
+            if collecting:
+                gc.enable()
             with self._turn:
                 self._alone = None
                 self._turn.notify_all()
@@ -142,7 +154,7 @@ class Watch:
         if self._shared or (self._in_program and rank_count() > 1):
             return "the program shares GPU memory with another GPU or process, whose writes a restore would not match"
         threads = [each for each in other_threads() if not (alone and asks_before_filling(each))]
-        if self.pinned_bytes > _SCALAR_BYTES and threads:
+        if threads and (self._pinned or self.pinned_earlier > _SCALAR_BYTES):
             names = some([thread.name for thread in threads], 3)
             return (
                 f"the program has pinned host memory that another thread may fill, and a restore would undo ({names})"

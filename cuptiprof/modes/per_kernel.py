@@ -15,7 +15,7 @@ from itertools import islice
 from typing import Any
 
 from cuptiprof.binaries.signature import demangle, plain_name
-from cuptiprof.cupti.callbacks import Intercepted, Subscriber
+from cuptiprof.cupti.callbacks import Intercepted
 from cuptiprof.engine import arrays
 from cuptiprof.engine.assemble import Measured
 from cuptiprof.engine.cache import DEFAULTS
@@ -59,6 +59,7 @@ class PerKernel:
         self._point, self._program = point, program
         self._cache = job.cache or DEFAULTS["single launches"]
         self.guard = CallbackGuard(self._session.gpu)
+        self._watch = Watch(self._session.gpu, in_program=job.embedded or bool(program))
         self._matched = 0
         self._passed_over: dict[str, Counter[str]] = {}  # the kernels, by reason
         self._replaying = False
@@ -80,7 +81,8 @@ class PerKernel:
         setup = self._job.setup or (lambda: None)
         self._warming_up = True
         try:
-            with restorer.guarding():
+            # A restorer of the whole context listens for itself, and refuses what would be passed over here.
+            with restorer.guarding(), nullcontext() if restorer.whole_context else self._watch.listening(writes=False):
                 restorer.begin()
                 setup()
                 yield
@@ -88,8 +90,12 @@ class PerKernel:
                 restorer.restore()
         finally:
             self._warming_up = False
+        measured_before = len(self._results)
         setup()
         yield
+        restorer.finish()
+        if restorer.evidence and len(self._results) > measured_before:
+            self._results.add_evidence(restorer.evidence)
 
     @contextmanager
     def range(self, name: str | None) -> Iterator[None]:
@@ -110,12 +116,9 @@ class PerKernel:
         self._passed_over.clear()
         self._stretch = object()
         self._add([])  # so that a result with no launch in it still says how it was measured
-        self._watch = watch = Watch(
-            self._session.gpu, writes=True, in_program=self._job.embedded or bool(self._program)
-        )
         if other_threads():  # what the program has pinned so far went unheard
-            watch.pinned_bytes = arrays.pinned_bytes(arrays.live_objects(arrays.is_array))
-        with closing(Subscriber(launch=self._on_launch, call=watch.on_call, functions=watch.functions)):
+            self._watch.pinned_earlier = arrays.pinned_bytes(arrays.live_objects(arrays.is_array))
+        with self._watch.listening(writes=True, launch=self._on_launch):
             yield
         self.guard.raise_failure()
         if len(self._results) == before and not self._path and not self._passed_over:

@@ -2,29 +2,44 @@
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from cuptiprof import files
+from cuptiprof.errors import Error
 from cuptiprof.result import file
 from cuptiprof.result.data import Result
 from cuptiprof.result.settings import RangeSettings
 
 
 class Journal:
-    """After each call the file is a whole result, marked incomplete."""
+    """After each call the file is a whole result, marked incomplete. If it cannot be written, measuring goes on."""
 
     def __init__(self, path: str) -> None:
         self._path = path
         self._shared: RangeSettings | None = None  # the file's own settings, once it has been written
+        self._given_up = False
 
     def start(self, result: Result) -> None:
-        files.write(self._path, file.dumps(replace(result, complete=False)))
-        self._shared = RangeSettings.of(result.settings)
+        if self._given_up:
+            return
+        try:
+            files.write(self._path, file.dumps(replace(result, complete=False)))
+        except Error as error:
+            self._given_up = True
+            logging.getLogger("cuptiprof").warning("%s The result will be saved only at the end.", error)
+        self._shared = RangeSettings.of(result.settings) if result.ranges else None
 
-    def append(self, result: Result) -> None:
-        """Adds its ranges, of which there must be some, and writes nothing that is there already."""
-        if self._shared is None:
-            self.start(result)
-        else:
-            lines = file.range_lines(result.ranges, self._shared)
-            files.insert_before_ending(self._path, f",\n{lines}", file.ENDING)
+    def append(self, added: Result, whole: Callable[[], Result]) -> None:
+        """Writes just the ranges added, of which there must be some, unless the file has to be made anew."""
+        if self._given_up:
+            return
+        if self._shared is not None:
+            with suppress(Error):  # the program may have cleared its output folder
+                files.insert_before_ending(
+                    self._path, f",\n{file.range_lines(added.ranges, self._shared)}", file.ENDING
+                )
+                return
+        self.start(whole())

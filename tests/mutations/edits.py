@@ -29,10 +29,10 @@ EDITS = [
     Edit(
         "application replay's runs stay in repeat order",
         "modes/attach/run.py",
-        "[run for first in range(passes) for run in each.runs[first::passes]]",
-        "each.runs",
+        "[run for first in range(passes) for run in measured.runs[first::passes]]",
+        "measured.runs",
     ),
-    Edit("ranges get their times in reverse", "engine/loop.py", "collector.end_pass(),", "collector.end_pass()[::-1],"),
+    Edit("ranges get their times in reverse", "engine/loop.py", "self._pushed, runs,", "self._pushed, runs[::-1],"),
     Edit("a child range is cold too", "engine/loop.py", "fresh and depth == 1", "fresh"),
     Edit("--each empties L2 before every workload", "modes/ranges.py", "fresh=position == 0", "fresh=True"),
     Edit(
@@ -53,7 +53,12 @@ EDITS = [
         "original.copy_to(address, self._stream)\n        self",
         "original.copy_from(address, self._stream)\n        self",
     ),
-    Edit("a launch's replays are left in memory", "engine/restorer.py", "in (Undo.ALL, Undo.LAUNCH)", "is Undo.ALL"),
+    Edit(
+        "a launch's replays are left in memory",
+        "engine/restorer.py",
+        "finish(self) -> None:\n        self._put_back()",
+        "finish(self) -> None:\n        pass",
+    ),
     Edit("the launch count takes one too many", "modes/per_kernel.py", "0 < place", "0 <= place"),
     Edit(
         "the idle grid's counts are taken for the work's",
@@ -73,8 +78,8 @@ EDITS = [
     Edit(
         "a parent has only its first piece's kernels",
         "engine/nesting.py",
-        "in pieces for record",
-        "in pieces[:1] for record",
+        "in runs for record",
+        "in runs[:1] for record",
     ),
     Edit(
         "a rate over pieces is turned over",
@@ -96,7 +101,7 @@ EDITS = [
     Edit(
         "the victim does not wait for the enemy",
         "modes/contention/runner.py",
-        "victim.stream.wait_for(gate.address(Flag.READY))",
+        "victim.stream.wait_for(self._gate.address(flag))",
         "pass",
     ),
     Edit(
@@ -151,4 +156,34 @@ EDITS = [
         "now.counts + earlier.counts",
     ),
     Edit("a warm victim finds the last replay's data", "engine/cache.py", "self.empties or self.fills", "self.empties"),
+    Edit(
+        "waiting is left out of latency",
+        "engine/assemble.py",
+        "run.stopwatch_ns.get(info.name, end - start)",
+        "end - start",
+    ),
+    Edit("rates are over the host's time too", "engine/assemble.py", "share ** time_exponent(name)", "1"),
+    Edit("a partition is always claimed", "engine/assemble.py", "escaped == {False}", "escaped"),
+    Edit("a restore leaves dirty lines", "engine/loop.py", "self._cleans = True", "pass"),
+    Edit("new arrays are wiped", "engine/program_state.py", "copy.copy_to(memory.start, self._stream)", "pass"),
+    Edit("a view counts as a new array", "engine/program_state.py", " if not taken.overlaps(array.memory)", ""),
+    Edit(
+        "replays draw new random numbers",
+        "engine/restorer.py",
+        "super().restore()\n        self._program.host.restore()",
+        "super().restore()",
+    ),
+    Edit("freed memory is restored", "engine/restorer.py", "if self._freed():", "if False:"),
+    Edit("scratch memory counts as freed", "engine/watch.py", "call.argument(0) not in self._made and ", ""),
+    Edit("another thread's work is undone", "engine/watch.py", "self.active.add(thread)", "pass"),
+    Edit("other threads run during a replay", "engine/watch.py", "self._alone = thread", "pass"),
+    Edit("a loader's batch is cut into", "engine/watch.py", " and not any(map(may_be_filling, loaders))", ""),
+    Edit("a forked child cleans up", "gpu/device.py", "return os.getpid() != self._process", "return False"),
+    Edit("only the newest range is saved", "result/journal.py", "self.start(whole())", "self.start(added)"),
+    Edit(
+        "a parent loses the pieces that were saved",
+        "engine/nesting.py",
+        "self._pieces += self._loop.measured",
+        "self._pieces = self._loop.measured",
+    ),
 ]

@@ -98,7 +98,7 @@ class NvtxRanges:
             return
         self._gpu.wait()  # the program's own work, which is no part of the cost
         now = time.monotonic()
-        self.save(self._ranges.leave(read=True))
+        self._ranges.leave(self.save)
         self._seconds_saving += time.monotonic() - now
 
     def _enter(self, name: str, thread: int) -> None:

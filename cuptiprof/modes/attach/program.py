@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import importlib.util
 import logging
 import os
@@ -11,6 +12,7 @@ import threading
 import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NoReturn
 
 from cuptiprof.binaries.cubin import ELF_MAGIC
 from cuptiprof.errors import InputError, shown, some
@@ -48,6 +50,12 @@ class Program:
 
     def run(self) -> int:
         """Returns its exit status. Its exceptions are printed as Python would print them."""
+        process, status = os.getpid(), self._execute()
+        if os.getpid() != process:
+            _end_child(status)
+        return status
+
+    def _execute(self) -> int:
         arguments, path, threads = sys.argv, list(sys.path), set(threading.enumerate())
         sys.argv = [self.target, *self.arguments]
         sys.path.insert(0, os.getcwd() if self.is_module else os.path.dirname(os.path.realpath(self.target)))
@@ -71,6 +79,14 @@ class Program:
             sys.argv, sys.path[:] = arguments, path
             _point_out(set(threading.enumerate()) - threads)
         return 0
+
+
+def _end_child(status: int) -> NoReturn:
+    """A process that the program forked has come to the script's end. All that lies beyond is its parent's."""
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
 
 
 def _importable(name: str) -> bool:

@@ -20,7 +20,7 @@ from cuptiprof.engine.grids import GridInfo, Ready, Timed, untimed
 from cuptiprof.engine.job import Job
 from cuptiprof.engine.launcher import MOST_HELD, Launcher
 from cuptiprof.engine.loop import Loop
-from cuptiprof.engine.restorer import Undo
+from cuptiprof.engine.restorer import Restorer, Undo
 from cuptiprof.engine.session import Session
 from cuptiprof.errors import InputError, WorkloadError
 from cuptiprof.gpu.gate import Flag
@@ -95,7 +95,7 @@ class ScenarioRunner:
         with closing(loop.replays()) as replays:
             for _ in replays:
                 if not self._rehearsed:
-                    self._rehearse(collector.clock)
+                    self._rehearse(collector.clock, restorer)
                 for scenario in scenarios:
                     if scenario is not scenarios[0]:
                         loop.prepare()
@@ -206,9 +206,9 @@ class ScenarioRunner:
         yield
         stream.set_window(0, 0)
 
-    def _rehearse(self, clock: Clock) -> None:
+    def _rehearse(self, clock: Clock, restorer: Restorer) -> None:
         """Checks where each side's work lands, and finds how much the enemy must do."""
-        victim, enemy = self._solo(clock, VICTIM), self._solo(clock, ENEMY)
+        victim, enemy = (self._solo(clock, side, restorer) for side in (VICTIM, ENEMY))
         self._rehearsed = True
         self._launches_in_gap = max(math.ceil(self._mode.gap_ns / enemy.gpu_ns), 1) if enemy.gpu_ns else 1
         if not self._mode.after:
@@ -234,8 +234,9 @@ class ScenarioRunner:
         if not enemy.once:
             enemy.amount = math.ceil(enemy.amount * _MARGIN)
 
-    def _solo(self, clock: Clock, side: str) -> _Solo:
+    def _solo(self, clock: Clock, side: str, restorer: Restorer) -> _Solo:
         self._run_plainly(side)
+        restorer.check()
         workload = self._sides[side]
         clock.begin([workload.grid])
         started = time.monotonic()
