@@ -69,7 +69,7 @@ def test_watchdog_releases_a_victim_that_waits(fake):
     with pytest.raises(cuptiprof.WorkloadError, match="synchronizes"):
         cuptiprof.contend(cuptiprof.Launch(victim))
     assert not fake.waiting()
-    assert not fake.live
+    assert fake.live == ["cuStreamDestroy"] * 2  # those that the program was given
 
 
 def test_persist_puts_the_limit_back(fake):

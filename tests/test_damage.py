@@ -351,3 +351,19 @@ def test_pinned_memory_that_has_been_freed_is_no_hazard(fake):
 
     with loader():
         assert len(by_kernel(work).ranges) == 1
+
+
+def test_a_stream_that_the_program_was_given_outlives_the_measurement_and_is_used_again(fake, monkeypatch):
+    data, given, destroyed = fake.array(MIB), [], []
+    monkeypatch.setattr(fake, "cuStreamDestroy", destroyed.append, raising=False)
+
+    def work(stream):
+        given.append((int(stream), stream.window_bytes()))
+        stream.set_window(data.allocation.address, MIB)
+        data.read(stream)
+
+    for _ in range(2):
+        cuptiprof.profile(cuptiprof.Launch(work), metrics="l1.load_sectors", repeat=1)
+    handle = given[0][0]
+    assert given == [(handle, 0), (handle, MIB)] * 2
+    assert destroyed and handle not in destroyed

@@ -126,13 +126,13 @@ def test_a_break_out_of_replays_names_the_ranges_that_were_lost(fake, tmp_path):
 def test_a_program_that_clears_its_output_folder_is_measured_to_its_end(run, cli, mode, count, removal):
     os.mkdir("out")
     more = "[(FAKE.nvtx('x'), FAKE.launch('k'), FAKE.nvtx()) for _ in 'ab']"
-    code = f"import os, shutil; {removal}; {more}; os.makedirs('out', exist_ok=True); print(os.listdir('out'))"
+    code = f"import os, shutil; {removal}; {more}; os.makedirs('out', exist_ok=True); shutil.copytree('out', 'left')"
     done = cli("run", *mode, "--set", "dram", "-o", "out/r.json", "train.py", code)
     assert (done.code, len(cuptiprof.load("out/r.json").ranges)) == (0, count)
-    assert (done.out.endswith("['r.json']\n"), "only at the end" in done.err) == (
-        "remove" in removal,
-        "rmtree" in removal,
-    )
+    if "rmtree" in removal:
+        assert (os.listdir("left"), done.err.count("only at the end")) == ([], 1)
+    else:
+        assert len(cuptiprof.load("left/r.json").ranges) == count
 
 
 def test_the_file_names_what_was_passed_over_while_the_program_runs(run):

@@ -13,7 +13,7 @@ from cuptiprof.engine.session import Session
 from cuptiprof.gpu.device import Device
 from cuptiprof.gpu.gate import Flag
 from cuptiprof.gpu.partition import Partition, check_fit, partitions
-from cuptiprof.gpu.stream import Event, Stream
+from cuptiprof.gpu.stream import Event, Placing, Stream, lasting_streams
 from cuptiprof.workloads.buffers import Buffers
 from cuptiprof.workloads.runnable import Runnable, RunnableBuilder
 from cuptiprof.workloads.spec import PythonSpec, Spec
@@ -48,17 +48,20 @@ class Launcher:
         serial: bool = False,
         urgent: str | None = None,
     ) -> None:
-        """`restore` is the job's. The workload named `urgent` gets SMs before the others, where they share them."""
+        """`restore` is the job's. The workload named `urgent` gets a stream of high priority."""
         self._session, gpu = session, session.gpu
         self._restores_all = bool(restore) and any(isinstance(spec, PythonSpec) for spec in specs)
         self.buffers = Buffers(gpu, session.stream, specs, scope, restore=restore is not False)
         self.builder = RunnableBuilder(gpu, session.kernels, self.buffers, scope)
         self.gate = session.gate
         self._released = gpu.own(Event(timing=False), scope)
-        streams: list[Stream] = []
-        for spec, partition in zip(specs, placed, strict=True):
-            shared = streams[0] if serial and streams else None
-            streams.append(shared or gpu.own(Stream(gpu, partition, urgent=spec.label == urgent), scope))
+        layout = [Placing(partition, spec.label == urgent) for spec, partition in zip(specs, placed, strict=True)]
+        layout = layout[:1] if serial else layout
+        if any(isinstance(spec, PythonSpec) and spec.takes_stream for spec in specs):
+            streams = lasting_streams(gpu, layout)
+        else:
+            streams = [gpu.own(Stream(gpu, each.partition, urgent=each.urgent), scope) for each in layout]
+        streams = streams * len(specs) if serial else streams
         runnables = [self.builder.build(spec, stream) for spec, stream in zip(specs, streams, strict=True)]
         self.workloads = {
             runnable.spec.label: Workload(runnable, stream, self._grid_info(runnable, stream))

@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from cuptiprof.gpu.device import Gpu
 from cuptiprof.gpu.driver import api, call, release
 from cuptiprof.gpu.partition import Partition
+
+
+class Placing(NamedTuple):
+    """Where a stream's kernels run, and whether they get SMs before those of other streams."""
+
+    partition: Partition | None
+    urgent: bool
 
 
 class Stream:
@@ -60,6 +69,24 @@ class Stream:
     def window_bytes(self) -> int:
         value = call("cuStreamGetAttribute", self.handle, _window_attribute())
         return int(value.accessPolicyWindow.num_bytes)
+
+
+def lasting_streams(gpu: Gpu, layout: Sequence[Placing]) -> list[Stream]:
+    """Streams for a program's own code. They are used again, and never destroyed.
+
+    A framework remembers them: PyTorch records an event on one when it frees a tensor that was used there.
+    """
+    streams = _lasting(gpu.context_id, tuple(layout))
+    streams += [Stream(gpu, each.partition, urgent=each.urgent) for each in layout[len(streams) :]]
+    for stream in streams:
+        if stream.window_bytes():
+            stream.set_window(0, 0)
+    return streams
+
+
+@functools.cache
+def _lasting(context_id: int, layout: tuple[Placing, ...]) -> list[Stream]:
+    return []
 
 
 def _window_attribute() -> Any:

@@ -49,6 +49,7 @@ def trained(torch):
 @pytest.mark.parametrize("workers", ["0", "1"])
 def test_training_under_each_function_equals_a_plain_run_or_is_refused_at_the_start(trained, workers):
     modes = dict(trained[workers])
+    print(modes)
     plain = modes.pop("plain")
     assert len(set(plain)) == STEPS + 1
     assert [name for name, found in modes.items() if found["losses"] != plain] == []
@@ -127,6 +128,24 @@ def test_another_threads_copies_survive_per_kernel_mode(torch):
         while filler.is_alive():
             x.neg_()
     assert (slots.tolist(), len(prof.result.ranges) > 3) == ([1] * 30, True)
+
+
+@pytest.mark.frameworks
+def test_pinning_a_batch_waits_for_a_launchs_replays(torch):
+    x, batch, held = torch.ones(1024, device="cuda"), torch.ones(1 << 18), []
+    batch.pin_memory()  # so that the pool has a block, and the thread need not allocate
+    pinner = threading.Thread(target=batch.pin_memory)
+
+    def mid_replay(done, total):
+        if not held:
+            pinner.start()
+            pinner.join(0.3)
+            held.append(pinner.is_alive())
+
+    with cuptiprof.Profiler(per_kernel=True, progress=mid_replay, **QUICK) as prof, prof.range("step"):
+        x.neg_()
+        pinner.join()
+    assert held == [True]
 
 
 def test_a_forked_child_that_exits_leaves_the_parent_whole():

@@ -4,6 +4,7 @@ The first step, in which Adam builds its state, and the fourth are measured.
 """
 
 import json
+import sys
 from functools import partial
 
 import torch
@@ -62,6 +63,7 @@ def outcome(measure, workers):
             found["ranges"].append(len(result.ranges))
             found["findings"] += [each.code for each in result.findings]
 
+    print(measure, workers, file=sys.stderr)  # for a crash that has no traceback
     return {"losses": train(around, workers), **found}
 
 

@@ -101,7 +101,7 @@ EDITS = [
     Edit(
         "the victim does not wait for the enemy",
         "modes/contention/runner.py",
-        "victim.stream.wait_for(self._gate.address(flag))",
+        "ahead.wait_for(self._gate.address(flag))",
         "pass",
     ),
     Edit(
@@ -179,7 +179,7 @@ EDITS = [
     Edit("other threads run during a replay", "engine/watch.py", "self._alone = thread", "pass"),
     Edit("a loader's batch is cut into", "engine/watch.py", " and not any(map(may_be_filling, loaders))", ""),
     Edit("a forked child cleans up", "gpu/device.py", "return os.getpid() != self._process", "return False"),
-    Edit("only the newest range is saved", "result/journal.py", "self.start(whole())", "self.start(added)"),
+    Edit("a file that is made anew has only the newest range", "result/journal.py", "start(whole())", "start(added)"),
     Edit(
         "a parent loses the pieces that were saved",
         "engine/nesting.py",

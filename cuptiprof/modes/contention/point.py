@@ -47,7 +47,9 @@ class PointMeasurement:
     ) -> None:
         self._job, self._mode, self._session = job, job.mode, session
         self._specs, self._placement = specs, placement
-        self._launcher = Launcher(session, specs, placement.partitions, scope, restore=job.restore, urgent=VICTIM)
+        # On shared SMs, priority would spare the victim the wait that it has in a program's ordinary streams.
+        urgent = VICTIM if any(placement.partitions) else None
+        self._launcher = Launcher(session, specs, placement.partitions, scope, restore=job.restore, urgent=urgent)
         self._runner = ScenarioRunner(job, session, self._launcher, scope)
         self._data = {spec.label: self._launcher.builder.data_of(spec) for spec in specs}
         self._scenarios = scenarios.IN_TURN if job.mode.after else scenarios.SIDE_BY_SIDE

@@ -26,6 +26,7 @@ from cuptiprof.errors import InputError, WorkloadError
 from cuptiprof.gpu.gate import Flag
 from cuptiprof.gpu.memory import AddressRange
 from cuptiprof.gpu.module import KernelCall
+from cuptiprof.gpu.stream import Event, Stream
 from cuptiprof.modes.contention.enemies import make_enemy
 from cuptiprof.modes.contention.mode import ContentionMode
 from cuptiprof.modes.contention.scenarios import UNTAGGED, Scenario
@@ -65,6 +66,8 @@ class ScenarioRunner:
         self.window: AddressRange | None = None  # over the enemy's data, for a scenario that is tagged by one
         self._may_block = any((grid.launches or MOST_HELD) >= MOST_HELD for grid in launcher.grids)
         self._rehearsed = False
+        self._urgent = self._gpu.own(Stream(self._gpu, urgent=True), scope)
+        self._paused = self._gpu.own(Event(timing=False), scope)
 
     def run(
         self, collector: Collector, scenarios: Sequence[Scenario], attempts: int
@@ -178,9 +181,15 @@ class ScenarioRunner:
     def _queue_victim(self, flag: Flag, pause: KernelCall, timed: Timed) -> None:
         """It is held until all of it is queued, so the host's speed plays no part in its time."""
         victim = self._sides[VICTIM]
-        victim.stream.wait_for(self._gate.address(flag))
-        if self._mode.gap or self.enemy.head_start:
-            pause(victim.stream)
+        pauses = self._mode.gap or self.enemy.head_start
+        # On shared SMs the pause would queue behind the enemy, and so take the victim's wait out of its time.
+        ahead = self._urgent if pauses and not victim.stream.partition else victim.stream
+        ahead.wait_for(self._gate.address(flag))
+        if pauses:
+            pause(ahead)
+        if ahead is self._urgent:
+            self._paused.record(ahead)
+            self._paused.hold(victim.stream)
         victim.launch(timed)
 
     @contextmanager
@@ -218,7 +227,8 @@ class ScenarioRunner:
         enemy, gap = self.enemy, self._mode.gap
         enemy.learn(alone.launches, alone.gpu_ns)
         enemy.victim_shared_bytes = victim.shared_bytes
-        enemy.cap = min(enemy.cap, gap + max(2.0, 1000 * victim.gpu_ns / 1e9))
+        longest_wait_ns = victim.launches * alone.gpu_ns  # if each of its kernels queues behind one of the enemy's
+        enemy.cap = min(enemy.cap, gap + max(2.0, (1000 * victim.gpu_ns + 2 * longest_wait_ns) / 1e9))
         self._pause = self._session.kernels.pause(gap + enemy.head_start)
         self._short_pause = self._session.kernels.pause(0)
         for _ in range(_CALIBRATION_RUNS):

@@ -11,7 +11,7 @@ A test can make any call fail, play the host program, and afterwards see what th
 
 from cuptiprof.cupti import abi, activity, target
 from cuptiprof.engine import session
-from cuptiprof.gpu import device, driver, module, partition
+from cuptiprof.gpu import device, driver, module, partition, stream
 from cuptiprof.gpu.system import System
 from support.fake.cupti_api import Cupti
 from support.fake.driver_api import Api, Driver
@@ -35,6 +35,7 @@ CACHED = (
     device.device_count,
     partition._pieces,
     partition._partition,
+    stream._lasting,
     target.initialize,
     target.start,
 )

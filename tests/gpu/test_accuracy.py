@@ -24,7 +24,7 @@ LAUNCH = [sys.executable, TESTS / "kernels/launch.py"]
 
 def by_events(torch, victim, enemy=None):
     """The victim's median time in ns, if it becomes ready just after the enemy has started."""
-    mine, theirs, times = torch.cuda.Stream(priority=-1), torch.cuda.Stream(), []
+    mine, theirs, times = torch.cuda.Stream(), torch.cuda.Stream(), []
     for _ in range(11):
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         torch.cuda._sleep(4_000_000)  # so that everything is queued before anything starts
@@ -84,8 +84,9 @@ def test_a_graph_keeps_to_its_sms_or_is_said_not_to(torch):
     assert ready_made.latency_ns.median < eager.latency_ns.median / 2
 
 
-@pytest.mark.parametrize("work", ["stream:size=256M", "copy:size=1G"])
+@pytest.mark.parametrize("work", ["stream:size=512M", "copy:size=1G"])
 def test_rates_and_instructions_agree_with_ncu(work):
+    """ncu's duration also has 2 to 4 us of the launch, so this holds for kernels of about 100 us and more."""
     metrics = [PEAK, RATE, RANGE_TIME, OCCUPANCY]
     [ours] = cuptiprof.profile(work, metrics=[*metrics, INSTRUCTIONS])
     [theirs] = ncu([*metrics, INSTRUCTIONS], [*LAUNCH, work])
