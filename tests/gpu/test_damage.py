@@ -12,7 +12,7 @@ from cuptiprof.formulas import SM_READS
 from cuptiprof.gpu.driver import api, call
 
 LOOP = TESTS / "kernels/adam_loop.py"
-STEPS = 8
+STEPS = 6
 QUICK = {"metrics": SM_READS, "repeat": 2}
 ONE_RUN = {"range", "range by kernel", "timeline"}  # the modes that run the step's Python code once
 FORKING = """

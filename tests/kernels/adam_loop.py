@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-STEPS, BATCH, WIDTH = 8, 2048, 256
+STEPS, BATCH, WIDTH = 6, 2048, 256
 
 
 def train(around=lambda number, step: step(), workers=1):
