@@ -90,12 +90,15 @@ def test_each_side_runs_on_the_sms_that_its_grid_names(fake):
     assert [launch.sms for launch in fake.counted[-1].launches] == [16, 116]
 
 
-def test_on_shared_sms_only_the_pause_before_the_victim_has_priority(fake):
-    cuptiprof.contend(VICTIM, "copy:size=64M,blocks=132", share_sms=True, gap="1ms", repeat=2)
-    pause, victim, enemy = launches = fake.counted[-1].launches
-    assert [fake.priorities[launch.stream] for launch in launches] == [-1, 0, 0]
-    assert (pause.name, victim.start) == ("cuptiprof_pause", pause.end)
-    assert enemy.start <= pause.start
+def test_on_shared_sms_the_victim_has_no_priority_and_its_pause_starts_before_the_enemy(fake):
+    data = fake.array(1 << 20)
+    hog = cuptiprof.Launch(lambda stream: data.read(stream, name="hog", laps=500))
+    cuptiprof.contend(VICTIM, hog, share_sms=True, repeat=2)
+    launches = [launch for launch in fake.counted[-1].launches if launch.name != "cuptiprof_mark"]
+    pause, victim, _, enemy = launches[:4]
+    assert {fake.priorities[launch.stream] for launch in launches} == {0}
+    assert (pause.name, enemy.name, victim.start) == ("cuptiprof_pause", "hog", pause.end)
+    assert pause.start + 10_000 < enemy.start < victim.start - 10_000
 
 
 def test_the_gap_holds_the_victim_back(fake):

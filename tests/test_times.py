@@ -23,7 +23,7 @@ def test_the_headline_includes_the_victims_wait_for_sms(fake):
     enemy = Launch(lambda stream: large.read(stream, name="hog", laps=50, fills_sms=True))
     result = cuptiprof.contend(Launch(small.read), enemy, share_sms=True, attribution="difference", repeat=2)
     alone, together = (result[name].grid("victim") for name in ("victim", "together"))
-    pause, victim, hog = [launch for launch in fake.counted[-1].launches if launch.name != "cuptiprof_mark"][:3]
+    pause, victim, _, hog = [each for each in fake.counted[-1].launches if each.name != "cuptiprof_mark"][:4]
     assert victim.start == hog.end
     assert together.latency_ns.samples[-1] == victim.end - pause.end
     assert together.waiting_ns.samples[-1] == hog.end - pause.end

@@ -221,11 +221,11 @@ class ProgramRestorer(LaunchRestorer):
     def _harm(self) -> str | None:
         if self._freed():
             return (
-                "the work freed memory that it would have written to (as empty_cache() does). If only its first call "
+                "the work freed memory that the checkpoint covers (as empty_cache() does). If only its first call "
                 "does that, call it once before measuring"
             )
         if names := [each.name for each in {*self._others, *other_threads()} if each.ident in self._watch.active]:
-            return f"it would have undone what another thread did on the GPU meanwhile ({some(sorted(names), 3)})"
+            return f"that would have undone what another thread did on the GPU meanwhile ({some(sorted(names), 3)})"
         return self._hazard()
 
     def _freed(self) -> bool:

@@ -31,9 +31,11 @@ def by_events(torch, victim, enemy=None):
         mine.wait_stream(torch.cuda.default_stream())
         theirs.wait_stream(torch.cuda.default_stream())
         if enemy:
+            with torch.cuda.stream(theirs):
+                torch.cuda._sleep(100_000)  # or the victim's sleep might be the one that waits for an SM
             enemy(theirs.cuda_stream)
         with torch.cuda.stream(mine):
-            torch.cuda._sleep(40_000)
+            torch.cuda._sleep(140_000)
             start.record()
             victim(mine.cuda_stream)
             end.record()

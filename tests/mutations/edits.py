@@ -101,7 +101,7 @@ EDITS = [
     Edit(
         "the victim does not wait for the enemy",
         "modes/contention/runner.py",
-        "ahead.wait_for(self._gate.address(flag))",
+        "victim.stream.wait_for(self._gate.address(flag))",
         "pass",
     ),
     Edit(

@@ -25,6 +25,7 @@ from cuptiprof.workloads.runnable import builtin_source
 from cuptiprof.workloads.spec import BuiltinSpec, KernelSpec
 
 _STOP_OFFSET = 4  # in enemy.ptx's state
+_RAMP_SECONDS, _HOLD_BACK_SECONDS = 20e-6, 20e-6
 _HOST_LATENCY_NS = 200_000  # how much queued work hides the host's time to notice and launch more
 
 
@@ -158,13 +159,17 @@ class _Relaunched(Enemy):
     """The user's own kernel or Launch, queued back to back."""
 
     unit = "launches"
-    head_start = 20e-6
 
     def __init__(self, session: Session, launcher: Launcher, *, once: bool) -> None:
         super().__init__(session, launcher, once=once)
         self._variants = {False: self._runnable.launch}
         self._reserve = 1  # launches that are still queued when the host is told to add more
         self._held = 1  # launches that can be queued while the stream is held
+        # The victim's pause needs room on an SM. If it had to wait for that, the wait would be missing from the
+        # victim's time. So on shared SMs the enemy holds back until the pause has started.
+        hold_back = 0 if self._stream.partition else _HOLD_BACK_SECONDS
+        self._hold_back = session.kernels.pause(hold_back) if hold_back else None
+        self.head_start = hold_back + _RAMP_SECONDS
 
     @property
     def taggable(self) -> bool:
@@ -192,6 +197,8 @@ class _Relaunched(Enemy):
     def launch(self) -> None:
         self._stream.wait_for(self._gate.address(Flag.GO))
         self._stream.write(self._gate.address(Flag.READY))
+        if self._hold_back:
+            self._hold_back(self._stream)
         self._batches, self._deadline = 1, time.monotonic() + self.cap
         for number in range(self.amount):
             if number == self._held:

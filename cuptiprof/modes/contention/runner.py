@@ -26,7 +26,6 @@ from cuptiprof.errors import InputError, WorkloadError
 from cuptiprof.gpu.gate import Flag
 from cuptiprof.gpu.memory import AddressRange
 from cuptiprof.gpu.module import KernelCall
-from cuptiprof.gpu.stream import Event, Stream
 from cuptiprof.modes.contention.enemies import make_enemy
 from cuptiprof.modes.contention.mode import ContentionMode
 from cuptiprof.modes.contention.scenarios import UNTAGGED, Scenario
@@ -66,8 +65,6 @@ class ScenarioRunner:
         self.window: AddressRange | None = None  # over the enemy's data, for a scenario that is tagged by one
         self._may_block = any((grid.launches or MOST_HELD) >= MOST_HELD for grid in launcher.grids)
         self._rehearsed = False
-        self._urgent = self._gpu.own(Stream(self._gpu, urgent=True), scope)
-        self._paused = self._gpu.own(Event(timing=False), scope)
 
     def run(
         self, collector: Collector, scenarios: Sequence[Scenario], attempts: int
@@ -181,15 +178,9 @@ class ScenarioRunner:
     def _queue_victim(self, flag: Flag, pause: KernelCall, timed: Timed) -> None:
         """It is held until all of it is queued, so the host's speed plays no part in its time."""
         victim = self._sides[VICTIM]
-        pauses = self._mode.gap or self.enemy.head_start
-        # On shared SMs the pause would queue behind the enemy, and so take the victim's wait out of its time.
-        ahead = self._urgent if pauses and not victim.stream.partition else victim.stream
-        ahead.wait_for(self._gate.address(flag))
-        if pauses:
-            pause(ahead)
-        if ahead is self._urgent:
-            self._paused.record(ahead)
-            self._paused.hold(victim.stream)
+        victim.stream.wait_for(self._gate.address(flag))
+        if self._mode.gap or self.enemy.head_start:
+            pause(victim.stream)
         victim.launch(timed)
 
     @contextmanager
