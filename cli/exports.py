@@ -31,13 +31,16 @@ class Exports:
         """What to call a result that has just been measured."""
         return os.path.splitext(os.path.basename(next(iter(self._paths.values()), "result")))[0]
 
+    @property
+    def output(self) -> str | None:
+        return self._paths.get("output")
+
     def journal(self) -> Journal | None:
         """The result file, for a command that saves as it goes. A pipe can be written only once."""
         from cuptiprof.files import is_device
         from cuptiprof.result.journal import Journal
 
-        path = self._paths.get("output")
-        return Journal(path) if path and not is_device(path) else None
+        return Journal(self.output) if self.output and not is_device(self.output) else None
 
     def check(self, inputs: Iterable[str] = ()) -> None:
         """Fails now, not after a long measurement."""
@@ -58,6 +61,14 @@ class Exports:
 
                 check_plot(path)
             check_writable(path)
+
+    def protect(self, log: str, inputs: Iterable[str]) -> None:
+        """Refuses a log file that would take the place of something else."""
+        from cuptiprof.errors import InputError, shown
+
+        used = {os.path.realpath(path) for path in (*inputs, *self._paths.values())}
+        if os.path.realpath(log) in used or (os.path.isfile(log) and _precious("log", log)):
+            raise InputError(f"--log-file would overwrite {shown(log, 200)}, which is not a log. Name another file.")
 
     def write(self, results: dict[str, Result]) -> None:
         from cuptiprof import files

@@ -8,9 +8,11 @@ from __future__ import annotations
 import errno
 import logging
 import os
+import resource
 import signal
 import sys
 import traceback
+from contextlib import suppress
 from typing import NoReturn
 
 import click
@@ -22,6 +24,7 @@ from .compare import compare
 from .contend import contend
 from .doctor import doctor
 from .metrics import metrics
+from .ncu import ncu
 from .output import complain, leave_at_once
 from .range import range_
 from .report import report
@@ -38,11 +41,11 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def cli() -> None:
     """GPU cache and DRAM counters over kernels that really run together.
 
-    Start with `cuptiprof doctor`, then `cuptiprof range`.
+    Start with `cuptiprof doctor`, then `cuptiprof run ./app` or `cuptiprof range`.
     """
 
 
-for command in (range_, contend, run_, timeline, metrics, report, compare, doctor, verify):
+for command in (range_, contend, run_, ncu, timeline, metrics, report, compare, doctor, verify):
     cli.add_command(command)
 
 
@@ -90,16 +93,27 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
-    hosts_program = sys.argv[1:2] == ["run"]  # which then has stdout, and the exit handlers, as it would without us
-    if not hosts_program:
+    if sys.argv[1:2] != ["run"]:  # which leaves stdout to the program, closed or not
         _take_stdout()
     code = run(sys.argv[1:])
-    session = sys.modules.get("cuptiprof.engine.session")
+    if code < 0:
+        _end_by_signal(-code)
     # A normal exit would wait for a running kernel, and unload CUDA's libraries in turn.
-    if session and (session.left_running() or not hosts_program):
+    if "cuptiprof.engine.session" in sys.modules:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         leave_at_once(code)
     sys.exit(code)
+
+
+def _end_by_signal(number: int) -> NoReturn:
+    """As the measured command did, but with no core file to take the place of its own."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(OSError, ValueError, AttributeError):
+        sys.stdout.flush()
+    with suppress(OSError):  # SIGKILL has no handler to take away
+        signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)
+    leave_at_once(128 + number)
 
 
 def _take_stdout() -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
@@ -19,12 +19,14 @@ if TYPE_CHECKING:
 _CACHE_CONTROLS = {"all": "cold", "none": "keep"}
 
 
-def _start_early(ordinal: int | None) -> None:
+def _start_early(ordinal: int) -> None:
     """Starts the driver in the background, and loads CUPTI meanwhile."""
     from cuptiprof.gpu import driver
 
+    # numpy only fills buffers here, and starting its threads would take 0.1 s.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     driver.start_early(ordinal)
-    if ordinal is not None and driver.present():
+    if driver.present():
         from cuptiprof.cupti.library import library
 
         library()
@@ -33,11 +35,9 @@ def _start_early(ordinal: int | None) -> None:
 class Measurement:
     """A command's options, with those that concern the output taken apart. `keywords` are as the library names them."""
 
-    def __init__(self, given: dict[str, Any], *, hosts_program: bool = False) -> None:
-        if not given["dry_run"]:
-            if not hosts_program:  # numpy only fills buffers here, and starting its threads would take 0.1 s
-                os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-            _start_early(None if hosts_program else given["device"] or 0)  # a program's GPU depends on its rank
+    def __init__(self, given: dict[str, Any], *, starts_cuda: bool = True) -> None:
+        if starts_cuda and not given["dry_run"]:
+            _start_early(given["device"] or 0)
         if given["chip"] and not given["dry_run"]:
             raise click.UsageError("--chip plans for a chip without measuring. Add --dry-run, or leave --chip out.")
         self.keywords = {**given, "cache": _cache(given), "restore": False if given.get("no_restore") else None}
@@ -45,7 +45,7 @@ class Measurement:
         self._form = "csv" if given["csv"] else given["form"]
         self._full, self._strict = given["full"], given["strict"]
         self.exports = Exports(given)
-        self._process = os.getpid()
+        self.stream: TextIO | None = None  # for the result, if not stdout
         self.inputs = [*given["section"], *(text[1:] for text in given["metrics"] if text.startswith("@"))]
 
     def job(self, mode: SomeMode) -> Job[SomeMode]:
@@ -79,38 +79,28 @@ class Measurement:
         output.print_data(self._form, plan, rows, describe_plan(plan))
         return 0
 
-    def run(self, measure: Callable[[], Result], stream: TextIO | None = None) -> int:
+    def run(self, measure: Callable[[], Result]) -> int:
         """Measures, then saves and prints the result, or as much of it as was finished."""
         try:
             result = measure()
         except BaseException as error:
-            self._deliver_partial(error, stream)
+            if partial := getattr(error, "partial_result", None):
+                self._deliver(partial)
             raise
-        self._deliver(result, stream)
+        self._deliver(result)
         warnings = sorted({finding.code for finding in result.findings if finding.level == "warning"})
         if self._strict and warnings:
             print(f"--strict: failing on {', '.join(warnings)}", file=sys.stderr)
         return int(self._strict and bool(warnings))
 
-    def abort(self, stream: TextIO, error: BaseException) -> NoReturn:
-        """For an error that cannot be raised, because the profiled program has control."""
-        try:
-            self._deliver_partial(error, stream)
-        finally:
-            output.complain(f"error: {error}")
-            output.leave_at_once(getattr(error, "exit_code", 4))
-
-    def _deliver_partial(self, error: BaseException, stream: TextIO | None) -> None:
-        if partial := getattr(error, "partial_result", None):
-            self._deliver(partial, stream)
-
-    def _deliver(self, result: Result, stream: TextIO | None) -> None:
-        if os.getpid() != self._process:  # a child that the program forked was interrupted too
-            return
+    def _deliver(self, result: Result) -> None:
         try:
             self.exports.write({self.exports.name: result})  # first, since printing can end in a closed pipe
         finally:
-            output.print_result(result, self._form, full=self._full, stream=stream)
+            self.show(result)
+
+    def show(self, result: Result) -> None:
+        output.print_result(result, self._form, full=self._full, stream=self.stream)
 
 
 def _cache(given: dict[str, Any]) -> str | None:

@@ -58,10 +58,40 @@ kernels = _all_of(
     click.option("-c", "--launch-count", type=int, metavar="N", help="Measure at most N matching launches."),
 )
 
+of_program = _all_of(
+    click.option("--nvtx", is_flag=True,
+                 help="Measure the program's NVTX ranges, with their kernels running as usual. With -k, name each "
+                      "kernel after the ranges around it."),
+    click.option("--profiler-ranges", is_flag=True,
+                 help="Measure from each cudaProfilerStart to its Stop, with the kernels running as usual."),
+    click.option("--replay", type=_choice("kernel", "application"),
+                 help="`application` runs the command again for each pass and repeat, and restores no memory."),
+    click.option("--runs-may-differ", is_flag=True, help="With --replay application, keep what all runs share."),
+)
+
+choosing = _all_of(
+    click.option("--nvtx-include", multiple=True, metavar="EXPRESSION",
+                 help="Only inside these ranges: NAME/ for a pushed one, NAME for a started one, as in ncu."),
+    click.option("--nvtx-exclude", multiple=True, metavar="EXPRESSION", help="Not inside these ranges."),
+    click.option("--profile-from-start", type=bool, metavar="on|off",
+                 help="Obey cudaProfilerStart and Stop. With `off`, wait for the first Start."),
+    click.option("--kernel-name-base", type=_choice("function", "demangled", "mangled"),
+                 help="The form of name that -k searches, spelled as in ncu."),
+    click.option("--skip-before-match", type=int, metavar="N", help="Pass over the first N launches of any name."),
+    click.option("--invocation", metavar="REGEX", help="Only these launches of each name and shape, counted from 1."),
+    click.option("--count-by", type=_choice("all", "gpu", "shape"), help="What -s and -c apply to.  [default: all]"),
+    click.option("--kill", is_flag=True, help="End the process in which --launch-count is reached."),
+    click.option("--process", multiple=True, metavar="[exclude:][regex:]NAME",
+                 help="Only these executables, or not these. The first match decides."),
+    click.option("--no-children", is_flag=True, help="Only the command's own process."),
+)
+
 measuring = _all_of(
     click.option("--metrics", multiple=True, metavar="NAMES", help="Metrics, or @FILE. May be repeated."),
-    click.option("--set", "set", multiple=True, metavar="NAME", help="A set: memory, l1, l2, dram or one-pass."),
-    click.option("--section", multiple=True, metavar="FILE", help="An Nsight Compute section file, or part of one."),
+    click.option("--set", "set", multiple=True, metavar="NAME",
+                 help="A set: memory, l1, l2, dram, one-pass, basic, detailed or full."),
+    click.option("--section", multiple=True, metavar="NAME|FILE",
+                 help="One of ncu's section identifiers, or a section file, or part of one."),
     click.option("--repeat", type=int, metavar="N", help="Samples of each range: 10, but 1 for run and timeline."),
     click.option("--cache", type=_choice("cold", "warm", "keep"), help="L2's state before an outermost range."),
     click.option("--cache-control", type=_choice("all", "none"), help="ncu's names for --cache cold and keep."),

@@ -13,15 +13,18 @@ from .exports import Exports
 
 @click.command()
 @click.argument("paths", nargs=-1, required=True, metavar="FILE...")
+@click.option("--merge", is_flag=True, help="Join results of `run` into one, in every format.")
 @options.formats
 @options.full
 @options.pictures
 @options.trace
-def report(paths: tuple[str, ...], form: str, csv: bool, full: bool, **targets: str | None) -> None:
+def report(paths: tuple[str, ...], form: str, csv: bool, full: bool, merge: bool, **targets: str | None) -> None:
     """Saved results as a table, CSV, a page or a plot. It needs no GPU.
 
-    Several files stand side by side. With --html, --plot or --trace, no table is printed.
+    Several files stand side by side, except that the tables and pages of one job's ranks are merged.
+    With --html, --plot or --trace, no table is printed.
     """
+    from cuptiprof.modes.attach import merge as merging
     from cuptiprof.result.file import load
 
     exports, form = Exports(targets), "csv" if csv else form
@@ -29,6 +32,11 @@ def report(paths: tuple[str, ...], form: str, csv: bool, full: bool, **targets: 
     paths = tuple(dict.fromkeys(paths))
     names = [os.path.basename(path).removesuffix(".json") for path in paths]
     results = dict(zip(names if len(set(names)) == len(names) else paths, map(load, paths), strict=True))
+    if merge and (other := next((name for name, each in results.items() if each.command != "run"), None)):
+        raise click.UsageError(f"--merge joins results of `run`, and {other} is not one. Leave it out.")
+    parts = list(results.values())
+    if merge or (form == "table" and len(parts) > 1 and merging.are_ranks_of_one_job(parts)):
+        results = {"merged": merging.merge(parts)}
     exports.write(results)
     if exports and form == "table":
         print(f"Wrote {', '.join(filter(None, targets.values()))}", file=sys.stderr)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import sys
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from . import options
 from .measuring import Measurement
+
+if TYPE_CHECKING:
+    from cuptiprof.modes.attach.supervisor import Supervisor
 
 
 class _Run(click.Command):
@@ -27,42 +29,48 @@ class _Run(click.Command):
 
 
 @click.command(cls=_Run, context_settings={"allow_interspersed_args": False})
-@click.argument("script")
+@click.argument("script", metavar="COMMAND")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
-@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module's name.")
-@click.option("--nvtx", is_flag=True, help="Measure the program's NVTX ranges, with their kernels running as usual.")
-@click.option(
-    "--replay",
-    type=click.Choice(["kernel", "application"]),
-    help="With --nvtx, `application` runs the program again for each pass and repeat.",
-)
+@click.option("-m", "is_module", is_flag=True, help="COMMAND is a Python module's name.")
+@options.of_program
 @options.kernels
+@options.choosing
 @options.measuring
 def run(**given: Any) -> int:
-    """An unchanged Python program, by kernel or by NVTX range.
+    """Any command and its children, unchanged: by kernel, or by the program's own ranges.
 
-    Options go before the script. The script keeps stdout, and the result goes to stderr. --repeat is 1 unless given.
+    Options go before the command. It keeps stdout, and the result goes to stderr. --repeat is 1 unless given.
 
     \b
+      cuptiprof run ./app 4096
       cuptiprof run -k gemm --launch-count 5 train.py --steps 3
-      torchrun --nproc-per-node 8 -m cuptiprof run --nvtx -o 'rank%q{RANK}.json' train.py
+      cuptiprof run --nvtx -o ranks.json torchrun --nproc-per-node 8 train.py
     """
-    if given["nvtx"] and (given["per_kernel"] or given["replay"] == "kernel"):
-        raise click.UsageError("--nvtx measures ranges, not single kernels. Give only one of the two.")
-    measurement = Measurement({**given, "per_kernel": not given["nvtx"]}, hosts_program=True)
-    measurement.inputs.append(given["script"])
-    from cuptiprof.errors import Error
-    from cuptiprof.modes.attach.application import run_for
-    from cuptiprof.modes.attach.mode import ProgramMode
+    return CommandRun(given).supervise()
 
-    job = measurement.job(ProgramMode.read(given))
-    if measurement.dry_run:
-        return measurement.print_plan(job)
-    program = run_for(job)
-    leave = partial(measurement.abort, sys.stderr)
-    try:
-        code = measurement.run(lambda: program.measure(leave, measurement.exports.journal()), sys.stderr)
-    except Error as error:
-        error.exit_code = program.status or error.exit_code
-        raise
-    return program.status or code
+
+class CommandRun(Measurement):
+    """`run`'s options at work. The exit code is the command's own, or minus the signal that ended it."""
+
+    def __init__(self, given: dict[str, Any]) -> None:
+        super().__init__(given, starts_cuda=False)
+        self.inputs.append(given["script"])
+        self.stream = sys.stderr
+        self.supervisor: Supervisor | None = None
+
+    def supervise(self) -> int:
+        from cuptiprof.errors import Error
+        from cuptiprof.modes.attach.mode import read_job
+        from cuptiprof.modes.attach.supervisor import Supervisor
+
+        job = read_job(self.keywords)
+        self.exports.check(self.inputs)
+        if self.dry_run:
+            return self.print_plan(job)
+        self.supervisor = supervisor = Supervisor(job, self.keywords, self.exports.output)
+        try:
+            code = self.run(lambda: supervisor.measure(self.exports.journal()))
+        except Error as error:
+            error.exit_code = supervisor.status or error.exit_code
+            raise
+        return supervisor.status or code

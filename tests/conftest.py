@@ -1,5 +1,4 @@
 import subprocess
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +11,6 @@ from cuptiprof.engine import session
 from cuptiprof.errors import UnavailableError
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import find_device
-from cuptiprof.modes.attach import application
 
 SCRIPT = """
 import sys
@@ -23,6 +21,7 @@ for symbol in ("_Z5scalePf", "fill", "_Z5scalePf", "ncclDevKernel", "_Z5scalePf"
     FAKE.nvtx("step"), FAKE.nvtx(symbol)
     FAKE.launch(symbol, shape=(8, 2, 1, 64, 1, 1), reads=[FAKE.access(data.allocation.address, 1024)])
     FAKE.nvtx(), FAKE.nvtx()
+FAKE.supervise()
 exec(sys.argv[-1] if sys.argv[1:] else "")
 """
 
@@ -83,16 +82,8 @@ def cli(capsys):
 def run(fake, cli, tmp_path, monkeypatch):
     """`cuptiprof run -o r.json` beside train.py, which ends by executing its last argument."""
     monkeypatch.setattr("builtins.FAKE", fake, raising=False)
-    monkeypatch.setenv("NVTX_INJECTION64_PATH", "")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "train.py").write_text(SCRIPT)
-
-    def in_this_process(command, check):
-        monkeypatch.setattr(sys, "argv", ["-c", command[-1]])
-        application.serve()
-        return type("Done", (), {"returncode": 0})
-
-    monkeypatch.setattr(application.subprocess, "run", in_this_process)
     return lambda *arguments: cli("run", "-o", "r.json", *arguments)
 
 

@@ -235,13 +235,14 @@ def test_launches_are_not_replayed_once_memory_is_shared_with_a_peer(fake, call)
 @pytest.mark.parametrize("variable", ["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE"])
 def test_one_of_several_ranks_refuses_to_replay_before_anything_runs(fake, run, cli, monkeypatch, variable):
     monkeypatch.setenv(variable, "8")
-    done = run("train.py")
+    done = run("--set", "memory", "train.py")
     assert (done.code, done.out) == (2, "")
-    assert "8 ranks" in done.err and "--nvtx" in done.err
+    assert "8 ranks" in done.err and "--replay application" in done.err
     with pytest.raises(cuptiprof.InputError, match="8 ranks"):
         restored(lambda: fake.launch("work"))
     assert not fake.launches
-    assert run("--nvtx", "train.py").code == 0
+    assert run("--nvtx", "train.py").code == run("train.py").code == 0
+    assert (len(cuptiprof.load("r.json").ranges), "save" in fake.story) == (4, False)
     assert cli("range", "stream:size=1M", "--per-kernel", "--set", "dram", "-o", "own.json").code == 0
     assert cuptiprof.load("own.json").ranges
 
@@ -274,13 +275,6 @@ def test_a_forked_child_that_leaves_makes_no_call_to_the_gpu(fake, monkeypatch, 
                 leave_as_child("range")
         leave_as_child("profiler")
     assert [name for name in fake.calls if not name.startswith("cuptiProfilerHost")] == []
-
-
-@pytest.mark.parametrize("mode", [[], ["--nvtx"]])
-def test_a_child_of_the_program_ends_with_its_own_status_and_prints_no_result(run, mode):
-    fork = "import os; child = os.fork() or sys.exit(6); print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))"
-    done = run(*mode, "--set", "dram", "train.py", fork)
-    assert (done.code, done.out.splitlines()[-1]) == (0, "6")
 
 
 @pytest.mark.parametrize("after", [False, True])

@@ -21,8 +21,8 @@ REFUSED = [
     ("timeline --repeat 2", "one run"),
     ("timeline stream:sms=128 copy:sms=16", "do not fit"),
     ("run --nvtx --cache warm script.py", "keep or cold"),
-    ("run --replay application script.py", "is for --nvtx"),
-    ("run missing.py", "Cannot read the script"),
+    ("run --profiler-ranges -k x script.py", "no kernel or NVTX option"),
+    ("run missing.py", "Cannot run"),
 ]
 
 

@@ -9,12 +9,11 @@ from support.tools import codes, recorded
 
 import cuptiprof
 from cuptiprof import files
-from cuptiprof.modes.attach import nvtx
+from cuptiprof.modes.attach.guest import station
 from cuptiprof.result.file import ENDING
 from cuptiprof.result.journal import Journal
 
 AS_IF_KILLED = "import shutil; shutil.copy('r.json', 'left.json')"
-IN_A_THREAD = "import threading; t = threading.Thread(target=lambda: ({})); t.start(); t.join()"
 
 
 def omissions(result):
@@ -46,10 +45,10 @@ def test_saving_nvtx_ranges_changes_none_of_their_numbers(run, fake, monkeypatch
     outer = "FAKE.nvtx('outer'); [(FAKE.nvtx('in'), data.read(), FAKE.nvtx()) for _ in 'abc']; FAKE.nvtx()"
     assert run(*options, outer).code == 0
     saving, passes = cuptiprof.load("r.json"), fake.story.count("(")
-    monkeypatch.setattr(nvtx, "_FREE_SAVING_SECONDS", -1e9)
+    monkeypatch.setattr(station, "_FREE_SAVING_SECONDS", -1e9)
     assert run(*options, outer).code == 0
     plain = cuptiprof.load("r.json")
-    assert (passes, fake.story.count("(") - passes) == (15, 1)
+    assert (passes, fake.story.count("(") - passes) == (14, 1)
     assert [(each.path, each.metrics) for each in saving] == [(each.path, each.metrics) for each in plain]
     assert saving["outer"]["l2.read_sectors"].median == 3 * 32
 
@@ -86,26 +85,6 @@ def test_a_pipe_gets_one_result(run, cli):
         assert pipe.read().count('"format"') == 1
 
 
-def test_another_threads_nvtx_range_is_measured_or_named(run):
-    alone, inside = (f"FAKE.nvtx('{name}'), FAKE.launch('k'), FAKE.nvtx()" for name in ("alone", "worker"))
-    code = f"{IN_A_THREAD.format(alone)}; FAKE.nvtx('main'); {IN_A_THREAD.format(inside)}; FAKE.nvtx()"
-    done = run("--nvtx", "train.py", code)
-    result = cuptiprof.load("r.json")
-    assert [each.name for each in result.ranges[-2:]] == ["alone", "main"]
-    assert [each.data for each in omissions(result)] == [{"ranges": {"worker": 1}}]
-    assert "worker" in done.err
-
-
-def test_a_start_and_end_range_is_named(run):
-    assert run("--nvtx", "train.py", "FAKE.nvtx('request', 'nvtxRangeStartA')").code == 0
-    assert [each.data for each in omissions(cuptiprof.load("r.json"))] == [{"ranges": {"request": 1}}]
-
-
-def test_a_launch_in_another_context_is_named(run):
-    assert run("--set", "dram", "train.py", "FAKE.context = 9; FAKE.launch('stranger')").code == 0
-    assert any("stranger" in each.message for each in omissions(cuptiprof.load("r.json")))
-
-
 def test_a_break_out_of_replays_names_the_ranges_that_were_lost(fake, tmp_path):
     with cuptiprof.Profiler(metrics="l1.load_sectors") as prof:
         for name in ("left early", "whole"):
@@ -126,7 +105,8 @@ def test_a_break_out_of_replays_names_the_ranges_that_were_lost(fake, tmp_path):
 def test_a_program_that_clears_its_output_folder_is_measured_to_its_end(run, cli, mode, count, removal):
     os.mkdir("out")
     more = "[(FAKE.nvtx('x'), FAKE.launch('k'), FAKE.nvtx()) for _ in 'ab']"
-    code = f"import os, shutil; {removal}; {more}; os.makedirs('out', exist_ok=True); shutil.copytree('out', 'left')"
+    copy = "os.makedirs('out', exist_ok=True); shutil.copytree('out', 'left')"
+    code = f"import os, shutil; {removal}; {more}; FAKE.supervise(); {copy}"
     done = cli("run", *mode, "--set", "dram", "-o", "out/r.json", "train.py", code)
     assert (done.code, len(cuptiprof.load("out/r.json").ranges)) == (0, count)
     if "rmtree" in removal:

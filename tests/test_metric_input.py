@@ -200,7 +200,7 @@ def test_whole_section_with_filters_and_options(section):
         "lts__t_sectors.max": "L2, most",
     }
     assert "not counters): share" in done.err
-    assert "only ncu can collect them): launch__grid_size" in done.err
+    assert "which need --per-kernel): launch__grid_size" in done.err
     assert section(WHOLE, chip="GA100").metrics == ["dram__bytes_read.sum"]
     assert section(WHOLE, chip="TU102").metrics == section(WHOLE, chip="GB202").metrics == ["lts__t_bytes.sum"]
     assert "filtered out for GB100" in section(WHOLE, chip="GB100").metrics
@@ -231,8 +231,18 @@ def test_bad_sections(section, text, words):
     assert words in done.err
 
 
-def test_an_identifier_is_not_a_file(plan):
-    assert "--set memory" in plan("--section", "MemoryWorkloadAnalysis").err
+def test_sections_by_identifier_or_by_a_pattern_of_whole_ones(plan):
+    header = plan("--section", "MemoryWorkloadAnalysis")
+    assert (header.labels[HIT_RATE], header.err) == ("L2 Hit Rate", "")
+    assert plan("--section", "regex:Memory.*Analysis").metrics == header.metrics
+    assert set(plan("--section", "regex:Memory.*").metrics) > {*header.metrics, *plan("--set", "memory").metrics}
+    assert "Choose from SpeedOfLight" in plan("--section", "regex:Memory").err
+    assert "cuptiprof timeline" in plan("--section", "PmSampling").err
+
+
+def test_a_section_files_memory_tables_are_ours(section, plan):
+    tables = "Body { Items { MemoryL2CacheTable { Label: 'L2' } } Items { MemoryDeviceMemoryTable { Label: 'D' } } }"
+    assert section(tables).metrics == plan("--set", "l2,dram").metrics
 
 
 def test_stock_sections_of_an_installed_ncu():

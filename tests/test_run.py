@@ -58,28 +58,22 @@ def test_application_replay_gives_counts_by_repeat_and_times_by_pass(run, fake):
 
 
 @pytest.mark.parametrize(
-    ("change", "words"),
-    [("seen and FAKE.nvtx('extra')", "this run entered 'extra'"), ("seen or FAKE.nvtx('extra')", "this run ended")],
-)
-def test_runs_that_differ(run, change, words):
-    code = f"seen = hasattr(FAKE, 'seen'); FAKE.seen = 1; {change}"
-    done = run("--nvtx", "--replay", "application", "--metrics", "l2.read_hit_pct", "train.py", code)
-    assert done.code == 4
-    assert words in done.err
-
-
-@pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["missing.py"], "Cannot read the script"),
-        (["python", "train.py"], "Leave `python` out"),
-        (["/bin/sh"], "nvcc -ptx"),
+        (["missing.py"], "Cannot run"),
+        (["no-such-command", "train.py"], "Cannot run"),
+        (["kernel.cu"], "cuptiprof range"),
+        (["--metrics", "no__such.sum", "train.py"], "not a metric"),
         (["-m", "no_such_module"], "no module"),
         (["-k", "(", "train.py"], "not a regular expression"),
         (["--nvtx", "--metrics", "l2.read_hit_pct", "train.py"], "--replay application"),
         (["--nvtx", "--repeat", "2", "train.py"], "--replay application"),
-        (["--nvtx", "-k", "x", "train.py"], "per-kernel"),
-        (["--replay", "application", "train.py"], "is for --nvtx"),
+        (["--kill", "train.py"], "Give a count"),
+        (["--replay", "application", "--cache", "warm", "train.py"], "keep or cold"),
+        (["--nvtx-include", "a@b@c", "train.py"], "two domains"),
+        (["--nvtx-include", "a//b", "train.py"], "lacks a name"),
+        (["--nvtx-exclude", "regex:(/", "train.py"], "not a regular expression"),
+        (["--invocation", "(", "train.py"], "not a regular expression"),
         (["-o", "%q{NO_SUCH_RANK}.json", "train.py"], "NO_SUCH_RANK"),
     ],
 )
@@ -116,7 +110,7 @@ def test_rows_feed_pandas_and_a_notebook_gets_a_table():
 
 def test_a_failed_replay_is_undone_before_the_program_goes_on(run, fake):
     fake.failing["cuptiRangeProfilerDecodeData"] = 999
-    assert run("--set", "dram", "train.py").code == 3
+    assert run("--metrics", "l2.read_hit_pct", "train.py").code == 3
     assert "cuptiCheckpointRestore" in fake.calls[fake.calls.index("cuptiRangeProfilerDecodeData") :]
 
 
@@ -134,11 +128,6 @@ def test_an_interrupt_keeps_what_was_measured(run, mode):
     assert run(*mode, "--set", "dram", "train.py", "raise KeyboardInterrupt").code == 130
     result = cuptiprof.load("r.json")
     assert result.ranges and not result.complete
-
-
-def test_a_thread_left_running_is_pointed_out(run):
-    done = run("--set", "dram", "train.py", "import threading; threading.Timer(0.3, int).start()")
-    assert "join them" in done.err
 
 
 def test_a_dry_run_refuses_what_the_real_one_would(run):

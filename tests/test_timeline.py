@@ -113,3 +113,9 @@ def test_a_long_idle_wait_says_what_it_is_for(fake, cli, monkeypatch):
     done = cli("timeline", "stream", "--interval", "2s")
     assert "note: Sampling the idle GPU for 8 s before the work" in done.err
     assert "note" not in cli("timeline", "stream").err
+
+
+def test_a_graph_is_captured_before_the_sampling_starts(fake):
+    cuptiprof.timeline(cuptiprof.Launch(fake.array(1 << 20).read, graph=True))
+    assert [launch.in_graph for launch in fake.launches if launch.name == "read"] == [False, True]
+    assert fake.story.index("read") < fake.story.index("(") < len(fake.story) - 1 - fake.story[::-1].index("read")

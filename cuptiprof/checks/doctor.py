@@ -12,6 +12,7 @@ from cuptiprof.engine.session import check_device, check_library
 from cuptiprof.errors import Error, InputError, UnavailableError
 from cuptiprof.formulas import SM_READS
 from cuptiprof.gpu.device import find_device
+from cuptiprof.modes.attach import shim
 from cuptiprof.units import SECTOR_BYTES, format_bytes
 
 _PROBE_BYTES = 16 << 20
@@ -33,6 +34,9 @@ def examine(ordinal: int | None) -> Iterator[Check]:
         yield Check("CUPTI", "ok", f"{cupti.version} at {cupti.path} ({cupti.why})")
     except UnavailableError as error:
         yield Check("CUPTI", "failed", str(error))
+
+    unreachable = shim.obstacle()
+    yield Check("native programs", "warning" if unreachable else "ok", unreachable or f"through {shim.libpython()}")
 
     step = "GPU"
     try:

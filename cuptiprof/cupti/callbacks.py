@@ -14,11 +14,10 @@ from typing import Any
 
 from cuptiprof.cupti import abi
 from cuptiprof.cupti.library import library
+from cuptiprof.cupti.nvtx import NVTX_IDS, NvtxCall, NvtxReader
 
 _DRIVER, _NVTX = 1, 5  # callback domains
 _ENTER = 0
-_ASCII, _WIDE, _REGISTERED = 1, 2, 3  # kinds of NVTX message
-_MESSAGE_KIND_OFFSET, _MESSAGE_OFFSET = 32, 40  # in nvtxEventAttributes_t
 
 # fmt: off
 DRIVER_IDS = {
@@ -29,13 +28,7 @@ DRIVER_IDS = {
     "cuStreamBeginCapture_v2_ptsz": 540, "cuStreamBeginCaptureToGraph": 720, "cuStreamBeginCaptureToGraph_ptsz": 721,
     "cuStreamEndCapture": 497, "cuStreamEndCapture_ptsz": 498,
 }
-NVTX_IDS = {
-    "nvtxRangePushA": 8, "nvtxRangePushW": 9, "nvtxRangePushEx": 10, "nvtxRangePop": 11,
-    "nvtxDomainRangePushEx": 33, "nvtxDomainRangePop": 34, "nvtxDomainRegisterStringA": 39,
-    "nvtxRangeStartA": 4, "nvtxRangeStartW": 5, "nvtxRangeStartEx": 6, "nvtxDomainRangeStartEx": 31,
-}
 # fmt: on
-_NVTX_NAMES = {number: name for name, number in NVTX_IDS.items()}
 _MOST_DRIVER_IDS = 2000
 _ON_A_DEVICE = 1  # a kind of memory location
 AccessGrant = abi.struct("CUmemAccessDesc", location=ctypes.c_int * 2, flags=ctypes.c_int)
@@ -62,6 +55,8 @@ class Intercepted:
     symbol: str | None  # None for a graph
     shape: tuple[int, ...]  # grid, then block
     context: int
+    kernel: int = 0  # its handle
+    shared_bytes: int = 0  # dynamic
 
 
 @dataclass(frozen=True)
@@ -103,44 +98,61 @@ def interrupt_again() -> None:
     timer.start()
 
 
-def inject_into_nvtx() -> None:
-    """NVTX looks for its tool once, at its first call. So this must precede the host program's imports."""
-    os.environ["NVTX_INJECTION64_PATH"] = str(library().path)
-
-
 class Subscriber:
     """Listens from construction until `close`, on whichever thread makes the call.
 
-    It reports no launch or range while a graph is being captured, since nothing runs then and waiting for the GPU would
-    end the capture. A handler must not raise: the exception would be lost in CUPTI.
+    It reports no launch while a graph is being captured, since nothing runs then and waiting for the GPU would end the
+    capture. No capture begins while another thread holds `lock`, which `launch` is called with.
+    A handler must not raise: the exception would be lost in CUPTI.
     """
 
     def __init__(
         self,
         *,
         launch: Callable[[Intercepted], None] | None = None,
-        nvtx: Callable[[str | None], None] | None = None,  # a pushed range's name, or None for a pop
-        nvtx_start: Callable[[str], None] | None = None,  # the name of a range that has a start and an end
+        launched: Callable[[bool], None] | None = None,  # after each launch, with whether it succeeded
+        nvtx: Callable[[NvtxCall], None] | None = None,
         call: Callable[[DriverCall], None] | None = None,  # for `functions`; a launch's comes after `launch`
         functions: Collection[str] = (),
+        forked: Callable[[], None] | None = None,  # in place of all these, for a forked child's driver calls
+        lock: threading.RLock | None = None,
     ) -> None:
-        self._launch, self._nvtx, self._nvtx_start = launch, nvtx, nvtx_start
-        self._call, self._functions = call, functions
+        self._launch, self._launched, self._nvtx = launch, launched, nvtx
+        self._call, self._forked = call, forked
+        self._lock = lock or threading.RLock()
         self._captures = 0
-        self._strings: dict[int | None, str] = {}
+        self._reader = NvtxReader()
         self._process = os.getpid()
-        self._names = {number: name for name, number in DRIVER_IDS.items() if launch or "Capture" in name}
-        self._names |= {driver_functions()[name]: name for name in functions}
-        wanted = [(_DRIVER, number) for number in self._names]
-        wanted += [(_NVTX, number) for number in NVTX_IDS.values() if nvtx]
+        self._names = {number: name for name, number in driver_functions().items()}
+        self._always = {name for name in DRIVER_IDS if launch or "Capture" in name}
+        self._functions: Collection[str] = ()
         self._callback, self._handle = abi.Callback(self._dispatch), c_void_p()
         abi.call("cuptiSubscribe", ctypes.byref(self._handle), self._callback, None)
         try:
-            for domain, number in wanted:
-                abi.call("cuptiEnableCallback", 1, self._handle, domain, number)
+            for name in self._always:
+                abi.call("cuptiEnableCallback", 1, self._handle, _DRIVER, DRIVER_IDS[name])
+            for number in NVTX_IDS.values() if nvtx else ():
+                abi.call("cuptiEnableCallback", 1, self._handle, _NVTX, number)
+            self.listen_for(functions)
         except BaseException:
             self.close()
             raise
+
+    @property
+    def capturing(self) -> bool:
+        return self._captures > 0
+
+    def listen_for(self, functions: Collection[str]) -> None:
+        """Sets which functions `call` gets. Each costs the program a call into Python."""
+        if functions == self._functions:
+            return
+        before, self._functions = self._functions, frozenset(functions)
+        for name in self._functions.symmetric_difference(before) - self._always:
+            abi.call("cuptiEnableCallback", int(name in functions), self._handle, _DRIVER, driver_functions()[name])
+
+    def fall_silent(self) -> None:
+        """Unlike `close`, this is safe inside a callback."""
+        abi.status_of("cuptiEnableAllDomains", 0, self._handle)
 
     def close(self) -> None:
         if os.getpid() == self._process:
@@ -148,54 +160,35 @@ class Subscriber:
 
     def _dispatch(self, _: object, domain: int, number: int, address: int) -> None:
         try:
-            if os.getpid() != self._process:  # a forked worker
-                return
-            if domain == _NVTX:
-                self._on_nvtx(_NVTX_NAMES[number], abi.NvtxData.from_address(address))
-            else:
+            if os.getpid() != self._process:
+                if self._forked and domain == _DRIVER:
+                    self._forked()
+            elif domain == _DRIVER:
                 self._on_driver(self._names[number], abi.CallbackData.from_address(address))
+            elif self._nvtx and (call := self._reader.read(number, abi.NvtxData.from_address(address))):
+                self._nvtx(call)
         except KeyboardInterrupt:
             interrupt_again()
 
     def _on_driver(self, function: str, data: Any) -> None:
         entering = data.callbackSite == _ENTER
         succeeded = not entering and not ctypes.c_int.from_address(data.functionReturnValue).value
-        if "EndCapture" in function and not entering:
+        is_launch = function.removesuffix("_ptsz") in _FIELDS
+        if "BeginCapture" in function and not succeeded:
+            with self._lock:
+                self._captures = max(self._captures + (1 if entering else -1), 0)
+        elif "EndCapture" in function and not entering:
             self._captures = max(self._captures - 1, 0)
-        elif "BeginCapture" in function:
-            self._captures += succeeded
-        elif entering and self._launch and not self._captures and function.removesuffix("_ptsz") in _FIELDS:
-            self._launch(_intercepted(function, data))
-        if self._call and function in self._functions:
-            self._call(DriverCall(function, entering, succeeded, data.functionParams))
-
-    def _on_nvtx(self, function: str, data: Any) -> None:
-        words = ctypes.cast(data.functionParams, ctypes.POINTER(c_void_p))
-        if "Register" in function:
-            if data.functionReturnValue:
-                self._strings[c_void_p.from_address(data.functionReturnValue).value] = self._text(_ASCII, words[1])
-            return
-        in_domain = "Domain" in function
-        if self._captures or not self._nvtx or (in_domain and words[0]):  # named domains belong to libraries
-            return
-        if function.endswith("Pop"):
-            self._nvtx(None)
-            return
-        if function.endswith("Ex"):
-            attributes = words[in_domain]
-            kind = ctypes.c_int.from_address(attributes + _MESSAGE_KIND_OFFSET).value
-            name = self._text(kind, c_void_p.from_address(attributes + _MESSAGE_OFFSET).value)
-        else:
-            name = self._text(_WIDE if function.endswith("W") else _ASCII, words[0])
-        if handler := self._nvtx_start if "Start" in function else self._nvtx:
-            handler(name)
-
-    def _text(self, kind: int, message: int | None) -> str:
-        if message and kind == _ASCII:
-            return ctypes.string_at(message).decode(errors="replace")
-        if message and kind == _WIDE:
-            return ctypes.wstring_at(message)
-        return self._strings.get(message, "") if kind == _REGISTERED else ""
+        elif is_launch and entering and self._launch:
+            with self._lock:
+                if not self._captures:
+                    self._launch(_intercepted(function, data))
+        try:
+            if self._call and function in self._functions:
+                self._call(DriverCall(function, entering, succeeded, data.functionParams))
+        finally:
+            if is_launch and not entering and self._launched:
+                self._launched(succeeded)
 
 
 def _intercepted(function: str, data: Any) -> Intercepted:
@@ -204,5 +197,6 @@ def _intercepted(function: str, data: Any) -> Intercepted:
     if "Graph" in function:
         return Intercepted(function, arguments, None, (), data.context)
     shaped = LaunchConfig.from_address(parameters.config) if "Ex" in function else parameters
-    shape = tuple(getattr(shaped, name) for name in list(_SHAPE)[:6])
-    return Intercepted(function, arguments, (data.symbolName or b"?").decode(errors="replace"), shape, data.context)
+    *shape, shared_bytes = (getattr(shaped, name) for name in _SHAPE)
+    symbol = (data.symbolName or b"?").decode(errors="replace")
+    return Intercepted(function, arguments, symbol, tuple(shape), data.context, parameters.f or 0, shared_bytes)

@@ -69,7 +69,7 @@ class Collection:
         self._data: abi.Image | None = None
         self.rows: list[list[float]] = []  # a row a range, filled by the last run
         self.pass_of = dict(pass_of)  # the pass after which each metric could first be evaluated
-        self.push, self.pop = profiler.push, profiler.pop
+        self.pop = profiler.pop
 
     def begin(self, run: int) -> None:
         self._run = run
@@ -84,24 +84,33 @@ class Collection:
         if self._data is None:
             self._open()
 
+    def push(self) -> None:
+        self._profiler.push()
+
     def end(self) -> None:
         if self._data is None:
             return
         self._wait()
         data, self._data = self._data, None
         self._profiler.stop()
-        count, metrics = self._profiler.pushed, self._config.metrics
-        if self._batch == 0 and count and len(self.pass_of) < len(metrics):
-            [first_range] = self._chip.evaluate(data, metrics, [0])
-            for name, value in zip(metrics, first_range, strict=True):
-                if not math.isnan(value):
-                    self.pass_of.setdefault(name, self._run + 1)
+        count = self._profiler.pushed
+        if self._batch == 0 and count:
+            self._note_passes(data)
         if self._run + 1 == self._config.passes:
-            self.rows += read_ranges(self._chip, data, metrics, count)
+            self.rows += read_ranges(self._chip, data, self._config.metrics, count)
         else:
             self._images.put(self._batch, data)
         self._batch += 1
         self._done += count
+
+    def _note_passes(self, data: abi.Image) -> None:
+        """From the first batch, which takes the passes in their own order."""
+        metrics = self._config.metrics
+        if len(self.pass_of) < len(metrics):
+            [first_range] = self._chip.evaluate(data, metrics, [0])
+            for name, value in zip(metrics, first_range, strict=True):
+                if not math.isnan(value):
+                    self.pass_of.setdefault(name, self._run + 1)
 
     def _open(self) -> None:
         self._wait()
@@ -110,8 +119,5 @@ class Collection:
             data = self._images.take(self._batch)
         else:
             data = self._profiler.new_image(room if self._ranges is None else min(self._ranges - self._done, room))
-        while self._profiler.next_pass != (self._run + self._batch) % self._config.passes:
-            self._profiler.start(data)
-            self._profiler.stop()
-        self._profiler.start(data)
+        self._profiler.start_at(self._run + self._batch, data)
         self._data = data

@@ -49,9 +49,13 @@ class Description:
     text: str
 
 
+def works_without_driver() -> bool:
+    return 0 < library().api_version < _FIRST_TO_NEED_A_DRIVER
+
+
 def require_driverless() -> None:
     """Call before using the host side with no driver: newer CUPTIs fail then, and 13.2 crashes the process."""
-    if not 0 < library().api_version < _FIRST_TO_NEED_A_DRIVER:
+    if not works_without_driver():
         raise UnavailableError(
             f"CUPTI {library().version} cannot list or plan metrics without an NVIDIA driver, and there is none here.\n"
             "Install one that can, with the `offline` extra: `pip install '.[offline]'` in cuptiprof's folder."
@@ -73,9 +77,10 @@ def find_chip(name: str, *, sampling: bool = False) -> Chip:
     return _chip(name.upper(), sampling)
 
 
-def on_any_chip(plan: Callable[[Chip], Planned], *, sampling: bool = False) -> Planned:
-    """For a machine with no driver: the plan for the first kind of chip that accepts it."""
-    require_driverless()
+def on_any_chip(plan: Callable[[Chip], Planned], *, sampling: bool = False, with_driver: bool = False) -> Planned:
+    """Where the GPU is not known: the plan for the first kind of chip that accepts it."""
+    if not with_driver:
+        require_driverless()
     errors = []
     for name in (name for name in FAMILIES if name in chip_names()):
         try:

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from cuptiprof.errors import UnavailableError
@@ -41,8 +42,13 @@ class Library:
 
 @functools.cache
 def library() -> Library:
-    for path, why in _candidates():
-        return _load(path, why)
+    return _load(*chosen())
+
+
+def chosen() -> tuple[Path, str]:
+    """The copy to load, and why."""
+    for candidate in _candidates():
+        return candidate
     raise UnavailableError(
         "libcupti was not found in this process, in a wheel, or in a CUDA toolkit.\n"
         "Run `pip install nvidia-cuda-cupti` (`nvidia-cuda-cupti-cu12` for CUDA 12), or set CUPTIPROF_LIBCUPTI."
@@ -58,8 +64,9 @@ def mapped() -> list[Path]:
 
 def binding_major() -> int | None:
     """The CUDA major version that the installed cupti-python is for."""
-    for folder in sys.path:
-        for record in Path(folder).glob("cupti_python-*.dist-info"):
+    found = find_spec("cupti")
+    for package in (found and found.submodule_search_locations) or ():
+        for record in Path(package).parent.glob("cupti_python-*.dist-info"):
             return int(record.name.split("-")[1].split(".")[0])
     return None
 
@@ -67,8 +74,8 @@ def binding_major() -> int | None:
 def _candidates() -> Iterator[tuple[Path, str]]:
     for path in mapped():
         yield path, "already loaded in this process"
-    if chosen := os.environ.get("CUPTIPROF_LIBCUPTI"):
-        yield Path(chosen), "named by CUPTIPROF_LIBCUPTI"
+    if named := os.environ.get("CUPTIPROF_LIBCUPTI"):
+        yield Path(named), "named by CUPTIPROF_LIBCUPTI"
     preferred = binding_major()
     for major in sorted(_WHEEL_FOLDERS, key=lambda major: major != preferred):
         for folder in sys.path:

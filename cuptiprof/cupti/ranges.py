@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from cuptiprof.cupti import abi
 from cuptiprof.cupti.host import Chip, Config
 from cuptiprof.errors import UnavailableError
@@ -51,9 +53,19 @@ class RangeProfiler:
         abi.range_start(self._handle)
         self._started, self.pushed = True, 0
 
-    def push(self) -> None:
-        """On the GPU, a push and a pop each wait for all earlier work. The host does not wait."""
-        abi.range_push(self._handle, b"%d" % self.pushed)
+    def start_at(self, number: int, data: abi.Image) -> None:
+        """Begins that pass, after going through those before it with no range."""
+        while self.next_pass != number % self.config.passes:
+            self.start(data)
+            self.stop()
+        self.start(data)
+
+    def push(self, number: int | None = None) -> None:
+        """On the GPU, a push and a pop each wait for all earlier work. The host does not wait.
+
+        CUPTI joins passes by a range's `number`, so they may come in another order than in an earlier pass.
+        """
+        abi.range_push(self._handle, b"%d" % (self.pushed if number is None else number))
         self._inside = True
         self.pushed += 1
 
@@ -71,13 +83,24 @@ class RangeProfiler:
 
 def read_ranges(chip: Chip, data: abi.Image, metrics: tuple[str, ...], expected: int) -> list[list[float]]:
     """The metrics' values for each range, in push order."""
-    # CUPTI reports no dropped ranges even when it has dropped some, so count them.
+    if (found := abi.range_count(data.address, data.size).numTotalRanges) != expected:
+        raise _dropped(found, expected)
+    return read_numbered(chip, data, metrics, range(expected))
+
+
+def read_numbered(chip: Chip, data: abi.Image, metrics: tuple[str, ...], numbers: Sequence[int]) -> list[list[float]]:
+    """The metrics' values for the ranges with these numbers."""
     found = abi.range_count(data.address, data.size).numTotalRanges
     index_of = {abi.range_name(data.address, data.size, index, b"/").rangeName: index for index in range(found)}
-    order = [index_of.get(b"%d" % number, -1) for number in range(expected)]
-    if found != expected or -1 in order:
-        raise UnavailableError(
-            f"CUPTI returned {found} ranges where {expected} were measured, so no count can be trusted.\n"
-            "Check that no other profiler uses this GPU, and measure again."
-        )
+    order = [index_of.get(b"%d" % number, -1) for number in numbers]
+    if -1 in order:
+        raise _dropped(len(order) - order.count(-1), len(order))
     return chip.evaluate(data, metrics, order)
+
+
+def _dropped(found: int, expected: int) -> UnavailableError:
+    """CUPTI reports no dropped ranges even when it has dropped some, so they are counted."""
+    return UnavailableError(
+        f"CUPTI returned {found} ranges where {expected} were measured, so no count can be trusted.\n"
+        "Check that no other profiler uses this GPU, and measure again."
+    )

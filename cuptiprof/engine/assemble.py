@@ -14,12 +14,14 @@ from cuptiprof.binaries.signature import demangle, plain_name
 from cuptiprof.cupti.activity import Activity
 from cuptiprof.engine.grids import GridInfo, Ready, Run
 from cuptiprof.formulas import RANGE_TIME, time_exponent
+from cuptiprof.launch_metrics import launch_value
 from cuptiprof.metrics.plan import Metric, Plan
 from cuptiprof.result import NO_REQUESTS, UNDEFINED, Grid, Point, Range, Samples, Value
 
 Counts = Mapping[str, float]  # one repeat's counter values. NaN where there is none
 NOT_RETURNED = "CUPTI returned no value; under MIG, units shared with other instances cannot be read"
 _NO_KERNEL_TIME = "it is taken over the time in which kernels ran, and none was recorded"
+_NO_LAUNCH = "it belongs to the launch of one kernel, and is not known for this work"
 
 
 @dataclass
@@ -43,10 +45,13 @@ def assemble(measured: Measured, plan: Plan) -> Range:
         evidence["escaped"] = escaped
     if elsewhere := dict.fromkeys(kernel for run in measured.runs for kernel in run.elsewhere):
         evidence["elsewhere"] = [plain_name(kernel) for kernel in elsewhere]
-    metrics = {metric.name: _value(metric, measured) for metric in plan.metrics}
-    counts = {name: _value(Metric(name, unit), measured) for name, unit in plan.units.items() if name not in metrics}
     extents = [_extent(run.all_records()) for run in measured.runs]
     grids = [_grid(measured, info, extents) for info in measured.grids]
+    metrics = {
+        metric.name: _launch_value(metric, grids[0]) if metric.of_launch else _value(metric, measured)
+        for metric in plan.metrics
+    }
+    counts = {name: _value(Metric(name, unit), measured) for name, unit in plan.units.items() if name not in metrics}
     if len(grids) == 1 and not grids[0].duration_ns.values and not grids[0].kernels:
         grids = []
     return Range(
@@ -86,11 +91,16 @@ def _value(metric: Metric, measured: Measured) -> Value:
     reason = code = None
     if None in raw:
         reason, code = NO_REQUESTS, UNDEFINED
-    elif None in samples:
+    elif None in samples or not samples:
         reason = measured.missing
     if formula and formula.error:
         return Value(samples, metric.unit, "estimate", reason or formula.error, code)
     return Value(samples, metric.unit, "derived" if formula else "measured", reason, code)
+
+
+def _launch_value(metric: Metric, grid: Grid) -> Value:
+    value = launch_value(metric.name, grid.facts)
+    return Value((value,), metric.unit, "derived", _NO_LAUNCH if value is None else None)
 
 
 def _grid(measured: Measured, info: GridInfo, range_extents: Sequence[Span | None]) -> Grid:
@@ -108,6 +118,8 @@ def _grid(measured: Measured, info: GridInfo, range_extents: Sequence[Span | Non
     passes = _names_by_pass(own, repeat=len(measured.counts) or 1)
     symbols = [info.kernel] if info.kernel else dict.fromkeys(name for names in passes for name in names)
     sm_ids, facts = _sms(info, measured.runs)
+    if info.is_one_launch and own and own[-1]:
+        facts |= _as_it_ran(own[-1][-1])
     latency = partial(_latency, info)
     return Grid(
         name=info.name,
@@ -121,6 +133,11 @@ def _grid(measured: Measured, info: GridInfo, range_extents: Sequence[Span | Non
         facts=facts,
         latency_ns=Samples(tuple(map(latency, measured.runs, starts, ends))),
     )
+
+
+def _as_it_ran(record: Activity) -> dict[str, int]:
+    found = {"context": record.context, "stream": record.stream, "shared_config_bytes": record.shared_bytes}
+    return {key: int(value) for key, value in found.items() if value is not None}
 
 
 def _latency(info: GridInfo, run: Run, start: int | None, end: int | None) -> int | None:

@@ -142,6 +142,7 @@ class _ActivityClock(Clock):
             stopwatch_ns[name] = events.end.nanoseconds_since(events.start)
 
     def read(self, *, with_shared_bytes: bool = False) -> list[Run]:
+        with_shared_bytes |= any(grid.is_one_launch for each in self._ranges for grid in each.grids)
         pieces = self._between_markers(self._tracer.take(with_shared_bytes=with_shared_bytes))
         ranges, self._ranges = self._ranges, []
         widths = [1 if _countable(each.grids) else len(each.grids) for each in ranges]

@@ -7,9 +7,11 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from typing import Any
 
 from cuptiprof.cupti.collection import Collection, ImageStore, capacity_for
+from cuptiprof.cupti.keyed import KeyedCollection, KeyedImages
 from cuptiprof.cupti.ranges import RangeProfiler
 from cuptiprof.engine.assemble import Counts
 from cuptiprof.engine.cache import CachePolicy
@@ -47,7 +49,7 @@ class Collector(ABC):
         assert self._clock, "there is a clock only once recording has begun"
         return self._clock
 
-    @property
+    @cached_property
     def _clashes_with_tracing(self) -> bool:
         return not self.plan.chip.sampling and any(map(clashes_with_tracing, self.plan.config.metrics))
 
@@ -116,6 +118,8 @@ class Collector(ABC):
             metrics=self.plan.named,
             sets=self.plan.sets,
             labels=dict(self.plan.labels),
+            sections=self.plan.sections or None,
+            listed=self.plan.listed if self.plan.sections else None,
             pass_of=self.pass_of,
             fetch_granularity=self.session.fetch_granularity,
             clock=self._clock.source if self._clock else None,
@@ -134,10 +138,8 @@ class RangeCollector(Collector):
     and the others are counted and not timed.
     """
 
-    def __init__(self, session: Session, plan: Plan, images: ImageStore | None = None) -> None:
-        """Give `images` if the passes are taken in different processes."""
+    def __init__(self, session: Session, plan: Plan) -> None:
         super().__init__(session, plan)
-        self._images = images
         self._gauges = [name for name in (L2_SECTORS, *spellings("dram__bytes_read.sum")) if name in plan.units]
         self._profiler: RangeProfiler | None = None
         session.scope.callback(self.release)
@@ -155,8 +157,10 @@ class RangeCollector(Collector):
         if self._profiler and capacity > 4 * self._profiler.capacity:
             self.release()
         self._profiler = self._profiler or RangeProfiler(self.session.context, self.plan.config, capacity)
-        images = self._images or self._temporary_images()
-        self._collection = Collection(self._profiler, self.plan.chip, images, self._gpu.wait, total, self.pass_of)
+        self._collection = self._new_collection(self._profiler, total)
+
+    def _new_collection(self, profiler: RangeProfiler, ranges: int | None) -> Collection:
+        return Collection(profiler, self.plan.chip, self._temporary_images(), self._gpu.wait, ranges, self.pass_of)
 
     def _temporary_images(self) -> ImageStore:
         return ImageStore(self._scope.enter_context(tempfile.SpooledTemporaryFile(_IMAGES_IN_MEMORY)))
@@ -176,12 +180,15 @@ class RangeCollector(Collector):
             return
         idle = idle_grid(self._gpu, self.session.kernels)
         idle(self.session.stream)
-        for _ in range(self._idle_ranges):
-            self.reserve()
+        for number in range(self._idle_ranges):
+            self._reserve_idle(number)
             cache.prepare(self.empty_cache)
             self._collection.push()
             idle(self.session.stream)
             self._collection.pop()
+
+    def _reserve_idle(self, number: int) -> None:
+        self.reserve()
 
     def reserve(self, count: int = 1) -> None:
         if self._counting:
@@ -219,3 +226,24 @@ class RangeCollector(Collector):
             if floor >= 0:  # NaN is not
                 self.noise_floor[name] = floor
         return work
+
+
+class RerunCollector(RangeCollector):
+    """Takes one pass, and adds it to what the program's earlier runs have left in `images`."""
+
+    def __init__(self, session: Session, plan: Plan, images: KeyedImages, *, with_noise_floor: bool) -> None:
+        super().__init__(session, plan)
+        self._images = images
+        self._wants_noise_floor = with_noise_floor
+
+    def expect(self, ranges: int | None) -> None:
+        super().expect(ranges)
+        self._idle_ranges *= self._wants_noise_floor
+        self._wants_noise_floor = False  # a second set would be added to the first
+
+    def _new_collection(self, profiler: RangeProfiler, ranges: int | None) -> Collection:
+        return KeyedCollection(profiler, self.plan.chip, self._images, self._gpu.wait, self.pass_of)
+
+    def _reserve_idle(self, number: int) -> None:
+        self._images.next_key = f"idle {number}"
+        self.reserve()

@@ -7,7 +7,7 @@ from typing import Any
 
 from cuptiprof.binaries.programs import check_target
 from cuptiprof.cupti import target
-from cuptiprof.cupti.host import Chip, find_chip, on_any_chip, require_driverless
+from cuptiprof.cupti.host import Chip, chip_names, find_chip, on_any_chip, require_driverless
 from cuptiprof.cupti.library import library
 from cuptiprof.engine.job import Job
 from cuptiprof.engine.points import Workloads
@@ -59,16 +59,26 @@ def dry_run(job: Job[Any], chip_name: str | None) -> dict[str, Any]:
 
 def chip_for(name: str | None, ordinal: int | None, *, sampling: bool = False) -> Chip:
     """The chip with that name, or else this machine's."""
-    if name and not _local_device(None):
-        require_driverless()
-    elif name:
-        target.initialize()
+    if name:
+        _start_host_side()
     else:
         device = find_device(ordinal)
         check_device(device)
         check_library(library(), device)
         name = target.start(device.ordinal)
     return find_chip(name, sampling=sampling)
+
+
+def known_chips() -> list[str]:
+    _start_host_side()
+    return chip_names()
+
+
+def _start_host_side() -> None:
+    if _local_device(None):
+        target.initialize()
+    else:
+        require_driverless()
 
 
 def _local_device(ordinal: int | None) -> Device | None:

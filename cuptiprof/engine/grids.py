@@ -36,6 +36,11 @@ class GridInfo:
     ready: Ready = Ready.AT_ONCE
 
     @property
+    def is_one_launch(self) -> bool:
+        """Whether it is a kernel that was caught as a program launched it."""
+        return "symbol" in self.facts
+
+    @property
     def may_escape(self) -> bool:
         """Whether it has a partition, and is Python code, which may launch anywhere."""
         return self.sm_ids is not None and self.launches is None

@@ -24,6 +24,7 @@ from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import Device
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
 from cuptiprof.metrics.sets import SETS
+from cuptiprof.metrics.subjects import SUBJECT_SETS
 from cuptiprof.units import parse_seconds
 from cuptiprof.workloads.spec import PythonSpec, Spec
 
@@ -37,6 +38,7 @@ class Mode(ABC):
 
     default_repeat: ClassVar[int] = 10
     sampling: ClassVar[bool] = False  # its counters are sampled over time, not counted over ranges
+    checks_ranks: ClassVar[bool] = False  # for itself, since only some of its plans replay
 
     workloads: Workloads | None  # None where the host program launches the work
 
@@ -115,7 +117,7 @@ class Job(Generic[SomeMode]):
         self.mode.check_options(self, device)
         points = self.mode.workloads.points(device, capability) if self.mode.workloads else []
         runs_program = not points or any(isinstance(spec, PythonSpec) for _, specs in points for spec in specs)
-        if runs_program or (self.kernels and self.embedded):
+        if (runs_program or (self.kernels and self.embedded)) and not self.mode.checks_ranks:
             self._check_ranks()
         if self.restore and any(isinstance(spec, PythonSpec) and spec.graph for _, specs in points for spec in specs):
             raise InputError(
@@ -154,8 +156,9 @@ def _selection(given: Keywords) -> Selection:
     listed = (name.strip().lower() for text in keywords.texts("set", given.get("set")) for name in text.split(","))
     return Selection(
         metrics=keywords.texts("metrics", given.get("metrics")),
-        sets=tuple(dict.fromkeys(keywords.one_of("set", name, SETS) for name in listed)),
+        sets=tuple(dict.fromkeys(keywords.one_of("set", name, (*SETS, *SUBJECT_SETS)) for name in listed)),
         sections=keywords.texts("section", given.get("section")),
+        launches=keywords.flag("per_kernel", given.get("per_kernel")),
     )
 
 

@@ -1,15 +1,14 @@
-"""Nested ranges that run only once, as they come."""
+"""Ranges that run only once, as they come. They may nest and overlap."""
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from cuptiprof import limits
 from cuptiprof.engine.assemble import Counts, Measured
 from cuptiprof.engine.cache import CachePolicy
 from cuptiprof.engine.collector import Collector
@@ -17,131 +16,135 @@ from cuptiprof.engine.grids import GridInfo, Run
 from cuptiprof.engine.loop import Loop
 from cuptiprof.formulas import counts_behind, is_additive
 
-_PIECE = "piece"
 _NOT_ADDITIVE = "this metric cannot be added up over nested ranges that ran once; use replays(), or a .sum metric"
+_NO_WORK = "the range ended before the program gave the GPU any work"
 
 
-@dataclass
-class _Entered:
-    """A range, as the pieces from `first` up to, but not including, `end`."""
+@dataclass(eq=False)
+class OpenRange:
+    """A range, and the pieces that have been counted while it was open."""
 
     path: tuple[str, ...]
-    first: int
-    end: int = 0
+    grid: GridInfo
+    evidence: dict[str, Any] = field(default_factory=dict)
+    key: str = ""  # what it is known by in the program's other runs
+    pieces: list[Measured] = field(default_factory=list)
+    piece_keys: list[str] = field(default_factory=list)
+
+    def whole(self) -> Measured:
+        """It has counts only if its pieces are from the last pass."""
+        whole = Measured(self.path, [self.grid], evidence=dict(self.evidence))
+        if runs := [run for piece in self.pieces for run in piece.runs]:
+            records = [record for run in runs for record in run.all_records()]
+            elsewhere = [kernel for run in runs for kernel in run.elsewhere]
+            whole.runs.append(Run({self.grid.name: records}, elsewhere=elsewhere))
+        if counts := [counts for piece in self.pieces for counts in piece.counts]:
+            whole.counts.append(_total(counts))
+        if len(self.pieces) != 1:
+            whole.missing = _NOT_ADDITIVE if self.pieces else _NO_WORK
+        return whole
 
 
 class NestedRanges:
-    """Takes one pass over ranges that are entered and left in any nesting.
+    """Takes one pass over ranges that are entered and left in any order.
 
-    Only one range can be counted at a time, so a parent is the sum of the pieces between and inside its children.
+    Only one range can be counted at a time, so each beginning and end cuts a piece, and a range is the sum of its own.
+    They are counted from `resume` until `pause`, which reads the pieces out.
     """
 
-    def __init__(self, collector: Collector, cache: CachePolicy, pass_number: int = 0, *, reruns: bool = False) -> None:
-        self._collector = collector
-        self._new_loop = partial(Loop, collector, cache, single_pass=pass_number, reruns=reruns)
-        self._entered: list[_Entered] = []
-        self._open: list[_Entered] = []
-        self._left: list[_Entered] = []  # and not yet saved
-        self._pieces: list[Measured] = []  # of the loops that have ended
-        self._paused_ns = 0  # between those loops
+    def __init__(self, cache: CachePolicy) -> None:
+        self._cache, self._pass_number = cache, 0
+        self._name_piece: Callable[[str], None] | None = None
+        self.open: list[OpenRange] = []
+        self.left: list[OpenRange] = []  # and not yet read out
+        self._loop: Loop | None = None
+        self._replays: Generator[None, None, None] | None = None
         self._piece = ExitStack()
-        self._start_loop()
+        self._paused_at: int | None = None
+        self._paused_ns = 0  # in all, so far
 
     @property
-    def depth(self) -> int:
-        return len(self._open)
+    def counting(self) -> bool:
+        return self._loop is not None
 
-    @property
-    def _piece_count(self) -> int:
-        return len(self._pieces) + len(self._loop.measured)
+    def take_pass(self, number: int, name_piece: Callable[[str], None]) -> None:
+        """Where other runs take the other passes. `name_piece` gets each piece's key before the piece begins."""
+        self._pass_number, self._name_piece = number, name_piece
 
-    def enter(self, name: str) -> None:
-        limits.require_room_for_range(len(self._entered), depth=self.depth + 1)
-        outer = self._open[-1].path if self._open else ()
+    def resume(self, collector: Collector) -> None:
+        """Starts a pass, which takes tens of milliseconds."""
+        loop = Loop(collector, self._cache, single_pass=self._pass_number, reruns=bool(self._name_piece))
+        replays = loop.replays()
+        next(replays)
+        self._loop, self._replays = loop, replays
+        if self._paused_at is not None:
+            if not self._name_piece:  # else it has to know the piece first
+                collector.reserve()
+            self._paused_ns += time.monotonic_ns() - self._paused_at
+        self._begin_piece()
+
+    def enter(self, entered: OpenRange) -> None:
         self._piece.close()
-        entered = _Entered((*outer, name), first=self._piece_count)
-        self._entered.append(entered)
-        self._open.append(entered)
-        self._begin_piece(fresh=not outer)
+        self.open.append(entered)
+        self._begin_piece()
 
-    def leave(self, save: Callable[[list[Measured]], object] | None = None) -> None:
-        """`save` gets the ranges that have been left since it was last given.
+    def leave(self, entered: OpenRange, *, keep: bool = True, pausing: bool = False) -> None:
+        """Pass `pausing` if `pause` comes next."""
+        self._piece.close()
+        self.open.remove(entered)
+        if keep:
+            self.left.append(entered)
+        if not pausing:
+            self._begin_piece()
 
-        That ends the pass and starts it again, which takes tens of milliseconds, so it is for plans of one pass.
+    def pause(self) -> list[OpenRange]:
+        """Ends the pass, and returns the ranges that have been left since the last pause.
+
+        Pauses are taken out of the times, so that they do not lengthen a range that was open across one.
         """
-        self._piece.close()
-        entered = self._open.pop()
-        entered.end = self._piece_count
-        self._left.append(entered)
-        if save:
-            self._pause_for(save)
-        if self._open:
-            self._begin_piece(fresh=False)
-
-    def _pause_for(self, save: Callable[[list[Measured]], object]) -> None:
-        began = time.monotonic_ns()
-        self._end_loop()
-        self._start_loop()
-        self._collector.reserve()
-        left, self._left = self._left, []
-        save(self._whole(sorted(left, key=lambda each: each.first)))
-        self._paused_ns += time.monotonic_ns() - began
-
-    def _start_loop(self) -> None:
-        self._loop = self._new_loop()
-        self._replays = self._loop.replays()
-        next(self._replays)
-
-    def _end_loop(self) -> None:
-        """The pauses are taken out of the times, so that they do not lengthen a range that was open across one."""
-        next(self._replays, None)
-        for piece in self._loop.measured:
-            piece.runs = [_earlier(run, self._paused_ns) for run in piece.runs] if self._paused_ns else piece.runs
-        self._pieces += self._loop.measured
-
-    def _whole(self, ranges: Sequence[_Entered]) -> list[Measured]:
-        return [_joined(each.path, self._pieces[each.first : each.end]) for each in ranges]
-
-    def _begin_piece(self, *, fresh: bool) -> None:
-        timed = self._piece.enter_context(self._loop.range(_PIECE, fresh=fresh))
-        self._piece.enter_context(timed(_PIECE))
+        if self._loop and self._replays:
+            self._piece.close()
+            self._paused_at = time.monotonic_ns() if self.open else None
+            loop, replays, self._loop, self._replays = self._loop, self._replays, None, None
+            next(replays, None)
+            for piece in loop.measured if self._paused_ns else ():
+                piece.runs = [_earlier(run, self._paused_ns) for run in piece.runs]
+        left, self.left = self.left, []
+        return left
 
     def abandon(self, error: BaseException) -> None:
         """Ends without a result. It may raise an error that explains `error` better."""
+        replays, self._loop, self._replays = self._replays, None, None
         try:
-            self._replays.throw(error)
+            if replays:
+                replays.throw(error)
         except BaseException as raised:
             if raised is not error:
                 raise
 
-    def finish(self) -> list[Measured]:
-        """The ranges in the order entered. They have counts only if this was the last pass."""
-        try:
-            while self._open:
-                self.leave()
-        except BaseException as error:
-            self.abandon(error)
-            raise
-        self._end_loop()
-        return self._whole(self._entered)
+    def _begin_piece(self) -> None:
+        if not self._loop or not self.open:
+            return
+        innermost = self.open[-1]
+        if self._name_piece:
+            key = f"{'|'.join(each.key for each in self.open)}|{len(innermost.pieces)}"
+            self._name_piece(key)
+            for each in self.open:
+                each.piece_keys.append(key)
+        name, fresh = innermost.grid.name, not any(each.pieces for each in self.open)
+        grids = [innermost.grid] if innermost.grid.is_one_launch else None
+        timed = self._piece.enter_context(self._loop.range(name, grids, fresh=fresh))
+        self._piece.enter_context(timed(name))
+        for each in self.open:
+            each.pieces.append(self._loop.measured[-1])
 
 
 def _earlier(run: Run, nanoseconds: int) -> Run:
-    records = [each._replace(start=each.start - nanoseconds, end=each.end - nanoseconds) for each in run.all_records()]
-    return replace(run, records={_PIECE: records})
-
-
-def _joined(path: tuple[str, ...], pieces: Sequence[Measured]) -> Measured:
-    name = path[-1]
-    whole = Measured(path, [GridInfo(name)])
-    if runs := [run for piece in pieces for run in piece.runs]:
-        records = [record for run in runs for record in run.all_records()]
-        whole.runs.append(Run({name: records}, elsewhere=[kernel for run in runs for kernel in run.elsewhere]))
-    if counts := [counts for piece in pieces for counts in piece.counts]:
-        whole.counts.append(_total(counts))
-    if len(pieces) > 1:
-        whole.missing = _NOT_ADDITIVE
-    return whole
+    records = {
+        grid: [each._replace(start=each.start - nanoseconds, end=each.end - nanoseconds) for each in records]
+        for grid, records in run.records.items()
+    }
+    return replace(run, records=records)
 
 
 def _total(pieces: Sequence[Counts]) -> Counts:

@@ -140,7 +140,7 @@ class ProgramRestorer(LaunchRestorer):
     @contextmanager
     def guarding(self) -> Iterator[None]:
         self._others = other_threads()
-        self._watch = Watch(self._gpu)
+        self._watch = Watch(self._gpu.timeout)
         self._first_outcome: Counter[tuple[int, int]] | None = None
         with ExitStack() as self._listening:
             self._listen(writes=True)
@@ -236,4 +236,5 @@ class ProgramRestorer(LaunchRestorer):
     def _hazard(self) -> str | None:
         if not self._heard and (names := [each.name for each in other_threads()]):
             return f"torch.profiler has CUPTI's callbacks, so what other threads do cannot be seen ({some(names, 3)})"
-        return self._watch.hazard()
+        hazard = self._watch.hazard(self._gpu.device)
+        return str(hazard) if hazard else None

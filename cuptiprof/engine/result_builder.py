@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from cuptiprof import limits
 from cuptiprof.analysis.findings import NOT_MEASURED, with_findings
 from cuptiprof.engine.assemble import Measured, assemble
 from cuptiprof.engine.collector import Collector
-from cuptiprof.result import Finding, Point, Range, RangeSettings, Result, Timeline
-from cuptiprof.result.journal import Journal
+from cuptiprof.result import Finding, Point, Process, Range, RangeSettings, Result, Timeline
+from cuptiprof.result.combining import numbered, summary
 from cuptiprof.workloads.runnable import describe
 from cuptiprof.workloads.spec import Spec
+
+
+class Saver(Protocol):
+    """Keeps a result safe as it grows, as a `Journal` does."""
+
+    def start(self, result: Result) -> None: ...
+
+    def append(self, added: Result, whole: Callable[[], Result]) -> None: ...
 
 
 class Mark(NamedTuple):
@@ -39,7 +47,7 @@ class _Workload:
 class ResultBuilder:
     """Numbers ranges as they are added, and works out their findings. A result can be taken at any time."""
 
-    def __init__(self, command: str, journal: Journal | None = None) -> None:
+    def __init__(self, command: str, journal: Saver | None = None) -> None:
         self._command, self._journal = command, journal
         self._omissions: dict[object, Finding] = {}
         self._ranges: list[Range] = []
@@ -48,6 +56,7 @@ class ResultBuilder:
         self._environment: dict[str, Any] = {}
         self._latest = RangeSettings()  # what a result with no range reports
         self.timeline: Timeline | None = None
+        self.process: Process | None = None  # of the ranges that are added from now on
 
     def __len__(self) -> int:
         return len(self._ranges)
@@ -64,9 +73,9 @@ class ResultBuilder:
     def add(self, ranges: Iterable[Range], collector: Collector, settings: RangeSettings) -> None:
         self._environment = {**collector.session.environment, "noise_floor": collector.noise_floor}
         self._latest = settings
-        numbered = _numbered((replace(each, settings=settings) for each in ranges), self._occurrences)
-        limits.require(len(self) + len(numbered), limits.RANGES, "ranges", "Measure them in several parts.")
-        added = Result(self._command, tuple(numbered), self._environment, _summary([settings]), timeline=self.timeline)
+        new = numbered((replace(each, settings=settings, process=self.process) for each in ranges), self._occurrences)
+        limits.require(len(self) + len(new), limits.RANGES, "ranges", "Measure them in several parts.")
+        added = Result(self._command, tuple(new), self._environment, summary([settings]), timeline=self.timeline)
         added = with_findings(added)
         self._ranges += added.ranges
         if self._journal and added.ranges:
@@ -75,13 +84,13 @@ class ResultBuilder:
     def add_evidence(self, evidence: Mapping[str, Any]) -> None:
         """For the last range, where it came to light only afterwards."""
         last = replace(self._ranges[-1], evidence={**self._ranges[-1].evidence, **evidence})
-        alone = Result(self._command, (last,), self._environment, _summary([last.settings]))
+        alone = Result(self._command, (last,), self._environment, summary([last.settings]))
         [self._ranges[-1]] = with_findings(alone).ranges
 
-    def omit(self, key: object, message: str, **data: Any) -> None:
+    def omit(self, key: object, message: str, *, code: str = NOT_MEASURED, **data: Any) -> None:
         """Names work that was not measured. A later call with the same key takes this one's place."""
         is_new = key not in self._omissions
-        self._omissions[key] = Finding(NOT_MEASURED, "warning", message, data)
+        self._omissions[key] = Finding(code, "warning", message, data)
         if self._journal and is_new:
             self._journal.start(self.result())
 
@@ -91,12 +100,12 @@ class ResultBuilder:
     def result(self, since: Mark = _BEGINNING, *, complete: bool = True) -> Result:
         """What has been added since a mark, as if there had been nothing before."""
         start = since.ranges
-        ranges = _numbered(self._ranges[start:], Counter()) if start else self._ranges
+        ranges = numbered(self._ranges[start:], Counter()) if start else self._ranges
         return Result(
             command=self._command,
             ranges=tuple(ranges),
             environment=dict(self._environment),
-            settings=_summary([each.settings for each in ranges] or [self._latest]),
+            settings=summary([each.settings for each in ranges] or [self._latest]),
             workloads=tuple(each.entry for each in self._workloads.values() if each.first_range >= start),
             timeline=self.timeline,
             complete=complete,
@@ -118,26 +127,3 @@ class ResultBuilder:
             with suppress(AttributeError):
                 error.partial_result = self.result(since, complete=False)  # type: ignore[attr-defined]
         return error
-
-
-def _numbered(ranges: Iterable[Range], occurrences: Counter[object]) -> list[Range]:
-    numbered = []
-    for each in ranges:
-        path, _, point = each.key
-        numbered.append(replace(each, occurrence=occurrences[path, point]))
-        occurrences[path, point] += 1
-    return numbered
-
-
-def _summary(used: Sequence[RangeSettings]) -> dict[str, Any]:
-    """One set of settings for a whole result: the last value of each, but the most repeats."""
-    distinct = {id(settings): settings for settings in used}.values()
-    summary: dict[str, Any] = {}
-    for settings in distinct:
-        summary |= settings.as_dict()
-    summary.setdefault("timing", None)  # nothing was timed
-    if repeats := [settings.repeat for settings in distinct if settings.repeat]:
-        summary["repeat"] = max(repeats)
-    if len({settings.cache for settings in distinct}) > 1:
-        summary["cache"] = "mixed"
-    return summary

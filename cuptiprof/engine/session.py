@@ -51,11 +51,6 @@ class _Process:
 _process = _Process()
 
 
-def left_running() -> bool:
-    """Whether a kernel that outlasted its time-out may still run. The driver would wait for it at exit."""
-    return _process.stuck is not None
-
-
 class Session:
     """One GPU, ready to be measured. There is one session at a time in a process.
 
@@ -168,6 +163,7 @@ class Session:
         return {
             "gpu": self.device.name,
             "chip": self.chip.name,
+            "capability": ".".join(map(str, self.device.capability)),
             "driver": self.system.driver or f"for CUDA {self.device.cuda_release}",
             "cupti": library().version,
             "l2_bytes": self.device.l2_bytes,

@@ -15,12 +15,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from typing import NamedTuple
 
 from cuptiprof.cupti.callbacks import DriverCall, Intercepted, Subscriber, driver_functions
-from cuptiprof.engine.threads import asks_before_filling, may_be_filling, other_threads
+from cuptiprof.engine.threads import asks_before_filling, may_be_filling, native_threads, other_threads
 from cuptiprof.errors import Error, some
 from cuptiprof.gpu import graph
-from cuptiprof.gpu.device import Gpu
+from cuptiprof.gpu.device import Device
 
 # Driver functions, by the start of their names.
 _ROLES = {
@@ -36,6 +37,8 @@ _ROLES = {
 }
 _SCALAR_BYTES = 64  # frameworks pin this little to read one value back, and no other thread writes it
 _UNREPEATABLE_NODES = {"MEM_ALLOC", "MEM_FREE", "HOST", "EXT_SEMAS_SIGNAL", "EXT_SEMAS_WAIT"}
+_SHARED = "the program shares GPU memory with another GPU or process, whose writes a restore would not match"
+_PINNED = "the program has pinned host memory that another thread may fill, and a restore would undo"
 _POLL_SECONDS = 0.001
 _RANK_COUNTS = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
 
@@ -49,19 +52,32 @@ def rank_count() -> int:
     return max(counts, default=1)
 
 
+class Hazard(NamedTuple):
+    """Why work cannot be measured now. The detail may differ from one moment to the next."""
+
+    reason: str
+    detail: str = ""
+    of_replay: bool = False  # so work that runs once could be
+
+    def __str__(self) -> str:
+        return f"{self.reason} ({self.detail})" if self.detail else self.reason
+
+
 class Watch:
     """Hears the program's driver calls while `listening`, and can make those of other threads wait."""
 
-    def __init__(self, gpu: Gpu, *, in_program: bool = True) -> None:
+    def __init__(self, timeout: float, *, in_program: bool = True) -> None:
         """Without `in_program`, the process is cuptiprof's own, and shares nothing with other ranks."""
-        self._gpu, self._in_program = gpu, in_program
+        self._timeout, self._in_program = timeout, in_program
+        self.native = False  # the program is not Python's, so its threads are known only to the system
         self._turn = threading.Condition()
         self._alone: int | None = None  # the thread that has the GPU to itself
         self._in_driver: set[int] = set()
         self._held: set[int] = set()  # the threads that wait for their turn
         self.pinned_earlier = 0  # bytes that the program is known to have pinned before anything was heard
-        self._pinned: dict[int, int] = {}  # bytes, by address
+        self._pinned: set[int] = set()  # addresses
         self._shared = False
+        self._granted: set[int] = set()  # the GPUs that were given access to mapped memory
         self._repeatable: dict[int, bool] = {}  # of each graph that was instantiated meanwhile
         self.start_over()
 
@@ -74,10 +90,10 @@ class Watch:
     def listening(self, *, writes: bool, launch: Callable[[Intercepted], None] | None = None) -> closing[Subscriber]:
         """Without `writes`, copies and launches go unheard, which saves each a call into Python."""
         self._in_driver.clear()
-        functions = {name for name, role in _roles().items() if writes or role != "writes"}
-        return closing(Subscriber(launch=launch, call=self._on_call, functions=functions))
+        return closing(Subscriber(launch=launch, call=self.hear, functions=watched(writes=writes)))
 
-    def _on_call(self, call: DriverCall) -> None:
+    def hear(self, call: DriverCall) -> None:
+        """Takes a call of one of the `watched` functions."""
         role, thread = _roles()[call.function], threading.get_ident()
         if call.succeeded:
             self._note_outcome(role, call)
@@ -98,14 +114,14 @@ class Watch:
             address = call.argument(0) if names_its_address else call.output(0)
             self._made.add(address)
             if role == "pins" and call.argument(1) > _SCALAR_BYTES:
-                self._pinned[address] = call.argument(1)
+                self._pinned.add(address)
         elif role == "frees":
-            self._pinned.pop(call.argument(0), None)
+            self._pinned.discard(call.argument(0))
             self.freed |= call.argument(0) not in self._made and call.argument(0) != 0
         elif role == "shares":
             self._shared = True
         elif role == "grants":
-            self._shared |= any(device != self._gpu.device.ordinal for device in call.devices_granted())
+            self._granted.update(call.devices_granted())
         elif role == "instantiates":
             self._note_graph(call.output(0), call.argument(1))
 
@@ -114,11 +130,11 @@ class Watch:
         with suppress(Error):
             self._repeatable[executable] = _UNREPEATABLE_NODES.isdisjoint(graph.node_kinds(source))
 
-    def can_repeat(self, executable: int) -> bool:
+    def can_repeat(self, executable: int, device: Device) -> bool:
         """Of a graph that was made earlier, all that can be told is whether any graph has allocated."""
         if executable in self._repeatable:
             return self._repeatable[executable]
-        return not graph.has_allocated(self._gpu.device.ordinal)
+        return not graph.has_allocated(device.ordinal)
 
     @contextmanager
     def alone(self) -> Iterator[bool]:
@@ -131,7 +147,7 @@ class Watch:
             gc.disable()
             with self._turn:
                 self._alone = thread
-                deadline = time.monotonic() + self._gpu.timeout
+                deadline = time.monotonic() + self._timeout
                 while not (quiet := self._others_stand_still(thread)) and time.monotonic() < deadline:
                     self._turn.wait(_POLL_SECONDS)
             yield quiet
@@ -146,20 +162,33 @@ class Watch:
         loaders = (each for each in other_threads() if asks_before_filling(each) and each.ident not in self._held)
         return self._in_driver <= {thread} and not any(map(may_be_filling, loaders))
 
-    def hazard(self, *, alone: bool = False) -> str | None:
+    def hazard(self, device: Device, *, alone: bool = False) -> Hazard | None:
         """Why a restore could now undo what it must not, or miss what it must undo.
 
         Pass `alone` if one `alone()` block holds everything from the checkpoint to its last restore.
         """
-        if self._shared or (self._in_program and rank_count() > 1):
-            return "the program shares GPU memory with another GPU or process, whose writes a restore would not match"
-        threads = [each for each in other_threads() if not (alone and asks_before_filling(each))]
-        if threads and (self._pinned or self.pinned_earlier > _SCALAR_BYTES):
-            names = some([thread.name for thread in threads], 3)
-            return (
-                f"the program has pinned host memory that another thread may fill, and a restore would undo ({names})"
-            )
-        return None
+        if self._shared or self._granted - {device.ordinal} or (self._in_program and rank_count() > 1):
+            return Hazard(_SHARED, of_replay=True)
+        if not self._pinned and self.pinned_earlier <= _SCALAR_BYTES:
+            return None
+        names = self.other_threads(alone=alone)
+        return Hazard(_PINNED, some(names, 3), of_replay=True) if names else None
+
+    def other_threads(self, *, alone: bool = False) -> list[str]:
+        """The names of those that may be running. With `alone`, not of those that `alone()` holds off."""
+        if self.native:
+            return native_threads()
+        return [each.name for each in other_threads() if not (alone and asks_before_filling(each))]
+
+
+def watched(*, writes: bool) -> set[str]:
+    """The driver functions that a `Watch` must hear."""
+    return {name for name, role in _roles().items() if writes or role != "writes"}
+
+
+def writing() -> set[str]:
+    """The driver functions that give the GPU work."""
+    return watched(writes=True) - watched(writes=False)
 
 
 @functools.cache

@@ -19,12 +19,13 @@ def flatten(result: Result) -> Iterator[dict[str, Any]]:
     """A row for each metric of each range and grid, for each time, for each finding, and for each timeline sample."""
     axes = list(dict.fromkeys(name for each in result.ranges for name in each.point))
     for each in result.ranges:
+        who = _process_columns(each)
         key = key_columns(each, axes)
-        yield from ({**key, **_row(*found)} for found in values_of(each))
+        yield from ({**key, **_row(*found), **who} for found in values_of(each))
         for grid in each.grids if len(each.grids) > 1 else ():
-            yield {**key, **_row(grid.name, "overlap", Value((grid.overlap,), "", "derived"))}
+            yield {**key, **_row(grid.name, "overlap", Value((grid.overlap,), "", "derived")), **who}
         for finding in each.findings:
-            yield {**key, **_finding_row(finding)}
+            yield {**key, **_finding_row(finding), **who}
     yield from ({"range": None, **_finding_row(finding)} for finding in result.omissions)
     if not (timeline := result.timeline):
         return
@@ -39,6 +40,10 @@ def flatten(result: Result) -> Iterator[dict[str, Any]]:
 def key_columns(each: Range, axes: Iterable[str]) -> dict[str, Any]:
     points = {f"sweep.{axis}": each.point.get(axis) for axis in axes}
     return {"range": "/".join(each.path or (each.name,)), "occurrence": each.occurrence, **points}
+
+
+def _process_columns(each: Range) -> dict[str, Any]:
+    return {"pid": each.process.pid, "rank": each.process.rank, "device": each.process.device} if each.process else {}
 
 
 def _finding_row(finding: Finding) -> dict[str, Any]:
@@ -70,10 +75,12 @@ def to_csv(rows: Iterable[Mapping[str, Any]]) -> str:
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    if not isinstance(value, str):
-        return value
+    return as_text(value) if isinstance(value, str) else value
+
+
+def as_text(value: str) -> str:
+    """A spreadsheet would run text that starts like a formula."""
     text = printable(value)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

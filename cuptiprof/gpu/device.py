@@ -68,20 +68,38 @@ def device_count() -> int:
     return int(call("cuDeviceGetCount"))
 
 
+def device_attribute(ordinal: int, name: str) -> int:
+    key = getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(call("cuDeviceGetAttribute", key, ordinal))
+
+
+def current_context() -> int:
+    """That of the calling thread, or 0. It does not start the driver."""
+    status, context = driver.attempt("cuCtxGetCurrent")
+    return 0 if status else int(context)
+
+
+def current_ordinal() -> int:
+    return int(call("cuCtxGetDevice"))
+
+
+def in_partition() -> bool:
+    """Whether the current context is a green one, with only some of its GPU's SMs."""
+    kind = api().CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
+    status, resource = driver.attempt("cuCtxGetDevResource", call("cuCtxGetCurrent"), kind)
+    return not status and resource.sm.smCount < device_attribute(current_ordinal(), "MULTIPROCESSOR_COUNT")
+
+
 def find_device(ordinal: int | None) -> Device:
     """The GPU with that number among the visible ones; by default the current context's, else the first."""
     count = device_count()
     if ordinal is None:
-        ordinal = int(call("cuCtxGetDevice")) if int(call("cuCtxGetCurrent")) else 0
+        ordinal = current_ordinal() if current_context() else 0
     if not 0 <= ordinal < count:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         within = "" if visible is None else f" within CUDA_VISIBLE_DEVICES={visible!r}"
         raise InputError(f"There is no device {ordinal}: choose from 0 to {count - 1}{within}.")
-
-    def attribute(name: str) -> int:
-        key = getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(call("cuDeviceGetAttribute", key, ordinal))
-
+    attribute = functools.partial(device_attribute, ordinal)
     return Device(
         ordinal=ordinal,
         name=call("cuDeviceGetName", 128, ordinal).split(b"\0")[0].decode(),
@@ -117,7 +135,7 @@ class Gpu:
         self._process = os.getpid()
         self._deferred: list[Callable[[], object]] = []
         self._previous = call("cuCtxGetCurrent")
-        borrowed = int(self._previous) and int(call("cuCtxGetDevice")) == device.ordinal
+        borrowed = int(self._previous) and current_ordinal() == device.ordinal
         self.context = self._previous if borrowed else _primary_context(device.ordinal)
         self.context_id = int(call("cuCtxGetId", self.context))  # unlike the handle, never used twice
         with ExitStack() as undo:

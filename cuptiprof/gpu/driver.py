@@ -25,6 +25,10 @@ class OutOfMemory(WorkloadError):
     """An allocation did not fit."""
 
 
+class Rejected(WorkloadError):
+    """The driver turned down a call of the host program's, as it will when the program makes it."""
+
+
 MPS = "The GPU is managed by MPS, which does not support profiling. Stop it: `echo quit | nvidia-cuda-mps-control`."
 _CAUSES: dict[int, tuple[type[Error], str]] = {
     2: (OutOfMemory, "The GPU is out of memory. Use smaller buffers, or free what other processes hold."),
@@ -34,7 +38,7 @@ _CAUSES: dict[int, tuple[type[Error], str]] = {
     200: (WorkloadError, "The file is not a valid cubin or PTX. Build it again with `nvcc -ptx`."),
     209: (WorkloadError, "The cubin was built for another GPU. Build it for this one, or give PTX."),
     218: (WorkloadError, "The driver could not compile the PTX."),
-    222: (OutOfMemory, "The PTX is newer than this driver. Update the driver, or use an older toolkit."),
+    222: (WorkloadError, "The PTX is newer than this driver. Update the driver, or use an older toolkit."),
     701: (WorkloadError, "The block needs more registers or shared memory than an SM has. Use fewer threads."),
     803: (UnavailableError, "The kernel module and libcuda differ in version. Reboot, or reinstall the driver."),
     804: (UnavailableError, "This GPU cannot use the forward-compatibility libcuda. Use the driver's own."),
@@ -56,11 +60,11 @@ def present() -> bool:
 
 
 @functools.cache
-def start_early(ordinal: int | None) -> None:
+def start_early(ordinal: int) -> None:
     """Starts the driver in the background, and that GPU's primary context. A failure shows again later."""
 
     def start(library: ctypes.CDLL) -> None:
-        if not library.cuInit(0) and ordinal is not None and 0 <= ordinal < 1 << 10:
+        if not library.cuInit(0) and 0 <= ordinal < 1 << 10:
             library.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), ordinal)
 
     if library := _library():
@@ -99,7 +103,7 @@ def call(name: str, *args: Any) -> Any:
 def call_raw(name: str, *args: Any) -> None:
     """Repeats a call that the host program made, with its own ctypes arguments."""
     if status := getattr(_library(), name)(*args):
-        raise failure(name, status)
+        raise failure(name, status) if status in FAULTS else Rejected(str(failure(name, status)))
 
 
 def release(name: str, *args: Any) -> None:

@@ -83,7 +83,7 @@ _NCU_ONLY = {
     "breakdown:": "ncu's list of a throughput metric's inputs, which CUPTI does not give. "
                   "Ask for the throughput metric itself: it is the largest of them",
     "pmsampling:": "sampled over time. Give the name without its prefix to `cuptiprof timeline`",
-    "launch__": "a launch's attribute, which ncu reads from the driver. --per-kernel shows each grid and block",
+    "launch__": "a launch's attribute that only ncu reads. By kernel, regex:^launch__ gives those that are known here",
     "(device|numa|nvlink|profiler)__": "a fact about the machine or about ncu, not a counter. "
                                        "A result's `environment` has the GPU's name, SM count and L2 size",
     "derived__": "a formula in one of ncu's section files. Ask for the counters in its Expression",
@@ -92,8 +92,7 @@ _NCU_ONLY = {
     "group:": f"one of ncu's groups that has no equivalent. These have one: {', '.join(GROUPS)}",
     "sass__|memory_(l[12]|type|access)|thread_inst_":
         "counted for each instruction, which only ncu does. `cuptiprof metrics sass` lists totals of this kind",
-    "(sm|smsp)__maximum_warps": "ncu's theoretical occupancy. "
-                                "sm__warps_active.avg.pct_of_peak_sustained_active is the achieved one",
+    "(sm|smsp)__maximum_warps": "ncu's theoretical occupancy. By kernel, sm__maximum_warps_per_active_cycle_pct is it",
 }
 # fmt: on
 

@@ -9,9 +9,12 @@ from cuptiprof import formulas, limits
 from cuptiprof.cupti.host import Chip, Config
 from cuptiprof.errors import InputError
 from cuptiprof.formulas import PORTABLE, Formula, counts_behind, spellings
+from cuptiprof.launch_metrics import LAUNCH_METRICS
 from cuptiprof.metrics import sets
 from cuptiprof.metrics.dimensions import units_of
 from cuptiprof.metrics.resolve import resolve
+from cuptiprof.metrics.subjects import SUBJECT_SETS
+from cuptiprof.result import Section
 
 # What the findings read. Each is collected beside any L2 or DRAM metric if that costs no extra pass.
 _EXPLANATORY = (
@@ -35,6 +38,7 @@ class Selection:
     metrics: tuple[str, ...] = ()
     sets: tuple[str, ...] = ()
     sections: tuple[str, ...] = ()
+    launches: bool = False  # each range is one launch
 
     def __bool__(self) -> bool:
         return bool(self.metrics or self.sets or self.sections)
@@ -51,7 +55,11 @@ class Metric:
 
     @property
     def counters(self) -> tuple[str, ...]:
-        return self.formula.counters if self.formula else (self.name,)
+        return self.formula.counters if self.formula else () if self.of_launch else (self.name,)
+
+    @property
+    def of_launch(self) -> bool:
+        return self.name in LAUNCH_METRICS
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,8 @@ class Plan:
     sets: tuple[str, ...] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    sections: Mapping[str, Section] = field(default_factory=dict)
+    listed: tuple[str, ...] = ()  # the named metrics that were not given through a section
 
     @property
     def passes(self) -> int:
@@ -74,10 +84,11 @@ class Plan:
 
 def make_plan(chip: Chip, selection: Selection, *, also: Sequence[str] = ()) -> Plan:
     """Collects the selection, those of `also` that the chip has, and the counts that explain them if they are free."""
-    resolved = resolve(chip, selection.metrics, selection.sections)
+    sections = [*(each for name in selection.sets for each in SUBJECT_SETS.get(name, ())), *selection.sections]
+    resolved = resolve(chip, selection.metrics, sections, launches=selection.launches)
     chosen = tuple(dict.fromkeys((*selection.sets, *resolved.sets))) if selection else (sets.DEFAULT_SET,)
     wanted = dict(resolved.names)
-    for name in chosen:
+    for name in (name for name in chosen if name in sets.SETS):
         wanted |= {member: None for member in sets.members(name, chip) if member not in wanted}
     limits.require(len(wanted), limits.METRICS, "metrics", "Narrow the list or the pattern.")
 
@@ -88,7 +99,7 @@ def make_plan(chip: Chip, selection: Selection, *, also: Sequence[str] = ()) -> 
         problem = f"Nothing that was asked for can be collected on {chip.name}.{reasons} Name another metric."
         raise InputError("\n".join([*resolved.notes, problem]))
     needed = [name for metric in usable for name in metric.counters]
-    if not chip.sampling and any(map(formulas.time_exponent, needed)):
+    if not chip.sampling and (not needed or any(map(formulas.time_exponent, needed))):
         needed.append(formulas.RANGE_TIME)  # to take the host's time out of them
     config = _schedule(chip, tuple(dict.fromkeys([*(name for name in also if name in chip), *needed])))
     limits.require(config.passes, limits.PASSES, "passes", "Ask for fewer metrics at once.")
@@ -97,12 +108,15 @@ def make_plan(chip: Chip, selection: Selection, *, also: Sequence[str] = ()) -> 
 
     units = units_of(chip, config.metrics)
     described = tuple(Metric(each.name, units[each.name]) if each.name in units else each for each in metrics)
-    return Plan(chip, described, config, units, tuple(resolved.names), chosen, resolved.labels, tuple(resolved.notes))
+    named, notes = tuple(resolved.names), tuple(resolved.notes)
+    return Plan(
+        chip, described, config, units, named, chosen, resolved.labels, notes, resolved.sections, resolved.listed
+    )
 
 
 def _metric(chip: Chip, name: str, formula: Formula | None) -> Metric:
     if formula is None:
-        return Metric(name, "")
+        return Metric(name, LAUNCH_METRICS[name].unit if name in LAUNCH_METRICS else "")
     local = formula.on(chip)
     lacking = "its counters cannot be sampled; `cuptiprof range` measures it" if chip.sampling else formula.lacking
     return Metric(name, formula.unit, local or formula, None if local else lacking)

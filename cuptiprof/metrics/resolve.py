@@ -14,11 +14,14 @@ from cuptiprof import limits
 from cuptiprof.cupti.host import FAMILIES, Chip, chip_names, find_chip
 from cuptiprof.errors import InputError, shown, some
 from cuptiprof.formulas import PORTABLE, Formula, spellings
+from cuptiprof.launch_metrics import LAUNCH_METRICS
 from cuptiprof.metrics import patterns
 from cuptiprof.metrics.foreign import EQUIVALENTS, GROUPS, only_in_ncu
 from cuptiprof.metrics.lists import read_lists
-from cuptiprof.metrics.sections import read_section
-from cuptiprof.metrics.sets import SETS
+from cuptiprof.metrics.sections import Section, read_sections
+from cuptiprof.metrics.sets import SETS, members
+from cuptiprof.metrics.subjects import SUBJECT_SETS
+from cuptiprof.result import Section as Grouping
 
 _LINK = re.compile(r"(nvl[rt]x|pcie|ctc)__")
 _MOST_EXPLAINED = 20  # bad names; finding one's nearest matches takes a tenth of a second
@@ -29,8 +32,10 @@ class Resolved:
     """`names` are in the order given: the chip's own and portable ones, and others with their formula."""
 
     names: dict[str, Formula | None] = field(default_factory=dict)
+    listed: tuple[str, ...] = ()  # those of them that were given by name, not through a section
     sets: list[str] = field(default_factory=list)
     labels: dict[str, str] = field(default_factory=dict)
+    sections: dict[str, Grouping] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # each mending, translation and omission, for stderr
 
 
@@ -38,12 +43,17 @@ class _Unknown(Exception):
     """A name that the chip lacks. Saying why is slow, so that is left until it is needed."""
 
 
-def resolve(chip: Chip, metrics: Sequence[str], sections: Sequence[str] = ()) -> Resolved:
-    """All bad names in `metrics` make one error. Those in a section are skipped, as ncu skips them."""
-    resolver = _Resolver(chip)
+def resolve(chip: Chip, metrics: Sequence[str], sections: Sequence[str] = (), *, launches: bool = False) -> Resolved:
+    """All bad names in `metrics` make one error. Those in a section are skipped, as ncu skips them.
+
+    With `launches`, each range is one launch, so facts such as its registers can be asked for.
+    """
+    resolver = _Resolver(chip, launches=launches)
     resolver.add_lists(metrics)
-    for path in sections:
-        resolver.add_section(path)
+    resolver.resolved.listed = tuple(resolver.resolved.names)
+    found = {section.origin: section for given in sections for section in read_sections(given, chip)}
+    for section in found.values():
+        resolver.add_section(section)
     resolved = resolver.resolved
     uses = Counter(resolved.labels.values())  # a label that two metrics share tells neither apart
     resolved.labels = {
@@ -58,8 +68,9 @@ def resolve(chip: Chip, metrics: Sequence[str], sections: Sequence[str] = ()) ->
 class _Resolver:
     """Turns what was typed into a chip's names, and gathers the notes and the problems."""
 
-    def __init__(self, chip: Chip) -> None:
+    def __init__(self, chip: Chip, *, launches: bool) -> None:
         self._chip, self.resolved = chip, Resolved()
+        self._launches = launches
         self._note = self.resolved.notes.append
 
     def add_lists(self, texts: Sequence[str]) -> None:
@@ -83,21 +94,23 @@ class _Resolver:
         if repeated:
             self._note(f"Given more than once, and collected once: {some(list(dict.fromkeys(repeated)))}")
 
-    def add_section(self, path: str) -> None:
-        section = read_section(path, self._chip)
+    def add_section(self, section: Section) -> None:
+        path = section.origin
         limits.require(len(section.labels), limits.LIST_ENTRIES, f"metrics in {shown(path, 200)}", "Split the file.")
+        grouping: dict[str, dict[str, str]] = {"header": {}, "body": {}}
         for name, label in section.labels.items():
             try:
-                found = self._find(name)
+                found = self._add_from_section(name, quietly=not os.path.isfile(path))
             except (InputError, _Unknown):
-                section.skipped[name] = (
-                    "only ncu can collect them" if only_in_ncu(name) else f"not on {self._chip.name}"
-                )
+                section.skipped[name] = self._why_skipped(name)
                 continue
-            self._add(found)
             limits.require(len(self.resolved.names), limits.METRICS, "metrics", "Narrow the section's patterns.")
-            if label and len(found) == 1:
-                self.resolved.labels.setdefault(next(iter(found)), label)
+            label = label if len(found) == 1 else None
+            grouping["header" if name in section.header else "body"] |= dict.fromkeys(found, label or "")
+            if label:
+                self.resolved.labels.setdefault(found[0], label)
+        if any(grouping.values()):
+            self.resolved.sections[section.title] = Grouping(header=grouping["header"], body=grouping["body"])
         own = tuple(name for name in self.resolved.names if name in self._chip)
         links = [name for name in own if name in section.labels and _LINK.match(name)]
         for name in links if links and not self._chip.schedule(own) else ():
@@ -109,6 +122,23 @@ class _Resolver:
         for why, names in reasons.items():
             self._note(f"Skipped in {path} ({why}): {some(names)}")
 
+    def _add_from_section(self, name: str, *, quietly: bool) -> list[str]:
+        """Returns the metrics that it stands for."""
+        notes, sets = len(self.resolved.notes), len(self.resolved.sets)
+        try:
+            found = self._find(name)
+        finally:
+            if quietly:
+                del self.resolved.notes[notes:]
+        self._add(found)
+        return [*found, *(member for each in self.resolved.sets[sets:] for member in members(each, self._chip))]
+
+    def _why_skipped(self, name: str) -> str:
+        if name in LAUNCH_METRICS:
+            return "facts about single launches, which need --per-kernel"
+        known_group = name.partition(":")[2] in GROUPS
+        return "only ncu can collect them" if only_in_ncu(name) and not known_group else f"not on {self._chip.name}"
+
     def _add(self, found: dict[str, Formula | None]) -> list[str]:
         """Returns those that were there already."""
         again = [name for name in found if name in self.resolved.names]
@@ -117,7 +147,7 @@ class _Resolver:
 
     def _find(self, given: str) -> dict[str, Formula | None]:
         chip, lower = self._chip, given.lower()
-        if given in PORTABLE or given in chip:
+        if given in PORTABLE or given in chip or (self._launches and given in LAUNCH_METRICS):
             return {given: None}
         if chip.sampling and lower.startswith("pmsampling:"):
             return self._find(given.partition(":")[2])
@@ -140,7 +170,8 @@ class _Resolver:
 
     def _matching(self, given: str) -> list[str]:
         pattern = patterns.compile_pattern(given)
-        if not (names := patterns.matching(self._chip, pattern) or list(filter(pattern.found_in, PORTABLE))):
+        names = patterns.matching(self._chip, pattern) + list(filter(pattern.found_in, LAUNCH_METRICS)) * self._launches
+        if not (names := names or list(filter(pattern.found_in, PORTABLE))):
             raise InputError(f"{shown(given)} matches no metric of {self._chip.name}. Widen it.")
         self._note(f"{given} matches {len(names):,}: {some(names)}")
         return names
@@ -175,6 +206,8 @@ class _Resolver:
 
     def _explain(self, given: str) -> str:
         chip = self._chip
+        if given in LAUNCH_METRICS:
+            return f"{shown(given)} is a fact about a single launch, so it needs --per-kernel."
         if what := only_in_ncu(given):
             return f"{shown(given)} is {what}."
         if cure := _other_spelling(given):
@@ -193,7 +226,7 @@ class _Resolver:
 
 def _other_spelling(given: str) -> str | None:
     """For a set's name, a glob, or a file."""
-    if given.lower() in SETS:
+    if given.lower() in (*SETS, *SUBJECT_SETS):
         return f"--set {given.lower()}"
     if "*" in given:
         return f"{patterns.PREFIX}^{given.replace('.*', '*').replace('*', '.*')}"

@@ -1,35 +1,73 @@
-"""The metrics that an Nsight Compute section file, or a piece of one, asks for on a chip."""
+"""The metrics that a section asks for on a chip: one of ours, an Nsight Compute section file, or a piece of one."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from cuptiprof import files
 from cuptiprof.cupti.host import Chip
 from cuptiprof.errors import InputError, shown
+from cuptiprof.expressions import Expression
+from cuptiprof.metrics.patterns import PREFIX
+from cuptiprof.metrics.subjects import SUBJECTS, WITHOUT_LIST
 from cuptiprof.metrics.textproto import Message, parse
 
 _METRIC_BLOCKS = {"", "metrics", "metric", "valuepercyclemetrics", "cyclespersecondmetric"}
+# A file names no metric for these tables.
+_MEMORY_TABLES = {
+    "memorychart": "group:memory__chart",
+    "memorysharedtable": "group:memory__shared_table",
+    "memoryl1texcachetable": "group:memory__first_level_cache_table",
+    "memoryl2cachetable": "group:memory__l2_cache_table",
+    "memoryl2cacheevictpolicytable": "group:memory__l2_cache_evict_policy_table",
+    "memorydevicememorytable": "group:memory__dram_table",
+}
 
 
 @dataclass
 class Section:
-    """The metrics of a section file, and what had to be left out."""
+    """The metrics of a section, and what had to be left out."""
 
+    origin: str  # its path or identifier
+    title: str = ""
     labels: dict[str, str | None] = field(default_factory=dict)  # by metric name, in order
+    header: Collection[str] = ()  # those of them that a report leads with
     skipped: dict[str, str] = field(default_factory=dict)  # a name, and why it is not collected
 
 
-def read_section(path: str, chip: Chip) -> Section:
-    if re.fullmatch(r"\w+", path) and not os.path.exists(path):
-        raise InputError(
-            f"There is no file {shown(path)}. --section takes a path, where ncu takes an identifier: its own files "
-            "are in its `sections` folder. For MemoryWorkloadAnalysis, use --set memory."
-        )
-    root, section = parse(files.read_text(path), shown(path, 200)), Section()
+def is_identifier(given: str) -> bool:
+    """Whether a section is given by name, not as a file."""
+    return bool(given.startswith(PREFIX) or re.fullmatch(r"\w+", given)) and not os.path.isfile(given)
+
+
+def read_sections(given: str, chip: Chip) -> list[Section]:
+    """From a file, an identifier, or a pattern that whole identifiers must match."""
+    if not is_identifier(given):
+        return [_read_file(given, chip)]
+    known = [*SUBJECTS, *WITHOUT_LIST]
+    if given.startswith(PREFIX):
+        pattern = Expression(f"^(?:{given.removeprefix(PREFIX)})$", called=shown(given))
+        found = list(filter(pattern.found_in, known))
+    else:
+        found = [name for name in known if name.lower() == given.lower()]
+    if not found:
+        raise InputError(f"{shown(given)} is neither a file nor a section. Choose from {', '.join(SUBJECTS)}.")
+    return [_of_subject(name) for name in found]
+
+
+def _of_subject(identifier: str) -> Section:
+    if identifier in WITHOUT_LIST:
+        return Section(identifier, skipped={"all of it": WITHOUT_LIST[identifier]})
+    title, header, body = SUBJECTS[identifier]
+    return Section(identifier, title, {**header, **dict.fromkeys(body)}, header)
+
+
+def _read_file(path: str, chip: Chip) -> Section:
+    root = parse(files.read_text(path), shown(path, 200))
+    section = Section(path, root.text("displayname") or os.path.basename(path))
     defined = root.blocks("metricdefinitions") + root.blocks("metricdefinitions", "metricdefinitions")
     for name in filter(None, (each.text("name") for each in defined)):
         section.skipped[name] = "formulas of the section's own, not counters"
@@ -43,6 +81,8 @@ def read_section(path: str, chip: Chip) -> Section:
         section.skipped[identifier] = f"a section with no counter for {chip.name}"
     if not section.labels and not section.skipped:
         raise InputError(f'{shown(path, 200)} names no metric. It needs blocks like Metrics {{ Name: "..." }}.')
+    leading = [name for block in root.blocks("header") for name, _, _ in _entries("header", block, chip, None)]
+    section.header = leading if root.blocks("header") or root.blocks("body") else list(section.labels)
     return section
 
 
@@ -57,6 +97,8 @@ def _entries(
         obstacle = obstacle or f"filtered out for {chip.name}"
     if key == "timeline" and not chip.sampling:
         obstacle = obstacle or "sampled over time, as `cuptiprof timeline` does"
+    if key in _MEMORY_TABLES:
+        yield _MEMORY_TABLES[key], None, obstacle
     if named:
         scaled = block.text("multiplier")  # the label describes a multiple of the metric
         yield (

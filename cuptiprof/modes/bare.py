@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from cuptiprof import limits
 from cuptiprof.engine.cache import DEFAULTS
 from cuptiprof.engine.collector import RangeCollector
+from cuptiprof.engine.grids import GridInfo
 from cuptiprof.engine.job import Job
-from cuptiprof.engine.nesting import NestedRanges
+from cuptiprof.engine.nesting import NestedRanges, OpenRange
 from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.errors import Error, InputError, shown
 
@@ -26,6 +28,7 @@ class BareRanges:
         self._gpu = collector.session.gpu
         self._cache = job.cache or DEFAULTS["ranges that run once"]
         self._ranges: NestedRanges | None = None
+        self._entered: list[OpenRange] = []
 
     @property
     def pending(self) -> bool:
@@ -34,13 +37,16 @@ class BareRanges:
 
     @property
     def inside(self) -> bool:
-        return bool(self._ranges and self._ranges.depth)
+        return bool(self._ranges and self._ranges.open)
 
     @contextmanager
     def range(self, name: str) -> Iterator[None]:
         ranges = self._ranges or self._start(name)
+        limits.require_room_for_range(len(self._entered), depth=len(ranges.open) + 1)
+        outer = ranges.open[-1].path if ranges.open else ()
+        self._entered.append(OpenRange((*outer, name), GridInfo(name)))
         with self._abandoning_on_failure():
-            ranges.enter(name)
+            ranges.enter(self._entered[-1])
         try:
             yield
         except BaseException as error:
@@ -51,11 +57,13 @@ class BareRanges:
         self._leave(ranges)
 
     def finish(self) -> None:
-        ranges, self._ranges = self._ranges, None
-        if ranges and not self._gpu.forked:
-            measured = ranges.finish()
+        if self._ranges and not self._gpu.forked:
+            with self._abandoning_on_failure():
+                self._ranges.pause()
+            self._ranges = None
             settings = self._collector.settings(self._cache, repeat=1, restored=False)
-            self._results.add_measured(measured, self._collector, settings)
+            self._results.add_measured((each.whole() for each in self._entered), self._collector, settings)
+        self._ranges = None
 
     def abandon(self, error: BaseException) -> None:
         ranges, self._ranges = self._ranges, None
@@ -77,13 +85,15 @@ class BareRanges:
         if self._cache.fills or self._job.setup or self._job.restore:
             raise InputError(f'cache="warm", setup= and restore= act between replays, so they need the loop:\n{loop}')
         self._gpu.hosted = True
-        self._ranges = NestedRanges(self._collector, self._cache)
-        return self._ranges
+        ranges = NestedRanges(self._cache)
+        ranges.resume(self._collector)
+        self._ranges, self._entered = ranges, []
+        return ranges
 
     def _leave(self, ranges: NestedRanges) -> None:
         if ranges is self._ranges:  # else they have been given up, or the profiler closed
             with self._abandoning_on_failure():
-                ranges.leave()
+                ranges.leave(ranges.open[-1])
 
     @contextmanager
     def _abandoning_on_failure(self) -> Iterator[None]:

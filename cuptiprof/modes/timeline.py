@@ -27,7 +27,7 @@ from cuptiprof.gpu.device import Device
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
 from cuptiprof.result import Launched, Result, Timeline
 from cuptiprof.units import parse_seconds
-from cuptiprof.workloads.spec import Spec
+from cuptiprof.workloads.spec import PythonSpec, Spec
 
 DEFAULT_INTERVAL = "100us"
 _DEFAULT_WORK = ("victim=stream:size=0.125L2,blocks=32,reps=4000", "enemy=stream:size=4L2,reps=48")
@@ -95,6 +95,7 @@ def measure_timeline(job: Job[TimelineMode]) -> Result:
         placed = place(session.device, specs)
         [plan] = job.plan(find_chip(session.chip.name, sampling=True))
         launcher = Launcher(session, specs, placed, scope, restore=False)
+        _capture_graphs(job, session, launcher)
         stagger = _Stagger(session, launcher, job.mode.stagger_ns / 1e9)
         collector = SamplingCollector(session, plan, job.mode.interval_ns)
         loop = Loop(collector, cache, setup=job.setup, single_pass=0)
@@ -108,6 +109,18 @@ def measure_timeline(job: Job[TimelineMode]) -> Result:
         results.add_workloads(specs, point)
         results.add([assemble(measured, _additive(plan))], collector, settings)
     return results.result()
+
+
+def _capture_graphs(job: Job[TimelineMode], session: Session, launcher: Launcher) -> None:
+    """A function's first run makes its graph, and is not what was asked to be sampled."""
+    specs = {each.runnable.spec.label: each.runnable.spec for each in launcher.workloads.values()}
+    graphs = [name for name, spec in specs.items() if isinstance(spec, PythonSpec) and spec.graph]
+    if graphs and job.setup:
+        job.setup()
+    for name in graphs:
+        session.gpu.wait()
+        launcher.workloads[name].launch()
+    session.gpu.wait()
 
 
 class _Stagger:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from cuptiprof.analysis.contention import contention_points
-from cuptiprof.report import cells, contention, ranges, sparklines
+from cuptiprof.report import cells, contention, processes, ranges, sparklines
 from cuptiprof.report.document import Block, Notice, Text
 from cuptiprof.result import Finding, RangeSettings, Result
 from cuptiprof.result.settings import CUDA_EVENTS
@@ -36,8 +36,12 @@ def summary(result: Result) -> Iterator[Block]:
         parts.append("one stream")
     if settings.fetch_granularity not in (None, 64):
         parts.append(f"{settings.fetch_granularity}-byte L2 fetches")
-    yield Text(" | ".join(parts), quiet=True)
-    if settings.per_kernel:
+    if environment or result.ranges:
+        yield Text(" | ".join(parts), quiet=True)
+    if settings.per_kernel and settings.restored is False:
+        state = "with L2 emptied first" if settings.cache == "cold" else "with L2 as the program left it"
+        yield Text(f"Kernels were serialized: each launch ran by itself, {state}.", quiet=True)
+    elif settings.per_kernel:
         state = _PER_KERNEL_CACHE.get(str(settings.cache), "")
         yield Text(f"Kernels were serialized: each launch was replayed by itself, {state}.", quiet=True)
     if settings.times_apart:
@@ -53,7 +57,8 @@ def summary(result: Result) -> Iterator[Block]:
 
 
 def tables(result: Result, *, full: bool = False) -> Iterator[Block]:
-    return contention.describe(result, full=full) if contention_points(result) else ranges.describe(result, full=full)
+    yield from processes.describe(result)
+    yield from (contention if contention_points(result) else ranges).describe(result, full=full)
 
 
 def notices(result: Result) -> Iterator[Block]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from cuptiprof.analysis.traffic import Traffic
 from cuptiprof.formulas import SM_READS, SM_WRITES
-from cuptiprof.report import cells, memory
+from cuptiprof.report import cells, memory, processes
 from cuptiprof.report.document import Block, Heading, Table, Text
 from cuptiprof.result import Grid, Range, RangeSettings, Result
 from cuptiprof.units import format_bytes, format_number, format_time
@@ -43,8 +43,9 @@ def describe(result: Result, *, full: bool) -> Iterator[Block]:
     if not full and len(names) <= _MOST_COLUMNS and (swept or len(result.ranges) > _MOST_IN_DETAIL):
         yield from overview(result, result.ranges, names)
         return
+    several = processes.are_several(result)
     for each in result.ranges:
-        yield Heading(cells.title(each))
+        yield Heading(cells.title(each) + f" ({processes.called(each.process)})" * several)
         yield from metric_table(each, names)
         yield from memory.describe(Traffic(result, each)) if _has_tables(result) else ()
         yield from grid_table(each, shaped=bool(each.settings.per_kernel))
@@ -103,10 +104,12 @@ def overview(result: Result, ranges: Sequence[Range], names: Sequence[str]) -> I
     axes = list(dict.fromkeys(name for each in ranges for name in each.point))
     named = not axes or len({each.path for each in ranges}) > 1
     shaped = bool(result.settings.get("per_kernel"))
+    several = processes.are_several(result)
     with_busy = any(len(each.grids) == 1 and _waited(each.grids[0]) for each in ranges)
     rows = [
         [
             *([_kernel(each) if shaped else _indented(each)] if named else []),
+            *[processes.called(each.process)] * several,
             *([_launch_shape(each)] if shaped else []),
             *(cells.point_value(axis, each.point.get(axis, "")) for axis in axes),
             cells.number(each.time_ns.median, format_time),
@@ -115,11 +118,8 @@ def overview(result: Result, ranges: Sequence[Range], names: Sequence[str]) -> I
         ]
         for each in ranges
     ]
-    yield Table(
-        [*["range"] * named, *["grid x block"] * shaped, *axes, "time", *["busy"] * with_busy, *heads],
-        rows,
-        "l" if named else "r",
-    )
+    leading = [*["range"] * named, *["process"] * several, *["grid x block"] * shaped]
+    yield Table([*leading, *axes, "time", *["busy"] * with_busy, *heads], rows, "l" if named else "r")
     for head, name in zip(heads, full, strict=True):
         if head.startswith("(") and head != name:
             yield Text(f"{head} {name}", quiet=True)

@@ -7,13 +7,14 @@ from cuptiprof.result.data import (
     Grid,
     Launched,
     Point,
+    Process,
     Range,
     Result,
     Samples,
     Timeline,
     Value,
 )
-from cuptiprof.result.settings import RangeSettings
+from cuptiprof.result.settings import RangeSettings, Section
 
 __all__ = [
     "NO_REQUESTS",
@@ -22,10 +23,12 @@ __all__ = [
     "Grid",
     "Launched",
     "Point",
+    "Process",
     "Range",
     "RangeSettings",
     "Result",
     "Samples",
+    "Section",
     "Timeline",
     "Value",
 ]

@@ -111,6 +111,18 @@ class Grid:
 
 
 @dataclass(frozen=True)
+class Process:
+    """The process of a command that a range was measured in. `device` counts among the GPUs that it could see."""
+
+    pid: int
+    rank: int | None = None
+    device: int | None = None
+    command: str = ""
+    executable: str = ""
+    host: str = ""
+
+
+@dataclass(frozen=True)
 class Range:
     """One stretch of GPU work, with its counters and its times."""
 
@@ -125,6 +137,7 @@ class Range:
     findings: tuple[Finding, ...] = ()
     evidence: Annotated[Mapping[str, Any], keys.Evidence] = field(default_factory=dict)
     settings: RangeSettings = _INHERITED
+    process: Process | None = None  # from `run`
 
     @property
     def key(self) -> tuple[Any, ...]:

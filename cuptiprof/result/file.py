@@ -100,6 +100,8 @@ def _plain_range(each: Range, shared: RangeSettings) -> dict[str, Any]:
     """Its settings are written only where they are not the result's."""
     fields = _plain(each)
     del fields["settings"]
+    if not each.process:
+        del fields["process"]
     return fields if each.settings == shared else {**fields, "settings": each.settings.as_dict()}
 
 

@@ -11,6 +11,7 @@ class Environment(TypedDict, total=False):
 
     gpu: str
     chip: str
+    capability: str
     driver: str
     cupti: str
     l2_bytes: int
@@ -36,6 +37,19 @@ class Facts(TypedDict, total=False):
     write_sectors: int
     sms_requested: int | None
     sms_granted: int
+    symbol: str
+    registers: int
+    local_bytes: int
+    static_shared_bytes: int
+    dynamic_shared_bytes: int
+    driver_shared_bytes: int
+    shared_config_bytes: int
+    sm_count: int
+    sm_warps: int
+    blocks_per_sm: int
+    block_limits: Mapping[str, int]
+    context: int
+    stream: int
 
 
 class Workload(Facts, total=False):
@@ -62,6 +76,14 @@ class EnemyWork(TypedDict):
     unit: str
 
 
+class Enclosing(TypedDict):
+    """The NVTX ranges around a launch or a range, each as its domain and its name."""
+
+    thread: int
+    pushed: tuple[tuple[str, ...], ...]
+    started: tuple[tuple[str, ...], ...]
+
+
 class Evidence(TypedDict, total=False):
     """What a range's claims and findings rest on."""
 
@@ -78,6 +100,9 @@ class Evidence(TypedDict, total=False):
     over_ns: float | None
     escaped: tuple[str, ...]
     elsewhere: tuple[str, ...]
+    overlapping: tuple[str, ...]
+    nvtx: Enclosing
+    order: int
 
 
 class Anything(TypedDict):

@@ -4,9 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, TypedDict
 
 ACTIVITY_RECORDS, CUDA_EVENTS = "activity records", "CUDA events"  # the clocks
+
+
+class Section(TypedDict):
+    """Metrics that were asked for together. Each has its label, which may be empty."""
+
+    header: Mapping[str, str]
+    body: Mapping[str, str]
 
 
 def _uncompared(**default: Any) -> Any:
@@ -29,8 +36,10 @@ class RangeSettings:
     repeat: int | None = _uncompared(default=None)
     passes: int | None = _uncompared(default=None)
     metrics: tuple[str, ...] = _uncompared(default=())  # those asked for by name
+    listed: tuple[str, ...] | None = _uncompared(default=None)  # of those, the ones that no section brought
     sets: tuple[str, ...] = _uncompared(default=())
     labels: Mapping[str, str] = _uncompared(default_factory=dict)
+    sections: Mapping[str, Section] | None = _uncompared(default=None)  # by title
     pass_of: Mapping[str, int] = _uncompared(default_factory=dict)
     fetch_granularity: int | None = _called("fetch granularity")
     clock: str | None = _called("source of times")
@@ -42,6 +51,8 @@ class RangeSettings:
     each: bool | None = None
     per_kernel: bool | None = None
     nvtx: bool | None = None
+    profiler_ranges: bool | None = None
+    reruns: bool | None = _uncompared(default=None)  # the program ran again for each pass
     placement: str | None = None
     gap_ns: int | None = None
     persist_bytes: int | None = None

@@ -67,7 +67,7 @@ def test_training_under_each_function_equals_a_plain_run_or_is_refused_at_the_st
 @pytest.mark.parametrize(
     ("mode", "runs", "least"),
     [
-        (["--metrics", SM_READS], 1, 15 * STEPS),
+        (["--metrics", "l2.read_hit_pct"], 1, 15 * STEPS),
         (["--nvtx"], 1, STEPS),
         (["--nvtx", "--replay", "application", "--metrics", "l2.read_hit_pct"], 2, STEPS),
     ],

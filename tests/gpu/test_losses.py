@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from pytest import approx
-from support.tools import IMPORT_PATH, MIB, run_cli
+from support.tools import IMPORT_PATH, MIB, codes, run_cli
 
 import cuptiprof
 from cuptiprof.formulas import SM_READS
@@ -39,7 +39,7 @@ with torch.cuda.nvtx.range("outer"):
     in_a_thread("overlapped")
     step("inner")
 torch.cuda.nvtx.range_end(torch.cuda.nvtx.range_start("started"))
-os.system("cp r.json left.json")
+os.system("sleep 0.5; cp r.json left.json")
 """
 
 
@@ -54,17 +54,18 @@ def test_launches_are_saved_however_the_process_ends(tmp_path, ending):
 
 
 @pytest.mark.frameworks
-def test_nvtx_ranges_are_saved_as_they_end_or_named(torch, tmp_path):
+def test_nvtx_ranges_are_saved_as_they_end(torch, tmp_path):
     (tmp_path / "p.py").write_text(MARKED)
     done = run_cli("run", "--nvtx", "--metrics", f"{SM_READS},dram.read_bytes", "-o", "r.json", "p.py", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     result, left = (cuptiprof.load(tmp_path / name) for name in ("r.json", "left.json"))
     for saved in (result, left):
         read = {each.name: each[SM_READS].median * 32 / MIB for each in saved}
-        assert read == approx({"first": 8, "alone": 8, "outer": 16, "inner": 8}, rel=0.02)
+        assert read == approx(
+            {"first": 8, "alone": 8, "outer": 16, "overlapped": 8, "inner": 8, "started": 0}, abs=0.16
+        )
     assert result["alone"]["dram.read_bytes"].median < MIB  # saving has left L2 as it was
-    named = [each.data["ranges"] for each in result.findings if each.code == "not-measured"]
-    assert named == [{"overlapped": 1}, {"started": 1}]
+    assert [each.name for each in result if "overlapping-ranges" in codes(each)] == ["outer", "overlapped"]
 
 
 def test_a_kernel_in_a_second_context_is_named(host):

@@ -54,9 +54,9 @@ def run_python(code, *arguments, timeout=180, env=None):
     return done.stdout
 
 
-def tool(name):
+def tool(name, in_wheels=True):
     """A program from NVIDIA's wheels or the PATH. The test is skipped without it."""
-    wheels = os.pathsep.join(str(Path(folder, "nvidia/cu13/bin")) for folder in sys.path)
+    wheels = os.pathsep.join(str(Path(folder, "nvidia/cu13/bin")) for folder in sys.path if in_wheels)
     return shutil.which(name, path=wheels) or shutil.which(name) or pytest.skip(f"{name} is not installed")
 
 
@@ -72,7 +72,7 @@ def ncu(metrics, command, *options):
     assert '"ID"' in done.stdout, done.stdout + done.stderr
     table = [line for line in done.stdout[done.stdout.index('"ID"') :].splitlines() if line.startswith('"')]
     rows = list(csv.DictReader(io.StringIO("\n".join(table))))[1:]  # the first row holds units
-    return [{**row, **{name: float(row[name].replace(",", "")) for name in metrics}} for row in rows]
+    return [{**row, **{name: float(row[name].replace(",", "") or "nan") for name in metrics}} for row in rows]
 
 
 def codes(found, level=None):

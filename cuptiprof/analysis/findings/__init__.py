@@ -14,7 +14,7 @@ from cuptiprof.result import Finding, Result
 Rule = Callable[[Traffic], Iterable[Remark]]
 
 # The codes are stable: programs may test for them.
-NOT_MEASURED = "not-measured"  # of a result's omissions
+NOT_MEASURED, RUNS_DIFFER = "not-measured", "runs-differ"  # of a result's omissions
 RULES: dict[str, tuple[Literal["warning", "note"], Rule]] = {
     "unavailable": ("warning", accuracy.unavailable),
     "rate-out-of-range": ("warning", accuracy.rate_out_of_range),
@@ -36,6 +36,7 @@ RULES: dict[str, tuple[Literal["warning", "note"], Rule]] = {
     "write-hits": ("note", notes.write_hits),
     "far-partition": ("note", notes.far_partition),
     "other-clients": ("note", notes.other_clients),
+    "overlapping-ranges": ("note", notes.overlapping_ranges),
     "host-time": ("note", notes.host_time),
 }
 

@@ -8,6 +8,7 @@ from cuptiprof import formulas
 from cuptiprof.analysis.contention import AFTER, VICTIM, grid_named
 from cuptiprof.analysis.findings.remark import Remark
 from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.errors import some
 from cuptiprof.hierarchy import L2
 from cuptiprof.units import SECTOR_BYTES, format_number, format_time
 
@@ -105,4 +106,13 @@ def host_time(traffic: Traffic) -> Iterator[Remark]:
             f"Over the whole they would be {kernels / span:.0%} of what is shown.",
             kernel_ns=kernels,
             span_ns=span,
+        )
+
+
+def overlapping_ranges(traffic: Traffic) -> Iterator[Remark]:
+    if names := traffic.range.evidence.get("overlapping"):
+        yield Remark(
+            f"Another thread had {some(names, 3)} open meanwhile. Counters cover the whole context, so each range has "
+            "the kernels of both, and each beginning and end waited for the GPU. --nvtx-include picks one.",
+            ranges=list(names),
         )

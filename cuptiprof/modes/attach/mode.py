@@ -2,65 +2,103 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any
 
 from cuptiprof.cupti.host import Chip
+from cuptiprof.engine import keywords
 from cuptiprof.engine.job import Job, Mode
 from cuptiprof.engine.keywords import Keywords
-from cuptiprof.engine.session import Session
+from cuptiprof.engine.watch import rank_count
 from cuptiprof.errors import InputError
-from cuptiprof.gpu.device import Device, device_count
+from cuptiprof.gpu.device import Device
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
-from cuptiprof.modes.attach.program import Program
+from cuptiprof.modes.attach.choice import Choice
+from cuptiprof.modes.attach.command import Command
 
-_RANK_VARIABLES = ("LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK")
+WITHOUT_REPLAY = "--replay application, --set one-pass and --nvtx each measure without replaying a launch."
+
+
+class Unit(Enum):
+    """What gets a range."""
+
+    LAUNCH = auto()
+    NVTX_RANGE = auto()
+    PROFILER_RANGE = auto()  # from cudaProfilerStart to cudaProfilerStop
 
 
 @dataclass(frozen=True)
 class ProgramMode(Mode):
-    """A program that launches its own work, measured by kernel or by NVTX range."""
+    """A command that launches its own work."""
 
     default_repeat = 1
+    checks_ranks = True
 
-    program: Program
-    nvtx: bool
-    rerun: bool  # once for each pass and repeat
+    command: Command
+    unit: Unit
+    choice: Choice
+    nvtx: bool  # ranges are named after the program's own
+    nvtx_evidence: bool  # each says which were open around it
+    rerun: bool  # the command runs once for each pass and repeat
+    runs_may_differ: bool
+    kill: bool  # a process ends once the count is reached
 
     @classmethod
     def read(cls, given: Keywords) -> ProgramMode:
-        program = Program(given["script"], given["arguments"], given["is_module"])
-        return cls(None, program, nvtx=given["nvtx"], rerun=given["replay"] == "application")
+        return cls(
+            workloads=None,
+            command=Command(given["script"], tuple(given["arguments"]), given["is_module"]),
+            unit=_unit(given),
+            choice=Choice.read(given),
+            nvtx=given["nvtx"],
+            nvtx_evidence=given.get("nvtx_evidence", False),
+            rerun=given["replay"] == "application",
+            runs_may_differ=given["runs_may_differ"],
+            kill=keywords.flag("kill", given["kill"]),
+        )
+
+    @property
+    def hears_nvtx(self) -> bool:
+        return self.nvtx or self.nvtx_evidence or bool(self.choice.nvtx)
 
     def check_options(self, job: Job[Any], device: Device | None) -> None:
-        self.program.check()
-        if self.rerun and not self.nvtx:
-            raise InputError("--replay application is for --nvtx. Kernels are replayed one by one without it.")
-        if self.nvtx and job.cache and job.cache.fills:
-            raise InputError(
-                "--cache warm runs each range twice, which a program's own ranges cannot. Use keep or cold."
-            )
-        if self.nvtx and not self.rerun and job.repeat > 1:
-            raise InputError("--repeat over NVTX ranges runs the program again. Add --replay application.")
+        self.command.start()
+        by_range = self.unit is not Unit.LAUNCH
+        if (by_range or self.rerun) and job.cache and job.cache.fills:
+            raise InputError("--cache warm runs each range twice, which a program's own work cannot. Use keep or cold.")
+        if by_range and not self.rerun and job.repeat > 1:
+            raise InputError("--repeat over a program's ranges runs it again. Add --replay application.")
+        if self.kill and not self.choice.count:
+            raise InputError("--kill ends the program once --launch-count is reached. Give a count.")
 
     def plans(self, chip: Chip, selection: Selection) -> list[Plan]:
-        if self.rerun or not self.nvtx:
-            return [make_plan(chip, selection)]
-        plan = make_plan(chip, selection or Selection(sets=("one-pass",)))
-        if plan.passes > 1:
+        once = not self.rerun and (self.unit is not Unit.LAUNCH or rank_count() > 1)
+        plan = make_plan(chip, selection if selection or not once else replace(selection, sets=("one-pass",)))
+        if once and plan.passes > 1:
+            why = "a program's ranges run once"
+            if self.unit is Unit.LAUNCH:
+                why = f"this is one of {rank_count()} ranks, where a replay could repeat a collective or undo a write"
             raise InputError(
-                f"These metrics need {plan.passes} passes, and a program's NVTX ranges run once.\n"
-                "Add --replay application to run it once for each pass, or use --set one-pass."
+                f"These metrics need {plan.passes} passes, and {why}.\n"
+                "Add --replay application to run the program once for each pass, or use --set one-pass."
             )
         return [plan]
 
 
-def open_for_program(job: Job[ProgramMode]) -> Session:
-    """A launcher's rank takes its own GPU, unless it can see only one."""
-    ranks = [int(os.environ[name]) for name in _RANK_VARIABLES if os.environ.get(name, "").isdecimal()]
-    if ranks and job.device is None:
-        job = replace(job, device=ranks[0] % device_count())
-    session = job.open_session()
-    session.gpu.hosted = True
-    return session
+def _unit(given: Keywords) -> Unit:
+    by_kernel = given["per_kernel"] or given["replay"] == "kernel"
+    of_kernels = by_kernel or any(given[name] is not None for name in ("kernel", "invocation"))
+    if given["profiler_ranges"]:
+        if of_kernels or given["nvtx"] or given["nvtx_include"] or given["nvtx_exclude"]:
+            raise InputError("--profiler-ranges counts all between a start and a stop. Give no kernel or NVTX option.")
+        return Unit.PROFILER_RANGE
+    return Unit.NVTX_RANGE if given["nvtx"] and not of_kernels else Unit.LAUNCH
+
+
+def read_job(given: Keywords) -> Job[ProgramMode]:
+    """From the command line's options, which is also how a job reaches each of the command's processes."""
+    mode = ProgramMode.read(given)
+    of_choice = dict.fromkeys(("kernel", "launch_skip", "launch_count"))
+    job = Job.read(mode, {**given, **of_choice, "per_kernel": mode.unit is Unit.LAUNCH})
+    return replace(job, embedded=False)

@@ -13,6 +13,8 @@ from cuptiprof.cupti import abi, activity, target
 from cuptiprof.engine import session
 from cuptiprof.gpu import device, driver, module, partition, stream
 from cuptiprof.gpu.system import System
+from cuptiprof.modes.attach import child
+from support.fake.command import run_here
 from support.fake.cupti_api import Cupti
 from support.fake.driver_api import Api, Driver
 from support.fake.machine import Machine
@@ -53,12 +55,13 @@ class Fake(Driver, Cupti):
         self.calls, self.story, self.launches, self.live = [], [], [], []
         self.failing = {}  # a function's name, or a call's number, to the status that it returns
         monkeypatch.setattr(driver, "present", lambda: True)
-        for name in ("driver", "device", "memory", "graph", "module", "partition", "stream"):
+        for name in ("driver", "device", "memory", "graph", "module", "occupancy", "partition", "stream"):
             monkeypatch.setattr(f"cuptiprof.gpu.{name}.api", lambda: Api(self))
         monkeypatch.setattr(driver, "call_raw", self.launch_again)
         monkeypatch.setattr(abi, "status_of", self.call_cupti)
         monkeypatch.setattr(activity, "binding", self.activity_api)
         monkeypatch.setattr(session, "inspect_system", lambda _: self.system)
+        monkeypatch.setattr(child, "run_command", lambda *args: run_here(self, *args))
         self.forget()
 
     def forget(self):

@@ -5,9 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
-from cuptiprof.cupti import abi, callbacks
+from cuptiprof.cupti import abi, callbacks, nvtx
 from support.fake import counts
-from support.fake.driver_api import PRIMARY
 from support.fake.machine import HOST_NS
 
 POP_NS = 40_000  # the host's part of every range
@@ -56,7 +55,9 @@ class Cupti:
         if name == "cuptiSubscribe":
             self._callback, self._enabled = args[1], set()
         if name == "cuptiEnableCallback":
-            self._enabled.add(args[2:])
+            (self._enabled.add if args[0] else self._enabled.discard)(args[2:])
+        if name == "cuptiEnableAllDomains":
+            self._enabled.clear()
         if handler := getattr(self, name, None):
             handler(getattr(args[0], "_obj", None))
         elif name.startswith("cuptiProfilerHost"):
@@ -65,7 +66,7 @@ class Cupti:
 
     def observe(self, launch):
         launch.traced = self.tracing
-        if self._inside and launch.context in (PRIMARY, *self._green.values()):
+        if self._inside and launch.context in (self._counted_context, *self._green.values()):
             self._inside.launches.append(launch)
             launch.patched = any("_sass_" in name for name in self._counters)
         if self.tracing:
@@ -111,11 +112,31 @@ class Cupti:
     def launch_again(self, function, kernel, *arguments):
         (self._graphs.get(kernel.value) or self._announced[kernel.value - 1])()
 
-    def nvtx(self, name=None, function="nvtxRangePushA"):
+    def nvtx(self, name=None, domain=None):
         """Pushes a range, or with no name pops one."""
-        message = ctypes.c_char_p((name or "").encode())
-        number = callbacks.NVTX_IDS[function if name else "nvtxRangePop"]
-        self._call_back(5, number, abi.NvtxData(None, ctypes.addressof(message)))
+        if not domain:
+            self._call_nvtx("nvtxRangePushA" if name else "nvtxRangePop", name)
+        elif name:
+            attributes = (ctypes.c_char_p * 6)(None, None, None, None, 1, name.encode())
+            self._call_nvtx("nvtxDomainRangePushEx", self._domain(domain), ctypes.addressof(attributes))
+        else:
+            self._call_nvtx("nvtxDomainRangePop", self._domain(domain))
+
+    def nvtx_start(self, name):
+        """Returns what ends the range."""
+        number = self._call_nvtx("nvtxRangeStartA", name)
+        return lambda: self._call_nvtx("nvtxRangeEnd", number)
+
+    def _domain(self, name):
+        """As with CUPTI, each call gives a new handle."""
+        return self._call_nvtx("nvtxDomainCreateA", name)
+
+    def _call_nvtx(self, function, *arguments):
+        words = (ctypes.c_char_p * 2)(*(each.encode() if isinstance(each, str) else each for each in arguments))
+        returned = ctypes.c_uint64(next(self._handles))
+        data = abi.NvtxData(None, ctypes.addressof(words), ctypes.addressof(returned))
+        self._call_back(5, nvtx.NVTX_IDS[function], data)
+        return returned.value
 
     def _call_back(self, domain, number, data):
         if "cuptiUnsubscribe" in self.live and (domain, number) in self._enabled:
@@ -133,7 +154,7 @@ class Cupti:
             return function
 
         actions = {
-            "get_context_id": lambda context: context if context in self._green.values() else PRIMARY,
+            "get_context_id": lambda context: context,
             "get_device_id": lambda context: 0,
             "get_stream_id_ex": lambda context, stream, per_thread: stream,
             "activity_register_callbacks": lambda request, receive: setattr(self, "_receive", receive),
@@ -163,7 +184,7 @@ class Cupti:
     # The Range Profiler
 
     def cuptiRangeProfilerEnable(self, params):
-        self.capacity, self._pass = None, 0
+        self.capacity, self._pass, self._counted_context = None, 0, params.ctx
 
     def cuptiRangeProfilerGetCounterDataSize(self, params):
         self._counters = abi.strings(params.pMetricNames, params.numMetrics)
@@ -182,7 +203,7 @@ class Cupti:
         self.story.append("[")
         self.machine.drain()
         self._inside = Counted(len(self.counted), self._pass, self.machine.now, far_share=self.far_share)
-        self._pushed.append(self._inside)
+        self._pushed.append((int(params.pRangeName), self._inside))
         self.counted.append(self._inside)
 
     def cuptiRangeProfilerPopRange(self, params):
@@ -198,8 +219,10 @@ class Cupti:
             self._image.value = len(self._images)
             self._images.append({})
         own = [name for name in self._counters if counts.pass_of(name, self._counters, self._passes) == self._pass]
-        for number, counted in reversed(list(enumerate(self._pushed[: self.capacity]))):
-            self._images[self._image.value].setdefault(number, {}).update(dict.fromkeys(own, counted))
+        for number, counted in reversed(self._pushed[: self.capacity]):
+            row = self._images[self._image.value].setdefault(number, {})
+            assert row.keys().isdisjoint(own), "CUPTI would add this range to the one that had its name"
+            row.update(dict.fromkeys(own, counted))
         self._pass = (self._pass + 1) % self._passes
 
     def _rows(self, params):

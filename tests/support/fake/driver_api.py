@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import os
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -24,6 +25,9 @@ ATTRIBUTES = {
     "MAX_ACCESS_POLICY_WINDOW_SIZE": 128 << 20,
     "MAX_PERSISTING_L2_CACHE_SIZE": 30 << 20,
     "MPS_ENABLED": 0,
+    "MAX_BLOCKS_PER_MULTIPROCESSOR": 32,
+    "MAX_REGISTERS_PER_MULTIPROCESSOR": 65536,
+    "RESERVED_SHARED_MEMORY_PER_BLOCK": 1024,
 }
 _PROGRAMS = {}  # by image
 
@@ -108,7 +112,7 @@ class Driver:
         return b"Fake GPU\0"
 
     def cuDeviceGetUuid(self, ordinal):
-        return SimpleNamespace(bytes=bytes(16))
+        return SimpleNamespace(bytes=int(os.environ.get("FAKE_GPU", os.getpid())).to_bytes(16, "big"))
 
     def cuDriverGetVersion(self):
         return self.cuda_version
@@ -129,6 +133,9 @@ class Driver:
 
     def cuDeviceGetDevResource(self, ordinal, kind):
         return _resource(range(SMS))
+
+    def cuCtxGetDevResource(self, context, kind):
+        return _resource(self._objects.get(context, range(SMS)))
 
     def cuDevSmResourceSplitByCount(self, most, whole, flags, least):
         groups = [_resource(range(first, first + 8)) for first in range(0, 120, 8)]
@@ -272,7 +279,8 @@ class Driver:
         return self._objects[module][1][symbol.decode()], 4
 
     def cuFuncGetAttribute(self, key, function):
-        return 1024 if "MAX_THREADS" in key.name else 0
+        known = {"MAX_THREADS_PER_BLOCK": 1024, "NUM_REGS": 40, "SHARED_SIZE_BYTES": 200}
+        return known.get(key.name.removeprefix("CU_FUNC_ATTRIBUTE_"), 0)
 
     def cuFuncSetAttribute(self, function, key, value):
         if "CARVEOUT" in key.name:
@@ -331,7 +339,10 @@ class Driver:
     def note_launch(self, name, stream=0, **work):
         """Queues a launch of which no subscriber is told."""
         stream = int(stream)
-        placed = {"sms": len(self._sms.get(stream, range(SMS))), "context": self._green.get(stream, PRIMARY)}
+        placed = {
+            "sms": len(self._sms.get(stream, range(SMS))),
+            "context": self._green.get(stream, self.context or PRIMARY),
+        }
         if stream in self._capturing:
             return self._capturing[stream].append((name, {**placed, **work, "in_graph": True}))
         launch = Launch(stream, name=name, **{**placed, **work})

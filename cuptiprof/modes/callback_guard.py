@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cuptiprof.cupti.callbacks import interrupt_again
-from cuptiprof.gpu.device import Gpu
-
-Leave = Callable[[BaseException], object]  # ends the process, for an error that cannot be raised
 
 
 class CallbackGuard:
     """Keeps the first failure for later, and does nothing after it. The host program runs on unharmed."""
 
-    def __init__(self, gpu: Gpu) -> None:
-        self._gpu = gpu
-        self.when_stuck: Leave | None = None  # the program would hang at its next wait
+    def __init__(self) -> None:
         self.failure: BaseException | None = None
         self._turn = threading.RLock()  # callbacks come from every thread that uses the GPU
 
@@ -31,8 +26,6 @@ class CallbackGuard:
             interrupt_again()
         except BaseException as error:
             self.failure = self.failure or error
-            if self._gpu.busy and self.when_stuck:
-                self.when_stuck(error)
 
     def raise_failure(self) -> None:
         if self.failure and not isinstance(self.failure, KeyboardInterrupt):

@@ -1,0 +1,5 @@
+"""`cuptiprof ncu`."""
+
+from .command import ncu
+
+__all__ = ["ncu"]

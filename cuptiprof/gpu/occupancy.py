@@ -1,0 +1,43 @@
+"""What the driver knows of a kernel that a program is about to launch, and how many of its blocks fit an SM."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from cuptiprof.gpu.device import Device, device_attribute
+from cuptiprof.gpu.driver import api, attempt
+from cuptiprof.gpu.module import Kernel
+from cuptiprof.launch_metrics import WARP
+
+_SCHEDULERS = 4  # in an SM, each with its share of the registers
+_REGISTER_STEP = 256  # in which a warp's registers are allocated
+
+
+def program_kernel(handle: int, symbol: str) -> Kernel:
+    """The runtime launches by a handle that belongs to no context. This loads its code, as the launch would."""
+    status, function = attempt("cuKernelGetFunction", api().CUkernel(handle))
+    return Kernel(api().CUfunction(handle) if status else function, symbol)
+
+
+def resources(kernel: Kernel, threads: int, shared_bytes: int, device: Device) -> dict[str, Any]:
+    """As a grid's facts."""
+    registers = kernel.attribute("NUM_REGS")
+    warps, sm_warps = math.ceil(threads / WARP), device.threads_per_sm // WARP
+    warp_registers = _REGISTER_STEP * math.ceil(max(registers, 1) * WARP / _REGISTER_STEP)
+    scheduler_registers = device_attribute(device.ordinal, "MAX_REGISTERS_PER_MULTIPROCESSOR") // _SCHEDULERS
+    return {
+        "registers": registers,
+        "local_bytes": kernel.attribute("LOCAL_SIZE_BYTES"),
+        "static_shared_bytes": kernel.attribute("SHARED_SIZE_BYTES"),
+        "dynamic_shared_bytes": shared_bytes,
+        "driver_shared_bytes": device_attribute(device.ordinal, "RESERVED_SHARED_MEMORY_PER_BLOCK"),
+        "sm_count": device.sm_count,
+        "sm_warps": sm_warps,
+        "blocks_per_sm": kernel.blocks_per_sm(threads, shared_bytes),
+        "block_limits": {
+            "blocks": device_attribute(device.ordinal, "MAX_BLOCKS_PER_MULTIPROCESSOR"),
+            "registers": scheduler_registers // warp_registers * _SCHEDULERS // warps,
+            "warps": sm_warps // warps,
+        },
+    }

@@ -1,0 +1,89 @@
+"""ncu's metrics of a single launch that are facts, not counters. Each follows from a grid's `facts`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+Facts = Mapping[str, Any]
+WARP = 32
+_SHARED_STEP = 128  # bytes in which a block's shared memory is allocated
+
+
+class LaunchMetric(NamedTuple):
+    """One such metric. `of` raises a KeyError for a graph, which has no shape."""
+
+    unit: str
+    of: Callable[[Facts], float]
+
+
+def _fact(unit: str, *keys: str | int) -> LaunchMetric:
+    def of(facts: Any) -> Any:
+        for key in keys:
+            facts = facts[key]
+        return facts
+
+    return LaunchMetric(unit, of)
+
+
+def _blocks(facts: Facts) -> float:
+    return float(math.prod(facts["grid"]))
+
+
+def _threads(facts: Facts) -> float:
+    return float(math.prod(facts["block"]))
+
+
+def _shared(facts: Facts) -> float:
+    return float(facts["static_shared_bytes"] + facts["dynamic_shared_bytes"] + facts["driver_shared_bytes"])
+
+
+def _shared_allocated(facts: Facts) -> float:
+    return _SHARED_STEP * math.ceil(_shared(facts) / _SHARED_STEP)
+
+
+def _blocks_by_shared(facts: Facts) -> float:
+    allocated = _shared_allocated(facts)
+    return float(facts["shared_config_bytes"] // allocated if allocated else facts["block_limits"]["blocks"])
+
+
+def _warps_per_sm(facts: Facts) -> float:
+    return float(facts["blocks_per_sm"] * math.ceil(_threads(facts) / WARP))
+
+
+# fmt: off
+LAUNCH_METRICS = {
+    "launch__grid_size": LaunchMetric("", _blocks),
+    "launch__block_size": LaunchMetric("", _threads),
+    "launch__thread_count": LaunchMetric("thread", lambda facts: _blocks(facts) * _threads(facts)),
+    **{f"launch__grid_dim_{axis}": _fact("", "grid", at) for at, axis in enumerate("xyz")},
+    **{f"launch__block_dim_{axis}": _fact("block", "block", at) for at, axis in enumerate("xyz")},
+    "launch__registers_per_thread": _fact("register/thread", "registers"),
+    "launch__shared_mem_per_block": LaunchMetric("byte/block", _shared),
+    "launch__shared_mem_per_block_allocated": LaunchMetric("byte/block", _shared_allocated),
+    **{
+        f"launch__shared_mem_per_block_{kind}": _fact("byte/block", f"{kind}_shared_bytes")
+        for kind in ("static", "dynamic", "driver")
+    },
+    "launch__shared_mem_config_size": _fact("byte", "shared_config_bytes"),
+    "launch__sm_count": _fact("SM", "sm_count"),
+    "launch__waves_per_multiprocessor": LaunchMetric(
+        "", lambda facts: _blocks(facts) / (facts["blocks_per_sm"] * facts["sm_count"])),
+    **{
+        f"launch__occupancy_limit_{what}": _fact("block", "block_limits", what)
+        for what in ("blocks", "registers", "warps")
+    },
+    "launch__occupancy_limit_shared_mem": LaunchMetric("block", _blocks_by_shared),
+    "sm__maximum_warps_avg_per_active_cycle": LaunchMetric("warp", _warps_per_sm),
+    "sm__maximum_warps_per_active_cycle_pct": LaunchMetric(
+        "percent", lambda facts: 100 * _warps_per_sm(facts) / facts["sm_warps"]),
+}
+# fmt: on
+
+
+def launch_value(name: str, facts: Facts) -> float | None:
+    try:
+        return LAUNCH_METRICS[name].of(facts)
+    except (LookupError, ZeroDivisionError):
+        return None

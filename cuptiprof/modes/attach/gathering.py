@@ -1,0 +1,140 @@
+"""Reads the guests' logs while a command runs, and says at any moment what they add up to."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from cuptiprof.analysis.findings import NOT_MEASURED, RUNS_DIFFER
+from cuptiprof.modes.attach import shim
+from cuptiprof.modes.attach.brief import Brief
+from cuptiprof.modes.attach.log import GuestLog, log_paths
+from cuptiprof.modes.attach.merge import merge
+from cuptiprof.result import Finding, Process, Result
+from cuptiprof.result.combining import numbered
+from cuptiprof.result.journal import Journal
+
+
+class Gathering:
+    """The logs of all of a command's runs. `journal` is kept up with them."""
+
+    def __init__(self, journal: Journal | None, *, reruns: bool) -> None:
+        self._journal, self._reruns = journal, reruns
+        self._logs: dict[Path, GuestLog] = {}  # of the current run
+        self._finished: dict[object, GuestLog] = {}  # each process's log from the last run that gave ranges
+        self._differences: list[Finding] = []
+        self._refusals: dict[Process, str] = {}
+        self._noted: set[str] = set()
+        self._occurrences: Counter[object] = Counter()
+
+    @property
+    def logs(self) -> list[GuestLog]:
+        return list(self._logs.values())
+
+    @property
+    def lacks_libpython(self) -> bool:
+        return "libpython" in self._refusals.values()
+
+    def begin_run(self, brief: Brief) -> None:
+        self._brief, self._logs, self._refusals = brief, {}, {}
+
+    def read_on(self) -> None:
+        for path in log_paths(self._brief.run_folder):
+            log = self._logs.setdefault(path, GuestLog(path))
+            had_failed = log.failure
+            for news in log.read_on():
+                self._take(news)
+            if log.failure and not had_failed and _is_running(log.process):
+                self._note(f"{_called(log.process)} runs on unmeasured. {str(log.failure).splitlines()[0]}")
+        self._read_refusals()
+
+    def _take(self, news: Result | Finding | str) -> None:
+        if isinstance(news, str):
+            self._note(news)
+        elif not self._journal or self._reruns:
+            return
+        elif isinstance(news, Result):
+            added = replace(news, ranges=tuple(numbered(news.ranges, self._occurrences)))
+            self._journal.append(added, self._so_far)
+        else:
+            self._journal.start(self._so_far())
+
+    def _note(self, text: str) -> None:
+        if text not in self._noted:
+            self._noted.add(text)
+            logging.getLogger("cuptiprof").warning("%s", text)
+
+    def _read_refusals(self) -> None:
+        with suppress(FileNotFoundError):
+            for line in self._brief.refusals.read_text(errors="replace").splitlines():
+                pid, word, executable = [*line.split(" ", 2), "", ""][:3]
+                if pid.isdecimal() and word in shim.REFUSALS:
+                    self._refusals[Process(int(pid), executable=executable)] = word
+
+    def end_run(self) -> None:
+        """Under application replay, a process's ranges from this run take the place of its earlier ones."""
+        self.read_on()
+        present = {log.identity for log in self.logs}
+        for earlier in self._finished.values():
+            if earlier.runs > self._brief.run and earlier.identity not in present:
+                message = f"Run {self._brief.run + 1} had no process like {earlier.process.command}, as run 1 had."
+                self._differences.append(Finding(RUNS_DIFFER, "warning", message, {"run": self._brief.run + 1}))
+                earlier.runs = 0
+        for log in self.logs if self._reruns else ():
+            self._differences += [each for each in self._omissions(log) if each.code == RUNS_DIFFER]
+            known = self._finished.get(log.identity)
+            if log.identity and (log.parts or not known):
+                self._finished[log.identity] = log
+        if self._journal and self._reruns and any(log.parts for log in self.logs):
+            self._journal.start(self._so_far())
+
+    def _so_far(self) -> Result:
+        return self.result(complete=False, running=True)
+
+    def result(self, *, complete: bool, running: bool = False) -> Result:
+        measured = list(self._finished.values()) if self._reruns else self.logs
+        parts = [part for log in measured for part in log.parts]
+        parts += [replace(log.omissions, omissions=()) for log in measured]
+        logs = {id(log): log for log in (*measured, *(each for each in self.logs if each.failure))}.values()
+        losses = [] if running else [finding for log in self.logs for finding in _losses(log)]
+        omissions = [each for log in logs for each in self._omissions(log) if each.code != RUNS_DIFFER]
+        omissions += [*losses, *self._differences, *self._refused()]
+        return merge([*parts, Result("run", (), omissions=tuple(omissions))], complete=complete and not losses)
+
+    def _omissions(self, log: GuestLog) -> list[Finding]:
+        prefix = f"In {_called(log.process)}: " if len(self._logs) > 1 else ""
+        return [replace(each, message=prefix + each.message) for each in log.omissions.omissions]
+
+    def _refused(self) -> Iterator[Finding]:
+        for process, word in self._refusals.items():
+            yield _of_process(process, f"ran unmeasured. {shim.REFUSALS[word]}")
+
+
+def _losses(log: GuestLog) -> Iterator[Finding]:
+    if log.failure:
+        yield _of_process(log.process, f"was not measured to its end. {str(log.failure).splitlines()[0]}")
+    elif not log.ended and (log.parts or log.unread) and _is_running(log.process):
+        yield _of_process(log.process, "was still running when the command ended. Have the command wait for it.")
+    elif not log.ended and log.unread:
+        yield _of_process(log.process, f"ended abruptly, before its last {log.unread:,} ranges were read out.")
+
+
+def _is_running(process: Process) -> bool:
+    with suppress(OSError):
+        return os.readlink(f"/proc/{process.pid}/exe") != ""  # one that has ended has none, even before it is reaped
+    return False
+
+
+def _of_process(process: Process, what: str) -> Finding:
+    data = {"pid": process.pid, "rank": process.rank, "executable": process.executable}
+    return Finding(NOT_MEASURED, "warning", f"{_called(process)} {what}", data)
+
+
+def _called(process: Process) -> str:
+    rank = "" if process.rank is None else f"rank {process.rank}, "
+    return f"{process.executable} ({rank}pid {process.pid})"

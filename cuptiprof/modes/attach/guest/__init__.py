@@ -1,0 +1,1 @@
+"""What runs inside each process of a measured command, from CUPTI's callbacks."""

@@ -1,0 +1,264 @@
+"""Hears what a process does with CUDA, has it measured, and keeps every failure away from the program."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from cuptiprof.cupti.callbacks import DriverCall, Intercepted, Subscriber, driver_functions, interrupt_again
+from cuptiprof.cupti.nvtx import Edge, NvtxCall
+from cuptiprof.engine.job import Job
+from cuptiprof.engine.result_builder import ResultBuilder
+from cuptiprof.engine.watch import Watch, watched, writing
+from cuptiprof.errors import Error
+from cuptiprof.modes.attach.brief import Brief
+from cuptiprof.modes.attach.guest.launches import Launches
+from cuptiprof.modes.attach.guest.marks import Marks
+from cuptiprof.modes.attach.guest.picker import Picker
+from cuptiprof.modes.attach.guest.ranges import Ranges
+from cuptiprof.modes.attach.guest.station import Station
+from cuptiprof.modes.attach.guest.tally import Tally
+from cuptiprof.modes.attach.guest.voice import Voice, flush_program_output, open_voice
+from cuptiprof.modes.attach.mode import ProgramMode, Unit
+from cuptiprof.result import Process
+from cuptiprof.workloads.kernels import OWN_PREFIX
+
+_START, _STOP = "cuProfilerStart", "cuProfilerStop"
+_ENDS_CONTEXT = ("cuCtxDestroy", "cuDevicePrimaryCtxReset", "cuDevicePrimaryCtxRelease")
+_ENDS_CAPTURE = "cuStreamEndCapture"
+_MAKES_CONTEXT = ("cuCtxCreate", "cuDevicePrimaryCtxRetain")
+_INTERRUPTED = 130
+_FORKED = (
+    "A process ran unmeasured, because it was forked after cuptiprof had begun to listen in its parent. That happens "
+    "at the parent's first NVTX call, or without cuptiprof's C library at its start. Have it spawned, not forked."
+)
+
+
+class Guest:
+    """Callbacks come from every thread, and take turns. After a failure or the last pick, the program runs on alone."""
+
+    def __init__(self, job: Job[ProgramMode], brief: Brief, process: Process, voice: Voice, *, native: bool) -> None:
+        self._job, self._mode = job, job.mode
+        self._brief, self._process, self._voice = brief, process, voice
+        self._lock = threading.RLock()
+        self._inside: int | None = None  # the thread whose driver calls are our own
+        self._launching: int | None = None  # the thread that keeps the lock until its launch has returned
+        self._stopped = False
+        self._forked_child: int | None = None
+        self._subscriber: Subscriber | None = None
+        self._marks = Marks()
+        self._watch = Watch(job.timeout)
+        self._watch.native = native
+        self._station = station = Station(job, brief, process, voice, self._give_way)
+        self._picker = Picker(self._mode.choice, Tally(brief.run_folder / "tally"), lambda: station.ledger)
+        self._launches = Launches(job, station, self._picker, self._marks, self._watch)
+        self._ranges = Ranges(job, station, self._picker, self._marks)
+
+    @property
+    def hears_nvtx(self) -> bool:
+        return self._mode.hears_nvtx
+
+    def start(self, after_cupti: Callable[[], object]) -> None:
+        """This does not start CUDA. `after_cupti` is called whenever CUPTI has set itself up on a context."""
+        self._station.on_start = after_cupti
+        os.register_at_fork(after_in_child=self._station.forget_in_forked_child)
+        with self._guarded():
+            by_kernel = self._mode.unit is Unit.LAUNCH
+            own = (_START, _STOP, _ENDS_CAPTURE, *_ENDS_CONTEXT, *_MAKES_CONTEXT)
+            self._watched = watched(writes=True) if by_kernel else set()
+            self._functions = self._watched | {name for name in driver_functions() if name.startswith(own)}
+            self._work = writing()
+            self._subscriber = Subscriber(
+                launch=self._on_launch if by_kernel else None,
+                launched=self._on_launched,
+                nvtx=self._on_nvtx if self.hears_nvtx else None,
+                call=self._on_call,
+                functions=self._functions,
+                forked=self._on_call_in_forked_child,
+                lock=self._lock,
+            )
+
+    def finish(self) -> None:
+        """At the process's exit."""
+        if os.getpid() != self._process.pid:
+            return
+        self._on_launched(False)
+        with self._guarded():
+            ending = getattr(sys, "last_value", None)
+            if isinstance(ending, KeyboardInterrupt) and not self._stopped:
+                self._leave_if_gpu_is_busy(ending)
+            self._stop()
+        subscriber, self._subscriber = self._subscriber, None
+        if subscriber:
+            subscriber.close()
+
+    # Callbacks
+
+    @property
+    def _deaf(self) -> bool:
+        return self._stopped or self._inside == threading.get_ident()
+
+    @property
+    def _capturing(self) -> bool:
+        return bool(self._subscriber and self._subscriber.capturing)
+
+    def _on_launch(self, launch: Intercepted) -> None:
+        if self._deaf or (launch.symbol or "").startswith(OWN_PREFIX):
+            return
+        self._on_launched(False)  # in case an interrupt kept the last one's end from us
+        with self._guarded():
+            if not self._stopped and self._launches.before(launch):
+                self._lock.acquire()
+                self._launching = threading.get_ident()
+            else:
+                self._between_measurements()
+
+    def _on_launched(self, succeeded: bool) -> None:
+        if self._launching != threading.get_ident() or self._inside == self._launching:
+            return
+        with self._guarded():
+            self._launching = None
+            self._lock.release()
+            self._launches.after(succeeded=succeeded)
+            self._between_measurements()
+
+    def _on_nvtx(self, call: NvtxCall) -> None:
+        if self._deaf:
+            return
+        with self._guarded():
+            mark = self._marks.apply(call)
+            if self._stopped or not mark or self._mode.unit is not Unit.NVTX_RANGE:
+                return
+            if call.edge in (Edge.POP, Edge.END):
+                self._ranges.end_mark(mark, capturing=self._capturing)
+            elif not self._capturing:  # nothing runs in a capture
+                self._ranges.begin_mark(mark)
+            self._between_measurements()
+
+    def _on_call(self, call: DriverCall) -> None:
+        if self._deaf:
+            return
+        if call.function in self._watched:
+            self._watch.hear(call)
+            return
+        with self._guarded():
+            if not self._stopped:
+                self._follow(call)
+                self._between_measurements()
+
+    def _follow(self, call: DriverCall) -> None:
+        name = call.function
+        if name == (_START if call.succeeded else _STOP if call.entering else None):
+            self._picker.profiler_called(starting=name == _START)
+            if self._mode.unit is Unit.PROFILER_RANGE:
+                self._ranges.profiler_called(starting=name == _START, capturing=self._capturing)
+        elif self._capturing:
+            return
+        elif name.startswith(_ENDS_CAPTURE):
+            self._ranges.capture_ended()
+        elif call.entering and name.startswith(_ENDS_CONTEXT):
+            self._station.close()
+        elif call.entering and name in self._work and self._ranges.waits_for_work:
+            self._ranges.count_if_possible()
+
+    def _on_call_in_forked_child(self) -> None:
+        """Only one whose parent had not started CUDA gets this far, and CUPTI's threads did not come with it."""
+        if self._forked_child != os.getpid() and not self._station.results:
+            self._forked_child = os.getpid()
+            voice = open_voice(self._brief, replace(self._process, pid=os.getpid()))
+            results = ResultBuilder("run")
+            results.omit(_FORKED, _FORKED, pid=os.getpid())
+            voice.end(results.result())
+
+    def _give_way(self) -> None:
+        with self._guarded():
+            if not self._stopped and not self._capturing:
+                self._station.give_way()
+
+    def _between_measurements(self) -> None:
+        if self._stopped or self._capturing or self._launching:
+            return
+        if not self._station.ranges.open and (self._picker.exhausted or not self._voice.is_read):
+            self._stop()
+            if self._mode.kill and self._picker.exhausted:
+                self._leave_at_once(0)
+            return
+        self._station.give_way()
+        if self._subscriber and self._mode.unit is not Unit.LAUNCH:
+            self._subscriber.listen_for(
+                self._functions | self._work if self._ranges.waits_for_work else self._functions
+            )
+
+    # Endings
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        with self._lock:
+            outer, self._inside = self._inside, threading.get_ident()
+            try:
+                yield
+            except BaseException as error:
+                self._fail(error)
+            finally:
+                self._inside = outer
+
+    def _stop(self) -> None:
+        if not self._stopped:
+            self._station.finish()
+            self._say_goodbye()
+
+    def _fail(self, error: BaseException) -> None:
+        """What has been counted is read out, if the GPU allows."""
+        interrupted = isinstance(error, KeyboardInterrupt)
+        if interrupted:
+            interrupt_again()
+        if self._stopped:
+            return
+        self._launches.let_go()
+        gpu = self._station.session.gpu if self._station.session else None
+        if gpu and interrupted:
+            gpu.settle(gpu.patience(error))
+        stuck = bool(gpu and gpu.busy)
+        if not stuck:
+            with suppress(Exception):
+                self._station.close()
+        try:
+            self._station.abandon(error)
+        except Exception as better:
+            error = better
+        self._tell_failure(error)
+        self._say_goodbye()
+        if stuck:  # the program would hang at its next wait
+            self._leave_at_once(_INTERRUPTED if interrupted else getattr(error, "exit_code", Error.exit_code))
+
+    def _tell_failure(self, error: BaseException) -> None:
+        if isinstance(error, Error):
+            exit_code, message = error.exit_code, str(error)
+        elif isinstance(error, KeyboardInterrupt):
+            exit_code, message = 4, "It was interrupted during a measurement."
+        else:
+            lines = "".join(traceback.format_exception(error))
+            exit_code, message = Error.exit_code, f"{lines}This is a bug in cuptiprof. Please report it."
+        self._voice.tell("failure", {"exit_code": exit_code, "message": message})
+
+    def _leave_if_gpu_is_busy(self, interrupt: KeyboardInterrupt) -> None:
+        """An interrupt must not wait for the GPU."""
+        if (session := self._station.session) and not session.gpu.recover(session.gpu.patience(interrupt)):
+            self._leave_at_once(_INTERRUPTED)
+
+    def _say_goodbye(self) -> None:
+        self._stopped = True
+        if self._subscriber:
+            self._subscriber.fall_silent()
+        self._voice.tell("seen", list(self._picker.seen))
+        with suppress(Error):
+            self._voice.end(self._station.results.result())
+
+    def _leave_at_once(self, status: int) -> None:
+        flush_program_output()
+        os._exit(status)

@@ -1,0 +1,65 @@
+"""Applies the filters that go by number, and gives each launch or range the key that it has in every run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+
+from cuptiprof.modes.attach.choice import Choice
+from cuptiprof.modes.attach.guest.ledger import Ledger
+from cuptiprof.modes.attach.guest.tally import Tally
+
+_MOST_SEEN = 20
+
+
+class Picker:
+    """Only the first run counts. Threads and processes race, so the later ones take the same work by its key."""
+
+    def __init__(self, choice: Choice, tally: Tally, ledger: Callable[[], Ledger | None]) -> None:
+        self._choice, self._tally, self._ledger = choice, tally, ledger
+        self.started = choice.from_start is not False
+        self.exhausted = False  # nothing more will be picked
+        self.seen: dict[str, None] = {}
+        self._occurrences: Counter[str] = Counter()
+        self._to_skip_first = choice.skip_before_match > 0
+
+    def profiler_called(self, *, starting: bool) -> None:
+        if self._choice.from_start is not None:
+            self.started = starting
+
+    def offered(self, name: str) -> bool:
+        """Call it for each launch or range, before its name is looked at. Returns whether to go on."""
+        if len(self.seen) < _MOST_SEEN:
+            self.seen[name] = None
+        if self.started and self._to_skip_first:
+            self._to_skip_first = self._tally.add_one("offered") <= self._choice.skip_before_match
+        return self.started
+
+    def pick(self, what: str, *, gpu: str = "", shape: str = "") -> str | None:
+        """For one that has passed the filters by name. Returns its key if it is to be measured."""
+        self._occurrences[what] += 1
+        key = f"{what} #{self._occurrences[what]}"
+        ledger = self._ledger()
+        if ledger and ledger.run:
+            picked = ledger.expects(key, all_were_chosen=not self._choice.goes_by_number)
+            self.exhausted = self._ends_with_count and not ledger.expects_more
+        else:
+            picked = not self._to_skip_first and self._by_number(what, {"gpu": gpu, "shape": shape})
+        if ledger and picked:
+            ledger.choose(key)
+        return key if picked else None
+
+    @property
+    def _ends_with_count(self) -> bool:
+        return bool(self._choice.count) and self._choice.count_by == "all"
+
+    def _by_number(self, what: str, groups: dict[str, str]) -> bool:
+        choice = self._choice
+        if choice.invocation and not choice.invocation.found_in(str(self._tally.add_one(what))):
+            return False
+        if not choice.skip and not choice.count:
+            return True
+        place = self._tally.add_one(f"matched {groups.get(choice.count_by, '')}") - choice.skip
+        last = choice.count or place
+        self.exhausted = self._ends_with_count and place >= last
+        return 0 < place <= last

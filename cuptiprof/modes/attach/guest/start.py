@@ -1,0 +1,97 @@
+"""A guest's arrival in a process: with its first call of CUDA or NVTX, or without the C library as Python starts."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+
+from cuptiprof.cupti.callbacks import interrupt_again
+from cuptiprof.cupti.library import library
+from cuptiprof.engine.threads import starting_our_threads
+from cuptiprof.errors import Error
+from cuptiprof.modes.attach.brief import Brief
+from cuptiprof.modes.attach.guest.guest import Guest
+from cuptiprof.modes.attach.guest.voice import open_voice, this_process
+from cuptiprof.modes.attach.mode import read_job
+
+_SLOW_IMPORTS = ("cuda.bindings.driver", "pynvml", "cupti.cupti")
+_LAST = -100  # a priority among multiprocessing's exit handlers
+
+
+class _Arrival:
+    """A process has one guest, however many threads start CUDA and NVTX."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.tried = False
+        self.guest: Guest | None = None
+        self.exit_handlers: list[object] = []  # C keeps no reference to them
+
+
+_arrival = _Arrival()
+
+
+def attach(*, native: bool) -> Guest | None:
+    """Never raises: the caller is the driver."""
+    try:
+        with _arrival.lock, starting_our_threads():
+            if not _arrival.tried and (brief := Brief.given()):
+                _arrival.tried = True
+                _arrival.guest = _new_guest(brief, native=native)
+    except KeyboardInterrupt:
+        interrupt_again()
+    return _arrival.guest
+
+
+def _new_guest(brief: Brief, *, native: bool) -> Guest | None:
+    job, process = read_job(brief.keywords), this_process()
+    if not job.mode.choice.takes_process(process.executable, is_child=os.getppid() != brief.supervisor):
+        return None
+    guest = Guest(job, brief, process, open_voice(brief, process), native=native)
+    if native:
+        _start_in_native(guest)
+    else:
+        _start_in_python(guest)
+    return guest
+
+
+def _start_in_native(guest: Guest) -> None:
+    """The imports run while the program makes its context. Python never exits here, so C has to end the guest."""
+    importing = threading.Thread(target=_import_slow_modules, name="cuptiprof-imports")
+
+    def finish() -> None:
+        importing.join()
+        guest.finish()
+
+    guest.start(lambda: _at_c_exit(finish))
+    importing.start()
+    _at_c_exit(finish)
+
+
+def _import_slow_modules() -> None:
+    for name in _SLOW_IMPORTS:
+        with suppress(Exception):  # it shows again where the module is used
+            import_module(name)
+
+
+def _at_c_exit(function: Callable[[], None]) -> None:
+    """The last handler to be registered runs first, so this is done again once CUDA and CUPTI have added theirs."""
+    handler = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: function())
+    _arrival.exit_handlers.append(handler)
+    ctypes.CDLL(None)["__cxa_atexit"](handler, None, None)
+
+
+def _start_in_python(guest: Guest) -> None:
+    if "CUDA_INJECTION64_PATH" not in os.environ and guest.hears_nvtx:
+        with suppress(Error):  # NVTX looks for its tool once, at its first call
+            os.environ["NVTX_INJECTION64_PATH"] = str(library().path)
+    guest.start(lambda: None)
+    atexit.register(guest.finish)
+    if workers := sys.modules.get("multiprocessing.util"):  # a forked worker ends with os._exit
+        workers.Finalize(None, guest.finish, exitpriority=_LAST)

@@ -1,0 +1,250 @@
+"""A guest's counters: on the context that the program is using, in this process's turn, and read out now and then."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+from cuptiprof import limits
+from cuptiprof.analysis.findings import RUNS_DIFFER
+from cuptiprof.engine.assemble import Measured
+from cuptiprof.engine.cache import DEFAULTS
+from cuptiprof.engine.collector import RangeCollector, RerunCollector
+from cuptiprof.engine.job import Job
+from cuptiprof.engine.nesting import NestedRanges, OpenRange
+from cuptiprof.engine.result_builder import ResultBuilder
+from cuptiprof.engine.session import Session
+from cuptiprof.engine.threads import starting_our_threads
+from cuptiprof.engine.waiting import announced
+from cuptiprof.errors import Error, InputError
+from cuptiprof.gpu.device import current_context, current_ordinal
+from cuptiprof.modes.attach.brief import Brief
+from cuptiprof.modes.attach.guest.ledger import Ledger
+from cuptiprof.modes.attach.guest.turns import Turn
+from cuptiprof.modes.attach.guest.voice import OwnFile, Voice
+from cuptiprof.modes.attach.merge import ORDER
+from cuptiprof.modes.attach.mode import ProgramMode, Unit
+from cuptiprof.result import Process
+
+# Each range is saved as it ends, for as long as that has cost no more than this and that share of the run.
+_FREE_SAVING_SECONDS = 2.0
+_SAVING_SHARE = 0.05
+NO_TURN = "another process on this GPU kept the counters. Measure shorter ranges, or give each process its own GPU."
+
+
+class Station:
+    """Call `take` before each measurement. It needs the guest's lock, as do all the other methods."""
+
+    def __init__(
+        self, job: Job[ProgramMode], brief: Brief, process: Process, voice: Voice, give_way: Callable[[], object]
+    ) -> None:
+        self._job, self._mode, self._brief = job, job.mode, brief
+        self._process, self._voice, self._give_way = process, voice, give_way
+        self.results = ResultBuilder("run", voice)
+        runs_once = self._mode.unit is not Unit.LAUNCH or self._mode.rerun
+        self.cache = job.cache or DEFAULTS["ranges that run once" if runs_once else "single launches"]
+        self.ranges = NestedRanges(self.cache)
+        self.session: Session | None = None
+        self.on_start: Callable[[], object] = lambda: None  # once CUPTI has started what it needs
+        self._collector: RangeCollector | None = None  # the newest, whose session may have been closed
+        self._turn: Turn | None = None
+        self._stage, self._last_stage, self._repeats = 0, True, job.repeat
+        self._order = itertools.count()
+        self._began, self._seconds_saving = time.monotonic(), 0.0
+
+    @cached_property
+    def ledger(self) -> Ledger | None:
+        if not self._mode.rerun:
+            return None
+        if isinstance(self._voice, OwnFile):
+            raise InputError("--replay application cannot reach another host. Put `cuptiprof run` inside the launcher.")
+        ledger = Ledger(self._brief, self._process)
+        self._voice.tell("identity", ledger.identity)
+        return ledger
+
+    @property
+    def collector(self) -> RangeCollector:
+        assert self._collector, "there is one from the first `take`"
+        return self._collector
+
+    @property
+    def replays_launches(self) -> bool:
+        """Whether one run of a launch is too few."""
+        return not self._mode.rerun and (len(self.collector.stages) > 1 or self._job.repeat > 1 or self.cache.fills)
+
+    def take(self, *, stay: bool = False) -> bool:
+        """Moves to the current context, unless told to `stay`. Returns whether this process has the turn there."""
+        if self.session and not stay and self.session.context != current_context():
+            self.close()
+        if not self.session:
+            with starting_our_threads():
+                self._open()
+        assert self._turn
+        with starting_our_threads():
+            return self._turn.held or self._wait_for(self._turn)
+
+    def _wait_for(self, turn: Turn) -> bool:
+        with announced("Waiting for another process on this GPU to finish its turn at the counters."):
+            return turn.take()
+
+    def _open(self) -> None:
+        self.session = session = replace(self._job, device=current_ordinal()).open_session()
+        session.gpu.hosted = True
+        [plan] = self._job.plan(session.chip)
+        earlier = self._collector
+        if ledger := self.ledger:
+            self._collector = RerunCollector(session, plan, ledger.images, with_noise_floor=not earlier)
+            self._collector.pass_of, self._collector.noise_floor = ledger.pass_of, ledger.noise_floor
+            if not earlier:
+                self._choose_stage(ledger)
+        else:
+            self._collector = RangeCollector(session, plan)
+        self.results.process = replace(self._process, device=session.device.ordinal)
+        self._turn = Turn(session.device.uuid, self._job.timeout, self._give_way)
+        self._is_started = False
+        self.add([])  # so that a result with no range in it still says how it was measured
+
+    def _choose_stage(self, ledger: Ledger) -> None:
+        stages = self.collector.stages
+        done, place = divmod(ledger.run, len(stages))
+        self._stage, self._last_stage, self._repeats = stages[place], place + 1 == len(stages), done + 1
+        if not place:
+            ledger.begin_repeat()
+        self._voice.tell("runs", len(stages) * self._job.repeat)
+        self.ranges.take_pass(self._stage, lambda key: setattr(ledger.images, "next_key", key))
+
+    def measuring(self, measure: Callable[[], object]) -> None:
+        """The first measurement on a context starts CUPTI's threads, and registers its exit handlers."""
+        assert self.session
+        with self.session.gpu.current():
+            if self._is_started:
+                measure()
+                return
+            with starting_our_threads():
+                measure()
+        self._is_started = True
+        self.on_start()
+
+    def number(self) -> dict[str, int]:
+        """For the evidence of a range that begins now."""
+        order = next(self._order)
+        limits.require(order + 1, limits.RANGES, "ranges", "Choose some with -k, --nvtx-include or --launch-count.")
+        return {ORDER: order}
+
+    def enter(self, entered: OpenRange) -> None:
+        """It is counted from `resume` on, if counting is not under way."""
+        if self.ranges.counting:
+            self.measuring(lambda: self.ranges.enter(entered))
+        else:
+            self.ranges.enter(entered)
+
+    def resume(self) -> None:
+        if not self.ranges.counting:
+            began = time.monotonic()
+            self.measuring(lambda: self.ranges.resume(self.collector))
+            self._seconds_saving += (time.monotonic() - began) * bool(self.results)
+
+    def leave(self, entered: OpenRange, *, keep: bool = True) -> None:
+        if not self.ranges.counting or not self.session:
+            self.ranges.leave(entered, keep=keep)
+            self._tell_unread()
+            return
+        allowed = _FREE_SAVING_SECONDS + _SAVING_SHARE * (time.monotonic() - self._began)
+        saving = not self._mode.rerun and self._seconds_saving <= allowed
+        self.measuring(lambda: self.ranges.leave(entered, keep=keep, pausing=saving))
+        if saving:
+            began = time.monotonic()
+            self.save()
+            self._seconds_saving += time.monotonic() - began
+        else:
+            self._tell_unread()
+        if saving and self.ranges.open:
+            self.resume()
+
+    def _tell_unread(self) -> None:
+        if self._collector and self.session:
+            self._voice.tell("unread", len(self.ranges.left))
+
+    def save(self) -> None:
+        """Ends the pass, which takes tens of milliseconds, and adds the ranges that have ended to the result."""
+        if not self._collector:
+            return
+        if self.session and self.ranges.counting:
+            with self.session.gpu.current():
+                left = self.ranges.pause()
+        else:
+            left = self.ranges.pause()
+        if ledger := self.ledger:
+            ledger.pass_of = self._collector.pass_of
+            joined = [whole for each in left if (whole := ledger.join(each))]
+            self.add(joined if self._last_stage else [])
+        else:
+            self.add(each.whole() for each in left)
+
+    def add(self, measured: Iterable[Measured]) -> None:
+        mode = self._mode
+        settings = self.collector.settings(
+            self.cache,
+            self._repeats,
+            restored=mode.unit is Unit.LAUNCH and self.replays_launches,
+            per_kernel=mode.unit is Unit.LAUNCH or None,
+            nvtx=mode.nvtx or None,
+            profiler_ranges=mode.unit is Unit.PROFILER_RANGE or None,
+            reruns=mode.rerun or None,
+            program=str(mode.command),
+        )
+        self.results.add_measured(measured, self.collector, settings)
+
+    def give_way(self) -> None:
+        """Lets a waiting process have the counters, unless a range is being counted."""
+        if self.session and self._turn and self._turn.wanted and not (self.ranges.open and self.ranges.counting):
+            self.save()
+            with self.session.gpu.current():
+                self.collector.release()
+            self._turn.give_up()
+
+    def close(self) -> None:
+        """Leaves the context. Ranges that are open go on in the next."""
+        self.save()
+        self._leave_context()
+
+    def abandon(self, error: BaseException) -> None:
+        """Gives up what has not been read out. It may raise an error that explains `error` better."""
+        try:
+            self.ranges.abandon(error)
+        finally:
+            with suppress(Error):
+                self._leave_context()
+
+    def _leave_context(self) -> None:
+        session, self.session = self.session, None
+        try:
+            if session:
+                with session.gpu.current():
+                    session.close()
+        finally:
+            if self._turn:
+                self._turn.give_up()
+
+    def forget_in_forked_child(self) -> None:
+        """Or the turn would last as long as the child."""
+        if self._turn:
+            self._turn.give_up()
+
+    def finish(self) -> None:
+        """Ranges that are still open end here."""
+        for each in reversed(self.ranges.open[:]):
+            if self.ranges.counting:
+                self.measuring(lambda each=each: self.ranges.leave(each, pausing=True))  # type: ignore[misc]
+            else:
+                self.ranges.leave(each)
+        self.close()
+        ledger = self.ledger if self._mode.rerun and (self._brief.run or "ledger" in vars(self)) else None
+        if ledger:
+            for message, keys in ledger.differences():
+                self.results.omit(message, message, code=RUNS_DIFFER, run=ledger.run + 1, ranges=keys[:100])
+            ledger.save()

@@ -1,0 +1,84 @@
+"""Who a guest is, and where what it has to tell goes."""
+
+from __future__ import annotations
+
+import ctypes
+import logging
+import os
+import shlex
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from cuptiprof.modes.attach.brief import Brief
+from cuptiprof.modes.attach.log import LogWriter
+from cuptiprof.modes.attach.merge import merge
+from cuptiprof.result import Process, Result
+from cuptiprof.result.journal import Journal
+
+# Under mpirun in a Slurm job, every rank has the same SLURM_PROCID.
+_RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "SLURM_PROCID")
+
+
+def this_process() -> Process:
+    arguments = [os.fsdecode(each) for each in Path("/proc/self/cmdline").read_bytes().split(b"\0")[:-1]] or ["?"]
+    rank = next((int(os.environ[name]) for name in _RANKS if os.environ.get(name, "").isdecimal()), None)
+    executable = os.path.basename(arguments[0])
+    return Process(os.getpid(), rank, None, shlex.join(arguments), executable, os.uname().nodename)
+
+
+class OwnFile(Journal):
+    """Where a process on another host saves, since no one there reads a log."""
+
+    is_read = True
+
+    def __init__(self, output: str, process: Process) -> None:
+        stem, suffix = os.path.splitext(output)
+        self._name = f"{stem}-{process.host}-{process.pid}{suffix}"
+        self._failed = False
+        super().__init__(self._name)
+
+    def tell(self, kind: str, data: Any = None) -> None:
+        self._failed |= kind == "failure"
+        if kind in ("note", "failure"):
+            with suppress(OSError):
+                os.write(2, f"cuptiprof: {data if kind == 'note' else data['message']}\n".encode(errors="replace"))
+
+    def end(self, result: Result) -> None:
+        if result.ranges or result.omissions:
+            merge([result], complete=not self._failed).save(self._name)
+            self.tell("note", f"Saved {self._name}. `cuptiprof report` merges such files.")
+
+
+Voice = LogWriter | OwnFile
+
+
+class _Notes(logging.Handler):
+    """Sends the library's log to the supervisor, past the program's own logging."""
+
+    def __init__(self, voice: Voice) -> None:
+        super().__init__()
+        self._voice = voice
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._voice.tell("note", record.getMessage())
+
+
+def open_voice(brief: Brief, process: Process) -> Voice:
+    try:
+        voice: Voice = LogWriter(brief.run_folder, process, time.time_ns())
+    except OSError:
+        voice = OwnFile(brief.output, process)
+    log = logging.getLogger("cuptiprof")
+    log.handlers, log.propagate = [_Notes(voice)], False
+    return voice
+
+
+def flush_program_output() -> None:
+    """Before the process is ended without its exit handlers."""
+    ctypes.CDLL(None).fflush(None)
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):
+            stream.flush()

@@ -1,0 +1,65 @@
+"""The way into a command's processes: a small C library that the driver loads, or without it Python's start-up."""
+
+from __future__ import annotations
+
+import os
+import sys
+import sysconfig
+from importlib.util import find_spec
+from pathlib import Path
+
+import cuptiprof
+
+_HERE = Path(__file__).parent
+_VERSION = sysconfig.get_python_version()
+NO_LIBRARY = (
+    "cuptiprof was installed without its C library, so it can measure only Python processes. Install a C compiler and "
+    f"Python's headers (Debian: `apt install gcc python{_VERSION}-dev`), and reinstall cuptiprof with --no-cache-dir."
+)
+NO_LIBPYTHON = (
+    f"A native process is measured through a shared libpython{_VERSION}, and this Python has none that starts. Install "
+    f"it (Debian: `apt install libpython{_VERSION}`; conda: `conda install libpython`; pyenv: --enable-shared)."
+)
+_OWN_COPY = "Install cuptiprof for that Python, and start the command with its `cuptiprof run`."
+# By the word that inject.c or boot.py gives.
+REFUSALS = {
+    "libpython": NO_LIBPYTHON,
+    "version": f"It is another Python than cuptiprof's, which is {_VERSION}. {_OWN_COPY}",
+    "release": f"Its Python has another release of cuptiprof. {_OWN_COPY}",
+    "unstarted": "It has a Python of its own that it had not started when it started CUDA. Start that first.",
+}
+
+
+def library() -> str | None:
+    """The C library's path, if it was built."""
+    found = find_spec(f"{__name__}.inject")
+    return found.origin if found else None
+
+
+def libpython() -> str | None:
+    name = f"libpython{sysconfig.get_config_var('LDVERSION')}.so.1.0"
+    paths = (Path(folder, name) for folder in (sysconfig.get_config_var("LIBDIR"), Path(sys.base_prefix, "lib")))
+    return next((str(path) for path in paths if path.exists()), None)
+
+
+def obstacle() -> str | None:
+    """Why native processes cannot be measured, if they cannot."""
+    return NO_LIBRARY if not library() else None if libpython() else NO_LIBPYTHON
+
+
+def variables(refusals: Path, *, nvtx: bool) -> dict[str, str]:
+    """What a command's environment needs. A process that cannot be measured adds a line to `refusals`."""
+    boot = repr(str(_HERE / "boot.py"))
+    own_folder = str(Path(cuptiprof.__file__).parents[1])
+    found = {
+        "CUPTIPROF_BOOT": f"exec(compile(__import__('pathlib').Path({boot}).read_bytes(), {boot}, 'exec'), "
+        "{'__name__': 'cuptiprof_boot'})",
+        "CUPTIPROF_PATH": os.pathsep.join([*map(os.path.abspath, sys.path[1:]), own_folder]),
+        "CUPTIPROF_REFUSALS": str(refusals),
+    }
+    if not (built := library()):
+        path = os.pathsep.join(filter(None, (str(_HERE / "site"), os.environ.get("PYTHONPATH"))))
+        return {**found, "PYTHONPATH": path, "CUPTIPROF_VERSION": f"{_VERSION}."}
+    found |= {"CUDA_INJECTION64_PATH": built, "CUPTIPROF_PYTHON": sys.executable}
+    found["CUPTIPROF_LIBPYTHON"] = libpython() or f"libpython{_VERSION}.so.1.0"
+    return {**found, "NVTX_INJECTION64_PATH": built} if nvtx else found

@@ -1,0 +1,67 @@
+// The driver and NVTX each load this library into a program, and call it once. It runs boot.py there, and nothing else.
+#include <Python.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+
+// Not linked: the host may be Python itself, another Python, or have none until one is loaded here.
+#define PY(name) ((__typeof__(&name))dlsym(RTLD_DEFAULT, #name))
+static const char *refusal;  // why this process cannot be measured
+static PyGILState_STATE forking;
+
+static void before_fork(void) { forking = PY(PyGILState_Ensure)(), PY(PyOS_BeforeFork)(); }
+static void in_parent(void) { PY(PyOS_AfterFork_Parent)(), PY(PyGILState_Release)(forking); }
+static void in_child(void) { PY(PyOS_AfterFork_Child)(), PY(PyGILState_Release)(forking); }
+
+// Isolated, so that it takes no notice of the program's PYTHON* variables, and leaves its locale and stdio alone.
+static const char *embed_python(void) {
+  if (!dlopen(getenv("CUPTIPROF_LIBPYTHON"), RTLD_NOW | RTLD_GLOBAL)) return "libpython";
+  PyPreConfig early;
+  PyConfig config;
+  PY(PyPreConfig_InitIsolatedConfig)(&early);
+  early.utf8_mode = 1;
+  if (PY(PyStatus_Exception)(PY(Py_PreInitialize)(&early))) return "libpython";
+  PY(PyConfig_InitIsolatedConfig)(&config);
+  PY(PyConfig_SetBytesString)(&config, &config.executable, getenv("CUPTIPROF_PYTHON"));
+  if (PY(PyStatus_Exception)(PY(Py_InitializeFromConfig)(&config))) return "libpython";
+  struct sigaction interrupt;  // importing `signal` takes SIGINT over, once
+  sigaction(SIGINT, NULL, &interrupt);
+  PY(PyRun_SimpleStringFlags)("import _signal, sys; sys.cuptiprof_embedded = True", NULL);
+  sigaction(SIGINT, &interrupt, NULL);
+  PY(PyEval_SaveThread)();
+  pthread_atfork(before_fork, in_parent, in_child);
+  return NULL;
+}
+
+static void find_python(void) {
+  const char *ours = Py_STRINGIFY(PY_MAJOR_VERSION) "." Py_STRINGIFY(PY_MINOR_VERSION) ".";
+  if (!PY(Py_IsInitialized)) refusal = embed_python();
+  else if (strncmp(PY(Py_GetVersion)(), ours, strlen(ours))) refusal = "version";
+  else if (!PY(Py_IsInitialized)()) refusal = "unstarted";  // the program means to start it, in its own way
+}
+
+static int boot(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  if (!getenv("CUPTIPROF_BOOT") || !getenv("CUPTIPROF_PYTHON") || !getenv("CUPTIPROF_LIBPYTHON")) return 0;
+  pthread_once(&once, find_python);
+  if (refusal) return 0;
+  PyGILState_STATE held = PY(PyGILState_Ensure)();
+  PY(PyRun_SimpleStringFlags)(getenv("CUPTIPROF_BOOT"), NULL);
+  PY(PyGILState_Release)(held);
+  return 1;
+}
+
+int InitializeInjection(void) {
+  FILE *refusals = !boot() && refusal ? fopen(getenv("CUPTIPROF_REFUSALS"), "ae") : NULL;
+  if (refusals) fprintf(refusals, "%d %s %s\n", getpid(), refusal, program_invocation_short_name), fclose(refusals);
+  return 1;
+}
+
+// Python has then loaded the one CUPTI that this process may have, and NVTX is handed on to it.
+int InitializeInjectionNvtx2(void *exports) {
+  void *cupti = boot() ? dlsym(RTLD_DEFAULT, "cuptiSubscribe") : NULL;
+  Dl_info found;
+  if (!cupti || !dladdr(cupti, &found)) return 0;
+  return ((int (*)(void *))dlsym(dlopen(found.dli_fname, RTLD_NOW), "InitializeInjectionNvtx2"))(exports);
+}

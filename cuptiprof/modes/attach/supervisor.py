@@ -1,0 +1,167 @@
+"""Starts a command with a guest in each of its processes, once or for each pass, and makes one result of it all."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import tempfile
+from contextlib import suppress
+from typing import Any
+
+from cuptiprof.analysis.findings import RUNS_DIFFER
+from cuptiprof.cupti import target
+from cuptiprof.cupti.host import on_any_chip, works_without_driver
+from cuptiprof.cupti.library import chosen
+from cuptiprof.engine.job import Job
+from cuptiprof.engine.keywords import Keywords
+from cuptiprof.engine.watch import rank_count
+from cuptiprof.errors import Error, InputError, UnavailableError, WorkloadError, some
+from cuptiprof.gpu import driver
+from cuptiprof.metrics.lists import read_lists
+from cuptiprof.metrics.sections import is_identifier
+from cuptiprof.modes.attach import child, shim
+from cuptiprof.modes.attach.brief import Brief
+from cuptiprof.modes.attach.gathering import Gathering
+from cuptiprof.modes.attach.mode import ProgramMode, Unit
+from cuptiprof.result import Process, Result
+from cuptiprof.result.journal import Journal
+
+_NO_RANGE = {
+    Unit.NVTX_RANGE: "The program marked no NVTX range{}. Mark its steps, as with `with torch.cuda.nvtx.range(name):`, "
+    "or leave --nvtx out to measure by kernel.",
+    Unit.PROFILER_RANGE: "The program had no cudaProfilerStart{}. Call it and cudaProfilerStop around the work, or "
+    "leave --profiler-ranges out to measure by kernel.",
+}
+
+
+class Supervisor:
+    """A command under measurement. `status` is its own exit status, or minus the signal that ended it."""
+
+    def __init__(self, job: Job[ProgramMode], given: Keywords, output: str | None) -> None:
+        self._job, self._mode, self._given = job, job.mode, given
+        self._output = output or os.path.abspath("cuptiprof.json")
+        self.status = 0
+        self.processes: list[Process] = []  # that used CUDA, in the last run
+
+    def measure(self, journal: Journal | None) -> Result:
+        """`journal` gets what has been measured, as it goes."""
+        self._check()
+        gathering = Gathering(journal, reruns=self._mode.rerun)
+        with tempfile.TemporaryDirectory(prefix="cuptiprof-", ignore_cleanup_errors=True) as folder:
+            try:
+                self._run_as_needed(folder, gathering)
+                result = gathering.result(complete=not self.status)
+                self._check_result(result, gathering)
+            except (Error, KeyboardInterrupt) as error:
+                partial = gathering.result(complete=False)
+                error.partial_result = partial if partial.ranges else None  # type: ignore[union-attr]
+                raise
+        return result
+
+    def _check(self) -> None:
+        """Bad input stops here. Which GPU the command will use is not known, so any chip's metrics will do."""
+        job = self._job
+        job.check(None)
+        if job.selection.metrics or job.selection.sections or (job.selection and self._runs_once):
+            with child.holding_signals(), suppress(UnavailableError):
+                if driver.present() and not works_without_driver():
+                    target.initialize()
+                on_any_chip(lambda chip: job.plan(chip, quiet=True), with_driver=driver.present())
+        self._start = self._mode.command.start()
+        if self._start.by_our_python and not driver.present():  # any other command may be a launcher on a login node
+            raise UnavailableError(driver.NO_DRIVER)
+        if not self._start.by_our_python and (obstacle := shim.obstacle()):
+            logging.getLogger("cuptiprof").warning("%s", obstacle)
+
+    @property
+    def _runs_once(self) -> bool:
+        return not self._mode.rerun and (self._mode.unit is not Unit.LAUNCH or rank_count() > 1)
+
+    def _run_as_needed(self, folder: str, gathering: Gathering) -> None:
+        keywords, stdin = self._portable_keywords(), _position_of_stdin()
+        run, runs = 0, 1
+        while run < runs:
+            if run and stdin is not None:
+                os.lseek(0, stdin, os.SEEK_SET)
+            ending = self._run_once(Brief(keywords, folder, run, os.getpid(), self._output), gathering)
+            runs = max([runs, *(log.runs for log in gathering.logs)])
+            run += 1
+            self._check_run(gathering, ending, run, last=run == runs)
+
+    def _portable_keywords(self) -> dict[str, Any]:
+        """The command may change folder, and a pipe can be read only once."""
+        notes: list[str] = []
+        selection = self._job.selection
+        names = read_lists(selection.metrics, notes)
+        for note in notes:
+            logging.getLogger("cuptiprof").warning("%s", note)
+        sections = [each if is_identifier(each) else os.path.abspath(each) for each in selection.sections]
+        return {**self._given, "metrics": names, "section": sections, "arguments": self._mode.command.arguments}
+
+    def _run_once(self, brief: Brief, gathering: Gathering) -> child.Ending:
+        brief.run_folder.mkdir()
+        variables = {**brief.variables, **shim.variables(brief.refusals, nvtx=self._mode.hears_nvtx)}
+        with suppress(UnavailableError):  # a process that has its own CUPTI keeps to that
+            variables["CUPTIPROF_LIBCUPTI"] = str(chosen()[0])
+        gathering.begin_run(brief)
+        ending = child.run_command(self._start, variables, gathering.read_on)
+        self.status = ending.status
+        gathering.end_run()
+        self.processes = [log.process for log in gathering.logs]
+        return ending
+
+    def _check_run(self, gathering: Gathering, ending: child.Ending, number: int, *, last: bool) -> None:
+        if self.status == -signal.SIGINT or (ending.asked_to_end and not last):
+            raise KeyboardInterrupt
+        if self.status < 0:
+            logging.getLogger("cuptiprof").warning("The program was ended by a signal: %s.", _signal_words(self.status))
+        if failure := next((log.failure for log in gathering.logs if log.failure), None):
+            raise failure
+        if self.status and not last:
+            raise WorkloadError(f"The program exited with status {self.status} in run {number}. Fix that first.")
+        if not self.status and (
+            left := [log.process.executable for log in gathering.logs if log.runs and not log.ended]
+        ):
+            raise WorkloadError(
+                f"{some(left, 3)} left its process without running exit handlers in run {number}, so that pass is "
+                "lost. Have it return or call exit(), or measure in one run."
+            )
+
+    def _check_result(self, result: Result, gathering: Gathering) -> None:
+        differences = [each.message for each in result.omissions if each.code == RUNS_DIFFER]
+        if differences and not self._mode.runs_may_differ:
+            raise WorkloadError(
+                f"The program's runs differ. {differences[0]}\n"
+                "Make them alike, or take what they share with --runs-may-differ, or use --set one-pass."
+            )
+        if result.ranges or self.status:
+            return
+        if gathering.lacks_libpython:
+            raise UnavailableError(shim.NO_LIBPYTHON)
+        if not result.omissions:
+            self._explain_nothing(gathering)
+
+    def _explain_nothing(self, gathering: Gathering) -> None:
+        seen = list(dict.fromkeys(name for log in gathering.logs for name in log.seen))
+        if not seen and not self._start.by_our_python and not shim.library():
+            raise UnavailableError(f"No Python process of the command launched a kernel. {shim.NO_LIBRARY}")
+        if gathering.logs and self._mode.unit is not Unit.LAUNCH:
+            which = f" that was chosen and had GPU work (there were {some(seen, 5)})" if seen else ""
+            raise InputError(_NO_RANGE[self._mode.unit].format(which))
+        if seen:
+            message = f"No launch passed the filters. The command launched {some(seen, 5)}."
+        else:
+            message = "The command launched no kernel on this host. A process on another host saves a file of its own."
+        logging.getLogger("cuptiprof").warning("%s", message)
+
+
+def _position_of_stdin() -> int | None:
+    """None unless it is a file, which each run can then read from the same place."""
+    with suppress(OSError):
+        return os.lseek(0, 0, os.SEEK_CUR)
+    return None
+
+
+def _signal_words(status: int) -> str:
+    return (signal.strsignal(-status) or str(-status)).lower()

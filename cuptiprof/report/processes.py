@@ -1,0 +1,53 @@
+"""A result of several processes: who they were, and how their ranks differ."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from cuptiprof.analysis.ranks import RankTimes, overall, rank_times
+from cuptiprof.report import cells
+from cuptiprof.report.document import Block, Table, Text
+from cuptiprof.result import Process, Result
+from cuptiprof.units import format_time
+
+_MOST_ROWS = 16
+
+
+def are_several(result: Result) -> bool:
+    return len({each.process for each in result.ranges}) > 1
+
+
+def called(process: Process | None) -> str:
+    if not process:
+        return ""
+    return f"pid {process.pid}" if process.rank is None else f"rank {process.rank}"
+
+
+def describe(result: Result) -> Iterator[Block]:
+    if not are_several(result):
+        return
+    counts = Counter(each.process for each in result.ranges if each.process)
+    rows = [
+        (called(each), each.host, str(each.device), f"{count:,}", cells.clipped(each.command, 44))
+        for each, count in counts.items()
+    ]
+    yield Table(("process", "host", "GPU", "ranges", "command"), rows[:_MOST_ROWS], "llrrl")
+    yield from _more(len(rows), "process")
+    if times := rank_times(result):
+        header = ("time across ranks", "fastest", "median", "slowest", "in rank")
+        yield Table(header, list(map(_row, times[:_MOST_ROWS])))
+        yield from _more(len(times), "range")
+    if (total := overall(times)) and total.median:
+        excess = total.nanoseconds[total.slowest] / total.median - 1
+        yield Text(f"The slowest is rank {total.slowest}: {excess:.1%} over the median rank.")
+
+
+def _row(times: RankTimes) -> list[str]:
+    figures = (min(times.nanoseconds.values()), times.median, times.nanoseconds[times.slowest])
+    return [cells.clipped("/".join(times.path), 72), *map(format_time, figures), str(times.slowest)]
+
+
+def _more(count: int, what: str) -> Iterator[Block]:
+    if count > _MOST_ROWS:
+        yield Text(f"and {cells.plural(count - _MOST_ROWS, f'more {what}')}", quiet=True)

@@ -1,0 +1,262 @@
+"""`run` on real processes: what a command keeps, its children and ranks, and an install without the C library."""
+
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+
+import pytest
+from support.tools import COMMAND, IMPORT_PATH, codes, run_cli
+
+import cuptiprof
+
+READS = ["--metrics", "l2.read_sectors"]
+PRELUDE = """
+import os, subprocess, sys, time
+from support.fake.process import start_cuda
+
+def read(kibibytes):
+    start_cuda().array(kibibytes << 10).read()
+
+def wait_for(path):
+    deadline = time.monotonic() + 30
+    while not os.path.exists(path) and time.monotonic() < deadline:
+        time.sleep(0.01)
+"""
+SELF_PORTRAIT = """
+import atexit, os, pickle, sys
+class Own: pass
+os.chdir("/")
+atexit.register(lambda: print(sys.argv, len(pickle.dumps(Own()))))
+print(__file__, sys.path, sys.stdin.read(), os.environ["CUDA_VISIBLE_DEVICES"], sorted(globals()))
+print("libcuda" in open("/proc/self/maps").read(), "sitecustomize" in sys.modules and sys.modules["sitecustomize"].own)
+"""
+# There may be no driver for a script to be checked against.
+AS_IF_WITH_DRIVER = "from cuptiprof.modes.attach import supervisor; supervisor.driver.present = lambda: True"
+WITHOUT_LIBRARY = "from cuptiprof.modes.attach import shim; shim.library = lambda: None"
+pytestmark = pytest.mark.usefixtures("no_driver")
+
+
+def patched(*patches):
+    return [sys.executable, "-c", "\n".join([*patches, "from cuptiprof.cli.main import main; main()"])]
+
+
+@pytest.fixture
+def python(tmp_path, monkeypatch):
+    """A command that runs some code with the stand-in."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", IMPORT_PATH)
+
+    def command(code, name="p.py"):
+        (tmp_path / name).write_text(PRELUDE + textwrap.dedent(code))
+        return [sys.executable, name]
+
+    return command
+
+
+def measure(*arguments, **options):
+    done = run_cli("run", *READS, "-o", "r.json", *arguments, **options)
+    assert done.returncode == 0, done.stderr
+    return cuptiprof.load("r.json"), done
+
+
+def kibibytes(result):
+    return [each["l2.read_sectors"].median / 32 for each in result]
+
+
+@pytest.mark.parametrize("patches", [[], [WITHOUT_LIBRARY]], ids=["with the library", "without"])
+@pytest.mark.parametrize("words", [["sub/s.py", "-k", "a b"], ["-m", "sub.s", "x"]], ids=["script", "module"])
+def test_a_script_sees_what_python_would_show_it(tmp_path, patches, words):
+    for folder, name, text in (("sub", "s.py", SELF_PORTRAIT), ("own", "sitecustomize.py", "own = 'its own'")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / name).write_text(text)
+    env = {**os.environ, "CUDA_VISIBLE_DEVICES": "3", "PYTHONPATH": str(tmp_path / "own")}
+    plain, measured = (
+        subprocess.run([*start, *words], cwd=tmp_path, env=env, input="typed", capture_output=True, text=True)
+        for start in ([sys.executable], [*patched(AS_IF_WITH_DRIVER, *patches), "run"])
+    )
+    assert "False its own" in plain.stdout
+    assert measured.stdout == plain.stdout
+
+
+def test_a_shell_script_and_its_children_give_one_result(python, tmp_path):
+    python("read(1); subprocess.run([sys.executable, 'child.py']); read(2)")
+    python("read(3)", "child.py")
+    (tmp_path / "job.sh").write_text(f"echo start; {sys.executable} p.py; {sys.executable} child.py")
+    result, done = measure("job.sh")
+    assert (done.stdout, kibibytes(result), [each.occurrence for each in result]) == (
+        "start\n",
+        [1, 2, 3, 3],
+        [0, 1, 2, 3],
+    )
+    assert [each.process.command.split()[-1] for each in result] == ["p.py", "p.py", "child.py", "child.py"]
+    assert len({each.process.pid for each in result}) == 3
+    assert list(json.loads((tmp_path / "r.json").read_text())["ranges"][0]["process"])[:4] == [
+        "pid", "rank", "device", "command",
+    ]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("options", "sizes"),
+    [
+        (["-s", "1", "-c", "2"], [2, 3]),
+        (["--no-children"], [1, 2, 5]),
+        (["--process", "other"], [3, 4]),
+        (["--process", "exclude:regex:^oth"], [1, 2, 5]),
+        (["-s", "1", "-c", "2", "--replay", "application", "--repeat", "2"], [2, 3]),
+    ],
+    ids=lambda value: " ".join(map(str, value)),
+)
+def test_filters_cover_all_processes(python, options, sizes):
+    python("read(3), read(4)", "child.py")
+    child = (
+        "subprocess.run(['bash', '-c', f'exec -a {os.path.dirname(sys.executable)}/other {sys.executable} child.py'])"
+    )
+    assert kibibytes(measure(*options, *python(f"read(1), read(2), {child}, read(5)"))[0]) == sizes
+
+
+def test_kill_ends_the_process_at_the_count(python):
+    result, done = measure("-c", "1", "--kill", *python("print('before'); read(1); print('after')"))
+    assert (kibibytes(result), done.stdout) == ([1], "before\n")
+
+
+def test_a_forked_worker_is_read_out_although_it_runs_no_exit_handlers(python):
+    code = """
+        import multiprocessing
+        from cuptiprof.modes.attach.guest import station
+        station._FREE_SAVING_SECONDS = -1e9
+        worker = multiprocessing.get_context("fork").Process(target=read, args=[3])
+        worker.start(), worker.join()
+        read(1)
+        print(os.waitstatus_to_exitcode(os.waitpid(os.fork() or sys.exit(6), 0)[1]))
+    """
+    result, done = measure(*python(code))
+    assert (kibibytes(result), result.complete, done.stdout) == ([3, 1], True, "6\n")
+
+
+def test_without_the_library_python_is_still_measured(python, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import support.fake.process")
+    env = {**os.environ, "PYTHONPATH": f"{tmp_path}:{IMPORT_PATH}"}
+    code = "os.waitpid(os.fork() or (read(2), os._exit(0)), 0); read(1)"
+    subprocess.run([*patched(WITHOUT_LIBRARY), "run", *READS, "-o", "r.json", *python(code)], env=env, check=True)
+    result = cuptiprof.load("r.json")
+    assert (kibibytes(result), ["forked" in each.message for each in result.omissions]) == ([1], [True])
+
+
+def test_a_python_that_lacks_cuptiprof_borrows_it(tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    code = """
+import ctypes, os, importlib.util as found
+ctypes.CDLL(os.environ["CUDA_INJECTION64_PATH"]).InitializeInjection()
+print([bool(found.find_spec(name)) for name in ("cuptiprof", "cuda", "click")])
+"""
+    done = run_cli("run", tmp_path / "bare/bin/python", "-c", code, cwd=tmp_path, env={"PYTHONPATH": ""})
+    assert (done.stdout, "cuptiSubscribe" in done.stderr) == ("[True, True, False]\n", True)
+
+
+def test_a_command_that_launches_nothing_says_so_and_keeps_its_status():
+    quiet, failed = run_cli("run", "true"), run_cli("run", "sh", "-c", "exit 9")
+    assert (quiet.returncode, "launched no kernel" in quiet.stderr, failed.returncode) == (0, True, 9)
+
+
+def test_descriptors_reach_the_command():
+    reader, writer = os.pipe()
+    assert run_cli("run", "bash", "-c", f"echo through >&{writer}", pass_fds=[writer]).returncode == 0
+    assert os.read(reader, 100) == b"through\n"
+
+
+@pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGUSR1, signal.SIGKILL])
+def test_a_signal_reaches_the_command_and_the_result_survives(python, tmp_path, sent):
+    command = [*COMMAND, "run", *READS, "-o", "r.json", *python("read(1); wait_for('never'); print('outlived')")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and not (tmp_path / "r.json").exists():
+            time.sleep(0.01)
+        process.send_signal(sent)
+        assert (process.stdout.read(), process.wait()) == (b"", -sent)
+    result = cuptiprof.load("r.json")
+    assert (kibibytes(result), result.complete) == ([1], False)
+
+
+@pytest.mark.parametrize("options", [[], ["--replay", "application", "--repeat", "2"]], ids=["once", "replayed"])
+def test_ctrl_c_reaches_the_command_once(python, options):
+    code = """
+        import signal
+        got = []
+        signal.signal(signal.SIGINT, lambda *_: got.append(1))
+        read(1), print("ready", flush=True)
+        while not got: time.sleep(0.01)
+        time.sleep(0.3), print(len(got))
+    """
+    master, terminal = pty.openpty()
+    command = ["setsid", "--ctty", *COMMAND, "run", *READS, *options, *python(code)]
+    with subprocess.Popen(
+        command, stdin=terminal, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
+        assert process.stdout.readline() == "ready\n"
+        os.write(master, b"\x03")
+        out, err = process.communicate()
+    assert (out, process.returncode, err.endswith("interrupted\n")) == ("1\n", 130 * bool(options), bool(options))
+
+
+def test_each_run_reads_the_same_stdin(python, tmp_path):
+    (tmp_path / "in").write_text("2")
+    with open(tmp_path / "in") as stdin:
+        result, _ = measure("--replay", "application", "--repeat", "2", *python("read(int(input()))"), stdin=stdin)
+    assert result.ranges[0]["l2.read_sectors"].samples == (64, 64)
+
+
+def test_a_process_that_outlives_the_command_is_named(python, tmp_path):
+    python("read(1); open('measured', 'w'); wait_for('over')", "child.py")
+    code = "subprocess.Popen([sys.executable, 'child.py'], stdout=-3, stderr=-3); wait_for('measured')"
+    result, _ = measure(*python(code))
+    (tmp_path / "over").touch()
+    assert (kibibytes(result), "still running" in result.omissions[0].message) == ([1], True)
+
+
+def ranks(python, code):
+    """Two that share a GPU, as under mpirun in a Slurm job."""
+    python("rank = int(os.environ['OMPI_COMM_WORLD_RANK'])\n" + textwrap.dedent(code), "rank.py")
+    shared = f"FAKE_GPU={os.getpid() << 32} SLURM_PROCID=0 OMPI_COMM_WORLD_SIZE=2"
+    return ["sh", "-c", f"for r in 1 0; do {shared} OMPI_COMM_WORLD_RANK=$r {sys.executable} rank.py & done; wait"]
+
+
+def test_ranks_take_turns_even_when_the_holder_waits_for_the_other(python):
+    code = """
+        for step in range(2):
+            read(1024 << rank)
+            open(f"{step}-{rank}", "w"), wait_for(f"{step}-{1 - rank}")
+    """
+    result, done = measure(*ranks(python, code))
+    assert [(each.process.rank, size) for each, size in zip(result, kibibytes(result), strict=True)] == [
+        (0, 1024), (0, 1024), (1, 2048), (1, 2048),
+    ]  # fmt: skip
+    assert ("The slowest is rank 1" in done.stderr, codes(result, "warning")) == (True, set())
+
+
+def test_a_rank_that_cannot_get_its_turn_is_skipped_with_the_reason(python):
+    code = """
+        fake = start_cuda()
+        wait_for("inside") if rank else None
+        fake.nvtx("step"), read(1), open("inside", "w")
+        open("through", "w") if rank else wait_for("through")
+        fake.nvtx()
+    """
+    result, _ = measure("--nvtx", "--timeout", "0.6", *ranks(python, code))
+    [skipped] = result.omissions
+    assert ([each.process.rank for each in result], skipped.data) == ([0], {"ranges": {"step": 1}})
+    assert "rank 1" in skipped.message and "kept the counters" in skipped.message
+
+
+def test_ranks_on_other_hosts_save_files_that_report_merges(python, tmp_path, cli):
+    elsewhere = "os.environ['CUPTIPROF_BRIEF'] = os.environ['CUPTIPROF_BRIEF'].replace('cuptiprof-', 'not-here-')"
+    _, done = measure(*ranks(python, f"{elsewhere}; read(4096 >> rank)"))
+    files = sorted(tmp_path.glob(f"r-{os.uname().nodename}-*.json"))
+    assert (len(files), done.stderr.count("Saved ")) == (2, 2)
+    assert "The slowest is rank 0" in cli("report", *files).out
+    merged = json.loads(cli("report", "--merge", "--format", "json", *files).out)
+    assert [(each["process"]["rank"], each["occurrence"]) for each in merged["ranges"]] == [(0, 0), (1, 1)]
+    assert len(json.loads(cli("report", "--format", "json", *files).out)) == 2

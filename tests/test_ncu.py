@@ -1,0 +1,263 @@
+"""`cuptiprof ncu`: ncu's command lines with ncu's meanings, and its CSV."""
+
+import csv
+import shlex
+
+import pandas
+import pytest
+from support.docs import PAGES
+
+import cuptiprof
+from cuptiprof.cli.ncu import arguments
+
+PROGRAM = """
+import sys, threading
+from builtins import FAKE
+print("program", sys.argv[1:])
+
+def launch(symbol, kibibytes):
+    FAKE.array(kibibytes << 10).read(name=symbol, shape=(kibibytes, 1, 1, 64, 1, 1))
+
+for size in range(1, 15):
+    launch("_Z9my_gemm_2Pf", size)
+launch("_Z11reduce_rowsPf", 20), launch("_Z6reduceIfEvPT_", 21), launch("_ZN2ns6reduceEPf", 22)
+launch("_Z9tile_copyIfLi16EEvPT_", 23), launch("_Z9tile_copyIfLi32EEvPT_", 24), launch("_Z9tile_copyIfLi32EEvPT_", 25)
+FAKE.nvtx("attention"), FAKE.nvtx("inner"), launch("softmax_rows", 30), launch("scale", 31), FAKE.nvtx(), FAKE.nvtx()
+FAKE.nvtx("backward"), launch("softmax_rows", 32), FAKE.nvtx()
+end = FAKE.nvtx_start("backward")
+(thread := threading.Thread(target=lambda: [launch("grad", 33) for _ in "ab"])).start(), thread.join(), end()
+FAKE.nvtx("overlap"), launch("left", 40), launch("right", 41), FAKE.nvtx()
+FAKE.program_calls("cuProfilerStart"), launch("decode", 50), FAKE.program_calls("cuProfilerStop"), launch("after", 51)
+"""
+ALL = [*range(1, 15), *range(20, 26), 30, 31, 32, 33, 33, 40, 41, 50]
+IDENTITY = "ID,Process ID,Process Name,Host Name,Kernel Name,Context,Stream,Block Size,Grid Size,Device,CC"
+IDENTITY = IDENTITY.split(",")
+SECTORS = "lts__t_sectors_srcunit_tex_op_read.sum"
+
+
+@pytest.fixture
+def ncu(fake, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("builtins.FAKE", fake, raising=False)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "app.py").write_text(PROGRAM)
+
+    def run(line, code=0):
+        done = cli("ncu", *shlex.split(line))
+        assert done.code == code, done.err
+        done.rows = list(csv.DictReader(line for line in done.out.splitlines() if line.startswith('"')))
+        return done
+
+    return run
+
+
+def blocks(result):
+    return [each.grids[0].facts["grid"][0] for each in result]
+
+
+def grids(rows):
+    return [int(row["Grid Size"][1:].partition(",")[0]) for row in rows]
+
+
+def test_everything_into_a_file(ncu):
+    line = "--set full --import-source yes -c 2 -o heat app.py 4096 --set x"
+    done = ncu(f"-f {line}")
+    assert "program ['4096', '--set', 'x']" in done.out and "Section" not in done.out
+    assert "--import-source has no effect" in done.err and "cuptiprof's JSON" in done.err
+    assert len(cuptiprof.load("heat.json").settings["sections"]) == 17
+    assert "Add -f" in ncu(line, 2).err
+    assert "Section: Warp State Statistics" in ncu("-i heat.ncu-rep").out
+
+
+def test_a_few_launches_of_one_family(ncu):
+    done = ncu("--target-processes all --kernel-name regex:gemm --launch-skip 10 --launch-count 3 app.py --steps 20")
+    launches = [line.split(", Context")[0].strip() for line in done.out.splitlines() if "Context" in line]
+    assert launches == [f"my_gemm_2(float *) ({size}, 1, 1)x(64, 1, 1)" for size in (11, 12, 13)]
+    assert done.out.count("Section: ") == 3 * 4
+    assert ["Registers", "Per", "Thread", "register/thread", "40"] in map(str.split, done.out.splitlines())
+
+
+def test_an_exact_name_and_sections_with_their_tables(ncu):
+    line = "-k reduce -s 1 -c 1 --section SpeedOfLight --section MemoryWorkloadAnalysis_Tables"
+    header, whole = ncu(f"{line} app.py").out, ncu(f"{line} --print-details all app.py").out
+    assert "ns::reduce(float *) (22, 1, 1)" in header and "Occupancy" not in header
+    for words in ("SM reads", "global loads", "mem_shared", "evict_first", "dram.read_bytes"):
+        assert (words in header, words in whole) == (False, True)
+
+
+def test_a_csv_file_for_a_script(ncu, tmp_path):
+    (tmp_path / "bytes.csv").write_text("old")
+    metrics = "dram__bytes_read.sum,dram__bytes_write.sum,gpu__time_duration.sum"
+    assert (
+        ncu(f"--csv --page raw --print-units base --log-file bytes.csv --metrics {metrics} app.py").out
+        == "program []\n"
+    )
+    table = pandas.read_csv("bytes.csv", skiprows=2, keep_default_na=False)
+    assert list(table.columns) == IDENTITY + sorted(table.columns[len(IDENTITY) :])
+    assert list(table.loc[0, metrics.split(",")]) == ["byte", "byte", "ns"]
+    assert list(table["launch__grid_size"][1:].astype(int)) == ALL
+    assert {"launch__registers_per_thread", "launch__shared_mem_per_block_dynamic"} < set(table.columns)
+
+
+def test_only_where_the_program_asks(ncu):
+    [row] = ncu("--profile-from-start off --metrics lts__t_sector_hit_rate.pct --csv app.py").rows
+    assert list(row) == [*IDENTITY, "Section Name", "Metric Name", "Metric Unit", "Metric Value"]
+    assert [row[column] for column in ("Kernel Name", "Block Size", "CC", "Section Name", "Metric Unit")] == [
+        "decode", "(64, 1, 1)", "9.0", "Command line profiler metrics", "%",
+    ]  # fmt: skip
+
+
+def test_inside_a_pushed_range(ncu):
+    ncu('--nvtx --nvtx-include "attention/" -k regex:softmax --set detailed -f -o attention app.py')
+    assert blocks(cuptiprof.load("attention.json")) == [30]
+    row = ncu("-i attention --nvtx --csv").rows[0]
+    assert '"<default domain>:attention:none' in row[list(row)[4]]
+
+
+def test_inside_a_started_range_with_a_summary(ncu):
+    line = f"--nvtx --nvtx-include backward --metrics {SECTORS} --print-summary per-kernel"
+    [row] = ncu(f"{line} --csv app.py").rows
+    assert list(row.values())[3:] == [
+        "grad", "(64, 1, 1)", "(33, 1, 1)", "0", "9.0", "2", "Command line profiler metrics", SECTORS, "sector",
+        "1056", "1056", "1056",
+    ]  # fmt: skip
+    assert "Invocations 2" in ncu(f"{line} app.py").out
+
+
+def test_caches_and_clocks_left_alone(ncu, fake):
+    line = "--replay-mode=application --cache-control=none --clock-control=none --section=MemoryWorkloadAnalysis"
+    done = ncu(f'{line} --export="warm run" --force-overwrite app.py 64')
+    result = cuptiprof.load("warm run.json")
+    assert (blocks(result), done.out.count("program")) == (ALL, result.settings["passes"])
+    assert {"cuptiprof_flush", "save"}.isdisjoint(fake.story) and "--clock-control" not in done.err
+
+
+def test_one_instance_of_a_template_and_a_file_for_each_rank(ncu, monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    line = "-k 'regex:tile_copy<.*32>' -c 1 --section 'regex:Memory.*' -o 'tiles_%q{RANK}_%i' app.py"
+    assert "No kernels were profiled" in ncu(line).out
+    ncu(f"--kernel-name-base demangled {line}")
+    result = cuptiprof.load("tiles_0_2.json")
+    assert (blocks(result), len(result.settings["sections"])) == ([24], 3)
+
+
+def test_concurrent_kernels_as_one_range(ncu):
+    line = f'--replay-mode app-range --nvtx --nvtx-include "overlap/" --metrics {SECTORS},lts__t_sector_hit_rate.pct'
+    _, row = ncu(f"{line} --csv app.py").rows
+    assert (row["Kernel Name"], row["Metric Value"], "Grid Size" in row) == ("range", str(81 * 32), False)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("-k regex:gemm -c1", [1]),
+        ("-k gemm", []),
+        ("-k reduce", [21, 22]),
+        ("-k 'regex:^reduce$'", [21, 22]),
+        ("-k regex:^tile", [23, 24, 25]),
+        ("-k regex:float", []),
+        ("--kernel-name-base mangled -k _Z11reduce_rowsPf", [20]),
+        ("--kernel-name-base=demangled -k 'reduce_rows(float *)'", [20]),
+        ("--kernel-id :::2", [33]),
+        ("--kernel-id ::regex:left|right:", [40, 41]),
+        ("--launch-skip-before-match 18 -k tile_copy", [24, 25]),
+        ("-s 27", [50]),
+        ("-s 27 --disable-profiler-start-stop", [50, 51]),
+        ("-c 1 --filter-mode per-launch-config -k grad --devices 0", [33]),
+        ("--target-processes all --launch-c 1", [1]),
+    ],
+)
+def test_which_launches(ncu, cli, options, expected):
+    done = ncu(f"--csv --metrics {SECTORS} {options} app.py")
+    assert grids(done.rows) == expected
+    [same] = (line.partition("cuptiprof run ")[2] for line in done.err.splitlines() if "The same as" in line)
+    assert cli("run", "-o", "same.json", *shlex.split(same)).code == 0
+    assert blocks(cuptiprof.load("same.json")) == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "cells"),
+    [
+        ("", ["Static Shared Memory Per Block", "byte/block", "200"]),
+        ("--print-fp --print-metric-name name", ["launch__shared_mem_per_block_static", "byte/block", "200.00"]),
+        ("--print-units auto", ["Shared Memory Configuration Size", "Kbyte", "65.54"]),
+        ("--print-metric-name label-name", ["Threads (launch__thread_count)", "thread", "64"]),
+    ],
+)
+def test_names_and_units(ncu, options, cells):
+    assert cells in [list(row.values())[-3:] for row in ncu(f"--csv -c 1 --section LaunchStats {options} app.py").rows]
+
+
+def test_a_section_in_a_folder_of_ones_own(ncu, tmp_path):
+    (tmp_path / "mine.section").write_text(
+        f'Identifier: "Mine" DisplayName: "=Own" Header {{ Metrics {{ Label: "@Reads" Name: "{SECTORS}" }} }}'
+    )
+    [row] = ncu("--csv -c 1 --section-folder . --section Mine app.py").rows
+    assert list(row.values())[-4:] == ["'=Own", "'@Reads", "sector", "32"]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--range-filter :1:", "--launch-skip"),
+        ("--python-include f", "NVTX"),
+        ("--kernel-id :7::", "ncu's own ids"),
+        ("--kernel-id 7", "CONTEXT:STREAM"),
+        ("-k a --kernel-id ::b:", "named twice"),
+        ("--graph-profiling node", "measured whole"),
+        ("--devices 0,1", "one GPU"),
+        ("--mode attach", "launch-and-attach"),
+        ("--target-processes-filter exclude-tree:x", "exclude:"),
+        ("--nvtx-include a/", "needs --nvtx"),
+        ("--page pretty", "details, raw"),
+        ("--profile-from-start maybe", "on, yes"),
+        ("--metrcs x", "Did you mean --metrics"),
+        ("--launch 3", "not a unique prefix"),
+        ("-c many", "not a valid integer"),
+        ("--set huge", "basic, detailed, full"),
+        ("--log-file app.py", "would overwrite"),
+        ("-i x -k y", "with --import"),
+    ],
+)
+def test_what_cannot_be_obeyed_is_refused_before_the_program_starts(ncu, options, words):
+    done = ncu(f"{options} app.py", 2)
+    assert (done.out, words in done.err) == ("", True), done.err
+
+
+def test_a_config_file_is_not_ignored(ncu, tmp_path):
+    (tmp_path / "config.ncu-cfg").write_text("[Launch-and-attach]\n-c = 1")
+    assert "--config-file off" in ncu("app.py", 2).err
+    assert ncu("--config-file off --dry-run --chip GH100 app.py").out.startswith("Plan for GH100")
+
+
+def test_each_option_without_effect_gets_one_line(ncu):
+    names = " ".join(arguments._WITHOUT_EFFECT.values()).split()
+    done = ncu(
+        " ".join(f"--{name}{'1' * name.endswith('=')}" for name in names) + " --clock-control base --dry-run app.py"
+    )
+    assert done.err.count("has no effect") == len(names) + 1
+
+
+def test_the_programs_status_is_kept_unless_it_is_not_checked(ncu, tmp_path):
+    (tmp_path / "fails.py").write_text("raise SystemExit(6)")
+    assert ncu("fails.py", 6).out == ncu("--check-exit-code no fails.py").out
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("--list-sets", "detailed"),
+        ("--list-sections", "Launch Statistics"),
+        ("--list-chips", "gh100"),
+        ("--list-metrics --section Occupancy", "Achieved Occupancy"),
+        ("--query-metrics --chips gh100 --metrics dram__bytes_read", "dram__bytes_read  ["),
+        ("--version", "cuptiprof"),
+        ("-h", "--range-filter"),
+    ],
+)
+def test_lists(ncu, line, words):
+    assert words in ncu(line).out
+
+
+def test_the_manual_names_each_refused_option():
+    [page] = (page.read_text() for page in PAGES if page.name == "ncu.md")
+    assert [name for name in " ".join(arguments._REFUSED.values()).split() if name.rstrip("=") not in page] == []

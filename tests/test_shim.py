@@ -1,0 +1,114 @@
+"""The C library in a native program: how it loads, and what becomes of the result however the program ends."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+from support.tools import TESTS, run_cli
+
+import cuptiprof
+from cuptiprof.modes.attach import shim
+
+PRELUDE = f"import sys; sys.path[:] = {sys.path}; from support.fake.process import *; FAKE.context = PRIMARY"
+STAND_IN = ("boot-with", PRELUDE, "cuda")
+READ = "FAKE.array(1024).read()"
+SAVING_LATE = "import cuptiprof.modes.attach.guest.station as station; station._FREE_SAVING_SECONDS = -1e9"
+pytestmark = pytest.mark.usefixtures("no_driver")
+
+
+def build(path, *flags):
+    subprocess.run(["gcc", *flags, TESTS / "programs/host.c", "-o", path, "-ldl", "-pthread"], check=True)
+    return path
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("host") / "host")
+
+
+@pytest.fixture
+def measured(host, tmp_path):
+    def run(*steps, options=(), env=None):
+        arguments = ["run", "--metrics", "l2.read_sectors", "-o", tmp_path / "r.json", *options, host, *steps]
+        done = run_cli(*arguments, env=env)
+        assert "Traceback" not in done.stderr
+        done.result = cuptiprof.load(tmp_path / "r.json") if (tmp_path / "r.json").exists() else None
+        return done
+
+    return run
+
+
+def test_it_was_built():
+    assert shim.obstacle() is None
+
+
+@pytest.mark.parametrize("start", ["cuda", "cuda-in-threads"])
+def test_the_program_keeps_its_signals_and_its_locale(measured, start):
+    done = measured("describe", start, "import signal, subprocess", "describe", env={"LC_ALL": "C.UTF-8"})
+    assert done.stdout == "1 1 C\n" * 2
+    assert (done.returncode, done.stderr.count("error: ")) == (3, 1)
+
+
+def test_the_programs_own_python_variables_do_not_reach_ours(host):
+    done = run_cli(
+        "run", "env", "PYTHONHOME=/nowhere", "PYTHONPATH=/nowhere", host, "cuda", "import os; os.write(1, b'in')"
+    )
+    assert done.stdout == "in"
+
+
+def test_what_is_still_with_cupti_is_read_out_at_exit(measured, host):
+    done = measured(*STAND_IN, SAVING_LATE, READ, "fork", READ)
+    assert (done.returncode, done.stdout, done.result.complete) == (0, "child 6\n", True)
+    assert [each["l2.read_sectors"].median for each in done.result] == [32, 32]
+    assert {(each.process.executable, each.process.rank, each.process.device) for each in done.result} == {
+        ("host", None, 0)
+    }
+
+
+@pytest.mark.parametrize(("ending", "status"), [("exit-7", 7), ("abort", -signal.SIGABRT), ("_exit", 0)])
+def test_each_ending_keeps_its_status_and_the_ranges(measured, ending, status):
+    done = measured(*STAND_IN, READ, ending)
+    assert (done.returncode, len(done.result.ranges), done.result.complete) == (status, 1, not status)
+
+
+def test_ranges_that_an_abrupt_end_loses_are_counted(measured):
+    done = measured(*STAND_IN, READ, SAVING_LATE, READ, READ, "_exit")
+    assert (len(done.result.ranges), done.result.complete) == (1, False)
+    assert "before its last 2 ranges were read out" in done.result.omissions[0].message
+
+
+def test_exec_starts_afresh_in_the_same_process(measured):
+    done = measured(*STAND_IN, READ, "exec", "cuda", READ, READ)
+    assert [each.occurrence for each in done.result] == [0, 1, 2]
+    assert len({each.process.pid for each in done.result}) == 1
+
+
+def test_a_pass_that_is_lost_with_its_process_is_an_error(measured):
+    done = measured(*STAND_IN, READ, "_exit", options=["--replay", "application"])
+    assert (done.returncode, "without running exit handlers in run 1" in done.stderr) == (4, True)
+
+
+@pytest.mark.parametrize(
+    ("version", "words"),
+    [("3.1.4", "another Python"), (sys.version.split()[0], "had not started")],
+    ids=["3.1", "ours"],
+)
+def test_a_program_with_a_python_of_its_own_runs_on_and_is_named(tmp_path, version, words):
+    host = build(tmp_path / "other", f'-DPYTHON_VERSION="{version}"', "-rdynamic")
+    done = run_cli("run", "-o", tmp_path / "r.json", host, "cuda", "describe")
+    [finding] = cuptiprof.load(tmp_path / "r.json").findings
+    assert (done.returncode, done.stdout) == (0, "1 1 C\n")
+    assert (finding.code, finding.data["executable"], words in finding.message) == ("not-measured", "other", True)
+
+
+def test_without_libpython_the_program_runs_and_the_error_says_what_to_install(host):
+    done = run_cli("run", "env", "CUPTIPROF_LIBPYTHON=/nowhere.so", host, "cuda", "describe")
+    assert (done.returncode, done.stdout, "apt install libpython3" in done.stderr) == (3, "1 1 C\n", True)
+
+
+@pytest.mark.parametrize(("missing", "words"), [("library", "apt install gcc"), ("libpython", "apt install libpython")])
+def test_run_and_doctor_say_what_to_install(cli, monkeypatch, missing, words):
+    monkeypatch.setattr(shim, missing, lambda: None)
+    assert words in " ".join(cli("doctor").out.split())
+    assert words in cli("run", "true").err
