@@ -59,10 +59,15 @@ class CommandRun(Measurement):
         self.supervisor: Supervisor | None = None
 
     def supervise(self) -> int:
+        from cuptiprof.cupti.preload import preload
+
+        loading = preload() if self.keywords["metrics"] or self.keywords["section"] else None  # to check their names
         from cuptiprof.errors import Error
         from cuptiprof.modes.attach.mode import read_job
         from cuptiprof.modes.attach.supervisor import Supervisor
 
+        if loading:
+            loading.join()
         job = read_job(self.keywords)
         self.exports.check(self.inputs)
         if self.dry_run:

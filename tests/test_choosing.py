@@ -65,7 +65,8 @@ def by_path(result):
         ("a/+/c", "a b c", True), ("a/+/c", "a c", False), ("a/*/c", "a c", True), ("a/*/d", "a b c d", True),
         ("[a", "a b", True), ("[b", "a b", False), ("b]", "a b", True), ("a]", "a b", False), ("c/a", "a b c", False),
         ("d@x/", "a d@x", True), ("x/", "a d@x", False), ("a/b", "a d@x b", True), ("b]", "b d@x", True),
-        ("regex:la.*r[0-9]/", "layer3", True), ("regex:layer/", "layer3", False), ("regex:[d-e]@x/", "e@x", True),
+        ("regex:la.*r[0-9]/", "layer3", True), ("regex:aye/", "layer3", True), ("regex:[d-e]@x/", "e@x", True),
+        ("regex:^aye/", "layer3", False),
         (r"a\[i\]/", "a[i]", True), (r"a\/b/", "a/b", True), ("<default domain>@a/", "a", True),
     ],
 )  # fmt: skip

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from cuptiprof.errors import UnavailableError
 
+HOST_LIBRARY = "libnvperf_host.so"
 _WHEEL_FOLDERS = {13: "nvidia/cu13/lib", 12: "nvidia/cuda_cupti/lib"}
 _TOOLKIT_FOLDERS = ("lib64", "extras/CUPTI/lib64", "lib")
 _CUPTI_12 = {24: "12.6", 25: "12.7", 26: "12.8", 27: "12.9", 28: "12.9.1"}
@@ -45,6 +46,7 @@ def library() -> Library:
     return _load(*chosen())
 
 
+@functools.cache
 def chosen() -> tuple[Path, str]:
     """The copy to load, and why."""
     for candidate in _candidates():
@@ -91,7 +93,7 @@ def _load(path: Path, why: str) -> Library:
     # libcupti opens this by bare name, and would take another toolkit's copy if it were not loaded yet.
     # It never opens libnvperf_target.so, which lies beside it and would cost another 0.07 s and 100 MiB.
     with suppress(OSError):
-        ctypes.CDLL(str(path.with_name("libnvperf_host.so")), ctypes.RTLD_GLOBAL)
+        ctypes.CDLL(str(path.with_name(HOST_LIBRARY)), ctypes.RTLD_GLOBAL)
     try:
         handle = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)  # global, so that cupti-python binds to this copy
     except OSError as error:

@@ -7,17 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from cuptiprof import limits
 from cuptiprof.cupti.host import Chip, on_any_chip
 from cuptiprof.engine import keywords
 from cuptiprof.engine.cache import POLICIES, CachePolicy
 from cuptiprof.engine.keywords import Keywords
-from cuptiprof.engine.points import ANY_CAPABILITY, Points, Workloads
-from cuptiprof.engine.restorer import SAFE_WITHOUT_RESTORE
-from cuptiprof.engine.session import Session
-from cuptiprof.engine.watch import rank_count
+from cuptiprof.engine.watch import SAFE_WITHOUT_RESTORE, rank_count
 from cuptiprof.errors import InputError, UnavailableError
 from cuptiprof.expressions import Expression
 from cuptiprof.gpu import driver
@@ -26,7 +23,11 @@ from cuptiprof.metrics.plan import Plan, Selection, make_plan
 from cuptiprof.metrics.sets import SETS
 from cuptiprof.metrics.subjects import SUBJECT_SETS
 from cuptiprof.units import parse_seconds
-from cuptiprof.workloads.spec import PythonSpec, Spec
+
+if TYPE_CHECKING:  # `run` reads a job before it starts the command, and should not wait for all that a job can use
+    from cuptiprof.engine.points import Points, Workloads
+    from cuptiprof.engine.session import Session
+    from cuptiprof.workloads.spec import Spec
 
 GRANULARITIES = (32, 64, 128)
 DEFAULT_TIMEOUT = 60.0
@@ -109,17 +110,22 @@ class Job(Generic[SomeMode]):
             kernels=_kernel_filter(given),
         )
 
-    def check(self, device: Device | None, capability: int = ANY_CAPABILITY) -> Points:
+    def check(self, device: Device | None, capability: int | None = None) -> Points:
         """Makes every refusal that needs no chip's metrics, and returns the workloads at each sweep point.
 
         With no device it checks all that does not depend on one, and compiles source for `capability`.
         """
         self.mode.check_options(self, device)
-        points = self.mode.workloads.points(device, capability) if self.mode.workloads else []
-        runs_program = not points or any(isinstance(spec, PythonSpec) for _, specs in points for spec in specs)
-        if (runs_program or (self.kernels and self.embedded)) and not self.mode.checks_ranks:
+        if not self.mode.workloads:
             self._check_ranks()
-        if self.restore and any(isinstance(spec, PythonSpec) and spec.graph for _, specs in points for spec in specs):
+            return []
+        from cuptiprof.workloads.spec import PythonSpec
+
+        points = self.mode.workloads.points(device, capability)
+        functions = [spec for _, specs in points for spec in specs if isinstance(spec, PythonSpec)]
+        if functions or (self.kernels and self.embedded):
+            self._check_ranks()
+        if self.restore and any(spec.graph for spec in functions):
             raise InputError(
                 "restore=True undoes what a function does on the host, which a graph of it would not do again. "
                 "With graph=True, put the data back in setup= instead."
@@ -128,7 +134,7 @@ class Job(Generic[SomeMode]):
 
     def _check_ranks(self) -> None:
         """A collective need not be called NCCL's, and any kernel may write to a peer."""
-        if (self.kernels or self.restore) and (ranks := rank_count()) > 1:
+        if (self.kernels or self.restore) and not self.mode.checks_ranks and (ranks := rank_count()) > 1:
             what = "Per-kernel mode replays each launch" if self.kernels else "restore=True replays the work"
             raise InputError(
                 f"{what} and restores this GPU's memory. This is one of {ranks} ranks, so that could repeat a "
@@ -145,6 +151,8 @@ class Job(Generic[SomeMode]):
 
     def open_session(self) -> Session:
         """Where there is no driver, bad input is still reported first: fixing it needs none."""
+        from cuptiprof.engine.session import Session
+
         if not driver.present():
             self.check(None)
             with suppress(UnavailableError):

@@ -16,7 +16,7 @@ from cuptiprof.workloads.sweep import Sweep, expand
 
 Defines = Sequence[str] | Mapping[str, object]  # ["TILE=32"] or {"TILE": 32}
 Points = list[tuple[Point, list[Spec]]]
-ANY_CAPABILITY = 90  # what source is compiled for when it is only being checked
+_ANY_CAPABILITY = 90  # what source is compiled for when it is only being checked
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ class Workloads:
     def read(cls, work: Work, given: Keywords) -> Workloads:
         return cls(work, given.get("sweep"), texts("include", given.get("include")), _macros(given.get("define")))
 
-    def points(self, device: Device | None, capability: int = ANY_CAPABILITY) -> Points:
+    def points(self, device: Device | None, capability: int | None = None) -> Points:
         """With no device, this checks all that does not depend on one, and compiles source for `capability`."""
-        compiler = Compiler(device.architecture if device else capability, self.include, self.define)
+        compiler = Compiler(device.architecture if device else capability or _ANY_CAPABILITY, self.include, self.define)
         programs = Programs(device, compiler)
         expanded = expand(items_of(self.work), self.sweep, l2_bytes_of(device))
         return [(point, parse_workloads(items, programs)) for point, items in expanded]

@@ -15,11 +15,10 @@ from cuptiprof.engine.program_state import ProgramState
 from cuptiprof.engine.session import Session
 from cuptiprof.engine.threads import other_threads
 from cuptiprof.engine.waiting import announced
-from cuptiprof.engine.watch import Watch
+from cuptiprof.engine.watch import SAFE_WITHOUT_RESTORE, Watch
 from cuptiprof.errors import Error, InputError, some
 from cuptiprof.workloads.buffers import Buffers
 
-SAFE_WITHOUT_RESTORE = 'A range outside replays(), with set="one-pass", runs the work once and restores nothing.'
 _SLOW_SAVE = (
     "Still copying the GPU's memory, to restore it from. What does not fit there goes to the host, then to disk."
 )

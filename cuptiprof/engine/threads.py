@@ -45,7 +45,7 @@ def native_threads() -> list[str]:
 
 @contextmanager
 def starting_our_threads() -> Iterator[None]:
-    """A new thread takes the name of the one that starts it, which is how those of CUPTI and numpy are told apart."""
+    """A new thread takes the name of the one that starts it. So those of CUPTI, numpy and the driver are told apart."""
     prctl, name = ctypes.CDLL(None).prctl, ctypes.create_string_buffer(16)
     prctl(_GET_NAME, name)
     prctl(_SET_NAME, _OURS)

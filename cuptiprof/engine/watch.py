@@ -37,6 +37,7 @@ _ROLES = {
 }
 _SCALAR_BYTES = 64  # frameworks pin this little to read one value back, and no other thread writes it
 _UNREPEATABLE_NODES = {"MEM_ALLOC", "MEM_FREE", "HOST", "EXT_SEMAS_SIGNAL", "EXT_SEMAS_WAIT"}
+SAFE_WITHOUT_RESTORE = 'A range outside replays(), with set="one-pass", runs the work once and restores nothing.'
 _SHARED = "the program shares GPU memory with another GPU or process, whose writes a restore would not match"
 _PINNED = "the program has pinned host memory that another thread may fill, and a restore would undo"
 _POLL_SECONDS = 0.001

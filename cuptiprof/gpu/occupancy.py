@@ -11,6 +11,7 @@ from cuptiprof.gpu.module import Kernel
 from cuptiprof.launch_metrics import WARP
 
 _SCHEDULERS = 4  # in an SM, each with its share of the registers
+_FEWEST_REGISTERS = 16  # that a thread is launched with, however few it uses
 _REGISTER_STEP = 256  # in which a warp's registers are allocated
 
 
@@ -22,9 +23,9 @@ def program_kernel(handle: int, symbol: str) -> Kernel:
 
 def resources(kernel: Kernel, threads: int, shared_bytes: int, device: Device) -> dict[str, Any]:
     """As a grid's facts."""
-    registers = kernel.attribute("NUM_REGS")
+    registers = max(kernel.attribute("NUM_REGS"), _FEWEST_REGISTERS)
     warps, sm_warps = math.ceil(threads / WARP), device.threads_per_sm // WARP
-    warp_registers = _REGISTER_STEP * math.ceil(max(registers, 1) * WARP / _REGISTER_STEP)
+    warp_registers = _REGISTER_STEP * math.ceil(registers * WARP / _REGISTER_STEP)
     scheduler_registers = device_attribute(device.ordinal, "MAX_REGISTERS_PER_MULTIPROCESSOR") // _SCHEDULERS
     return {
         "registers": registers,

@@ -39,6 +39,7 @@ class Selection:
     sets: tuple[str, ...] = ()
     sections: tuple[str, ...] = ()
     launches: bool = False  # each range is one launch
+    explained: bool = True  # by the counts that cost no pass. Finding those is most of the planning
 
     def __bool__(self) -> bool:
         return bool(self.metrics or self.sets or self.sections)
@@ -103,7 +104,7 @@ def make_plan(chip: Chip, selection: Selection, *, also: Sequence[str] = ()) -> 
         needed.append(formulas.RANGE_TIME)  # to take the host's time out of them
     config = _schedule(chip, tuple(dict.fromkeys([*(name for name in also if name in chip), *needed])))
     limits.require(config.passes, limits.PASSES, "passes", "Ask for fewer metrics at once.")
-    if not chip.sampling:
+    if not chip.sampling and selection.explained:
         config = _with_free_counts(chip, config, [metric.name for metric in usable])
 
     units = units_of(chip, config.metrics)

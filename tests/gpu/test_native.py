@@ -98,7 +98,7 @@ def test_nvtx_ranges_of_each_kind(measure):
     assert found == {"main": 288, "overlap": 48, "request": 48, "reply": 32, "solver@sweep": 48}
 
 
-@pytest.mark.parametrize("expression", ["regex:over.*/", "regex:over/", "[main/+]", "request,reply", "solver@sweep/"])
+@pytest.mark.parametrize("expression", ["regex:over/", "[main/*/overlap]", "request,reply", "solver@sweep/"])
 def test_nvtx_filters_pick_what_ncus_do(built, expression):
     options = ["--nvtx", "--nvtx-include", expression, "--csv", "--metrics", SM_READS, built / "streams"]
     theirs = subprocess.run([tool("ncu"), "--clock-control", "none", *options], capture_output=True, text=True)

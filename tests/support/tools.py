@@ -72,7 +72,10 @@ def ncu(metrics, command, *options):
     assert '"ID"' in done.stdout, done.stdout + done.stderr
     table = [line for line in done.stdout[done.stdout.index('"ID"') :].splitlines() if line.startswith('"')]
     rows = list(csv.DictReader(io.StringIO("\n".join(table))))[1:]  # the first row holds units
-    return [{**row, **{name: float(row[name].replace(",", "") or "nan") for name in metrics}} for row in rows]
+    return [
+        {**row, **{name: float(row[name].replace(",", "").replace("n/a", "") or "nan") for name in metrics}}
+        for row in rows
+    ]
 
 
 def codes(found, level=None):

@@ -103,7 +103,7 @@ def parse_expression(text: str) -> NvtxExpression:
 
     def matcher(name: str) -> Matcher:
         if is_regex:
-            return Expression(f"^(?:{name})$", called=f"{shown(name)} in the NVTX filter {shown(text)}").found_in
+            return Expression(name, called=f"{shown(name)} in the NVTX filter {shown(text)}").found_in
         return re.sub(r"\\(.)", r"\1", name).__eq__
 
     named = matcher(domain[0]) if domain and domain[0] else _DEFAULT_DOMAIN.__eq__

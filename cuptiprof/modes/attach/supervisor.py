@@ -7,6 +7,7 @@ import os
 import signal
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from cuptiprof.analysis.findings import RUNS_DIFFER
@@ -61,7 +62,7 @@ class Supervisor:
 
     def _check(self) -> None:
         """Bad input stops here. Which GPU the command will use is not known, so any chip's metrics will do."""
-        job = self._job
+        job = replace(self._job, selection=replace(self._job.selection, explained=False))
         job.check(None)
         if job.selection.metrics or job.selection.sections or (job.selection and self._runs_once):
             with child.holding_signals(), suppress(UnavailableError):

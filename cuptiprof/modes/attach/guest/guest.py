@@ -17,6 +17,7 @@ from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.engine.watch import Watch, watched, writing
 from cuptiprof.errors import Error
 from cuptiprof.modes.attach.brief import Brief
+from cuptiprof.modes.attach.guest import startup
 from cuptiprof.modes.attach.guest.launches import Launches
 from cuptiprof.modes.attach.guest.marks import Marks
 from cuptiprof.modes.attach.guest.picker import Picker
@@ -31,7 +32,6 @@ from cuptiprof.workloads.kernels import OWN_PREFIX
 _START, _STOP = "cuProfilerStart", "cuProfilerStop"
 _ENDS_CONTEXT = ("cuCtxDestroy", "cuDevicePrimaryCtxReset", "cuDevicePrimaryCtxRelease")
 _ENDS_CAPTURE = "cuStreamEndCapture"
-_MAKES_CONTEXT = ("cuCtxCreate", "cuDevicePrimaryCtxRetain")
 _INTERRUPTED = 130
 _FORKED = (
     "A process ran unmeasured, because it was forked after cuptiprof had begun to listen in its parent. That happens "
@@ -52,6 +52,7 @@ class Guest:
         self._forked_child: int | None = None
         self._subscriber: Subscriber | None = None
         self._marks = Marks()
+        self.startup = startup.Startup()
         self._watch = Watch(job.timeout)
         self._watch.native = native
         self._station = station = Station(job, brief, process, voice, self._give_way)
@@ -63,13 +64,17 @@ class Guest:
     def hears_nvtx(self) -> bool:
         return self._mode.hears_nvtx
 
+    @property
+    def listens(self) -> bool:
+        return not self._stopped and os.getpid() == self._process.pid
+
     def start(self, after_cupti: Callable[[], object]) -> None:
         """This does not start CUDA. `after_cupti` is called whenever CUPTI has set itself up on a context."""
         self._station.on_start = after_cupti
         os.register_at_fork(after_in_child=self._station.forget_in_forked_child)
         with self._guarded():
             by_kernel = self._mode.unit is Unit.LAUNCH
-            own = (_START, _STOP, _ENDS_CAPTURE, *_ENDS_CONTEXT, *_MAKES_CONTEXT)
+            own = (_START, _STOP, _ENDS_CAPTURE, *_ENDS_CONTEXT, *(startup.FUNCTIONS if self._watch.native else ()))
             self._watched = watched(writes=True) if by_kernel else set()
             self._functions = self._watched | {name for name in driver_functions() if name.startswith(own)}
             self._work = writing()
@@ -143,8 +148,12 @@ class Guest:
     def _on_call(self, call: DriverCall) -> None:
         if self._deaf:
             return
+        if self._watch.native:
+            self.startup.hear(call)
         if call.function in self._watched:
             self._watch.hear(call)
+            return
+        if call.function.startswith(startup.FUNCTIONS):
             return
         with self._guarded():
             if not self._stopped:
@@ -253,6 +262,7 @@ class Guest:
 
     def _say_goodbye(self) -> None:
         self._stopped = True
+        self.startup.end()
         if self._subscriber:
             self._subscriber.fall_silent()
         self._voice.tell("seen", list(self._picker.seen))

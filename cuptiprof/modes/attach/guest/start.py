@@ -9,7 +9,6 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from importlib import import_module
 
 from cuptiprof.cupti.callbacks import interrupt_again
 from cuptiprof.cupti.library import library
@@ -20,7 +19,6 @@ from cuptiprof.modes.attach.guest.guest import Guest
 from cuptiprof.modes.attach.guest.voice import open_voice, this_process
 from cuptiprof.modes.attach.mode import read_job
 
-_SLOW_IMPORTS = ("cuda.bindings.driver", "pynvml", "cupti.cupti")
 _LAST = -100  # a priority among multiprocessing's exit handlers
 
 
@@ -37,13 +35,15 @@ class _Arrival:
 _arrival = _Arrival()
 
 
-def attach(*, native: bool) -> Guest | None:
+def attach(*, native: bool, in_cuinit: bool = False) -> Guest | None:
     """Never raises: the caller is the driver."""
     try:
         with _arrival.lock, starting_our_threads():
             if not _arrival.tried and (brief := Brief.given()):
                 _arrival.tried = True
                 _arrival.guest = _new_guest(brief, native=native)
+        if in_cuinit and _arrival.guest and _arrival.guest.listens:
+            _arrival.guest.startup.begin()
     except KeyboardInterrupt:
         interrupt_again()
     return _arrival.guest
@@ -62,22 +62,9 @@ def _new_guest(brief: Brief, *, native: bool) -> Guest | None:
 
 
 def _start_in_native(guest: Guest) -> None:
-    """The imports run while the program makes its context. Python never exits here, so C has to end the guest."""
-    importing = threading.Thread(target=_import_slow_modules, name="cuptiprof-imports")
-
-    def finish() -> None:
-        importing.join()
-        guest.finish()
-
-    guest.start(lambda: _at_c_exit(finish))
-    importing.start()
-    _at_c_exit(finish)
-
-
-def _import_slow_modules() -> None:
-    for name in _SLOW_IMPORTS:
-        with suppress(Exception):  # it shows again where the module is used
-            import_module(name)
+    """Python never exits here, so C has to end the guest."""
+    guest.start(lambda: _at_c_exit(guest.finish))
+    _at_c_exit(guest.finish)
 
 
 def _at_c_exit(function: Callable[[], None]) -> None:

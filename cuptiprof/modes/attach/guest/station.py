@@ -24,6 +24,7 @@ from cuptiprof.errors import Error, InputError
 from cuptiprof.gpu.device import current_context, current_ordinal
 from cuptiprof.modes.attach.brief import Brief
 from cuptiprof.modes.attach.guest.ledger import Ledger
+from cuptiprof.modes.attach.guest.startup import import_slow_modules
 from cuptiprof.modes.attach.guest.turns import Turn
 from cuptiprof.modes.attach.guest.voice import OwnFile, Voice
 from cuptiprof.modes.attach.merge import ORDER
@@ -33,6 +34,7 @@ from cuptiprof.result import Process
 # Each range is saved as it ends, for as long as that has cost no more than this and that share of the run.
 _FREE_SAVING_SECONDS = 2.0
 _SAVING_SHARE = 0.05
+_WAITING = "Waiting for another process on this GPU to finish its turn at the counters."
 NO_TURN = "another process on this GPU kept the counters. Measure shorter ranges, or give each process its own GPU."
 
 
@@ -84,14 +86,13 @@ class Station:
             with starting_our_threads():
                 self._open()
         assert self._turn
-        with starting_our_threads():
-            return self._turn.held or self._wait_for(self._turn)
-
-    def _wait_for(self, turn: Turn) -> bool:
-        with announced("Waiting for another process on this GPU to finish its turn at the counters."):
-            return turn.take()
+        if self._turn.held:
+            return True
+        with starting_our_threads(), announced(_WAITING):
+            return self._turn.take()
 
     def _open(self) -> None:
+        import_slow_modules()  # on this thread: the session would use another, which could wait for the loader
         self.session = session = replace(self._job, device=current_ordinal()).open_session()
         session.gpu.hosted = True
         [plan] = self._job.plan(session.chip)

@@ -50,16 +50,17 @@ def obstacle() -> str | None:
 def variables(refusals: Path, *, nvtx: bool) -> dict[str, str]:
     """What a command's environment needs. A process that cannot be measured adds a line to `refusals`."""
     boot = repr(str(_HERE / "boot.py"))
+    path = sys.path if getattr(sys.flags, "safe_path", False) else sys.path[1:]  # less our launcher's folder
     own_folder = str(Path(cuptiprof.__file__).parents[1])
     found = {
         "CUPTIPROF_BOOT": f"exec(compile(__import__('pathlib').Path({boot}).read_bytes(), {boot}, 'exec'), "
         "{'__name__': 'cuptiprof_boot'})",
-        "CUPTIPROF_PATH": os.pathsep.join([*map(os.path.abspath, sys.path[1:]), own_folder]),
+        "CUPTIPROF_PATH": os.pathsep.join([*map(os.path.abspath, path), own_folder]),
         "CUPTIPROF_REFUSALS": str(refusals),
     }
     if not (built := library()):
-        path = os.pathsep.join(filter(None, (str(_HERE / "site"), os.environ.get("PYTHONPATH"))))
-        return {**found, "PYTHONPATH": path, "CUPTIPROF_VERSION": f"{_VERSION}."}
+        first = os.pathsep.join(filter(None, (str(_HERE / "site"), os.environ.get("PYTHONPATH"))))
+        return {**found, "PYTHONPATH": first, "CUPTIPROF_VERSION": f"{_VERSION}."}
     found |= {"CUDA_INJECTION64_PATH": built, "CUPTIPROF_PYTHON": sys.executable}
     found["CUPTIPROF_LIBPYTHON"] = libpython() or f"libpython{_VERSION}.so.1.0"
     return {**found, "NVTX_INJECTION64_PATH": built} if nvtx else found

@@ -21,19 +21,23 @@ class LastResort:
 
 
 def boot() -> None:
-    embedded = hasattr(sys, "cuptiprof_embedded")
-    if "cuptiprof.modes.attach.guest.start" not in sys.modules:
-        if embedded:
-            sys.path[:] = _PATH
-        else:
-            sys.meta_path.append(LastResort)
+    caller = getattr(sys, "cuptiprof_caller", None)  # which only an embedded Python has
+    first = "cuptiprof.modes.attach.guest.start" not in sys.modules
+    if first and caller:
+        sys.path[:] = _PATH
+    elif first:
+        sys.meta_path.append(LastResort)
     try:
+        from cuptiprof.cupti.preload import preload
+
+        if first and caller:
+            preload()
         from cuptiprof.modes.attach.guest.start import attach
     except ImportError:  # the program has another release of cuptiprof
         with open(os.environ["CUPTIPROF_REFUSALS"], "a") as refusals:
             refusals.write(f"{os.getpid()} release {os.path.basename(sys.executable)}\n")
     else:
-        attach(native=embedded)
+        attach(native=bool(caller), in_cuinit=caller == "driver")
 
 
 if __name__ == "cuptiprof_boot":

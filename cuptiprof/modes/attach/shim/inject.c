@@ -8,6 +8,7 @@
 // Not linked: the host may be Python itself, another Python, or have none until one is loaded here.
 #define PY(name) ((__typeof__(&name))dlsym(RTLD_DEFAULT, #name))
 static const char *refusal;  // why this process cannot be measured
+static int embedded;
 static PyGILState_STATE forking;
 
 static void before_fork(void) { forking = PY(PyGILState_Ensure)(), PY(PyOS_BeforeFork)(); }
@@ -27,10 +28,11 @@ static const char *embed_python(void) {
   if (PY(PyStatus_Exception)(PY(Py_InitializeFromConfig)(&config))) return "libpython";
   struct sigaction interrupt;  // importing `signal` takes SIGINT over, once
   sigaction(SIGINT, NULL, &interrupt);
-  PY(PyRun_SimpleStringFlags)("import _signal, sys; sys.cuptiprof_embedded = True", NULL);
+  PY(PyRun_SimpleStringFlags)("import _signal, sys", NULL);
   sigaction(SIGINT, &interrupt, NULL);
   PY(PyEval_SaveThread)();
   pthread_atfork(before_fork, in_parent, in_child);
+  embedded = 1;
   return NULL;
 }
 
@@ -41,26 +43,28 @@ static void find_python(void) {
   else if (!PY(Py_IsInitialized)()) refusal = "unstarted";  // the program means to start it, in its own way
 }
 
-static int boot(void) {
+static int boot(const char *naming_caller) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   if (!getenv("CUPTIPROF_BOOT") || !getenv("CUPTIPROF_PYTHON") || !getenv("CUPTIPROF_LIBPYTHON")) return 0;
   pthread_once(&once, find_python);
   if (refusal) return 0;
   PyGILState_STATE held = PY(PyGILState_Ensure)();
+  if (embedded) PY(PyRun_SimpleStringFlags)(naming_caller, NULL);
   PY(PyRun_SimpleStringFlags)(getenv("CUPTIPROF_BOOT"), NULL);
   PY(PyGILState_Release)(held);
   return 1;
 }
 
 int InitializeInjection(void) {
-  FILE *refusals = !boot() && refusal ? fopen(getenv("CUPTIPROF_REFUSALS"), "ae") : NULL;
+  boot("sys.cuptiprof_caller = 'driver'");
+  FILE *refusals = refusal ? fopen(getenv("CUPTIPROF_REFUSALS"), "ae") : NULL;
   if (refusals) fprintf(refusals, "%d %s %s\n", getpid(), refusal, program_invocation_short_name), fclose(refusals);
   return 1;
 }
 
 // Python has then loaded the one CUPTI that this process may have, and NVTX is handed on to it.
 int InitializeInjectionNvtx2(void *exports) {
-  void *cupti = boot() ? dlsym(RTLD_DEFAULT, "cuptiSubscribe") : NULL;
+  void *cupti = boot("sys.cuptiprof_caller = 'NVTX'") ? dlsym(RTLD_DEFAULT, "cuptiSubscribe") : NULL;
   Dl_info found;
   if (!cupti || !dladdr(cupti, &found)) return 0;
   return ((int (*)(void *))dlsym(dlopen(found.dli_fname, RTLD_NOW), "InitializeInjectionNvtx2"))(exports);

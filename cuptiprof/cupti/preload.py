@@ -1,0 +1,28 @@
+"""Loads libcupti in the background, since that takes as long as Python's imports."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from contextlib import suppress
+
+from cuptiprof.cupti.library import HOST_LIBRARY, chosen
+from cuptiprof.errors import UnavailableError
+
+
+def preload() -> threading.Thread:
+    """`library()` then finds it loaded, or waits for the loader. A failure shows there."""
+    dlopen = ctypes.CDLL(None).dlopen  # called so, unlike `CDLL`, it lets other threads run
+    paths = []
+    with suppress(UnavailableError):
+        path, _ = chosen()
+        paths = [path.with_name(HOST_LIBRARY), path]
+
+    def load() -> None:
+        for each in paths:
+            dlopen(os.fsencode(each), os.RTLD_NOW | os.RTLD_GLOBAL)
+
+    loading = threading.Thread(target=load, name="cuptiprof-preload")
+    loading.start()
+    return loading
