@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 Facts = Mapping[str, Any]
 WARP = 32
+_SCHEDULERS = 4  # in an SM, each with its share of the registers
+_REGISTER_STEP = 256  # in which a warp's registers are allocated
 _SHARED_STEP = 128  # bytes in which a block's shared memory is allocated
 
 
@@ -45,11 +47,21 @@ def _shared_allocated(facts: Facts) -> float:
 
 def _blocks_by_shared(facts: Facts) -> float:
     allocated = _shared_allocated(facts)
-    return float(facts["shared_config_bytes"] // allocated if allocated else facts["block_limits"]["blocks"])
+    return float(facts["shared_config_bytes"] // allocated if allocated else facts["sm_blocks"])
+
+
+def _warps(facts: Facts) -> int:
+    return math.ceil(_threads(facts) / WARP)
+
+
+def _blocks_by_registers(facts: Facts) -> float:
+    of_a_warp = _REGISTER_STEP * math.ceil(facts["registers"] * WARP / _REGISTER_STEP)
+    warps_of_a_scheduler = facts["sm_registers"] // _SCHEDULERS // of_a_warp
+    return float(warps_of_a_scheduler * _SCHEDULERS // _warps(facts))
 
 
 def _warps_per_sm(facts: Facts) -> float:
-    return float(facts["blocks_per_sm"] * math.ceil(_threads(facts) / WARP))
+    return float(facts["blocks_per_sm"] * _warps(facts))
 
 
 # fmt: off
@@ -70,10 +82,9 @@ LAUNCH_METRICS = {
     "launch__sm_count": _fact("SM", "sm_count"),
     "launch__waves_per_multiprocessor": LaunchMetric(
         "", lambda facts: _blocks(facts) / (facts["blocks_per_sm"] * facts["sm_count"])),
-    **{
-        f"launch__occupancy_limit_{what}": _fact("block", "block_limits", what)
-        for what in ("blocks", "registers", "warps")
-    },
+    "launch__occupancy_limit_blocks": _fact("block", "sm_blocks"),
+    "launch__occupancy_limit_warps": LaunchMetric("block", lambda facts: facts["sm_warps"] // _warps(facts)),
+    "launch__occupancy_limit_registers": LaunchMetric("block", _blocks_by_registers),
     "launch__occupancy_limit_shared_mem": LaunchMetric("block", _blocks_by_shared),
     "sm__maximum_warps_avg_per_active_cycle": LaunchMetric("warp", _warps_per_sm),
     "sm__maximum_warps_per_active_cycle_pct": LaunchMetric(

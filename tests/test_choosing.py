@@ -285,3 +285,10 @@ def test_a_launchs_facts(measure):
 )
 def test_the_forms_of_a_name(symbol, function, demangled):
     assert [spell(symbol) for spell in SPELLINGS.values()] == [function, demangled, symbol]
+
+
+@pytest.mark.parametrize("options", [["--nvtx"], ["-k", "late", "--replay", "application"]], ids=" ".join)
+def test_with_the_cache_kept_the_counters_are_taken_before_the_programs_first_work(measure, fake, options):
+    """Taking them empties L2."""
+    assert sectors(measure("read(1); push('step'); read(2, 'late'); pop()", *options)) == [2]
+    assert fake.story.index("(") < fake.story.index("read")

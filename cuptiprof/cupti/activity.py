@@ -30,6 +30,7 @@ class Activity(NamedTuple):
     context: int | None = None  # CUPTI's id for it; None for a copy or a fill, which needs no SM
     on_this_gpu: bool = True
     shared_bytes: int | None = None  # of an SM's memory that was set aside as shared, where it was asked for
+    registers: int | None = None  # that each thread was launched with, likewise
 
 
 def binding() -> Any:
@@ -67,7 +68,7 @@ class Tracer:
         self._names = dict(zip(map(int, self._kinds), (None, "memcpy", "memset"), strict=True))
         self._pauses = 0
         self._process = os.getpid()
-        self._with_shared_bytes = False
+        self._with_resources = False
         _use_wall_clock()
         try:
             self._device = self._cupti.get_device_id(context)
@@ -108,9 +109,9 @@ class Tracer:
     def stream_id(self, stream: int) -> int:
         return int(self._call("get_stream_id_ex", self._context, stream, 0))
 
-    def take(self, *, with_shared_bytes: bool = False) -> list[Activity]:
+    def take(self, *, with_resources: bool = False) -> list[Activity]:
         """All that has run since the last call, in launch order. The GPU must be idle."""
-        self._with_shared_bytes = with_shared_bytes
+        self._with_resources = with_resources
         self._call("activity_flush_all", 1)
         records, self._records = self._records, []
         return sorted(records, key=lambda each: each[:2])
@@ -147,7 +148,8 @@ class Tracer:
             stream=None if record.graph_id else record.stream_id,
             context=context if is_kernel else None,
             on_this_gpu=context == self.own_context or record.device_id == self._device,
-            shared_bytes=record.shared_memory_executed if is_kernel and self._with_shared_bytes else None,
+            shared_bytes=record.shared_memory_executed if is_kernel and self._with_resources else None,
+            registers=record.registers_per_thread if is_kernel and self._with_resources else None,
         )
 
 

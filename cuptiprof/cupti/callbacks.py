@@ -16,7 +16,8 @@ from cuptiprof.cupti import abi
 from cuptiprof.cupti.library import library
 from cuptiprof.cupti.nvtx import NVTX_IDS, NvtxCall, NvtxReader
 
-_DRIVER, _NVTX = 1, 5  # callback domains
+_DRIVER, _RESOURCE, _NVTX = 1, 3, 5  # callback domains
+_DRIVER_STARTED = 5  # a resource callback
 _ENTER = 0
 
 # fmt: off
@@ -114,11 +115,12 @@ class Subscriber:
         nvtx: Callable[[NvtxCall], None] | None = None,
         call: Callable[[DriverCall], None] | None = None,  # for `functions`; a launch's comes after `launch`
         functions: Collection[str] = (),
+        started: Callable[[], None] | None = None,  # at the end of cuInit
         forked: Callable[[], None] | None = None,  # in place of all these, for a forked child's driver calls
         lock: threading.RLock | None = None,
     ) -> None:
         self._launch, self._launched, self._nvtx = launch, launched, nvtx
-        self._call, self._forked = call, forked
+        self._call, self._started, self._forked = call, started, forked
         self._lock = lock or threading.RLock()
         self._captures = 0
         self._reader = NvtxReader()
@@ -133,6 +135,8 @@ class Subscriber:
                 abi.call("cuptiEnableCallback", 1, self._handle, _DRIVER, DRIVER_IDS[name])
             for number in NVTX_IDS.values() if nvtx else ():
                 abi.call("cuptiEnableCallback", 1, self._handle, _NVTX, number)
+            if started:
+                abi.call("cuptiEnableCallback", 1, self._handle, _RESOURCE, _DRIVER_STARTED)
             self.listen_for(functions)
         except BaseException:
             self.close()
@@ -165,6 +169,8 @@ class Subscriber:
                     self._forked()
             elif domain == _DRIVER:
                 self._on_driver(self._names[number], abi.CallbackData.from_address(address))
+            elif domain == _RESOURCE and self._started:
+                self._started()
             elif self._nvtx and (call := self._reader.read(number, abi.NvtxData.from_address(address))):
                 self._nvtx(call)
         except KeyboardInterrupt:

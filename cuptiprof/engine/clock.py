@@ -35,7 +35,7 @@ class Clock(ABC):
     def end(self) -> None: ...
 
     @abstractmethod
-    def read(self, *, with_shared_bytes: bool = False) -> list[Run]:
+    def read(self, *, with_resources: bool = False) -> list[Run]:
         """The ranges since the last call. The GPU must be idle."""
 
     def paused(self) -> AbstractContextManager[None]:
@@ -141,9 +141,9 @@ class _ActivityClock(Clock):
         for name, events in self._stopwatch.events.items():
             stopwatch_ns[name] = events.end.nanoseconds_since(events.start)
 
-    def read(self, *, with_shared_bytes: bool = False) -> list[Run]:
-        with_shared_bytes |= any(grid.is_one_launch for each in self._ranges for grid in each.grids)
-        pieces = self._between_markers(self._tracer.take(with_shared_bytes=with_shared_bytes))
+    def read(self, *, with_resources: bool = False) -> list[Run]:
+        with_resources |= any(grid.is_one_launch for each in self._ranges for grid in each.grids)
+        pieces = self._between_markers(self._tracer.take(with_resources=with_resources))
         ranges, self._ranges = self._ranges, []
         widths = [1 if _countable(each.grids) else len(each.grids) for each in ranges]
         if len(pieces) != 1 + sum(widths) + len(ranges):  # another tool has taken the records
@@ -246,6 +246,6 @@ class _EventClock(Clock):
             records[grid].append(Activity(0, start, end, ""))
         self._runs.append(Run(records))
 
-    def read(self, *, with_shared_bytes: bool = False) -> list[Run]:
+    def read(self, *, with_resources: bool = False) -> list[Run]:
         runs, self._runs = self._runs, []
         return runs

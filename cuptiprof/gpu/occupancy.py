@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from cuptiprof.gpu.device import Device, device_attribute
@@ -10,9 +9,7 @@ from cuptiprof.gpu.driver import api, attempt
 from cuptiprof.gpu.module import Kernel
 from cuptiprof.launch_metrics import WARP
 
-_SCHEDULERS = 4  # in an SM, each with its share of the registers
 _FEWEST_REGISTERS = 16  # that a thread is launched with, however few it uses
-_REGISTER_STEP = 256  # in which a warp's registers are allocated
 
 
 def program_kernel(handle: int, symbol: str) -> Kernel:
@@ -23,22 +20,15 @@ def program_kernel(handle: int, symbol: str) -> Kernel:
 
 def resources(kernel: Kernel, threads: int, shared_bytes: int, device: Device) -> dict[str, Any]:
     """As a grid's facts."""
-    registers = max(kernel.attribute("NUM_REGS"), _FEWEST_REGISTERS)
-    warps, sm_warps = math.ceil(threads / WARP), device.threads_per_sm // WARP
-    warp_registers = _REGISTER_STEP * math.ceil(registers * WARP / _REGISTER_STEP)
-    scheduler_registers = device_attribute(device.ordinal, "MAX_REGISTERS_PER_MULTIPROCESSOR") // _SCHEDULERS
     return {
-        "registers": registers,
+        "registers": max(kernel.attribute("NUM_REGS"), _FEWEST_REGISTERS),
         "local_bytes": kernel.attribute("LOCAL_SIZE_BYTES"),
         "static_shared_bytes": kernel.attribute("SHARED_SIZE_BYTES"),
         "dynamic_shared_bytes": shared_bytes,
         "driver_shared_bytes": device_attribute(device.ordinal, "RESERVED_SHARED_MEMORY_PER_BLOCK"),
         "sm_count": device.sm_count,
-        "sm_warps": sm_warps,
+        "sm_warps": device.threads_per_sm // WARP,
+        "sm_blocks": device_attribute(device.ordinal, "MAX_BLOCKS_PER_MULTIPROCESSOR"),
+        "sm_registers": device_attribute(device.ordinal, "MAX_REGISTERS_PER_MULTIPROCESSOR"),
         "blocks_per_sm": kernel.blocks_per_sm(threads, shared_bytes),
-        "block_limits": {
-            "blocks": device_attribute(device.ordinal, "MAX_BLOCKS_PER_MULTIPROCESSOR"),
-            "registers": scheduler_registers // warp_registers * _SCHEDULERS // warps,
-            "warps": sm_warps // warps,
-        },
     }

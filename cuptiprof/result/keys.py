@@ -47,7 +47,8 @@ class Facts(TypedDict, total=False):
     sm_count: int
     sm_warps: int
     blocks_per_sm: int
-    block_limits: Mapping[str, int]
+    sm_blocks: int
+    sm_registers: int
     context: int
     stream: int
 

@@ -39,14 +39,17 @@ void in_threads() {
 
 // A thread counts in pinned memory. A restore would take some of its counts away.
 void beside_a_loader() {
-  volatile long* pinned;
+  std::atomic<volatile long*> shared{nullptr};
+  std::atomic<bool> done{false};
   long plain = 0;
+  std::thread loader([&] {
+    for (; !done; usleep(100))
+      if (volatile long* count = shared) *count = *count + 1, ++plain;
+  });
+  volatile long* pinned;
   cudaMallocHost((void**)&pinned, 1 << 20);
   *pinned = 0;
-  std::atomic<bool> done{false};
-  std::thread loader([&] {
-    for (; !done; usleep(100)) *pinned = *pinned + 1, ++plain;
-  });
+  shared = pinned;
   add(24);
   done = true;
   loader.join();
@@ -73,6 +76,7 @@ int main(int count, char** steps) {
     const std::string step = steps[i];
     if (step == "threads") in_threads();
     else if (step == "loader") beside_a_loader();
+    else if (step == "early-loader") cuInit(0), beside_a_loader();
     else if (step == "context") in_another_context();
     else if (step == "reset") cudaDeviceReset();
     else if (step == "fork") in_a_child([] { add(21); });  // it must come before CUDA starts

@@ -175,7 +175,7 @@ class Cupti:
             SimpleNamespace(
                 kind=_KERNEL, name=launch.name, correlation_id=order, start=launch.start or 0, end=launch.end or 0,
                 stream_id=launch.stream, device_id=0, graph_id=int(launch.in_graph), context_id=launch.context,
-                shared_memory_executed=64 << 10,
+                shared_memory_executed=64 << 10, registers_per_thread=40,
             )
             for order, launch in reversed(traced)
         ]  # fmt: skip

@@ -74,7 +74,7 @@ class Guest:
         os.register_at_fork(after_in_child=self._station.forget_in_forked_child)
         with self._guarded():
             by_kernel = self._mode.unit is Unit.LAUNCH
-            own = (_START, _STOP, _ENDS_CAPTURE, *_ENDS_CONTEXT, *(startup.FUNCTIONS if self._watch.native else ()))
+            own = (_START, _STOP, _ENDS_CAPTURE, *_ENDS_CONTEXT, *(startup.MAKES_CONTEXT if self._watch.native else ()))
             self._watched = watched(writes=True) if by_kernel else set()
             self._functions = self._watched | {name for name in driver_functions() if name.startswith(own)}
             self._work = writing()
@@ -83,7 +83,8 @@ class Guest:
                 launched=self._on_launched,
                 nvtx=self._on_nvtx if self.hears_nvtx else None,
                 call=self._on_call,
-                functions=self._functions,
+                functions=self._wanted_functions,
+                started=self.startup.end if self._watch.native else None,
                 forked=self._on_call_in_forked_child,
                 lock=self._lock,
             )
@@ -150,15 +151,32 @@ class Guest:
             return
         if self._watch.native:
             self.startup.hear(call)
-        if call.function in self._watched:
+        is_watched = call.function in self._watched
+        if call.entering and call.function in self._work and self._wants_work:
+            self._guardedly(self._before_work)
+        elif not is_watched and not call.function.startswith(startup.MAKES_CONTEXT):
+            self._guardedly(lambda: self._follow(call))
+        if is_watched and not self._stopped:
             self._watch.hear(call)
-            return
-        if call.function.startswith(startup.FUNCTIONS):
-            return
+
+    def _guardedly(self, act: Callable[[], object]) -> None:
         with self._guarded():
             if not self._stopped:
-                self._follow(call)
+                act()
                 self._between_measurements()
+
+    @property
+    def _wants_work(self) -> bool:
+        """Whether something is to be done before the program next gives the GPU work."""
+        return self._station.needs_priming or (self._mode.unit is not Unit.LAUNCH and self._ranges.waits_for_work)
+
+    def _before_work(self) -> None:
+        if self._capturing or not self._wants_work:
+            return
+        if not self._station.needs_priming:
+            self._ranges.count_if_possible()
+        elif self._ranges.in_chosen_context():
+            self._station.prime()
 
     def _follow(self, call: DriverCall) -> None:
         name = call.function
@@ -172,8 +190,6 @@ class Guest:
             self._ranges.capture_ended()
         elif call.entering and name.startswith(_ENDS_CONTEXT):
             self._station.close()
-        elif call.entering and name in self._work and self._ranges.waits_for_work:
-            self._ranges.count_if_possible()
 
     def _on_call_in_forked_child(self) -> None:
         """Only one whose parent had not started CUDA gets this far, and CUPTI's threads did not come with it."""
@@ -199,9 +215,12 @@ class Guest:
             return
         self._station.give_way()
         if self._subscriber and self._mode.unit is not Unit.LAUNCH:
-            self._subscriber.listen_for(
-                self._functions | self._work if self._ranges.waits_for_work else self._functions
-            )
+            self._subscriber.listen_for(self._wanted_functions)
+
+    @property
+    def _wanted_functions(self) -> set[str]:
+        """By range, the program's launches and copies mostly go unheard, and so at their own pace."""
+        return self._functions | self._work if self._wants_work else self._functions
 
     # Endings
 

@@ -67,7 +67,7 @@ class Ranges:
     def count_if_possible(self, *, outermost: bool = False) -> None:
         """Only an outermost range can move the counters to another context."""
         station = self._station
-        here = self._in_chosen_context()
+        here = self.in_chosen_context()
         if not here and not (station.session and outermost):
             return
         if station.take(stay=not here or not outermost):
@@ -77,7 +77,7 @@ class Ranges:
             station.leave(each, keep=False)
             self._name_without_turn(each)
 
-    def _in_chosen_context(self) -> bool:
+    def in_chosen_context(self) -> bool:
         return bool(current_context()) and self._job.device in (None, current_ordinal()) and not in_partition()
 
     def _begin(self, path: tuple[str, ...], what: str, evidence: dict[str, object]) -> OpenRange | None:
@@ -86,7 +86,7 @@ class Ranges:
         station = self._station
         entered = OpenRange(path, GridInfo(path[-1]), {**station.number(), **evidence}, key)
         outermost = not station.ranges.open
-        if outermost and station.session and self._in_chosen_context() and station.session.context != current_context():
+        if outermost and station.session and self.in_chosen_context() and station.session.context != current_context():
             station.close()
         station.enter(entered)
         if not station.ranges.counting:

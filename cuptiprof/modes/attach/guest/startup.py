@@ -13,9 +13,7 @@ from cuptiprof.cupti.callbacks import DriverCall
 from cuptiprof.engine.threads import native_threads, starting_our_threads
 
 _SLOW_MODULES = ("cuda.bindings.driver", "pynvml", "cupti.cupti")
-_MAKES_CONTEXT = ("cuCtxCreate", "cuDevicePrimaryCtxRetain")
-# The guest arrives inside cuInit. The others are what programs call next, in case its end goes unheard.
-FUNCTIONS = ("cuInit", "cuDeviceGetCount", "cuDeviceGetName", "cuModuleGetLoadingMode", *_MAKES_CONTEXT)
+MAKES_CONTEXT = ("cuCtxCreate", "cuDevicePrimaryCtxRetain")
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
 
@@ -45,8 +43,8 @@ class Startup:
             call.close()
 
     def hear(self, call: DriverCall) -> None:
-        if call.entering and call.function.startswith(("cuInit", *_MAKES_CONTEXT)):
-            self.begin(makes_context=call.function != "cuInit")
+        if call.entering and call.function.startswith(MAKES_CONTEXT):
+            self.begin(makes_context=True)
         else:
             self.end()
 

@@ -14,6 +14,7 @@ from cuptiprof.analysis.findings import RUNS_DIFFER
 from cuptiprof.engine.assemble import Measured
 from cuptiprof.engine.cache import DEFAULTS
 from cuptiprof.engine.collector import RangeCollector, RerunCollector
+from cuptiprof.engine.grids import GridInfo
 from cuptiprof.engine.job import Job
 from cuptiprof.engine.nesting import NestedRanges, OpenRange
 from cuptiprof.engine.result_builder import ResultBuilder
@@ -34,6 +35,7 @@ from cuptiprof.result import Process
 # Each range is saved as it ends, for as long as that has cost no more than this and that share of the run.
 _FREE_SAVING_SECONDS = 2.0
 _SAVING_SHARE = 0.05
+_PRIMING = "priming"
 _WAITING = "Waiting for another process on this GPU to finish its turn at the counters."
 NO_TURN = "another process on this GPU kept the counters. Measure shorter ranges, or give each process its own GPU."
 
@@ -55,7 +57,7 @@ class Station:
         self._collector: RangeCollector | None = None  # the newest, whose session may have been closed
         self._turn: Turn | None = None
         self._stage, self._last_stage, self._repeats = 0, True, job.repeat
-        self._order = itertools.count()
+        self._order, self._primings = itertools.count(), itertools.count()
         self._began, self._seconds_saving = time.monotonic(), 0.0
 
     @cached_property
@@ -78,7 +80,21 @@ class Station:
         """Whether one run of a launch is too few."""
         return not self._mode.rerun and (len(self.collector.stages) > 1 or self._job.repeat > 1 or self.cache.fills)
 
-    def take(self, *, stay: bool = False) -> bool:
+    @property
+    def needs_priming(self) -> bool:
+        """Taking the counters empties L2. To find it as the program leaves it, that must precede the program's work."""
+        return not self.cache.empties and not self.cache.fills and not self.session and not self.ranges.open
+
+    def prime(self) -> None:
+        """Counts an empty range on the current context, unless that means waiting for a turn."""
+        if self.take(wait=False):
+            empty = OpenRange((_PRIMING,), GridInfo(_PRIMING), key=f"{_PRIMING} {next(self._primings)}")
+            self.enter(empty)
+            self.resume()
+            self.measuring(lambda: self.ranges.leave(empty, keep=False, pausing=True))
+            self.save()
+
+    def take(self, *, stay: bool = False, wait: bool = True) -> bool:
         """Moves to the current context, unless told to `stay`. Returns whether this process has the turn there."""
         if self.session and not stay and self.session.context != current_context():
             self.close()
@@ -89,7 +105,7 @@ class Station:
         if self._turn.held:
             return True
         with starting_our_threads(), announced(_WAITING):
-            return self._turn.take()
+            return self._turn.take() if wait else self._turn.claim()
 
     def _open(self) -> None:
         import_slow_modules()  # on this thread: the session would use another, which could wait for the loader

@@ -48,7 +48,7 @@ class Turn:
         time.sleep(max(self._given_up_at + _POLL_SECONDS - time.monotonic(), 0))  # those that waited come first
         patience = 0 if self._waited_in_vain else self._patience
         deadline = time.monotonic() + patience
-        while not self._claim():
+        while not self.claim():
             if self._ask(min(patience, _POLL_SECONDS)):
                 deadline = time.monotonic() + patience
             elif time.monotonic() >= deadline:
@@ -64,7 +64,8 @@ class Turn:
             each.close()
         self._asking = None
 
-    def _claim(self) -> bool:
+    def claim(self) -> bool:
+        """Takes the turn if it is free."""
         claim = socket.socket(socket.AF_UNIX)
         try:
             claim.bind(self._address)
