@@ -13,8 +13,13 @@ assert not installed.is_relative_to(checkout / "cuptiprof"), "this is the checko
 for folder, place in (("cuptiprof", installed), ("cli", installed / "cli"), ("ptx", installed / "ptx")):
     for path in (checkout / folder).rglob("*.*"):
         copy = place / path.relative_to(checkout / folder)
-        assert path.suffix == ".pyc" or copy.read_bytes() == path.read_bytes(), copy
+        assert path.suffix in (".pyc", ".so") or copy.read_bytes() == path.read_bytes(), copy
 
 command = Path(sys.executable).with_name("cuptiprof")
 subprocess.run([command, "report", checkout / "docs/examples/contend.json", "--html", "page.html"], check=True)
 assert "Alone against contended" in Path("page.html").read_text()
+
+subprocess.run(["gcc", checkout / "tests/programs/host.c", "-o", "host", "-ldl", "-pthread"], check=True)
+embedded = "import os, cuptiprof.modes.attach.guest.start as guest; os.write(1, guest.__file__.encode())"
+done = subprocess.run([command, "run", "./host", "cuda", embedded], capture_output=True, text=True)
+assert Path(done.stdout).is_relative_to(installed), done

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from support.tools import DATA, ROOT, tool
 
-from cuptiprof.cupti import abi, callbacks, host, library
+from cuptiprof.cupti import abi, callbacks, host, library, nvtx
 from cuptiprof.cupti.ranges import read_ranges
 from cuptiprof.errors import InputError, UnavailableError
 from cuptiprof.formulas import PORTABLE, SM_READS, SM_SECTORS
@@ -26,7 +26,7 @@ def test_structs_match_the_headers(tmp_path):
     lines = ["#include <cstddef>", "#include <cupti.h>", *(f"#include <cupti_{name}.h>" for name in HEADERS)]
     lines.append("using namespace NV::Cupti::Checkpoint;")
     lines += [f"static_assert(CUPTI_DRIVER_TRACE_CBID_{name} == {id_});" for name, id_ in callbacks.DRIVER_IDS.items()]
-    lines += [f"static_assert(CUPTI_CBID_NVTX_{name} == {id_});" for name, id_ in callbacks.NVTX_IDS.items()]
+    lines += [f"static_assert(CUPTI_CBID_NVTX_{name} == {id_});" for name, id_ in nvtx.NVTX_IDS.items()]
     plain += [callbacks.LaunchConfig, callbacks.AccessGrant, *callbacks.LAUNCH_PARAMETERS.values()]
     for struct in [*plain, *(function.struct for function in functions)]:
         for name, _ in struct._fields_:

@@ -1,13 +1,14 @@
 """The docs' commands run, their links lead somewhere, and their lists are whole."""
 
 import re
+import sys
 
 import pytest
 from support.docs import PAGES, commands
 from support.tools import ROOT
 
 import cuptiprof
-from cuptiprof.analysis.findings import RULES
+from cuptiprof.analysis.findings import NOT_MEASURED, RULES, RUNS_DIFFER
 from cuptiprof.formulas import PORTABLE
 from cuptiprof.workloads.catalog import BUILTINS
 
@@ -20,8 +21,10 @@ def test_commands(cli, tmp_path, monkeypatch, arguments, code):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "docs").symlink_to(ROOT / "docs")
     (tmp_path / "train.py").touch()
+    for program in ("app", "python", "torchrun"):
+        (tmp_path / program).symlink_to(sys.executable)
     command, *rest = arguments
-    dry = ["--dry-run", "--chip", "GH100"] * (command in ("range", "contend", "run", "timeline"))
+    dry = ["--dry-run", "--chip", "GH100"] * (command in ("range", "contend", "run", "ncu", "timeline"))
     done = cli(command, *dry, *rest)
     assert done.code == code, done.err
 
@@ -38,5 +41,5 @@ def test_links(page):
 
 def test_every_finding_metric_built_in_and_public_name_is_described():
     text = "".join(page.read_text() for page in PAGES)
-    names = {*RULES, *PORTABLE, *BUILTINS, *cuptiprof.__all__} - {"__version__"}
+    names = {*RULES, NOT_MEASURED, RUNS_DIFFER, *PORTABLE, *BUILTINS, *cuptiprof.__all__} - {"__version__"}
     assert [name for name in names if not re.search(rf"`(cuptiprof\.)?{name}[`(]", text)] == []

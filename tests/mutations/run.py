@@ -17,7 +17,20 @@ from pathlib import Path
 from edits import EDITS
 
 ROOT = Path(__file__).parents[2]
-MEASURING = ("numbers", "order", "split", "run", "loop", "contend", "timeline", "failures", "times", "damage", "losses")
+MEASURING = (
+    "numbers",
+    "order",
+    "split",
+    "run",
+    "loop",
+    "contend",
+    "timeline",
+    "failures",
+    "times",
+    "damage",
+    "losses",
+    "choosing",
+)
 
 
 def failing_test(edit):
