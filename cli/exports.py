@@ -62,14 +62,6 @@ class Exports:
                 check_plot(path)
             check_writable(path)
 
-    def protect(self, log: str, inputs: Iterable[str]) -> None:
-        """Refuses a log file that would take the place of something else."""
-        from cuptiprof.errors import InputError, shown
-
-        used = {os.path.realpath(path) for path in (*inputs, *self._paths.values())}
-        if os.path.realpath(log) in used or (os.path.isfile(log) and _precious("log", log)):
-            raise InputError(f"--log-file would overwrite {shown(log, 200)}, which is not a log. Name another file.")
-
     def write(self, results: dict[str, Result]) -> None:
         from cuptiprof import files
 
@@ -84,9 +76,26 @@ def _precious(kind: str, path: str) -> str | None:
     """`report --html *.json` would put the page in place of the first result."""
     if path.endswith(_SOURCES):
         return "a program or its data"
-    with suppress(OSError), open(path, "rb") as file:
-        return "a saved result" if kind != "output" and b'"format":' in file.read(40) else None
-    return None
+    return "a saved result" if kind != "output" and _is_result(path) else None
+
+
+def _is_result(path: str) -> bool:
+    with suppress(OSError, ValueError), open(path, "rb") as file:
+        return b'"format":' in file.read(40)
+    return False
+
+
+def holds_other_data(path: str) -> bool:
+    """Whether it is a file with something in it that is not a result."""
+    return os.path.isfile(path) and os.path.getsize(path) > 0 and not _is_result(path)
+
+
+def check_log(path: str, used: Iterable[str]) -> None:
+    """Refuses a log file that would take the place of something else."""
+    from cuptiprof.errors import InputError, shown
+
+    if os.path.realpath(path) in map(os.path.realpath, used) or (os.path.isfile(path) and _precious("log", path)):
+        raise InputError(f"--log-file would overwrite {shown(path, 200)}, which is not a log. Name another file.")
 
 
 def _contents(kind: str, path: str, results: dict[str, Result]) -> str | bytes:

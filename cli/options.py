@@ -67,6 +67,7 @@ of_program = _all_of(
     click.option("--replay", type=_choice("kernel", "application"),
                  help="`application` runs the command again for each pass and repeat, and restores no memory."),
     click.option("--runs-may-differ", is_flag=True, help="With --replay application, keep what all runs share."),
+    click.option("--any-status", is_flag=True, help="With --replay application, go on after a run that fails."),
 )
 
 choosing = _all_of(
@@ -80,7 +81,7 @@ choosing = _all_of(
     click.option("--skip-before-match", type=int, metavar="N", help="Pass over the first N launches of any name."),
     click.option("--invocation", metavar="REGEX", help="Only these launches of each name and shape, counted from 1."),
     click.option("--count-by", type=_choice("all", "gpu", "shape"), help="What -s and -c apply to.  [default: all]"),
-    click.option("--kill", is_flag=True, help="End the process in which --launch-count is reached."),
+    click.option("--kill", is_flag=True, help="End the command once --launch-count is reached."),
     click.option("--process", multiple=True, metavar="[exclude:][regex:]NAME",
                  help="Only these executables, or not these. The first match decides."),
     click.option("--no-children", is_flag=True, help="Only the command's own process."),

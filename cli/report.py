@@ -32,9 +32,9 @@ def report(paths: tuple[str, ...], form: str, csv: bool, full: bool, merge: bool
     paths = tuple(dict.fromkeys(paths))
     names = [os.path.basename(path).removesuffix(".json") for path in paths]
     results = dict(zip(names if len(set(names)) == len(names) else paths, map(load, paths), strict=True))
-    if merge and (other := next((name for name, each in results.items() if each.command != "run"), None)):
-        raise click.UsageError(f"--merge joins results of `run`, and {other} is not one. Leave it out.")
     parts = list(results.values())
+    if merge and (obstacle := merging.obstacle_to_merging(parts)):
+        raise click.UsageError(f"These files cannot be merged: {obstacle}. Leave --merge out to set them side by side.")
     if merge or (form == "table" and len(parts) > 1 and merging.are_ranks_of_one_job(parts)):
         results = {"merged": merging.merge(parts)}
     exports.write(results)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from . import options
+from .exports import holds_other_data
 from .measuring import Measurement
 
 if TYPE_CHECKING:
@@ -52,11 +54,24 @@ def run(**given: Any) -> int:
 class CommandRun(Measurement):
     """`run`'s options at work. The exit code is the command's own, or minus the signal that ended it."""
 
+    has_own_file = False  # whatever -o says
+
     def __init__(self, given: dict[str, Any]) -> None:
         super().__init__(given, starts_cuda=False)
-        self.inputs.append(given["script"])
+        self.inputs += [given["script"], *filter(holds_other_data, given["arguments"])]
         self.stream = sys.stderr
         self.supervisor: Supervisor | None = None
+
+    def _warn_of_shared_output(self) -> None:
+        from cuptiprof.engine.watch import rank_count
+
+        pattern = self.keywords["output"]
+        if pattern and "%" not in pattern and self.exports.journal() and rank_count() > 1 and not self.has_own_file:
+            logging.getLogger("cuptiprof").warning(
+                "This is one of %d ranks. If they all write %s, one result is left: put %%p in it.",
+                rank_count(),
+                pattern,
+            )
 
     def supervise(self) -> int:
         from cuptiprof.cupti.preload import preload
@@ -70,6 +85,7 @@ class CommandRun(Measurement):
             loading.join()
         job = read_job(self.keywords)
         self.exports.check(self.inputs)
+        self._warn_of_shared_output()
         if self.dry_run:
             return self.print_plan(job)
         self.supervisor = supervisor = Supervisor(job, self.keywords, self.exports.output)

@@ -292,3 +292,31 @@ def test_with_the_cache_kept_the_counters_are_taken_before_the_programs_first_wo
     """Taking them empties L2."""
     assert sectors(measure("read(1); push('step'); read(2, 'late'); pop()", *options)) == [2]
     assert fake.story.index("(") < fake.story.index("read")
+
+
+def test_another_threads_work_during_a_capture_is_named(measure):
+    code = """
+FAKE.program_calls("cuStreamBeginCapture_v2"), FAKE.cuStreamBeginCapture(5, 0), FAKE.launch("node", 5)
+in_a_thread(lambda: (push("beside"), read(2, "real"), pop()))
+FAKE.program_calls("cuStreamEndCapture"), FAKE.cuStreamEndCapture(5)
+push("after"), read(1), pop()
+"""
+    assert [each.data for each in measure(code).omissions] == [{"launches": 1}]
+    assert [each.data for each in measure(code, "--nvtx").omissions] == [{"ranges": {"beside": 1}}]
+
+
+def test_another_thread_cannot_launch_between_two_pieces(measure):
+    code = """
+go, stop = threading.Event(), FAKE.cuptiRangeProfilerStop
+(other := threading.Thread(target=lambda: (go.wait(), data.read()))).start()
+data = FAKE.array(32 * 4)
+push("outer"), read(1), push("inner"), read(2)
+FAKE.cuptiRangeProfilerStop = lambda params: (stop(params), go.set(), other.join(0.1))
+pop(), other.join(), pop()
+"""
+    assert by_path(measure(code, "--nvtx")) == {"outer": 7, "outer/inner": 2}
+
+
+def test_a_range_that_follows_a_change_of_context_says_that_l2_was_emptied(measure):
+    result = measure("read(1); read(2); FAKE.context = 9; read(4); read(8)", "--cache", "keep")
+    assert ["cache-lost" in codes(each) for each in result] == [False, False, True, False]

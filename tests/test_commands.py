@@ -258,5 +258,113 @@ def test_ranks_on_other_hosts_save_files_that_report_merges(python, tmp_path, cl
     assert (len(files), done.stderr.count("Saved ")) == (2, 2)
     assert "The slowest is rank 0" in cli("report", *files).out
     merged = json.loads(cli("report", "--merge", "--format", "json", *files).out)
-    assert [(each["process"]["rank"], each["occurrence"]) for each in merged["ranges"]] == [(0, 0), (1, 1)]
+    assert [(each["process"]["rank"], each["occurrence"]) for each in merged["ranges"]] == [(0, 0), (1, 0)]
     assert len(json.loads(cli("report", "--format", "json", *files).out)) == 2
+
+
+@pytest.mark.parametrize("raised", ["SystemExit(0)", "TimeoutError"])
+def test_what_a_signal_handler_raises_during_a_measurement_reaches_the_program(python, raised):
+    code = f"""
+        import signal
+        def handler(*given): raise {raised}
+        signal.signal(signal.SIGTERM, handler)
+        read(1)
+        fake = start_cuda()
+        fake.cuptiRangeProfilerDecodeData = lambda _: signal.raise_signal(signal.SIGTERM)
+        try:
+            read(2), time.sleep(20)
+        except BaseException as error:
+            print(type(error).__name__)
+    """
+    result, done = measure(*python(code))
+    assert (done.stdout, kibibytes(result), result.complete) == (raised.partition("(")[0] + "\n", [1], False)
+
+
+def test_workers_are_matched_by_the_order_in_which_they_were_made(python):
+    code = """
+        late = len(os.listdir("runs")) % 2
+        open(f"runs/{os.getpid()}", "w")
+        for number in range(2):
+            if not os.fork():
+                wait_for(f"{os.getppid()}-first") if number == late else None
+                read(1 << 4 * number), open(f"{os.getppid()}-first", "w")
+                sys.exit()
+        os.wait(), os.wait()
+    """
+    os.mkdir("runs")
+    result, _ = measure("--replay", "application", "--repeat", "2", *python(code))
+    assert sorted(each["l2.read_sectors"].samples for each in result) == [(32, 32), (512, 512)]
+
+
+def test_a_process_that_only_starts_cuda_is_no_difference_between_runs(python):
+    code = "os.waitpid(os.fork() or (start_cuda(), sys.exit()), 0); read(1)"
+    assert kibibytes(measure("--replay", "application", "--repeat", "2", *python(code))[0]) == [1]
+
+
+def test_kill_ends_the_whole_command_at_the_same_place_in_every_run(python):
+    python("read(1); print('set up')", "setup.py"), python("read(2); print('too far')")
+    script = f"{sys.executable} setup.py; {sys.executable} p.py; echo too far"
+    result, done = measure(
+        "-s", "1", "-c", "1", "--kill", "--replay", "application", "--repeat", "2", "sh", "-c", script
+    )
+    assert (kibibytes(result), done.stdout) == ([2], "set up\n" * 2)
+
+
+def test_a_range_that_is_open_at_an_abrupt_end_is_counted(python):
+    result, _ = measure("--nvtx", *python("start_cuda().nvtx('main'); read(1); os._exit(0)"))
+    assert (result.complete, "before 1 of its ranges" in result.omissions[0].message) == (False, True)
+
+
+def test_a_module_beside_the_script_is_not_taken_for_the_standard_one(tmp_path):
+    (tmp_path / "statistics.py").write_text("print('imported')")
+    (tmp_path / "s.py").write_text(
+        "import ctypes, os; ctypes.CDLL(os.environ['CUDA_INJECTION64_PATH']).InitializeInjection()"
+    )
+    done = run_cli("run", sys.executable, tmp_path / "s.py")
+    assert (done.stdout, "cuptiSubscribe" in done.stderr) == ("", True)
+
+
+def test_with_threads_no_python_runs_inside_cuinit(python):
+    """Another thread could be holding Python while it waits for cuInit."""
+    code = """
+        import threading
+        threading.Thread().start()
+        os.environ["CUPTIPROF_BOOT"] = "print('inside')"
+        read(1)
+    """
+    result, done = measure(*python(code))
+    assert (kibibytes(result), done.stdout) == ([1], "")
+
+
+def test_a_signal_to_the_whole_group_is_not_sent_again(python):
+    code = """
+        import signal
+        got = []
+        signal.signal(signal.SIGUSR1, lambda *_: got.append(1))
+        os.kill(os.getppid(), signal.SIGSTOP), subprocess.run(["kill", "-USR1", "0"])
+        os.kill(os.getppid(), signal.SIGCONT), time.sleep(0.5), print(len(got))
+    """
+    assert run_cli("run", *python(code), start_new_session=True).stdout == "1\n"
+
+
+def test_the_command_gets_our_callers_settings_and_a_long_line():
+    done = run_cli(
+        "run",
+        "sh",
+        "-c",
+        "exit 9",
+        *["argument"] * 20_000,
+        preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN),
+    )
+    assert done.returncode == 9
+    assert (
+        "LC_CTYPE"
+        not in subprocess.run([*COMMAND, "run", "/usr/bin/env"], env={}, capture_output=True, text=True).stdout
+    )
+
+
+def test_ranks_are_compared_with_themselves_and_a_straggler_is_found(python):
+    first, _ = measure(*ranks(python, "read(1 << rank), read(1 << rank)"))
+    second, done = measure(*ranks(python, "[read(1 << rank) for _ in range(6 - 4 * rank)]"))
+    assert {each.percent for each in cuptiprof.compare(first, second).changes if each.metric == READS[1]} == {0}
+    assert "The slowest is rank 0" in done.stderr

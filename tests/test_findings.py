@@ -66,6 +66,7 @@ CASES = {
     "host-time": (lambda: changed("per-second", last=with_evidence(over_ns=1000)), "Kernels ran for 1 us of"),
     "slowed-by-metric": (lambda: changed("stream", last=lambda each: replace(each, metrics=SASS)), "slowed kernels"),
     "overlapping-ranges": (lambda: changed("stream", last=with_evidence(overlapping=["load"])), "had load open"),
+    "cache-lost": (lambda: changed("stream", last=with_evidence(cache_lost=True)), "empties L2"),
     "left-partition": (lambda: changed("contend", last=with_evidence(escaped=["victim"])), "graph=True"),
     "other-context": (lambda: changed("stream", last=with_evidence(elsewhere=["scale"])), "scale ran in another"),
 }

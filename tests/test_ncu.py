@@ -1,14 +1,18 @@
 """`cuptiprof ncu`: ncu's command lines with ncu's meanings, and its CSV."""
 
 import csv
+import gzip
 import shlex
 
 import pandas
 import pytest
 from support.docs import PAGES
+from support.tools import DATA
 
 import cuptiprof
 from cuptiprof.cli.ncu import arguments
+from cuptiprof.cli.ncu.paths import claim_output
+from cuptiprof.export.ncu_pages import BY_NAME
 
 PROGRAM = """
 import sys, threading
@@ -118,7 +122,7 @@ def test_inside_a_started_range_with_a_summary(ncu):
     [row] = ncu(f"{line} --csv app.py").rows
     assert list(row.values())[3:] == [
         "grad", "(64, 1, 1)", "(33, 1, 1)", "0", "9.0", "2", "Command line profiler metrics", SECTORS, "sector",
-        "1056", "1056", "1056",
+        "1056.00", "1056.00", "1056.00",
     ]  # fmt: skip
     assert "Invocations 2" in ncu(f"{line} app.py").out
 
@@ -215,7 +219,13 @@ def test_a_section_in_a_folder_of_ones_own(ncu, tmp_path):
         ("-c many", "not a valid integer"),
         ("--set huge", "basic, detailed, full"),
         ("--log-file app.py", "would overwrite"),
-        ("-i x -k y", "with --import"),
+        ("-i x --kernel-id :::1", "with --import"),
+        ("--quiet", "Add -o"),
+        ("-o ''", "does not name a file"),
+        ("--replay-mode app-range -k x", "measures ranges"),
+        ("--kernel-name-base demangled --rename-kernels-path r.yaml -k x", "--rename-kernels off"),
+        ("--section-folder nowhere", "not a folder"),
+        ("--kill yes -c 1 --filter-mode per-gpu", "over all launches"),
     ],
 )
 def test_what_cannot_be_obeyed_is_refused_before_the_program_starts(ncu, options, words):
@@ -249,7 +259,8 @@ def test_the_programs_status_is_kept_unless_it_is_not_checked(ncu, tmp_path):
         ("--list-sections", "Launch Statistics"),
         ("--list-chips", "gh100"),
         ("--list-metrics --section Occupancy", "Achieved Occupancy"),
-        ("--query-metrics --chips gh100 --metrics dram__bytes_read", "dram__bytes_read  ["),
+        ("--query-metrics --chips gh100 --metrics dram__bytes_read", "Counter"),
+        ("--query-metrics-mode suffix --chips gh100 --csv --metrics regex:dram__bytes_r", '"dram__bytes_read.sum","Co'),
         ("--version", "cuptiprof"),
         ("-h", "--range-filter"),
     ],
@@ -261,3 +272,59 @@ def test_lists(ncu, line, words):
 def test_the_manual_names_each_refused_option():
     [page] = (page.read_text() for page in PAGES if page.name == "ncu.md")
     assert [name for name in " ".join(arguments._REFUSED.values()).split() if name.rstrip("=") not in page] == []
+
+
+def test_filters_apply_to_an_imported_result(ncu):
+    ncu(f"--set basic --metrics {SECTORS} -k regex:reduce -o saved app.py")
+    rows = ncu(f"-i saved.ncu-rep --csv -k reduce -s 1 --metrics {SECTORS} --section Occupancy").rows
+    assert (set(grids(rows)), {row["Section Name"] for row in rows}) == ({22}, {BY_NAME, "Occupancy"})
+
+
+def test_a_result_of_the_first_release_keeps_its_kernels_names(ncu, tmp_path):
+    (tmp_path / "old.json").write_bytes(gzip.decompress((DATA / "format-1/run.json.gz").read_bytes()))
+    assert "cupy_fill" in {row["Kernel Name"] for row in ncu("-i old --csv").rows}
+
+
+@pytest.mark.parametrize(
+    "line", ["-f -o config app.py", "-i x --log-file app.py", "--log-file config.json app.py config.json"]
+)
+def test_no_file_of_the_users_is_overwritten(ncu, tmp_path, line):
+    (tmp_path / "config.json").write_text('{"rate": 0.1}')
+    ncu(line, 2)
+    assert [(tmp_path / name).read_text() for name in ("config.json", "app.py")] == ['{"rate": 0.1}', PROGRAM]
+
+
+def test_a_failure_leaves_no_stale_log_and_no_empty_result(ncu, tmp_path):
+    (tmp_path / "log.csv").write_text("old figures")
+    ncu("--metrics nothing --log-file log.csv -o saved app.py", 2)
+    assert ((tmp_path / "log.csv").read_text(), (tmp_path / "saved.json").exists()) == ("", False)
+
+
+def test_ranks_that_start_together_get_their_own_numbers(ncu):
+    assert [claim_output("r_%i", overwrite=False) for _ in "ab"] == ["r_1.json", "r_2.json"]
+
+
+def test_options_in_a_file(ncu, tmp_path):
+    (tmp_path / "options").write_text(
+        f"--csv -k 'regex:left|right'\n--set none --metrics device__attribute_x,{SECTORS}"
+    )
+    assert grids(ncu("-c 1 @options app.py").rows) == [40]
+
+
+def test_an_executable_script_keeps_its_own_interpreter(ncu, tmp_path):
+    (tmp_path / "app.py").chmod(0o755)
+    assert "env ./app.py" in ncu("--dry-run ./app.py").err
+
+
+def test_a_graph_is_one_result_and_that_is_said(ncu, tmp_path):
+    graph = "FAKE.cuStreamBeginCapture(5, 0); FAKE.note_launch('node', 5); graph = FAKE.cuStreamEndCapture(5)"
+    (tmp_path / "g.py").write_text(f"{graph}; FAKE.launch_graph(FAKE.cuGraphInstantiate(graph, 0))")
+    done = ncu(f"--csv --metrics {SECTORS} g.py")
+    assert ([row["Kernel Name"] for row in done.rows], "is one result here" in done.err) == (["graph"], True)
+    assert "cannot see the kernels inside" in " ".join(ncu(f"--metrics {SECTORS} -k node g.py").err.split())
+
+
+def test_every_pass_runs_when_the_status_is_not_checked(ncu, tmp_path):
+    (tmp_path / "fails.py").write_text(PROGRAM + "sys.exit(1)")
+    line = "--replay-mode application --csv -c 1 --metrics lts__t_sector_hit_rate.pct fails.py"
+    assert (len(ncu(line, 1).rows), len(ncu(f"--check-exit-code no {line}").rows)) == (0, 1)

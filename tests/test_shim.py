@@ -75,7 +75,7 @@ def test_each_ending_keeps_its_status_and_the_ranges(measured, ending, status):
 def test_ranges_that_an_abrupt_end_loses_are_counted(measured):
     done = measured(*STAND_IN, READ, SAVING_LATE, READ, READ, "_exit")
     assert (len(done.result.ranges), done.result.complete) == (1, False)
-    assert "before its last 2 ranges were read out" in done.result.omissions[0].message
+    assert "before 2 of its ranges were read out" in done.result.omissions[0].message
 
 
 def test_exec_starts_afresh_in_the_same_process(measured):
@@ -112,3 +112,12 @@ def test_run_and_doctor_say_what_to_install(cli, monkeypatch, missing, words):
     monkeypatch.setattr(shim, missing, lambda: None)
     assert words in " ".join(cli("doctor").out.split())
     assert words in cli("run", "true").err
+
+
+def test_a_thread_other_than_the_one_that_started_cuda_can_fork(measured):
+    assert measured("boot-with", PRELUDE, "cuda-in-threads", "fork").stdout == "child 6\n"
+
+
+def test_a_python_that_the_program_loaded_privately_is_left_alone(measured):
+    done = measured("load", shim.libpython(), "cuda", "describe")
+    assert (done.stdout, "privately" in done.result.omissions[0].message) == ("1 1 C\n", True)

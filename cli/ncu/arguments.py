@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import getopt
+import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -80,6 +81,8 @@ class Arguments:
             near = [] if error.opt in (*known, *_SHORT) else difflib.get_close_matches(error.opt, known, 3)
             advice = f"Did you mean --{' or --'.join(near)}?" if near else "`cuptiprof ncu --help` lists the options."
             raise InputError(f"In ncu's command line, {error.msg}. {advice}") from None
+        if command and command[0].startswith("@"):
+            return cls.parse([*words[: -len(command)], *_response_file(command[0][1:]), *command[1:]])
         options: dict[str, list[str]] = {}
         for given, value in pairs:
             name = given[2:] if given.startswith("--") else _SHORT[given[1]]
@@ -119,6 +122,18 @@ class Arguments:
         if (value := self.last(name)) is not None and value.lower() not in allowed:
             raise InputError(f"--{name} is {shown(value)}. Choose from {', '.join(allowed)}.")
         return value and value.lower()
+
+
+def _response_file(path: str) -> list[str]:
+    from cuptiprof.files import read_text
+
+    try:
+        words = shlex.split(read_text(path), comments=True)
+    except ValueError as error:
+        raise InputError(f"The options in {shown(path, 200)} cannot be read: {str(error).lower()}.") from None
+    if any(word.startswith("@") for word in words):
+        raise InputError(f"{shown(path, 200)} names another file of options. Put them all in one.")
+    return words
 
 
 def option_help() -> str:

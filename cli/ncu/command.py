@@ -6,14 +6,14 @@ import logging
 import os
 import shlex
 from collections.abc import Iterable
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from cuptiprof.errors import InputError, shown
+from cuptiprof.errors import InputError
 from cuptiprof.version import VERSION
 
-from ..metrics import metrics
 from ..run import CommandRun, run
 from .arguments import Arguments, option_help
 
@@ -22,10 +22,7 @@ if TYPE_CHECKING:
 
     from .printing import Printer
 
-_FILTERS = (
-    "kernel-name kernel-regex kernel-id launch-count launch-skip launch-skip-before-match devices nvtx-include "
-    "nvtx-exclude metrics section set export"
-)
+_LISTS = ("query-metrics", "list-sets", "list-sections", "list-chips")
 
 
 class _Unparsed(click.Command):
@@ -53,9 +50,7 @@ def ncu(context: click.Context, words: list[str]) -> int:
         click.echo(context.get_help())
     elif "version" in given:
         click.echo(f"cuptiprof {VERSION}, with ncu's command line")
-    elif any(name.startswith("query-metrics") for name in given.options):
-        _query(context, given)
-    elif any(name in given for name in ("list-sets", "list-sections", "list-chips")):
+    elif any(name.startswith(_LISTS) for name in given.options):
         _list(given)
     elif "import" in given:
         _import(given)
@@ -77,74 +72,73 @@ class _NcuRun(CommandRun):
 
 
 def _measure(context: click.Context, given: Arguments) -> int:
-    from .printing import Printer
+    from .paths import claim_output, release_output
+    from .printing import Log, Printer
     from .translation import Translation
 
-    translation, printer = Translation(given), Printer(given)
+    log = Log(given)
+    translation, printer = Translation(given), Printer(given, log)
     if not given.command and "list-metrics" not in given:
-        raise InputError("There is no program to measure. Put it after the options: cuptiprof ncu --set full ./app")
-    command = given.command or ["true"]
-    words = [*translation.words, *["--"] * command[0].startswith("-"), *command]
-    notes = [*translation.notes, *printer.notes]
-    if translation.output:
-        notes.append(f"-o writes cuptiprof's JSON, not an ncu report: {translation.output}")
-    if "quiet" not in given:
-        _note([*notes, f"The same as: {shlex.join(['cuptiprof', 'run', *words])}"])
-    if "null-stdin" in given:
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    parameters = run.make_context("run", words, context.parent).params
-    measurement = _NcuRun({**parameters, "nvtx_evidence": "nvtx" in given}, printer)
-    if printer.log_file:
-        measurement.exports.protect(printer.log_file, measurement.inputs)
-    code = measurement.supervise()
+        if not translation.notes:
+            raise InputError("There is no program to measure. Put it after the options: cuptiprof ncu --set full ./app")
+        _note(translation.notes)
+        return 0
+    words, notes = translation.words, [*translation.notes, *printer.notes]
+    with ExitStack() as scope:
+        if (pattern := given.last("export")) is not None:
+            path = claim_output(pattern, overwrite="force-overwrite" in given)
+            scope.callback(release_output, path)
+            words += ["-o", path.replace("%", "%%")]
+            notes.append(f"-o writes cuptiprof's JSON, not an ncu report: {path}")
+        words += _as_the_system_starts_it(given.command or ["true"])
+        if "quiet" not in given:
+            _note([*notes, f"The same as: {shlex.join(['cuptiprof', 'run', *words])}"])
+        parameters = run.make_context("run", list(words), context.parent).params
+        measurement = _NcuRun({**parameters, "nvtx_evidence": "nvtx" in given}, printer)
+        measurement.has_own_file = "%" in (pattern or "")
+        log.empty([*measurement.inputs, *filter(None, [measurement.exports.output])])
+        if "null-stdin" in given:
+            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        code = measurement.supervise()
     checks_status = given.switch("check-exit-code", default=True)
     return code if checks_status or not (measurement.supervisor and measurement.supervisor.status) else 0
+
+
+def _as_the_system_starts_it(command: list[str]) -> list[str]:
+    """`run` would give an executable script to cuptiprof's own Python, whatever its first line says."""
+    from cuptiprof.modes.attach.command import Command
+
+    program = command[0]
+    if (
+        "/" in program
+        and os.path.isfile(program)
+        and os.access(program, os.X_OK)
+        and Command(program).start().by_our_python
+    ):
+        return ["env", *command]
+    return ["--", *command] if program.startswith("-") else command
 
 
 def _import(given: Arguments) -> None:
     from cuptiprof.result.file import load
 
-    from .printing import Printer
-    from .translation import result_name
+    from .importing import filtered, imported_path
+    from .printing import Log, Printer
 
-    if option := next((name for name in _FILTERS.split() if name in given), None):
-        raise InputError(f"--{option} cannot be obeyed with --import. Leave it out, and filter what is printed.")
-    path = str(given.last("import"))
-    if os.path.exists(result_name(path)):
-        path = result_name(path)
-    elif path.endswith(".ncu-rep") and os.path.exists(path):
-        raise InputError(f"{shown(path, 200)} is ncu's own report, which only ncu reads. Measure again with -o.")
-    printer = Printer(given)
+    path, log = imported_path(given), Log(given)
+    printer = Printer(given, log)
+    log.empty([path])
     _note([*given.notes(), *printer.notes])
-    printer.show(load(path))
-
-
-def _query(context: click.Context, given: Arguments) -> None:
-    collection = given.choice("query-metrics-collection", "profiling", "pmsampling")
-    names = ",".join(given.all("metrics")).replace(",", "|")
-    for chip in (given.last("chips") or given.last("chip") or "").split(","):
-        words = [*["--chip", chip] * bool(chip), *["--csv"] * ("csv" in given)]
-        words += [*["--sampling"] * (collection == "pmsampling"), *[f"regex:^({names})$"] * bool(names)]
-        _note([f"The same as: {shlex.join(['cuptiprof', 'metrics', *words])}"])
-        metrics.invoke(metrics.make_context("metrics", words, context.parent))
+    printer.show(filtered(load(path), given))
 
 
 def _list(given: Arguments) -> None:
-    from cuptiprof.metrics.subjects import SUBJECT_SETS, SUBJECTS
-    from cuptiprof.report.document import Table
+    from .listing import listing
+    from .printing import Log
 
-    from ..output import print_blocks
-
-    if "list-chips" in given:
-        from cuptiprof.engine.dry_run import known_chips
-
-        click.echo(", ".join(known_chips()).lower())
-    if "list-sets" in given:
-        rows = [(name, ", ".join(sections)) for name, sections in SUBJECT_SETS.items()]
-        print_blocks([Table(("Identifier", "Sections"), rows, "ll")])
-    if "list-sections" in given:
-        rows = [(name, subject.title) for name, subject in SUBJECTS.items()]
-        print_blocks([Table(("Identifier", "Display Name"), rows, "ll")])
+    log = Log(given)
+    log.empty()
+    log.write(listing(given))
 
 
 def _note(lines: Iterable[str]) -> None:

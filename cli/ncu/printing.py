@@ -2,26 +2,59 @@
 
 from __future__ import annotations
 
+import logging
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from cuptiprof import files
+from cuptiprof.result import GRAPH
+
 from .. import output
+from ..exports import check_log
 from .arguments import Arguments
-from .translation import numbered_path
+from .paths import numbered_paths
 
 if TYPE_CHECKING:
     from cuptiprof.result import Process, Result
 
 
+_GRAPHS = "Each graph launch is one result here, as with --graph-profiling graph. ncu would measure its kernels."
+_CHANNELS = {"stdout": 1, "/dev/stdout": 1, "stderr": 2, "/dev/stderr": 2}
+
+
+class Log:
+    """Where --log-file sends what is printed."""
+
+    def __init__(self, given: Arguments) -> None:
+        name = given.last("log-file")
+        self._stream = sys.stderr if _CHANNELS.get(name or "") == 2 else sys.stdout
+        self._path = None if name is None or name in _CHANNELS else next(numbered_paths(name))
+
+    def empty(self, used: Iterable[str] = ()) -> None:
+        """If the command then fails, no script finds an earlier run's figures there."""
+        if self._path:
+            check_log(self._path, used)
+            files.check_writable(self._path)
+            if not files.is_device(self._path):
+                files.write(self._path, "")
+
+    def write(self, text: str) -> None:
+        if self._path:
+            files.write(self._path, text)
+        else:
+            self._stream.write(text)
+            self._stream.flush()
+
+
 class Printer:
     """Findings go to stderr, so that what is printed has only what ncu's readers expect."""
 
-    def __init__(self, given: Arguments) -> None:
-        from cuptiprof import files
+    def __init__(self, given: Arguments, log: Log) -> None:
         from cuptiprof.binaries.spellings import SPELLINGS
         from cuptiprof.export.ncu_pages import Style
 
+        self._log = log
         self.notes: list[str] = []
         self._csv, self._quiet = "csv" in given, "quiet" in given
         self._prints_result = "export" not in given or any(name in given for name in ("page", "csv", "print-summary"))
@@ -37,31 +70,26 @@ class Printer:
             parts="all" if "details-all" in given else given.choice("print-details", "header", "body", "all"),
             names=given.choice("print-metric-name", "label", "name", "label-name"),
             scaled=units == "auto",
-            fractions="print-fp" in given,
+            fractions="print-fp" in given or summary != "none",
             summary=None if summary == "none" else summary,
             nvtx="nvtx" in given,
             spell=SPELLINGS[given.choice("print-kernel-base", "demangled", "function", "mangled")],
         )
-        log = given.last("log-file")
-        self._stream = sys.stderr if log == "stderr" else sys.stdout
-        self.log_file = None if log in (None, "stdout", "stderr") else numbered_path(log)
-        if self.log_file:
-            files.check_writable(self.log_file)
+        self._mentions_graphs = "graph-profiling" not in given
 
     def show(self, result: Result, processes: Sequence[Process] = (), saved: str | None = None) -> None:
-        from cuptiprof import files
         from cuptiprof.export import ncu_csv, ncu_text
         from cuptiprof.report import contents
 
+        if self._quiet:
+            return
         text = "".join(f"{line}\n" for line in _progress(result, processes, saved))
         if self._prints_result and result.ranges:
             text += ncu_csv.to_csv(result, self._style) if self._csv else ncu_text.to_text(result, self._style)
-        if self.log_file:
-            files.write(self.log_file, "" if self._quiet else text)
-        elif not self._quiet:
-            self._stream.write(text)
-            self._stream.flush()
-        if not self._quiet and (notices := list(contents.notices(result))):
+        self._log.write(text)
+        if self._mentions_graphs and any(each.name == GRAPH for each in result):
+            logging.getLogger("cuptiprof").warning(_GRAPHS)
+        if notices := list(contents.notices(result)):
             output.print_blocks(notices, sys.stderr)
 
 

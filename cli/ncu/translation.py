@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from cuptiprof.errors import InputError, shown
-from cuptiprof.files import expand_path
+from cuptiprof.expressions import Expression
 
 from .arguments import Arguments
+from .paths import section_files
 
-_CONFIG_FILES = ("config.ncu-cfg", "~/.config/NVIDIA Corporation/config.ncu-cfg")
 _COUNT_BY = {"global": "all", "per-gpu": "gpu", "per-launch-config": "shape"}
 _SAME = {"launch-skip": "-s", "launch-count": "-c", "launch-skip-before-match": "--skip-before-match", "chip": "--chip"}
-_SETS = {"default": "basic", "roofline": None}  # the first is basic's older name
+_OTHER_SETS = {
+    "none": (),
+    "default": ("--set", "basic"),  # its older name
+    "roofline": ("--section", "regex:SpeedOfLight.*|WorkloadDistribution"),
+    "nvlink": ("--section", "regex:Nvlink.*"),
+    "pmsampling": ("--section", "regex:PmSampling.*"),
+}
+_DEVICE_FACT = re.compile(r"device__attribute_\w+,?")
+_RENAMES = "ncu-kernel-renames.yaml"
 
 
 class Translation:
@@ -25,10 +31,9 @@ class Translation:
     def __init__(self, given: Arguments) -> None:
         self._given = given
         self.notes = given.notes()
-        self.output = self._output()
         self._refuse_the_rest()
         self.words = [*self._metrics(), *self._replay(), *self._launches(), *self._processes()]
-        self.words += ["-o", self.output.replace("%", "%%")] if self.output else []
+        self.words += ["--chip", given.all("chips")[-1]] if "chips" in given else []
         self.words += ["--dry-run"] * ("dry-run" in given or "list-metrics" in given)
 
     def _refuse_the_rest(self) -> None:
@@ -41,27 +46,35 @@ class Translation:
         given.only("graph-profiling", "graph", "Each graph launch is measured whole.")
         if given.choice("clock-control", "none", "base", "boost", "force-boost", "reset") != "none":
             self.notes.append("--clock-control has no effect: cuptiprof never touches the clocks.")
-        config = next((path for path in _CONFIG_FILES if os.path.exists(os.path.expanduser(path))), None)
-        if config and given.switch("config-file", default=True):
+        renames = given.last("rename-kernels-path") or _found_by_ncu(_RENAMES)
+        if renames and given.last("kernel-name-base") == "demangled" and given.switch("rename-kernels", default=True):
+            raise InputError(f"ncu would match the names in {renames}. Give the real ones, with --rename-kernels off.")
+        if "quiet" in given and "export" not in given:
+            raise InputError("--quiet without -o would leave nothing of the result. Add -o NAME.")
+        if (config := _found_by_ncu("config.ncu-cfg")) and given.switch("config-file", default=True):
             raise InputError(f"ncu would read {config}. Put its options on the command line, with --config-file off.")
 
     def _metrics(self) -> Iterator[str]:
         given = self._given
-        sets = [_SETS.get(name, name) for name in map(str.lower, given.all("set"))]
+        sets = [name.lower() for name in given.all("set")]
         for name in sets or ["basic"] * ("section" not in given and "metrics" not in given):
-            yield from ("--set", name) if name else ("--section", "regex:SpeedOfLight.*|WorkloadDistribution")
-        for section in given.all("section"):
-            names = [section] if section.startswith("regex:") else section.split(",")
-            yield from (word for name in names for word in ("--section", self._section_file(name) or name))
+            yield from _OTHER_SETS.get(name, ("--set", name))
+        yield from (word for section in self._sections() for word in ("--section", section))
         for listed in given.all("metrics"):
-            yield from ("--metrics", listed)
+            if kept := _DEVICE_FACT.sub("", listed).strip(","):
+                yield from ("--metrics", kept)
+            if kept != listed.strip(","):
+                self.notes.append("device__attribute_ metrics are left out. --page raw has the GPU's name and sizes.")
 
-    def _section_file(self, identifier: str) -> str | None:
-        for option, pattern in (("section-folder", "*.section"), ("section-folder-recursive", "**/*.section")):
-            for path in (path for folder in self._given.all(option) for path in sorted(Path(folder).glob(pattern))):
-                if re.search(rf'Identifier\s*:\s*"{re.escape(identifier)}"', path.read_text(errors="replace")):
-                    return str(path)
-        return None
+    def _sections(self) -> Iterator[str]:
+        """A file in one of the user's folders takes the place of our list."""
+        files = section_files(self._given)
+        for section in self._given.all("section"):
+            if not section.startswith("regex:"):
+                yield from (files.get(name, name) for name in section.split(","))
+                continue
+            pattern = Expression(f"^(?:{section.removeprefix('regex:')})$", called=shown(section))
+            yield from [path for name, path in files.items() if pattern.found_in(name)] or [section]
 
     def _replay(self) -> Iterator[str]:
         given = self._given
@@ -69,9 +82,13 @@ class Translation:
         if mode == "range":
             self.notes.append("--replay-mode range is taken as app-range: the program runs again for each pass.")
         if mode in ("range", "app-range"):
+            unfit = ["kernel-name", "kernel-regex", "kernel-id", *["nvtx-exclude"] * ("nvtx-include" not in given)]
+            if option := next(filter(given.__contains__, unfit), None):
+                raise InputError(f"--{option} picks launches, and --replay-mode {mode} measures ranges. Drop one.")
             yield "--nvtx" if "nvtx-include" in given else "--profiler-ranges"
         if mode != "kernel":
             yield from ("--replay", "application")
+            yield from () if given.switch("check-exit-code", default=True) else ["--any-status"]
         matching = given.choice("app-replay-mode", "balanced", "strict", "relaxed")
         if matching == "strict":
             self.notes.append("--app-replay-mode strict is taken as balanced: launches may come in another order.")
@@ -126,30 +143,10 @@ class Translation:
                 )
             yield from ("--device", devices)
 
-    def _output(self) -> str | None:
-        if (pattern := self._given.last("export")) is None:
-            return None
-        path = numbered_path(result_name(pattern))
-        if os.path.exists(path) and "force-overwrite" not in self._given:
-            raise InputError(f"{shown(path, 200)} exists. Add -f to overwrite it, or name another file.")
-        return path
 
-
-def result_name(name: str) -> str:
-    """Our file in the place of one of ncu's reports."""
-    return name.removesuffix(".ncu-rep").removesuffix(".json") + ".json"
-
-
-def numbered_path(pattern: str) -> str:
-    """With ncu's macros filled in. %i is the lowest number that gives a new file."""
-
-    def with_number(number: int) -> str:
-        path = expand_path(re.sub("%[%i]", lambda macro: "%%" if macro[0] == "%%" else str(number), pattern))
-        return path if os.path.isabs(pattern) else os.path.relpath(path)
-
-    if with_number(1) == with_number(2):
-        return with_number(1)
-    return next(path for path in map(with_number, itertools.count(1)) if not os.path.exists(path))
+def _found_by_ncu(name: str) -> str | None:
+    paths = (name, os.path.expanduser(f"~/.config/NVIDIA Corporation/{name}"))
+    return next(filter(os.path.exists, paths), None)
 
 
 def _read_kernel_id(identifier: str) -> tuple[str, str]:

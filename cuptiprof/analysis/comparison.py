@@ -66,7 +66,7 @@ class Comparison:
 
 
 def compare(old: Result, new: Result) -> Comparison:
-    """What changed from one result to another. Ranges are paired by path, occurrence and sweep point."""
+    """What changed from one result to another. Ranges are paired by path, occurrence, sweep point and rank."""
     before, after = _by_key(old, "old"), _by_key(new, "new")
     pairs = [(before[key], each) for key, each in after.items() if key in before]
     warnings = [
@@ -89,8 +89,8 @@ def _by_key(result: Result, side: str) -> dict[object, Range]:
     if not isinstance(result, Result):
         raise InputError(f"The {side} result is {shown(result)}, not a Result. Open a file with cuptiprof.load(path).")
     found: dict[object, Range] = {}
-    for each in result.ranges:
-        if found.setdefault(each.key, each) is not each:
+    for key, each in result.keyed():
+        if found.setdefault(key, each) is not each:
             raise InputError(
                 f"The {side} result has the range {shown(each.name)} twice, so it cannot be paired. "
                 "Give each its own `occurrence`."

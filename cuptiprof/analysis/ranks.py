@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 from cuptiprof.result import Result
@@ -30,8 +30,8 @@ def rank_times(result: Result) -> list[RankTimes]:
     """For each range that two ranks or more have, those that take most time in all first."""
     found: dict[tuple[str, ...], dict[int, list[float]]] = {}
     for each in result.ranges:
-        if each.process and each.process.rank is not None and each.time_ns.median is not None:
-            found.setdefault(each.path, {}).setdefault(each.process.rank, []).append(each.time_ns.median)
+        if each.rank is not None and each.time_ns.median is not None:
+            found.setdefault(each.path, {}).setdefault(each.rank, []).append(each.time_ns.median)
     shared = [
         RankTimes(
             path, {rank: statistics.median(times) for rank, times in ranks.items()}, max(map(len, ranks.values()))
@@ -42,10 +42,23 @@ def rank_times(result: Result) -> list[RankTimes]:
     return sorted(shared, key=lambda each: -each.median * each.occurrences)
 
 
-def overall(times: list[RankTimes]) -> RankTimes | None:
-    """The sum over the outermost ranges that all ranks have. Medians keep a rank that missed some from looking fast."""
-    ranks = {rank for each in times for rank in each.nanoseconds}
-    common = {each.path: each for each in times if each.nanoseconds.keys() == ranks}
-    outermost = [each for path, each in common.items() if not any(path[:end] in common for end in range(1, len(path)))]
-    totals = {rank: sum(each.nanoseconds[rank] * each.occurrences for each in outermost) for rank in sorted(ranks)}
-    return RankTimes((), totals) if outermost else None
+def overall(result: Result) -> RankTimes | None:
+    """Each rank's time in all. Where some work went unmeasured, only the ranges that every rank has can be compared."""
+    totals: dict[int, float] = {}
+    if result.omissions:
+        times = rank_times(result)
+        ranks = {rank for each in times for rank in each.nanoseconds}
+        common = {each.path: each for each in times if each.nanoseconds.keys() == ranks}
+        for each in (each for path, each in common.items() if _is_outermost(path, common)):
+            for rank, nanoseconds in each.nanoseconds.items():
+                totals[rank] = totals.get(rank, 0) + nanoseconds * each.occurrences
+    else:
+        paths = {each.path for each in result.ranges}
+        for measured in result.ranges:
+            if measured.rank is not None and _is_outermost(measured.path, paths):
+                totals[measured.rank] = totals.get(measured.rank, 0) + (measured.time_ns.median or 0)
+    return RankTimes((), totals) if len(totals) > 1 else None
+
+
+def _is_outermost(path: tuple[str, ...], paths: Container[tuple[str, ...]]) -> bool:
+    return not any(path[:end] in paths for end in range(1, len(path)))

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import _thread
 import ctypes
 import functools
 import os
 import threading
 from collections.abc import Callable, Collection
 from ctypes import c_uint, c_void_p
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from cuptiprof.cupti import abi
+from cuptiprof.cupti import abi, interrupts
 from cuptiprof.cupti.library import library
 from cuptiprof.cupti.nvtx import NVTX_IDS, NvtxCall, NvtxReader
 
 _DRIVER, _RESOURCE, _NVTX = 1, 3, 5  # callback domains
 _DRIVER_STARTED = 5  # a resource callback
 _ENTER = 0
+_PER_THREAD_STREAM = 2
 
 # fmt: off
 DRIVER_IDS = {
@@ -58,6 +58,8 @@ class Intercepted:
     context: int
     kernel: int = 0  # its handle
     shared_bytes: int = 0  # dynamic
+    stream: int = 0
+    during_capture: bool = False  # of a graph, on whichever stream. Waiting for the GPU would end that
 
 
 @dataclass(frozen=True)
@@ -92,18 +94,10 @@ def driver_functions() -> dict[str, int]:
     return ids
 
 
-def interrupt_again() -> None:
-    """An interrupt that arrives in a callback is lost there, so it is sent again once the callback has returned."""
-    timer = threading.Timer(0.05, _thread.interrupt_main)
-    timer.name = "cuptiprof-interrupt"
-    timer.start()
-
-
 class Subscriber:
     """Listens from construction until `close`, on whichever thread makes the call.
 
-    It reports no launch while a graph is being captured, since nothing runs then and waiting for the GPU would end the
-    capture. No capture begins while another thread holds `lock`, which `launch` is called with.
+    No capture of a graph begins while another thread holds `lock`, which `launch` is called with.
     A handler must not raise: the exception would be lost in CUPTI.
     """
 
@@ -122,7 +116,7 @@ class Subscriber:
         self._launch, self._launched, self._nvtx = launch, launched, nvtx
         self._call, self._started, self._forked = call, started, forked
         self._lock = lock or threading.RLock()
-        self._captures = 0
+        self._captures: list[int] = []  # the thread that began each
         self._reader = NvtxReader()
         self._process = os.getpid()
         self._names = {number: name for name, number in driver_functions().items()}
@@ -144,7 +138,11 @@ class Subscriber:
 
     @property
     def capturing(self) -> bool:
-        return self._captures > 0
+        return bool(self._captures)
+
+    @property
+    def capturing_here(self) -> bool:
+        return threading.get_ident() in self._captures
 
     def listen_for(self, functions: Collection[str]) -> None:
         """Sets which functions `call` gets. Each costs the program a call into Python."""
@@ -173,22 +171,24 @@ class Subscriber:
                 self._started()
             elif self._nvtx and (call := self._reader.read(number, abi.NvtxData.from_address(address))):
                 self._nvtx(call)
-        except KeyboardInterrupt:
-            interrupt_again()
+        except BaseException as error:
+            if not interrupts.is_the_programs(error):
+                raise
+            interrupts.raise_later(error)
 
     def _on_driver(self, function: str, data: Any) -> None:
         entering = data.callbackSite == _ENTER
         succeeded = not entering and not ctypes.c_int.from_address(data.functionReturnValue).value
         is_launch = function.removesuffix("_ptsz") in _FIELDS
-        if "BeginCapture" in function and not succeeded:
+        if "BeginCapture" in function and entering:
             with self._lock:
-                self._captures = max(self._captures + (1 if entering else -1), 0)
-        elif "EndCapture" in function and not entering:
-            self._captures = max(self._captures - 1, 0)
+                self._captures.append(threading.get_ident())
+        elif ("BeginCapture" in function and not succeeded) or ("EndCapture" in function and not entering):
+            if self._captures:
+                self._captures.remove(threading.get_ident() if self.capturing_here else self._captures[0])
         elif is_launch and entering and self._launch:
             with self._lock:
-                if not self._captures:
-                    self._launch(_intercepted(function, data))
+                self._launch(_intercepted(function, data, during_capture=self.capturing))
         try:
             if self._call and function in self._functions:
                 self._call(DriverCall(function, entering, succeeded, data.functionParams))
@@ -197,12 +197,14 @@ class Subscriber:
                 self._launched(succeeded)
 
 
-def _intercepted(function: str, data: Any) -> Intercepted:
+def _intercepted(function: str, data: Any, *, during_capture: bool) -> Intercepted:
     parameters = LAUNCH_PARAMETERS[function.removesuffix("_ptsz")].from_address(data.functionParams)
     arguments = tuple(kind(getattr(parameters, name)) for name, kind in parameters._fields_)
-    if "Graph" in function:
-        return Intercepted(function, arguments, None, (), data.context)
     shaped = LaunchConfig.from_address(parameters.config) if "Ex" in function else parameters
+    stream = shaped.hStream or (_PER_THREAD_STREAM if function.endswith("_ptsz") else 0)
+    launch = Intercepted(function, arguments, None, (), data.context, stream=stream, during_capture=during_capture)
+    if "Graph" in function:
+        return launch
     *shape, shared_bytes = (getattr(shaped, name) for name in _SHAPE)
     symbol = (data.symbolName or b"?").decode(errors="replace")
-    return Intercepted(function, arguments, symbol, tuple(shape), data.context, parameters.f or 0, shared_bytes)
+    return replace(launch, symbol=symbol, shape=tuple(shape), kernel=parameters.f or 0, shared_bytes=shared_bytes)

@@ -144,6 +144,10 @@ class RangeCollector(Collector):
         self._profiler: RangeProfiler | None = None
         session.scope.callback(self.release)
 
+    @property
+    def holds_counters(self) -> bool:
+        return self._profiler is not None
+
     def release(self) -> None:
         """Taking the counters again costs about 0.2 s."""
         profiler, self._profiler = self._profiler, None
@@ -238,7 +242,8 @@ class RerunCollector(RangeCollector):
 
     def expect(self, ranges: int | None) -> None:
         super().expect(ranges)
-        self._idle_ranges *= self._wants_noise_floor
+        if not self._wants_noise_floor:
+            self._idle_ranges = 0
         self._wants_noise_floor = False  # a second set would be added to the first
 
     def _new_collection(self, profiler: RangeProfiler, ranges: int | None) -> Collection:

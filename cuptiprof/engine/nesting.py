@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import time
 from collections.abc import Callable, Generator, Sequence
@@ -29,7 +30,7 @@ class OpenRange:
     evidence: dict[str, Any] = field(default_factory=dict)
     key: str = ""  # what it is known by in the program's other runs
     pieces: list[Measured] = field(default_factory=list)
-    piece_keys: list[str] = field(default_factory=list)
+    cuts: str = ""  # a digest of its pieces' keys
 
     def whole(self) -> Measured:
         """It has counts only if its pieces are from the last pass."""
@@ -102,6 +103,7 @@ class NestedRanges:
 
         Pauses are taken out of the times, so that they do not lengthen a range that was open across one.
         """
+        left, self.left = self.left, []  # first, since they have no counts if this fails
         if self._loop and self._replays:
             self._piece.close()
             self._paused_at = time.monotonic_ns() if self.open else None
@@ -109,7 +111,6 @@ class NestedRanges:
             next(replays, None)
             for piece in loop.measured if self._paused_ns else ():
                 piece.runs = [_earlier(run, self._paused_ns) for run in piece.runs]
-        left, self.left = self.left, []
         return left
 
     def abandon(self, error: BaseException) -> None:
@@ -127,16 +128,20 @@ class NestedRanges:
             return
         innermost = self.open[-1]
         if self._name_piece:
-            key = f"{'|'.join(each.key for each in self.open)}|{len(innermost.pieces)}"
+            key = _digest(*(each.key for each in self.open), str(len(innermost.pieces)))
             self._name_piece(key)
             for each in self.open:
-                each.piece_keys.append(key)
+                each.cuts = _digest(each.cuts, key)
         name, fresh = innermost.grid.name, not any(each.pieces for each in self.open)
         grids = [innermost.grid] if innermost.grid.is_one_launch else None
         timed = self._piece.enter_context(self._loop.range(name, grids, fresh=fresh))
         self._piece.enter_context(timed(name))
         for each in self.open:
             each.pieces.append(self._loop.measured[-1])
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.blake2b("\0".join(parts).encode(errors="replace"), digest_size=12).hexdigest()
 
 
 def _earlier(run: Run, nanoseconds: int) -> Run:

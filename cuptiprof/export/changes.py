@@ -28,6 +28,7 @@ def flatten(comparison: Comparison, outcomes: Sequence[Outcome]) -> Iterator[dic
             "verdict": each.verdict,
             "breaks_limit": id(each) in broken,
             "note": each.reason,
+            **({} if each.range.rank is None else {"rank": each.range.rank}),
         }
 
 

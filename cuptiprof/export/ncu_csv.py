@@ -32,7 +32,7 @@ def _details(result: Result, style: Style) -> Iterator[Row]:
         who = _who(number, result, each, style)
         for section, name, unit, value in readings(result, each, style):
             unit, [text] = written(unit, [value], style)
-            yield {**who, **_metric(section, name, unit), "Metric Value": text}
+            yield {**who, **_metric(section, name, unit, in_body=style.parts != "header"), "Metric Value": text}
 
 
 def _raw(result: Result, style: Style) -> Iterator[Row]:
@@ -57,8 +57,11 @@ def _summary(result: Result, style: Style) -> Iterator[Row]:
             yield {**first, **_safe(who), **_metric(spread.section, spread.name, unit), **figures}
 
 
-def _metric(section: str, name: str, unit: str) -> Row:
-    return _safe({**({"Section Name": section} if section else {}), "Metric Name": name, "Metric Unit": unit})
+def _metric(section: str, name: str, unit: str, *, in_body: bool = False) -> Row:
+    """Our sections' bodies have no parts, so the column for those is empty."""
+    place = {"Section Name": section} if section else {}
+    place |= {"Body Item Label": ""} if in_body else {}
+    return _safe({**place, "Metric Name": name, "Metric Unit": unit})
 
 
 def _who(number: int, result: Result, each: Range, style: Style) -> Row:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cuptiprof.launch_metrics import LAUNCH_METRICS, launch_value
-from cuptiprof.result import Range, Result
+from cuptiprof.report import cells
+from cuptiprof.result import GRAPH, Range, Result
 
 BY_NAME = "Command line profiler metrics"  # the section of those that are in no other
 _UNITS = {"percent": "%", "nanosecond": "ns", "cycle/second": "hz", "byte/second": "byte/s", "instruction": "inst"}
@@ -60,7 +61,6 @@ def identity(result: Result, each: Range, style: Style) -> dict[str, str]:
     """By ncu's column. A range of several kernels has no shape."""
     facts, process = each.grids[0].facts if each.grids else {}, each.process
     by_kernel = each.settings.per_kernel
-    name = style.spell(facts["symbol"]) if "symbol" in facts else "graph" if by_kernel else "range"
     shapes = {
         f"{key.capitalize()} Size": str(tuple(facts[key])) if key in facts else "n/a" for key in ("block", "grid")
     }
@@ -68,13 +68,21 @@ def identity(result: Result, each: Range, style: Style) -> dict[str, str]:
         "Process ID": str(process.pid) if process else "n/a",
         "Process Name": process.executable if process else "n/a",
         "Host Name": process.host if process else result.environment.get("host", "n/a"),
-        "Kernel Name": name,
+        "Kernel Name": _name(each, style),
         "Context": str(facts.get("context", "n/a")),
         "Stream": str(facts.get("stream", "n/a")),
         **(shapes if by_kernel else {}),
         "Device": str(process.device if process else result.environment.get("device", "n/a")),
         "CC": result.environment.get("capability", "n/a"),
     }
+
+
+def _name(each: Range, style: Style) -> str:
+    if each.grids and "symbol" in each.grids[0].facts:
+        return style.spell(each.grids[0].facts["symbol"])
+    if each.settings.per_kernel:
+        return "graph" if each.name == GRAPH else each.name
+    return "range" if each.process else cells.title(each)
 
 
 def readings(result: Result, each: Range, style: Style) -> list[Reading]:

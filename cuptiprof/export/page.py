@@ -85,8 +85,8 @@ def _featured(result: Result) -> Sequence[Range]:
     """A few ranges to draw: those of `contend`'s last point, or the longest."""
     if found := contention_points(result):
         return found[-1].victim, found[-1].contended
-    longest = {each.key for each in sorted(result.ranges, key=lambda each: -(each.span_ns.median or 0))[:_MOST_DRAWN]}
-    return [each for each in result.ranges if each.key in longest][:_MOST_DRAWN]
+    longest = {id(each) for each in sorted(result.ranges, key=lambda each: -(each.span_ns.median or 0))[:_MOST_DRAWN]}
+    return [each for each in result.ranges if id(each) in longest][:_MOST_DRAWN]
 
 
 def _schedules(result: Result) -> str:

@@ -50,3 +50,11 @@ def has_allocated(ordinal: int) -> bool:
     """Whether a graph with allocation nodes has run on this GPU."""
     most_used = api().CUgraphMem_attribute.CU_GRAPH_MEM_ATTR_USED_MEM_HIGH
     return bool(int(call("cuDeviceGetGraphMemAttribute", ordinal, most_used)))
+
+
+def is_capturing(stream: int) -> bool:
+    """The legacy default stream, which is 0 or 1, never is."""
+    if stream <= 1:
+        return False
+    status, *state = attempt("cuStreamIsCapturing", stream)
+    return bool(status or state[0])

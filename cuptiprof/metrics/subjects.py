@@ -99,12 +99,15 @@ SUBJECTS = {
     }),
     "WarpStateStats": Subject("Warp State Statistics", {
         "smsp__thread_inst_executed_per_inst_executed.ratio": "Avg. Active Threads Per Warp",
+        "smsp__thread_inst_executed_pred_on_per_inst_executed.ratio": "Avg. Not Predicated Off Threads Per Warp",
         "smsp__average_warp_latency_per_inst_issued.ratio": "Warp Cycles Per Issued Instruction",
         "smsp__average_warps_active_per_inst_executed.ratio": "Warp Cycles Per Executed Instruction",
     }, (r"regex:^smsp__average_warps_issue_stalled_[a-z_]+_per_issue_active\.ratio$",)),
     "InstructionStats": Subject("Instruction Statistics", {
         "smsp__inst_executed.sum": "Executed Instructions",
         "smsp__inst_issued.sum": "Issued Instructions",
+        "smsp__inst_executed.avg": "Avg. Executed Instructions Per Scheduler",
+        "smsp__inst_issued.avg": "Avg. Issued Instructions Per Scheduler",
     }, (r"regex:^smsp__inst_executed_pipe_(alu|fma|fp16|fp64|lsu|xu)\.sum$",)),
     "SourceCounters": Subject("Source Counters", {
         "smsp__sass_average_branch_targets_threads_uniform.pct": "Branch Efficiency",

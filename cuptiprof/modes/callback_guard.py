@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cuptiprof.cupti.callbacks import interrupt_again
+from cuptiprof.cupti import interrupts
 
 
 class CallbackGuard:
@@ -21,12 +21,11 @@ class CallbackGuard:
         try:
             with self._turn:
                 yield
-        except KeyboardInterrupt as interrupt:
-            self.failure = interrupt
-            interrupt_again()
         except BaseException as error:
             self.failure = self.failure or error
+            if interrupts.is_the_programs(error):
+                interrupts.raise_later(error)
 
     def raise_failure(self) -> None:
-        if self.failure and not isinstance(self.failure, KeyboardInterrupt):
+        if self.failure and not interrupts.is_the_programs(self.failure):
             raise self.failure

@@ -23,7 +23,7 @@ from cuptiprof.engine.watch import Hazard, Watch
 from cuptiprof.modes import single_launch
 from cuptiprof.modes.callback_guard import CallbackGuard
 from cuptiprof.modes.single_launch import PassedOver
-from cuptiprof.result import Point
+from cuptiprof.result import GRAPH, Point
 from cuptiprof.workloads.kernels import OWN_PREFIX
 
 _WITHOUT_REPLAY = "`run --nvtx`, or a range outside replays(), measures without replaying."
@@ -113,6 +113,9 @@ class PerKernel:
         with self._guard.catching():
             if self._replaying or self._guard.failure or not self._wanted(launch):
                 return
+            if launch.during_capture:
+                self._passed_over.add(launch, single_launch.CAPTURE)
+                return
             with self._watch.alone() as quiet:
                 hazard = single_launch.hazard_of_replay(launch, self._watch, self._session.device)
                 if hazard := hazard if quiet else single_launch.STUCK_THREAD:
@@ -125,7 +128,9 @@ class PerKernel:
                     self._replaying = False
 
     def _wanted(self, launch: Intercepted) -> bool:
-        name = demangle(launch.symbol) if launch.symbol else single_launch.GRAPH
+        name = demangle(launch.symbol) if launch.symbol else GRAPH
+        if single_launch.only_goes_into_graph(launch):
+            return False
         if self._filter.pattern and not self._filter.pattern.found_in(name):
             return False
         collective = single_launch.is_collective(launch)

@@ -26,11 +26,13 @@ from cuptiprof.engine.watch import Hazard, Watch
 from cuptiprof.errors import Error
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import Device
+from cuptiprof.gpu.graph import is_capturing
 from cuptiprof.gpu.occupancy import program_kernel, resources
 from cuptiprof.gpu.printing import printing_nothing
+from cuptiprof.result import GRAPH
 
-GRAPH = "graph launch"
 COLLECTIVE = Hazard("they are NCCL's, and wait for other ranks. A range around them, as with --nvtx, measures them")
+CAPTURE = Hazard("a graph was being captured meanwhile, and measuring would have ended that")
 STUCK_THREAD = Hazard("another thread stayed in a CUDA call past the time-out")
 _UNREPEATABLE = Hazard("they are graphs that allocate memory or call the host, and cannot run twice", of_replay=True)
 
@@ -41,6 +43,10 @@ def name_of(launch: Intercepted) -> str:
 
 def is_collective(launch: Intercepted) -> bool:
     return name_of(launch).startswith("nccl")
+
+
+def only_goes_into_graph(launch: Intercepted) -> bool:
+    return launch.during_capture and is_capturing(launch.stream)
 
 
 def describe(launch: Intercepted, device: Device) -> GridInfo:

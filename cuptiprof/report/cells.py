@@ -61,9 +61,9 @@ def occurrence(each: Range) -> str:
 
 def title(each: Range) -> str:
     """A range's key, in words."""
-    return (
-        "/".join(each.path or (each.name,)) + occurrence(each) + (f" [{point_text(each.point)}]" if each.point else "")
-    )
+    point = f" [{point_text(each.point)}]" if each.point else ""
+    rank = "" if each.rank is None else f" (rank {each.rank})"
+    return "/".join(each.path or (each.name,)) + occurrence(each) + point + rank
 
 
 def clipped(text: str, most: int) -> str:

@@ -27,7 +27,7 @@ def describe(comparison: Comparison, outcomes: Sequence[Outcome], result: Result
         for each in comparison.changes
         if full or (each.comparable and (each.metric in headline or each.verdict in ("higher", "lower")))
     ]
-    for _, group in groupby(shown, lambda change: change.range.key):
+    for _, group in groupby(shown, lambda change: (change.range.key, change.range.rank)):
         changes = sorted(group, key=lambda change: change.metric not in headline)
         yield Heading(cells.title(changes[0].range))
         rows = [(_label(each.range, each.grid, each.metric), *_figures(each), each.verdict) for each in changes]
@@ -83,11 +83,11 @@ def side_by_side(results: Mapping[str, Result]) -> Iterator[Block]:
     found: dict[object, dict[str, dict[str, str]]] = {}  # by range, then by metric, then by result
     for name, result in results.items():
         headline = {*ranges.headline(result), *TIMES}
-        for each in result.ranges:
-            titles.setdefault(each.key, each)
+        for key, each in result.keyed():
+            titles.setdefault(key, each)
             for grid, metric, value in distinct_values_of(each):
                 if metric in headline:
-                    row = found.setdefault(each.key, {}).setdefault(_label(each, grid, metric), {})
+                    row = found.setdefault(key, {}).setdefault(_label(each, grid, metric), {})
                     row[name] = cells.short(value)
     for key, metrics in found.items():
         yield Heading(cells.title(titles[key]))

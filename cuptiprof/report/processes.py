@@ -38,9 +38,10 @@ def describe(result: Result) -> Iterator[Block]:
         header = ("time across ranks", "fastest", "median", "slowest", "in rank")
         yield Table(header, list(map(_row, times[:_MOST_ROWS])))
         yield from _more(len(times), "range")
-    if (total := overall(times)) and total.median:
+    if (total := overall(result)) and total.median:
         excess = total.nanoseconds[total.slowest] / total.median - 1
-        yield Text(f"The slowest is rank {total.slowest}: {excess:.1%} over the median rank.")
+        within = "the ranges that all ranks have" if result.omissions else "all its ranges"
+        yield Text(f"The slowest is rank {total.slowest}: {excess:.1%} over the median rank, in {within}.")
 
 
 def _row(times: RankTimes) -> list[str]:

@@ -45,7 +45,7 @@ def describe(result: Result, *, full: bool) -> Iterator[Block]:
         return
     several = processes.are_several(result)
     for each in result.ranges:
-        yield Heading(cells.title(each) + f" ({processes.called(each.process)})" * several)
+        yield Heading(cells.title(each) + f" ({processes.called(each.process)})" * (several and each.rank is None))
         yield from metric_table(each, names)
         yield from memory.describe(Traffic(result, each)) if _has_tables(result) else ()
         yield from grid_table(each, shaped=bool(each.settings.per_kernel))

@@ -1,6 +1,7 @@
 """What a measurement ends in: the data, and the file that holds it."""
 
 from cuptiprof.result.data import (
+    GRAPH,
     NO_REQUESTS,
     UNDEFINED,
     Finding,
@@ -17,6 +18,7 @@ from cuptiprof.result.data import (
 from cuptiprof.result.settings import RangeSettings, Section
 
 __all__ = [
+    "GRAPH",
     "NO_REQUESTS",
     "UNDEFINED",
     "Finding",

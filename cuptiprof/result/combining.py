@@ -15,8 +15,8 @@ def numbered(ranges: Iterable[Range], occurrences: Counter[object]) -> list[Rang
     found = []
     for each in ranges:
         path, _, point = each.key
-        found.append(replace(each, occurrence=occurrences[path, point]))
-        occurrences[path, point] += 1
+        found.append(replace(each, occurrence=occurrences[path, point, each.rank]))
+        occurrences[path, point, each.rank] += 1
     return found
 
 

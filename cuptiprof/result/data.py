@@ -19,6 +19,7 @@ from cuptiprof.version import VERSION
 Point = Mapping[str, int | float | str]
 UNDEFINED = "undefined"  # the `code` of a rate with no requests behind it
 NO_REQUESTS = "undefined: there were no requests"  # and its `reason`
+GRAPH = "graph launch"  # a range's name by kernel
 _INHERITED = RangeSettings()  # a range's settings until its result gives it its own
 
 
@@ -141,8 +142,12 @@ class Range:
 
     @property
     def key(self) -> tuple[Any, ...]:
-        """What identifies the range in its result, and pairs it with one in another."""
+        """What identifies the range among those of its rank, and pairs it with one in another."""
         return self.path or (self.name,), self.occurrence, tuple(sorted(self.point.items()))
+
+    @property
+    def rank(self) -> int | None:
+        return self.process.rank if self.process else None
 
     @property
     def time_ns(self) -> Samples:
@@ -241,6 +246,11 @@ class Result:
 
     def __iter__(self) -> Iterator[Range]:
         return iter(self.ranges)
+
+    def keyed(self) -> list[tuple[tuple[Any, ...], Range]]:
+        """Each range with what identifies it here: its key, and where there are several ranks its own."""
+        several = len({each.rank for each in self.ranges}) > 1
+        return [((*each.key, each.rank) if several else each.key, each) for each in self.ranges]
 
     @property
     def findings(self) -> list[Finding]:

@@ -104,6 +104,7 @@ class Evidence(TypedDict, total=False):
     overlapping: tuple[str, ...]
     nvtx: Enclosing
     order: int
+    cache_lost: bool
 
 
 class Anything(TypedDict):

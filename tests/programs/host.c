@@ -56,6 +56,7 @@ int main(int count, char **steps) {
       printf("child %d\n", WEXITSTATUS(status));
     } else if (!strcmp(step, "exec")) steps[i] = steps[0], execv(steps[0], steps + i);
     else if (!strcmp(step, "boot-with")) boot_with(steps[++i]);
+    else if (!strcmp(step, "load")) dlopen(steps[++i], RTLD_NOW | RTLD_LOCAL);
     else if (!strcmp(step, "describe")) describe();
     else if (!strcmp(step, "abort")) abort();
     else if (!strcmp(step, "_exit")) _exit(0);

@@ -30,6 +30,7 @@ RULES: dict[str, tuple[Literal["warning", "note"], Rule]] = {
     "not-attributable": ("warning", setup.not_attributable),
     "shared-buffer": ("warning", setup.shared_buffer),
     "restore-fills-cache": ("warning", setup.restore_fills_cache),
+    "cache-lost": ("warning", setup.cache_lost),
     "restore-incomplete": ("warning", setup.restore_incomplete),
     "replays-differ": ("warning", setup.replays_differ),
     "fetch-granularity": ("note", notes.fetch_granularity),

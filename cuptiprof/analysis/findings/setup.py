@@ -116,6 +116,15 @@ def restore_fills_cache(traffic: Traffic) -> Iterator[Remark]:
         )
 
 
+def cache_lost(traffic: Traffic) -> Iterator[Remark]:
+    if traffic.range.evidence.get("cache_lost"):
+        yield Remark(
+            "The counters came from another process or context just before or during this range, and taking them "
+            "empties L2. Its hit rates are those of a cold cache. Measure one process and GPU: --process, --device.",
+            emptied=True,
+        )
+
+
 def replays_differ(traffic: Traffic) -> Iterator[Remark]:
     if count := traffic.range.evidence.get("differing_arrays"):
         yield Remark(

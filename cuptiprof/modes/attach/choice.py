@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cuptiprof import limits
 from cuptiprof.engine import keywords
 from cuptiprof.engine.keywords import Keywords
 from cuptiprof.errors import shown
@@ -60,7 +59,7 @@ class Choice:
             name_base=given["kernel_name_base"],
             invocation=invocation and Expression(f"^(?:{invocation})$", called=f"invocation={shown(invocation)}"),
             skip=keywords.whole("launch_skip", given["launch_skip"], 0, _MOST) or 0,
-            count=keywords.whole("launch_count", given["launch_count"], 1, limits.RANGES),
+            count=keywords.whole("launch_count", given["launch_count"], 1, _MOST),
             count_by=given["count_by"] or "all",
         )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,16 +20,20 @@ from cuptiprof.result import Finding, Process, Result
 from cuptiprof.result.combining import numbered
 from cuptiprof.result.journal import Journal
 
+_REFUSAL = re.compile(rf"(?P<pid>\d+) (?P<word>{'|'.join(shim.REFUSALS)}) (?P<name>[^\t]*)\t?(?P<why>.*)")
+
 
 class Gathering:
     """The logs of all of a command's runs. `journal` is kept up with them."""
 
-    def __init__(self, journal: Journal | None, *, reruns: bool) -> None:
+    def __init__(self, brief: Brief, journal: Journal | None, *, reruns: bool) -> None:
         self._journal, self._reruns = journal, reruns
         self._logs: dict[Path, GuestLog] = {}  # of the current run
         self._finished: dict[object, GuestLog] = {}  # each process's log from the last run that gave ranges
         self._differences: list[Finding] = []
-        self._refusals: dict[Process, str] = {}
+        self._refusals: dict[Process, tuple[str, str]] = {}  # the shim's word, and any detail
+        self._gone: set[str] = set()  # identities that a run lacked
+        self._brief = brief
         self._noted: set[str] = set()
         self._occurrences: Counter[object] = Counter()
 
@@ -37,8 +42,13 @@ class Gathering:
         return list(self._logs.values())
 
     @property
+    def users(self) -> list[Process]:
+        """The processes that did something with the GPU."""
+        return [log.process for log in self.logs if log.seen or log.parts or log.omissions.omissions]
+
+    @property
     def lacks_libpython(self) -> bool:
-        return "libpython" in self._refusals.values()
+        return any(word == "libpython" for word, _ in self._refusals.values())
 
     def begin_run(self, brief: Brief) -> None:
         self._brief, self._logs, self._refusals = brief, {}, {}
@@ -72,19 +82,18 @@ class Gathering:
     def _read_refusals(self) -> None:
         with suppress(FileNotFoundError):
             for line in self._brief.refusals.read_text(errors="replace").splitlines():
-                pid, word, executable = [*line.split(" ", 2), "", ""][:3]
-                if pid.isdecimal() and word in shim.REFUSALS:
-                    self._refusals[Process(int(pid), executable=executable)] = word
+                if found := _REFUSAL.fullmatch(line):
+                    self._refusals[Process(int(found["pid"]), executable=found["name"])] = found["word"], found["why"]
 
     def end_run(self) -> None:
         """Under application replay, a process's ranges from this run take the place of its earlier ones."""
         self.read_on()
         present = {log.identity for log in self.logs}
         for earlier in self._finished.values():
-            if earlier.runs > self._brief.run and earlier.identity not in present:
+            if earlier.runs > self._brief.run and earlier.identity not in present | self._gone:
                 message = f"Run {self._brief.run + 1} had no process like {earlier.process.command}, as run 1 had."
                 self._differences.append(Finding(RUNS_DIFFER, "warning", message, {"run": self._brief.run + 1}))
-                earlier.runs = 0
+                self._gone.add(earlier.identity)
         for log in self.logs if self._reruns else ():
             self._differences += [each for each in self._omissions(log) if each.code == RUNS_DIFFER]
             known = self._finished.get(log.identity)
@@ -107,21 +116,23 @@ class Gathering:
         return merge([*parts, Result("run", (), omissions=tuple(omissions))], complete=complete and not losses)
 
     def _omissions(self, log: GuestLog) -> list[Finding]:
-        prefix = f"In {_called(log.process)}: " if len(self._logs) > 1 else ""
+        prefix = f"In {_called(log.process)}: " if len(self.users) > 1 else ""
         return [replace(each, message=prefix + each.message) for each in log.omissions.omissions]
 
     def _refused(self) -> Iterator[Finding]:
-        for process, word in self._refusals.items():
-            yield _of_process(process, f"ran unmeasured. {shim.REFUSALS[word]}")
+        for process, (word, detail) in self._refusals.items():
+            yield _of_process(process, f"ran unmeasured. {shim.REFUSALS[word]} {detail}".strip())
 
 
 def _losses(log: GuestLog) -> Iterator[Finding]:
     if log.failure:
         yield _of_process(log.process, f"was not measured to its end. {str(log.failure).splitlines()[0]}")
+    elif log.interrupted:
+        yield _of_process(log.process, "was measured only until one of its signal handlers raised an exception.")
     elif not log.ended and (log.parts or log.unread) and _is_running(log.process):
         yield _of_process(log.process, "was still running when the command ended. Have the command wait for it.")
     elif not log.ended and log.unread:
-        yield _of_process(log.process, f"ended abruptly, before its last {log.unread:,} ranges were read out.")
+        yield _of_process(log.process, f"ended abruptly, before {log.unread:,} of its ranges were read out.")
 
 
 def _is_running(process: Process) -> bool:

@@ -15,6 +15,7 @@ from cuptiprof.errors import Error, InputError, UnavailableError, WorkloadError
 from cuptiprof.result import Finding, Process, Result, file
 
 _SUFFIX = ".log"
+_PLAIN_FIELDS = ("unread", "seen", "identity", "runs", "ended", "interrupted", "killed")  # each set by a line
 _ERRORS = {kind.exit_code: kind for kind in (Error, InputError, UnavailableError, WorkloadError)}
 
 
@@ -65,6 +66,8 @@ class GuestLog:
     identity: str = ""  # by which it is known in the command's other runs
     runs: int = 0  # that it needs in all
     ended: bool = False
+    interrupted: bool = False  # by one of its own signal handlers, during a measurement
+    killed: bool = False  # it ended the command, as --kill asks
     _position: int = 0
 
     def read_on(self) -> Iterator[Result | Finding | str]:
@@ -72,7 +75,6 @@ class GuestLog:
         for kind, text in self._new_lines():
             if kind == "ranges":
                 self.parts.append(file.loads(text))
-                self.unread = 0
                 yield self.parts[-1]
             elif kind == "omissions":
                 known, self.omissions = self.omissions.omissions, file.loads(text)
@@ -87,7 +89,7 @@ class GuestLog:
             self.process = Process(**data)
         elif kind == "failure":
             self.failure = _ERRORS[data["exit_code"]](data["message"])
-        else:
+        elif kind in _PLAIN_FIELDS:
             setattr(self, kind, data)
 
     def _new_lines(self) -> list[list[str]]:

@@ -31,10 +31,21 @@ def merge(parts: Sequence[Result], *, complete: bool = True) -> Result:
 
 
 def are_ranks_of_one_job(results: Sequence[Result]) -> bool:
-    """Whether each has ranks that no other has."""
+    """Whether they are of one program on one kind of GPU, and each has ranks that no other has."""
+    if len({(each.settings.get("program"), each.environment.get("gpu")) for each in results}) > 1:
+        return False
     ranks = [{_rank(each) for each in result.ranges} for result in results]
     distinct = set().union(*ranks)
     return len(distinct) > 1 and len(distinct) == sum(map(len, ranks)) and -1 not in distinct
+
+
+def obstacle_to_merging(results: Sequence[Result]) -> str | None:
+    if any(each.command != "run" for each in results):
+        return "only results of `run` can be merged"
+    if len(chips := {str(each.environment["chip"]) for each in results if "chip" in each.environment}) > 1:
+        return f"they are from different chips ({', '.join(sorted(chips))})"
+    processes = [process for each in results for process in set(map(_process, each.ranges)) if process]
+    return "two of them have the same process" if len(set(processes)) < len(processes) else None
 
 
 def _process(each: Range) -> object:
@@ -42,7 +53,7 @@ def _process(each: Range) -> object:
 
 
 def _rank(each: Range) -> int:
-    return -1 if not each.process or each.process.rank is None else each.process.rank
+    return -1 if each.rank is None else each.rank
 
 
 def _without_order(each: Range) -> Range:

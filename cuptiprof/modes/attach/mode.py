@@ -42,7 +42,8 @@ class ProgramMode(Mode):
     nvtx_evidence: bool  # each says which were open around it
     rerun: bool  # the command runs once for each pass and repeat
     runs_may_differ: bool
-    kill: bool  # a process ends once the count is reached
+    any_status: bool  # it is run again whatever it exits with
+    kill: bool  # it is ended once the count is reached
 
     @classmethod
     def read(cls, given: Keywords) -> ProgramMode:
@@ -55,12 +56,18 @@ class ProgramMode(Mode):
             nvtx_evidence=given.get("nvtx_evidence", False),
             rerun=given["replay"] == "application",
             runs_may_differ=given["runs_may_differ"],
+            any_status=given["any_status"],
             kill=keywords.flag("kill", given["kill"]),
         )
 
     @property
     def hears_nvtx(self) -> bool:
         return self.nvtx or self.nvtx_evidence or bool(self.choice.nvtx)
+
+    @property
+    def runs_once(self) -> bool:
+        """Whether neither the command nor a launch can be run again."""
+        return not self.rerun and (self.unit is not Unit.LAUNCH or rank_count() > 1)
 
     def check_options(self, job: Job[Any], device: Device | None) -> None:
         self.command.start()
@@ -69,11 +76,11 @@ class ProgramMode(Mode):
             raise InputError("--cache warm runs each range twice, which a program's own work cannot. Use keep or cold.")
         if by_range and not self.rerun and job.repeat > 1:
             raise InputError("--repeat over a program's ranges runs it again. Add --replay application.")
-        if self.kill and not self.choice.count:
-            raise InputError("--kill ends the program once --launch-count is reached. Give a count.")
+        if self.kill and (not self.choice.count or self.choice.count_by != "all"):
+            raise InputError("--kill ends the program once --launch-count is reached. Give a count, over all launches.")
 
     def plans(self, chip: Chip, selection: Selection) -> list[Plan]:
-        once = not self.rerun and (self.unit is not Unit.LAUNCH or rank_count() > 1)
+        once = self.runs_once
         plan = make_plan(chip, selection if selection or not once else replace(selection, sets=("one-pass",)))
         if once and plan.passes > 1:
             why = "a program's ranges run once"

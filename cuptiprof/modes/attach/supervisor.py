@@ -16,7 +16,6 @@ from cuptiprof.cupti.host import on_any_chip, works_without_driver
 from cuptiprof.cupti.library import chosen
 from cuptiprof.engine.job import Job
 from cuptiprof.engine.keywords import Keywords
-from cuptiprof.engine.watch import rank_count
 from cuptiprof.errors import Error, InputError, UnavailableError, WorkloadError, some
 from cuptiprof.gpu import driver
 from cuptiprof.metrics.lists import read_lists
@@ -28,6 +27,7 @@ from cuptiprof.modes.attach.mode import ProgramMode, Unit
 from cuptiprof.result import Process, Result
 from cuptiprof.result.journal import Journal
 
+_LONGEST_ARGUMENTS = 8192  # characters. A variable holds less than a command line
 _NO_RANGE = {
     Unit.NVTX_RANGE: "The program marked no NVTX range{}. Mark its steps, as with `with torch.cuda.nvtx.range(name):`, "
     "or leave --nvtx out to measure by kernel.",
@@ -42,16 +42,18 @@ class Supervisor:
     def __init__(self, job: Job[ProgramMode], given: Keywords, output: str | None) -> None:
         self._job, self._mode, self._given = job, job.mode, given
         self._output = output or os.path.abspath("cuptiprof.json")
+        self._start = job.mode.command.start()
         self.status = 0
         self.processes: list[Process] = []  # that used CUDA, in the last run
 
     def measure(self, journal: Journal | None) -> Result:
         """`journal` gets what has been measured, as it goes."""
         self._check()
-        gathering = Gathering(journal, reruns=self._mode.rerun)
         with tempfile.TemporaryDirectory(prefix="cuptiprof-", ignore_cleanup_errors=True) as folder:
+            brief = Brief(self._portable_keywords(), folder, 0, os.getpid(), self._output)
+            gathering = Gathering(brief, journal, reruns=self._mode.rerun)
             try:
-                self._run_as_needed(folder, gathering)
+                self._run_as_needed(brief, gathering)
                 result = gathering.result(complete=not self.status)
                 self._check_result(result, gathering)
             except (Error, KeyboardInterrupt) as error:
@@ -64,28 +66,23 @@ class Supervisor:
         """Bad input stops here. Which GPU the command will use is not known, so any chip's metrics will do."""
         job = replace(self._job, selection=replace(self._job.selection, explained=False))
         job.check(None)
-        if job.selection.metrics or job.selection.sections or (job.selection and self._runs_once):
+        if job.selection.metrics or job.selection.sections or (job.selection and self._mode.runs_once):
             with child.holding_signals(), suppress(UnavailableError):
                 if driver.present() and not works_without_driver():
                     target.initialize()
                 on_any_chip(lambda chip: job.plan(chip, quiet=True), with_driver=driver.present())
-        self._start = self._mode.command.start()
         if self._start.by_our_python and not driver.present():  # any other command may be a launcher on a login node
             raise UnavailableError(driver.NO_DRIVER)
         if not self._start.by_our_python and (obstacle := shim.obstacle()):
             logging.getLogger("cuptiprof").warning("%s", obstacle)
 
-    @property
-    def _runs_once(self) -> bool:
-        return not self._mode.rerun and (self._mode.unit is not Unit.LAUNCH or rank_count() > 1)
-
-    def _run_as_needed(self, folder: str, gathering: Gathering) -> None:
-        keywords, stdin = self._portable_keywords(), _position_of_stdin()
+    def _run_as_needed(self, first: Brief, gathering: Gathering) -> None:
+        stdin = _position_of_stdin()
         run, runs = 0, 1
         while run < runs:
             if run and stdin is not None:
                 os.lseek(0, stdin, os.SEEK_SET)
-            ending = self._run_once(Brief(keywords, folder, run, os.getpid(), self._output), gathering)
+            ending = self._run_once(replace(first, run=run), gathering)
             runs = max([runs, *(log.runs for log in gathering.logs)])
             run += 1
             self._check_run(gathering, ending, run, last=run == runs)
@@ -98,7 +95,9 @@ class Supervisor:
         for note in notes:
             logging.getLogger("cuptiprof").warning("%s", note)
         sections = [each if is_identifier(each) else os.path.abspath(each) for each in selection.sections]
-        return {**self._given, "metrics": names, "section": sections, "arguments": self._mode.command.arguments}
+        typed = " ".join(self._mode.command.arguments)  # which is only for the record
+        arguments = [typed[:_LONGEST_ARGUMENTS]] if typed else []
+        return {**self._given, "metrics": names, "section": sections, "arguments": arguments}
 
     def _run_once(self, brief: Brief, gathering: Gathering) -> child.Ending:
         brief.run_folder.mkdir()
@@ -107,9 +106,9 @@ class Supervisor:
             variables["CUPTIPROF_LIBCUPTI"] = str(chosen()[0])
         gathering.begin_run(brief)
         ending = child.run_command(self._start, variables, gathering.read_on)
-        self.status = ending.status
         gathering.end_run()
-        self.processes = [log.process for log in gathering.logs]
+        self.status = 0 if any(log.killed for log in gathering.logs) else ending.status
+        self.processes = gathering.users
         return ending
 
     def _check_run(self, gathering: Gathering, ending: child.Ending, number: int, *, last: bool) -> None:
@@ -119,7 +118,7 @@ class Supervisor:
             logging.getLogger("cuptiprof").warning("The program was ended by a signal: %s.", _signal_words(self.status))
         if failure := next((log.failure for log in gathering.logs if log.failure), None):
             raise failure
-        if self.status and not last:
+        if self.status and not last and not self._mode.any_status:
             raise WorkloadError(f"The program exited with status {self.status} in run {number}. Fix that first.")
         if not self.status and (
             left := [log.process.executable for log in gathering.logs if log.runs and not log.ended]

@@ -13,12 +13,6 @@ from cuptiprof.modes.attach.guest import start
 from support.fake.driver_api import PRIMARY
 
 
-def arrive(*, native=False):
-    """A new guest, as in a new process."""
-    start._arrival.tried = False
-    return start.attach(native=native)
-
-
 def run_here(fake, command, variables, meanwhile):
     """Stands for `child.run_command`. The script may call FAKE.supervise() to let the supervisor catch up."""
     log = logging.getLogger("cuptiprof")
@@ -29,8 +23,14 @@ def run_here(fake, command, variables, meanwhile):
             meanwhile()
 
     fake.supervise, fake.context = supervise, PRIMARY
-    with mock.patch.dict(os.environ, variables), mock.patch.object(log, "handlers", []):
-        guest = arrive()
+    with (
+        mock.patch.dict(os.environ, variables),
+        mock.patch.object(log, "handlers", []),
+        mock.patch.object(os, "register_at_fork", lambda **_: None),  # which would keep every guest for good
+        mock.patch.object(sys, "unraisablehook", sys.unraisablehook),
+        mock.patch.object(start, "_arrival", start._Arrival()),
+    ):
+        guest = start.attach(native=False)
         try:
             return child.Ending(_play(command.arguments[1:]))
         finally:

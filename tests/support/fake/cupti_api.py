@@ -84,7 +84,7 @@ class Cupti:
     def launch(self, symbol, stream=0, shape=(1,) * 6, **work):
         """Launches a kernel as a program would: a subscriber is told first, and may launch it too."""
         self._announced.append(lambda: self.note_launch(symbol, stream, **work))
-        parameters = callbacks.LAUNCH_PARAMETERS["cuLaunchKernel"](len(self._announced), *shape)
+        parameters = callbacks.LAUNCH_PARAMETERS["cuLaunchKernel"](len(self._announced), *shape, hStream=int(stream))
         with self.heard("cuLaunchKernel", parameters, symbol):
             return self._announced[parameters.f - 1]()
 

@@ -239,6 +239,9 @@ class Driver:
     def cuStreamBeginCapture(self, stream, mode):
         self._capturing[stream] = []
 
+    def cuStreamIsCapturing(self, stream):
+        return stream in self._capturing
+
     def cuStreamEndCapture(self, stream):
         return self._new(self._capturing.pop(stream))
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import sys
 import threading
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from cuptiprof.cupti.callbacks import DriverCall, Intercepted, Subscriber, driver_functions, interrupt_again
+from cuptiprof.cupti import interrupts
+from cuptiprof.cupti.callbacks import DriverCall, Intercepted, Subscriber, driver_functions
 from cuptiprof.cupti.nvtx import Edge, NvtxCall
 from cuptiprof.engine.job import Job
 from cuptiprof.engine.result_builder import ResultBuilder
@@ -18,13 +18,14 @@ from cuptiprof.engine.watch import Watch, watched, writing
 from cuptiprof.errors import Error
 from cuptiprof.modes.attach.brief import Brief
 from cuptiprof.modes.attach.guest import startup
+from cuptiprof.modes.attach.guest.endings import end_ancestors, failure_as_data, leave_at_once
 from cuptiprof.modes.attach.guest.launches import Launches
 from cuptiprof.modes.attach.guest.marks import Marks
 from cuptiprof.modes.attach.guest.picker import Picker
 from cuptiprof.modes.attach.guest.ranges import Ranges
 from cuptiprof.modes.attach.guest.station import Station
 from cuptiprof.modes.attach.guest.tally import Tally
-from cuptiprof.modes.attach.guest.voice import Voice, flush_program_output, open_voice
+from cuptiprof.modes.attach.guest.voice import Voice, open_voice
 from cuptiprof.modes.attach.mode import ProgramMode, Unit
 from cuptiprof.result import Process
 from cuptiprof.workloads.kernels import OWN_PREFIX
@@ -32,10 +33,11 @@ from cuptiprof.workloads.kernels import OWN_PREFIX
 _START, _STOP = "cuProfilerStart", "cuProfilerStop"
 _ENDS_CONTEXT = ("cuCtxDestroy", "cuDevicePrimaryCtxReset", "cuDevicePrimaryCtxRelease")
 _ENDS_CAPTURE = "cuStreamEndCapture"
+_FOLLOWED = (_START, _STOP, _ENDS_CAPTURE, *_ENDS_CONTEXT)
 _INTERRUPTED = 130
 _FORKED = (
     "A process ran unmeasured, because it was forked after cuptiprof had begun to listen in its parent. That happens "
-    "at the parent's first NVTX call, or without cuptiprof's C library at its start. Have it spawned, not forked."
+    "at the parent's first NVTX call or Python thread, or without cuptiprof's C library at its start. Spawn it instead."
 )
 
 
@@ -56,9 +58,12 @@ class Guest:
         self._watch = Watch(job.timeout)
         self._watch.native = native
         self._station = station = Station(job, brief, process, voice, self._give_way)
-        self._picker = Picker(self._mode.choice, Tally(brief.run_folder / "tally"), lambda: station.ledger)
+        self._picker = Picker(self._mode.choice, Tally(brief.run_folder / "tally"), station.ledger)
         self._launches = Launches(job, station, self._picker, self._marks, self._watch)
-        self._ranges = Ranges(job, station, self._picker, self._marks)
+        self._ranges = Ranges(job, station, self._picker, self._marks, self._holding_other_threads)
+        self._work: set[str] = set()  # the driver functions that give the GPU work
+        self._watched: set[str] = set()  # those that the watch must hear
+        self._functions: set[str] = set()  # all that are always heard
 
     @property
     def hears_nvtx(self) -> bool:
@@ -74,7 +79,7 @@ class Guest:
         os.register_at_fork(after_in_child=self._station.forget_in_forked_child)
         with self._guarded():
             by_kernel = self._mode.unit is Unit.LAUNCH
-            own = (_START, _STOP, _ENDS_CAPTURE, *_ENDS_CONTEXT, *(startup.MAKES_CONTEXT if self._watch.native else ()))
+            own = (*_FOLLOWED, *startup.MAKES_CONTEXT) if self._watch.native else _FOLLOWED
             self._watched = watched(writes=True) if by_kernel else set()
             self._functions = self._watched | {name for name in driver_functions() if name.startswith(own)}
             self._work = writing()
@@ -144,6 +149,8 @@ class Guest:
                 self._ranges.end_mark(mark, capturing=self._capturing)
             elif not self._capturing:  # nothing runs in a capture
                 self._ranges.begin_mark(mark)
+            elif self._subscriber and not self._subscriber.capturing_here:
+                self._ranges.miss(mark)
             self._between_measurements()
 
     def _on_call(self, call: DriverCall) -> None:
@@ -151,19 +158,26 @@ class Guest:
             return
         if self._watch.native:
             self.startup.hear(call)
-        is_watched = call.function in self._watched
-        if call.entering and call.function in self._work and self._wants_work:
-            self._guardedly(self._before_work)
-        elif not is_watched and not call.function.startswith(startup.MAKES_CONTEXT):
-            self._guardedly(lambda: self._follow(call))
-        if is_watched and not self._stopped:
+        if call.function in self._work:
+            if call.entering and (self._wants_work or not self._watched):
+                self._act(self._before_work)
+        elif call.function.startswith(_FOLLOWED):
+            self._act(lambda: self._follow(call))
+        if call.function in self._watched and not self._stopped:
             self._watch.hear(call)
 
-    def _guardedly(self, act: Callable[[], object]) -> None:
+    def _act(self, action: Callable[[], object]) -> None:
         with self._guarded():
             if not self._stopped:
-                act()
+                action()
                 self._between_measurements()
+
+    @contextmanager
+    def _holding_other_threads(self) -> Iterator[None]:
+        """Their next launch or copy comes to `_on_call`, and waits there for the lock."""
+        if self._subscriber and self._watch.other_threads():
+            self._subscriber.listen_for(self._functions | self._work)
+        yield  # `_between_measurements` lets them go unheard again
 
     @property
     def _wants_work(self) -> bool:
@@ -180,7 +194,7 @@ class Guest:
 
     def _follow(self, call: DriverCall) -> None:
         name = call.function
-        if name == (_START if call.succeeded else _STOP if call.entering else None):
+        if (name == _START and call.succeeded) or (name == _STOP and call.entering):
             self._picker.profiler_called(starting=name == _START)
             if self._mode.unit is Unit.PROFILER_RANGE:
                 self._ranges.profiler_called(starting=name == _START, capturing=self._capturing)
@@ -211,7 +225,9 @@ class Guest:
         if not self._station.ranges.open and (self._picker.exhausted or not self._voice.is_read):
             self._stop()
             if self._mode.kill and self._picker.exhausted:
-                self._leave_at_once(0)
+                self._voice.tell("killed", True)
+                end_ancestors(self._brief.supervisor)
+                leave_at_once(0)
             return
         self._station.give_way()
         if self._subscriber and self._mode.unit is not Unit.LAUNCH:
@@ -242,15 +258,15 @@ class Guest:
 
     def _fail(self, error: BaseException) -> None:
         """What has been counted is read out, if the GPU allows."""
-        interrupted = isinstance(error, KeyboardInterrupt)
+        interrupted = interrupts.is_the_programs(error)
         if interrupted:
-            interrupt_again()
+            interrupts.raise_later(error)
         if self._stopped:
             return
         self._launches.let_go()
         gpu = self._station.session.gpu if self._station.session else None
         if gpu and interrupted:
-            gpu.settle(gpu.patience(error))
+            gpu.settle(gpu.patience(error) if isinstance(error, KeyboardInterrupt) else gpu.timeout)
         stuck = bool(gpu and gpu.busy)
         if not stuck:
             with suppress(Exception):
@@ -259,25 +275,15 @@ class Guest:
             self._station.abandon(error)
         except Exception as better:
             error = better
-        self._tell_failure(error)
+        self._voice.tell(*(("interrupted", True) if interrupted else ("failure", failure_as_data(error))))
         self._say_goodbye()
         if stuck:  # the program would hang at its next wait
-            self._leave_at_once(_INTERRUPTED if interrupted else getattr(error, "exit_code", Error.exit_code))
-
-    def _tell_failure(self, error: BaseException) -> None:
-        if isinstance(error, Error):
-            exit_code, message = error.exit_code, str(error)
-        elif isinstance(error, KeyboardInterrupt):
-            exit_code, message = 4, "It was interrupted during a measurement."
-        else:
-            lines = "".join(traceback.format_exception(error))
-            exit_code, message = Error.exit_code, f"{lines}This is a bug in cuptiprof. Please report it."
-        self._voice.tell("failure", {"exit_code": exit_code, "message": message})
+            leave_at_once(_INTERRUPTED if interrupted else getattr(error, "exit_code", Error.exit_code))
 
     def _leave_if_gpu_is_busy(self, interrupt: KeyboardInterrupt) -> None:
         """An interrupt must not wait for the GPU."""
         if (session := self._station.session) and not session.gpu.recover(session.gpu.patience(interrupt)):
-            self._leave_at_once(_INTERRUPTED)
+            leave_at_once(_INTERRUPTED)
 
     def _say_goodbye(self) -> None:
         self._stopped = True
@@ -287,7 +293,3 @@ class Guest:
         self._voice.tell("seen", list(self._picker.seen))
         with suppress(Error):
             self._voice.end(self._station.results.result())
-
-    def _leave_at_once(self, status: int) -> None:
-        flush_program_output()
-        os._exit(status)

@@ -18,6 +18,7 @@ from cuptiprof.modes.attach.guest.picker import Picker
 from cuptiprof.modes.attach.guest.station import NO_TURN, Station
 from cuptiprof.modes.attach.mode import WITHOUT_REPLAY, ProgramMode
 from cuptiprof.modes.single_launch import PassedOver
+from cuptiprof.result import GRAPH
 
 _PARTITION = Hazard("they ran in a green context, which CUPTI does not count by itself. Use --nvtx around them")
 _IN_GRAPH = Hazard("-k cannot see the kernels inside a graph. Use -k 'graph launch' to measure graphs whole")
@@ -35,12 +36,14 @@ class Launches:
 
     def before(self, launch: Intercepted) -> bool:
         """Returns whether the launch itself is being counted, so that `after` must follow."""
-        if not (key := self._pick(launch)):
+        if single_launch.only_goes_into_graph(launch) or not (key := self._pick(launch)):
             return False
-        if launch.context != current_context() or in_partition():
+        if launch.during_capture:
+            self._passed_over.add(launch, single_launch.CAPTURE)
+        elif launch.context != current_context() or in_partition():
             self._passed_over.add(launch, _PARTITION)
         elif not self._station.take():
-            self._passed_over.add(launch, Hazard(NO_TURN.rstrip(".")))
+            self._passed_over.add(launch, Hazard(NO_TURN))
         else:
             with ExitStack() as alone:
                 self._measure(launch, key, quiet=alone.enter_context(self._watch.alone()))
@@ -81,7 +84,7 @@ class Launches:
 
     def _as_searched(self, launch: Intercepted) -> str:
         spell = SPELLINGS.get(self._choice.name_base or "", demangle)
-        return spell(launch.symbol) if launch.symbol else single_launch.GRAPH
+        return spell(launch.symbol) if launch.symbol else GRAPH
 
     def _measure(self, launch: Intercepted, key: str, *, quiet: bool) -> None:
         station, collector = self._station, self._station.collector

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
-import itertools
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +16,7 @@ from cuptiprof.engine.grids import Run
 from cuptiprof.engine.nesting import OpenRange
 from cuptiprof.errors import some
 from cuptiprof.modes.attach.brief import Brief
+from cuptiprof.modes.attach.guest.identity import claim_identity
 from cuptiprof.result import Process
 
 
@@ -26,21 +24,22 @@ from cuptiprof.result import Process
 class _Entry:
     """One range, over the runs so far."""
 
-    piece_keys: list[str]
+    cuts: str  # tells how it was cut into pieces
     records: list[list[Any]] = field(default_factory=list)  # of each run that was timed
     counts: list[dict[str, float]] = field(default_factory=list)  # of each repeat
 
 
 class Ledger:
-    """A process is known by its command line, its rank, and its place among those that share both."""
+    """One process's, from its arrival until `save`."""
 
     def __init__(self, brief: Brief, process: Process) -> None:
         self.run = brief.run
-        self.identity = _claim_identity(brief.run_folder, process)
+        self.identity = claim_identity(brief, process)
         self._path = Path(brief.folder, f"{self.identity}.json")
         saved = json.loads(self._path.read_text()) if self._path.exists() else {}
         self._chosen: set[str] = set(saved.get("chosen", ()))  # the keys of all that the first run picked
         self._entries = {key: _Entry(**entry) for key, entry in saved.get("entries", {}).items()}
+        self.reached_count: bool = saved.get("reached_count", False)  # in the first run
         self.pass_of: dict[str, int] = saved.get("pass_of", {})
         self.noise_floor: dict[str, float] = saved.get("noise_floor", {})
         images = self._path.with_suffix(".images")
@@ -72,9 +71,9 @@ class Ledger:
 
     def join(self, left: OpenRange) -> Measured | None:
         """The range over all the runs so far, with its times pass by pass. None if its passes do not go together."""
-        entry = self._entries.setdefault(left.key, _Entry(left.piece_keys))
+        entry = self._entries.setdefault(left.key, _Entry(left.cuts))
         self._awaited.pop(left.key, None)
-        if entry.piece_keys != left.piece_keys:
+        if entry.cuts != left.cuts:
             self._cut_otherwise.append(left.key)
             del self._entries[left.key]
             return None
@@ -104,18 +103,10 @@ class Ledger:
         saved = {
             "chosen": list(self._chosen.union(self._extra)),  # so that a difference is told once
             "entries": {key: asdict(entry) for key, entry in self._entries.items() if key not in self._awaited},
+            "reached_count": self.reached_count,
             "pass_of": self.pass_of,
             "noise_floor": self.noise_floor,
             "places": self.images.store.places,
             "slots": self.images.slots,
         }
         self._path.write_text(json.dumps(saved))
-
-
-def _claim_identity(folder: Path, process: Process) -> str:
-    digest = hashlib.sha256(f"{process.rank} {process.command}".encode(errors="replace")).hexdigest()[:16]
-    for place in itertools.count():
-        with suppress(FileExistsError):
-            (folder / f"{digest}-{place}").touch(exist_ok=False)
-            break
-    return f"{digest}-{place}"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
 
 from cuptiprof.modes.attach.choice import Choice
 from cuptiprof.modes.attach.guest.ledger import Ledger
@@ -15,7 +14,7 @@ _MOST_SEEN = 20
 class Picker:
     """Only the first run counts. Threads and processes race, so the later ones take the same work by its key."""
 
-    def __init__(self, choice: Choice, tally: Tally, ledger: Callable[[], Ledger | None]) -> None:
+    def __init__(self, choice: Choice, tally: Tally, ledger: Ledger | None) -> None:
         self._choice, self._tally, self._ledger = choice, tally, ledger
         self.started = choice.from_start is not False
         self.exhausted = False  # nothing more will be picked
@@ -39,14 +38,16 @@ class Picker:
         """For one that has passed the filters by name. Returns its key if it is to be measured."""
         self._occurrences[what] += 1
         key = f"{what} #{self._occurrences[what]}"
-        ledger = self._ledger()
+        ledger = self._ledger
         if ledger and ledger.run:
             picked = ledger.expects(key, all_were_chosen=not self._choice.goes_by_number)
-            self.exhausted = self._ends_with_count and not ledger.expects_more
-        else:
-            picked = not self._to_skip_first and self._by_number(what, {"gpu": gpu, "shape": shape})
-        if ledger and picked:
-            ledger.choose(key)
+            self.exhausted = ledger.reached_count and not ledger.expects_more
+            return key if picked else None
+        picked = not self._to_skip_first and self._by_number(what, {"gpu": gpu, "shape": shape})
+        if ledger:
+            ledger.reached_count = self.exhausted
+            if picked:
+                ledger.choose(key)
         return key if picked else None
 
     @property

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 from cuptiprof import limits
 from cuptiprof.engine.grids import GridInfo
@@ -14,7 +16,9 @@ from cuptiprof.modes.attach.guest.marks import Mark, Marks
 from cuptiprof.modes.attach.guest.picker import Picker
 from cuptiprof.modes.attach.guest.station import NO_TURN, Station
 from cuptiprof.modes.attach.mode import ProgramMode
+from cuptiprof.modes.single_launch import CAPTURE
 
+Holding = Callable[[], AbstractContextManager[object]]
 _PROFILER_RANGE = "profiler range"
 _MOST_NAMED = 100
 
@@ -22,24 +26,24 @@ _MOST_NAMED = 100
 class Ranges:
     """A range that begins before the program has a context is counted from its first work on the GPU."""
 
-    def __init__(self, job: Job[ProgramMode], station: Station, picker: Picker, marks: Marks) -> None:
+    def __init__(self, job: Job[ProgramMode], station: Station, picker: Picker, marks: Marks, holding: Holding) -> None:
+        """`holding` keeps other threads from giving the GPU work."""
+        self._holding = holding
         self._job, self._filter = job, job.mode.choice.nvtx
         self._station, self._picker, self._marks = station, picker, marks
         self._threads: dict[OpenRange, int] = {}  # that pushed each open one
         self._ended_in_capture: list[OpenRange] = []
         self._profiler_range: OpenRange | None = None
-        self._without_turn: Counter[str] = Counter()
+        self._skipped: dict[str, Counter[str]] = {}  # by reason
 
     @property
     def waits_for_work(self) -> bool:
         return bool(self._station.ranges.open) and not self._station.ranges.counting
 
     def begin_mark(self, mark: Mark) -> None:
+        if not self._is_chosen(mark):
+            return
         label, around = mark.label, self._marks.around()
-        if not self._picker.offered(str(label)) or (mark.is_a_librarys and not self._filter.include):
-            return
-        if not self._filter.takes_range(label, around, pushed=mark.pushed):
-            return
         outer = [str(each.label) for each in self._marks.stack if each.measured] if mark.pushed else []
         limits.require(len(outer) + 1, limits.NESTING, "nested ranges", "Choose some with --nvtx-include.")
         stack = "/".join(str(each) for each in around.pushed) if mark.pushed else str(label)
@@ -64,18 +68,27 @@ class Ranges:
         while self._ended_in_capture:
             self._end(self._ended_in_capture.pop(0), capturing=False)
 
-    def count_if_possible(self, *, outermost: bool = False) -> None:
-        """Only an outermost range can move the counters to another context."""
+    def count_if_possible(self) -> None:
+        """On the context that is being counted, or else on the current one."""
         station = self._station
-        here = self.in_chosen_context()
-        if not here and not (station.session and outermost):
+        if not station.session and not self.in_chosen_context():
             return
-        if station.take(stay=not here or not outermost):
+        if station.take(stay=True):
             station.resume()
             return
         for each in station.ranges.open[:]:
             station.leave(each, keep=False)
-            self._name_without_turn(each)
+            self._name_skipped(each.path[-1], NO_TURN)
+
+    def miss(self, mark: Mark) -> None:
+        """For a range that begins while another thread captures a graph."""
+        if self._is_chosen(mark):
+            self._name_skipped(str(mark.label), CAPTURE.reason)
+
+    def _is_chosen(self, mark: Mark) -> bool:
+        if not self._picker.offered(str(mark.label)) or (mark.is_a_librarys and not self._filter.include):
+            return False
+        return self._filter.takes_range(mark.label, self._marks.around(), pushed=mark.pushed)
 
     def in_chosen_context(self) -> bool:
         return bool(current_context()) and self._job.device in (None, current_ordinal()) and not in_partition()
@@ -85,12 +98,13 @@ class Ranges:
             return None
         station = self._station
         entered = OpenRange(path, GridInfo(path[-1]), {**station.number(), **evidence}, key)
-        outermost = not station.ranges.open
+        outermost = not station.ranges.open  # only such a range can move the counters to another context
         if outermost and station.session and self.in_chosen_context() and station.session.context != current_context():
             station.close()
-        station.enter(entered)
+        with self._holding_others():
+            station.enter(entered)
         if not station.ranges.counting:
-            self.count_if_possible(outermost=outermost)
+            self.count_if_possible()
         return entered if entered in station.ranges.open else None
 
     def _end(self, entered: OpenRange, *, capturing: bool) -> None:
@@ -98,21 +112,28 @@ class Ranges:
         if capturing:
             self._ended_in_capture.append(entered)
         elif entered in self._station.ranges.open:
-            self._station.leave(entered)
+            with self._holding_others(besides=1):
+                self._station.leave(entered)
         self._threads.pop(entered, None)
+
+    def _holding_others(self, *, besides: int = 0) -> AbstractContextManager[object]:
+        """Work that ran between two pieces would be missing from the ranges that stay open."""
+        ranges = self._station.ranges
+        return self._holding() if ranges.counting and len(ranges.open) > besides else nullcontext()
 
     def _note_overlaps(self, entered: OpenRange, thread: int) -> None:
         for other, its_thread in self._threads.items():
             if its_thread != thread:
                 for one, beside in ((entered, other), (other, entered)):
                     names = one.evidence.setdefault("overlapping", [])
-                    names += [beside.path[-1]] * (beside.path[-1] not in names and len(names) < _MOST_NAMED)
+                    if beside.path[-1] not in names and len(names) < _MOST_NAMED:
+                        names.append(beside.path[-1])
         self._threads[entered] = thread
 
-    def _name_without_turn(self, skipped: OpenRange) -> None:
-        names = self._without_turn
-        names[skipped.path[-1]] += 1
+    def _name_skipped(self, name: str, reason: str) -> None:
+        names = self._skipped.setdefault(reason, Counter())
+        names[name] += 1
         message = (
-            f"{names.total():,} of the program's ranges, such as {some(list(names), 3)}, ran unmeasured: {NO_TURN}"
+            f"{names.total():,} of the program's ranges, such as {some(list(names), 3)}, ran unmeasured: {reason}."
         )
-        self._station.results.omit(NO_TURN, message, ranges=dict(names.most_common(_MOST_NAMED)))
+        self._station.results.omit(reason, message, ranges=dict(names.most_common(_MOST_NAMED)))

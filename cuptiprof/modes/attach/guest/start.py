@@ -1,4 +1,4 @@
-"""A guest's arrival in a process: with its first call of CUDA or NVTX, or without the C library as Python starts."""
+"""A guest's arrival in a process: with its first call of CUDA or NVTX, or in Python perhaps earlier."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from cuptiprof.cupti.callbacks import interrupt_again
+from cuptiprof.cupti import interrupts
 from cuptiprof.cupti.library import library
 from cuptiprof.engine.threads import starting_our_threads
 from cuptiprof.errors import Error
+from cuptiprof.gpu import driver
 from cuptiprof.modes.attach.brief import Brief
 from cuptiprof.modes.attach.guest.guest import Guest
 from cuptiprof.modes.attach.guest.voice import open_voice, this_process
@@ -35,17 +36,23 @@ class _Arrival:
 _arrival = _Arrival()
 
 
-def attach(*, native: bool, in_cuinit: bool = False) -> Guest | None:
-    """Never raises: the caller is the driver."""
+def attach(*, native: bool, in_cuinit: bool = False, early: bool = False) -> Guest | None:
+    """An `early` call comes before the program has shown that it will use CUDA."""
+    if early and not driver.present():
+        return None
     try:
         with _arrival.lock, starting_our_threads():
             if not _arrival.tried and (brief := Brief.given()):
                 _arrival.tried = True
                 _arrival.guest = _new_guest(brief, native=native)
+        if early and (shim := os.environ.get("CUDA_INJECTION64_PATH")):
+            ctypes.c_int.in_dll(ctypes.CDLL(shim), "cuptiprof_booted_in").value = os.getpid()
         if in_cuinit and _arrival.guest and _arrival.guest.listens:
             _arrival.guest.startup.begin()
-    except KeyboardInterrupt:
-        interrupt_again()
+    except BaseException as error:
+        if not interrupts.is_the_programs(error):
+            raise
+        interrupts.raise_later(error)
     return _arrival.guest
 
 
@@ -78,6 +85,7 @@ def _start_in_python(guest: Guest) -> None:
     if "CUDA_INJECTION64_PATH" not in os.environ and guest.hears_nvtx:
         with suppress(Error):  # NVTX looks for its tool once, at its first call
             os.environ["NVTX_INJECTION64_PATH"] = str(library().path)
+    interrupts.catch_those_at_entry()
     guest.start(lambda: None)
     atexit.register(guest.finish)
     if workers := sys.modules.get("multiprocessing.util"):  # a forked worker ends with os._exit

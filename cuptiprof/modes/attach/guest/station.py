@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 
 from cuptiprof import limits
 from cuptiprof.analysis.findings import RUNS_DIFFER
@@ -37,7 +37,7 @@ _FREE_SAVING_SECONDS = 2.0
 _SAVING_SHARE = 0.05
 _PRIMING = "priming"
 _WAITING = "Waiting for another process on this GPU to finish its turn at the counters."
-NO_TURN = "another process on this GPU kept the counters. Measure shorter ranges, or give each process its own GPU."
+NO_TURN = "another process on this GPU kept the counters. Measure shorter ranges, or give each process its own GPU"
 
 
 class Station:
@@ -46,9 +46,14 @@ class Station:
     def __init__(
         self, job: Job[ProgramMode], brief: Brief, process: Process, voice: Voice, give_way: Callable[[], object]
     ) -> None:
-        self._job, self._mode, self._brief = job, job.mode, brief
+        self._job, self._mode = job, job.mode
         self._process, self._voice, self._give_way = process, voice, give_way
         self.results = ResultBuilder("run", voice)
+        self.ledger = Ledger(brief, process) if job.mode.rerun and not isinstance(voice, OwnFile) else None
+        if self.ledger:
+            voice.tell("identity", self.ledger.identity)
+        self._is_started = False  # CUPTI has set itself up on this context
+        self._program_has_run = False  # so L2 holds its data
         runs_once = self._mode.unit is not Unit.LAUNCH or self._mode.rerun
         self.cache = job.cache or DEFAULTS["ranges that run once" if runs_once else "single launches"]
         self.ranges = NestedRanges(self.cache)
@@ -59,16 +64,6 @@ class Station:
         self._stage, self._last_stage, self._repeats = 0, True, job.repeat
         self._order, self._primings = itertools.count(), itertools.count()
         self._began, self._seconds_saving = time.monotonic(), 0.0
-
-    @cached_property
-    def ledger(self) -> Ledger | None:
-        if not self._mode.rerun:
-            return None
-        if isinstance(self._voice, OwnFile):
-            raise InputError("--replay application cannot reach another host. Put `cuptiprof run` inside the launcher.")
-        ledger = Ledger(self._brief, self._process)
-        self._voice.tell("identity", ledger.identity)
-        return ledger
 
     @property
     def collector(self) -> RangeCollector:
@@ -87,7 +82,9 @@ class Station:
 
     def prime(self) -> None:
         """Counts an empty range on the current context, unless that means waiting for a turn."""
-        if self.take(wait=False):
+        if not self.take(wait=False):
+            self._program_has_run = True
+        else:
             empty = OpenRange((_PRIMING,), GridInfo(_PRIMING), key=f"{_PRIMING} {next(self._primings)}")
             self.enter(empty)
             self.resume()
@@ -108,6 +105,8 @@ class Station:
             return self._turn.take() if wait else self._turn.claim()
 
     def _open(self) -> None:
+        if self._mode.rerun and not self.ledger:
+            raise InputError("--replay application cannot reach another host. Put `cuptiprof run` inside the launcher.")
         import_slow_modules()  # on this thread: the session would use another, which could wait for the loader
         self.session = session = replace(self._job, device=current_ordinal()).open_session()
         session.gpu.hosted = True
@@ -158,12 +157,22 @@ class Station:
             self.measuring(lambda: self.ranges.enter(entered))
         else:
             self.ranges.enter(entered)
+        if self._mode.unit is not Unit.LAUNCH:
+            self._tell_unread()
 
     def resume(self) -> None:
-        if not self.ranges.counting:
-            began = time.monotonic()
-            self.measuring(lambda: self.ranges.resume(self.collector))
-            self._seconds_saving += (time.monotonic() - began) * bool(self.results)
+        if self.ranges.counting:
+            return
+        began, takes_counters = time.monotonic(), not self.collector.holds_counters
+        self.measuring(lambda: self.ranges.resume(self.collector))
+        if not takes_counters:
+            self._seconds_saving += time.monotonic() - began
+        elif self._program_has_run and not self.cache.empties:
+            for each in self.ranges.open:
+                each.evidence["cache_lost"] = True
+        self._program_has_run = True
+        if self._mode.unit is not Unit.LAUNCH:
+            self._tell_unread()
 
     def leave(self, entered: OpenRange, *, keep: bool = True) -> None:
         if not self.ranges.counting or not self.session:
@@ -183,8 +192,8 @@ class Station:
             self.resume()
 
     def _tell_unread(self) -> None:
-        if self._collector and self.session:
-            self._voice.tell("unread", len(self.ranges.left))
+        if self._collector:
+            self._voice.tell("unread", len(self.ranges.left) + len(self.ranges.open))
 
     def save(self) -> None:
         """Ends the pass, which takes tens of milliseconds, and adds the ranges that have ended to the result."""
@@ -201,6 +210,7 @@ class Station:
             self.add(joined if self._last_stage else [])
         else:
             self.add(each.whole() for each in left)
+        self._tell_unread()
 
     def add(self, measured: Iterable[Measured]) -> None:
         mode = self._mode
@@ -256,12 +266,11 @@ class Station:
         """Ranges that are still open end here."""
         for each in reversed(self.ranges.open[:]):
             if self.ranges.counting:
-                self.measuring(lambda each=each: self.ranges.leave(each, pausing=True))  # type: ignore[misc]
+                self.measuring(partial(self.ranges.leave, each, pausing=True))
             else:
                 self.ranges.leave(each)
         self.close()
-        ledger = self.ledger if self._mode.rerun and (self._brief.run or "ledger" in vars(self)) else None
-        if ledger:
+        if ledger := self.ledger:
             for message, keys in ledger.differences():
                 self.results.omit(message, message, code=RUNS_DIFFER, run=ledger.run + 1, ranges=keys[:100])
             ledger.save()

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
 import logging
 import os
 import shlex
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -41,7 +39,7 @@ class OwnFile(Journal):
         super().__init__(self._name)
 
     def tell(self, kind: str, data: Any = None) -> None:
-        self._failed |= kind == "failure"
+        self._failed |= kind in ("failure", "interrupted")
         if kind in ("note", "failure"):
             with suppress(OSError):
                 os.write(2, f"cuptiprof: {data if kind == 'note' else data['message']}\n".encode(errors="replace"))
@@ -74,11 +72,3 @@ def open_voice(brief: Brief, process: Process) -> Voice:
     log = logging.getLogger("cuptiprof")
     log.handlers, log.propagate = [_Notes(voice)], False
     return voice
-
-
-def flush_program_output() -> None:
-    """Before the process is ended without its exit handlers."""
-    ctypes.CDLL(None).fflush(None)
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError, AttributeError):
-            stream.flush()

@@ -25,7 +25,8 @@ _OWN_COPY = "Install cuptiprof for that Python, and start the command with its `
 REFUSALS = {
     "libpython": NO_LIBPYTHON,
     "version": f"It is another Python than cuptiprof's, which is {_VERSION}. {_OWN_COPY}",
-    "release": f"Its Python has another release of cuptiprof. {_OWN_COPY}",
+    "import": f"cuptiprof did not import in its Python, which may have another release of it. {_OWN_COPY}",
+    "private": "It has loaded a Python of its own privately, with RTLD_LOCAL, and a process can have only one.",
     "unstarted": "It has a Python of its own that it had not started when it started CUDA. Start that first.",
 }
 
@@ -54,13 +55,14 @@ def variables(refusals: Path, *, nvtx: bool) -> dict[str, str]:
     own_folder = str(Path(cuptiprof.__file__).parents[1])
     found = {
         "CUPTIPROF_BOOT": f"exec(compile(__import__('pathlib').Path({boot}).read_bytes(), {boot}, 'exec'), "
-        "{'__name__': 'cuptiprof_boot'})",
+        "{'__name__': 'cuptiprof_boot', 'early': 'cuptiprof_early' in globals()})",
         "CUPTIPROF_PATH": os.pathsep.join([*map(os.path.abspath, path), own_folder]),
         "CUPTIPROF_REFUSALS": str(refusals),
+        "CUPTIPROF_VERSION": f"{_VERSION}.",
+        "PYTHONPATH": os.pathsep.join(filter(None, (str(_HERE / "site"), os.environ.get("PYTHONPATH")))),
     }
     if not (built := library()):
-        first = os.pathsep.join(filter(None, (str(_HERE / "site"), os.environ.get("PYTHONPATH"))))
-        return {**found, "PYTHONPATH": first, "CUPTIPROF_VERSION": f"{_VERSION}."}
+        return found
     found |= {"CUDA_INJECTION64_PATH": built, "CUPTIPROF_PYTHON": sys.executable}
     found["CUPTIPROF_LIBPYTHON"] = libpython() or f"libpython{_VERSION}.so.1.0"
     return {**found, "NVTX_INJECTION64_PATH": built} if nvtx else found

@@ -21,23 +21,34 @@ class LastResort:
 
 
 def boot() -> None:
+    """A program's own folder may have a `statistics.py`, so it is not searched meanwhile."""
     caller = getattr(sys, "cuptiprof_caller", None)  # which only an embedded Python has
     first = "cuptiprof.modes.attach.guest.start" not in sys.modules
     if first and caller:
         sys.path[:] = _PATH
     elif first:
         sys.meta_path.append(LastResort)
+    path = sys.path[:]
+    script = getattr(sys.modules.get("__main__"), "__file__", None) or "-"
+    own = {"", os.getcwd(), os.path.dirname(os.path.realpath(script))} - set(_PATH)
+    sys.path[:] = [folder for folder in path if folder not in own]
     try:
-        from cuptiprof.cupti.preload import preload
-
-        if first and caller:
-            preload()
-        from cuptiprof.modes.attach.guest.start import attach
-    except ImportError:  # the program has another release of cuptiprof
+        _attach(caller, first=first)
+    except Exception as error:
         with open(os.environ["CUPTIPROF_REFUSALS"], "a") as refusals:
-            refusals.write(f"{os.getpid()} release {os.path.basename(sys.executable)}\n")
-    else:
-        attach(native=bool(caller), in_cuinit=caller == "driver")
+            refusals.write(f"{os.getpid()} import {os.path.basename(sys.executable)}\t{error!r}\n")
+    finally:
+        sys.path[:] = path
+
+
+def _attach(caller: str | None, *, first: bool) -> None:
+    from cuptiprof.cupti.preload import preload
+
+    if first and caller:
+        preload()
+    from cuptiprof.modes.attach.guest.start import attach
+
+    attach(native=bool(caller), in_cuinit=caller == "driver", early=globals().get("early", False))
 
 
 if __name__ == "cuptiprof_boot":

@@ -2,6 +2,7 @@
 #include <Python.h>
 #include <dlfcn.h>
 #include <errno.h>
+#include <link.h>
 #include <pthread.h>
 #include <signal.h>
 
@@ -9,11 +10,12 @@
 #define PY(name) ((__typeof__(&name))dlsym(RTLD_DEFAULT, #name))
 static const char *refusal;  // why this process cannot be measured
 static int embedded;
+int cuptiprof_booted_in;  // Python sets this to its process id, and is then not waited for again
 static PyGILState_STATE forking;
 
 static void before_fork(void) { forking = PY(PyGILState_Ensure)(), PY(PyOS_BeforeFork)(); }
 static void in_parent(void) { PY(PyOS_AfterFork_Parent)(), PY(PyGILState_Release)(forking); }
-static void in_child(void) { PY(PyOS_AfterFork_Child)(), PY(PyGILState_Release)(forking); }
+static void in_child(void) { PY(PyOS_AfterFork_Child)(), PY(PyEval_SaveThread)(); }
 
 // Isolated, so that it takes no notice of the program's PYTHON* variables, and leaves its locale and stdio alone.
 static const char *embed_python(void) {
@@ -36,9 +38,13 @@ static const char *embed_python(void) {
   return NULL;
 }
 
+static int is_python(struct dl_phdr_info *library, size_t size, void *unused) {
+  return strstr(library->dlpi_name, "/libpython") != NULL;
+}
+
 static void find_python(void) {
   const char *ours = Py_STRINGIFY(PY_MAJOR_VERSION) "." Py_STRINGIFY(PY_MINOR_VERSION) ".";
-  if (!PY(Py_IsInitialized)) refusal = embed_python();
+  if (!PY(Py_IsInitialized)) refusal = dl_iterate_phdr(is_python, NULL) ? "private" : embed_python();
   else if (strncmp(PY(Py_GetVersion)(), ours, strlen(ours))) refusal = "version";
   else if (!PY(Py_IsInitialized)()) refusal = "unstarted";  // the program means to start it, in its own way
 }
@@ -46,6 +52,7 @@ static void find_python(void) {
 static int boot(const char *naming_caller) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   if (!getenv("CUPTIPROF_BOOT") || !getenv("CUPTIPROF_PYTHON") || !getenv("CUPTIPROF_LIBPYTHON")) return 0;
+  if (cuptiprof_booted_in == getpid()) return 1;
   pthread_once(&once, find_python);
   if (refusal) return 0;
   PyGILState_STATE held = PY(PyGILState_Ensure)();

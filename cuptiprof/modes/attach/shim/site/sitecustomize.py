@@ -1,4 +1,4 @@
-"""Starts the guest in a command's Python processes, where cuptiprof was installed without its C library.
+"""Starts the guest in a command's Python processes, where the C library cannot, or not safely.
 
 Every Python in the command runs this, however old. It then gives way to the one that it hides.
 """
@@ -6,8 +6,27 @@ Every Python in the command runs this, however old. It then gives way to the one
 import os
 import sys
 
-_here = os.path.dirname(__file__)
-sys.path[:] = [folder for folder in sys.path if folder != _here]
+
+def _boot():  # type: () -> None
+    exec(os.environ.get("CUPTIPROF_BOOT", ""), {"cuptiprof_early": True})
+
+
+def _boot_before_the_first_thread():  # type: () -> None
+    """Inside cuInit, the guest's imports would let a second thread in, which could wait for cuInit holding Python."""
+    import threading
+
+    start = threading.Thread.start
+
+    def boot_and_start(thread):  # type: (threading.Thread) -> None
+        if threading.Thread.start is boot_and_start:
+            threading.Thread.start = start  # type: ignore[method-assign]
+            _boot()
+        start(thread)
+
+    threading.Thread.start = boot_and_start  # type: ignore[method-assign, assignment]
+
+
+sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
 _this = sys.modules.pop("sitecustomize")
 try:
     __import__("sitecustomize")
@@ -15,4 +34,7 @@ except ImportError:
     sys.modules["sitecustomize"] = _this
 
 if sys.version.startswith(os.environ.get("CUPTIPROF_VERSION", "none")):
-    exec(os.environ["CUPTIPROF_BOOT"])
+    if "CUPTIPROF_LIBPYTHON" in os.environ:
+        _boot_before_the_first_thread()
+    else:
+        _boot()
