@@ -70,8 +70,8 @@ SUBJECTS = {
         for unit, name in (("sm", "SM"), ("smsp", "SMSP"), ("l1tex", "L1"), ("lts", "L2"), ("dram", "DRAM"))
     }, (r"regex:^(sm|lts|dram)__cycles_active\.(min|max)$",)),
     "ComputeWorkloadAnalysis": Subject("Compute Workload Analysis", {
-        f"sm__instruction_throughput{_WHILE_ACTIVE}": "SM Busy",
-        f"sm__inst_issued{_WHILE_ACTIVE}": "Issue Slots Busy",
+        f"sm__instruction_throughput{_OF_PEAK}": "SM Busy",
+        f"sm__inst_issued{_OF_PEAK}": "Issue Slots Busy",
         "sm__inst_executed.avg.per_cycle_active": "Executed Ipc Active",
         "sm__inst_executed.avg.per_cycle_elapsed": "Executed Ipc Elapsed",
         "sm__inst_issued.avg.per_cycle_active": "Issued Ipc Active",

@@ -79,8 +79,8 @@ def _figures(change: Change) -> tuple[str, str, str]:
 
 def side_by_side(results: Mapping[str, Result]) -> Iterator[Block]:
     """A column for each result, and a table for each range that any of them has."""
-    titles: dict[object, Range] = {}
-    found: dict[object, dict[str, dict[str, str]]] = {}  # by range, then by metric, then by result
+    titles: dict[tuple[object, ...], Range] = {}
+    found: dict[tuple[object, ...], dict[str, dict[str, str]]] = {}  # by range, then by metric, then by result
     for name, result in results.items():
         headline = {*ranges.headline(result), *TIMES}
         for key, each in result.keyed():

@@ -17,6 +17,8 @@ from cuptiprof.launch_metrics import LAUNCH_METRICS
 
 BUILDS = {"native": [], "blas": ["-lcublas", "-cudart=shared"], "streams": [], "family": ["-lcuda"]}
 SECTORS = [L1_LOADS, SM_READS, SM_WRITES]
+# A kernel that prints runs with another split under ncu than its activity record shows.
+SHARED_SPLIT = ("launch__shared_mem_config_size", "launch__occupancy_limit_shared_mem")
 TWO_PASSES = f"{SM_READS},{SM_READ_HITS}"
 TRAINING = """
 import os, torch, torch.distributed as dist
@@ -80,11 +82,10 @@ def test_sectors_and_launch_facts_are_ncus(measure, built, line):
     for each, row in zip(ours, rows, strict=True):
         large = [name for name in SECTORS if row[name] > 10_000]
         worst = max([worst, *(abs(each[name].median / row[name] - 1) for name in large)])
-        if each.name == "greet":  # the driver sets a kernel that prints up otherwise under ncu
-            print({name: (each[name].median, row[name]) for name in LAUNCH_METRICS if each[name].median != row[name]})
-        elif row["Kernel Name"] != "graph":
-            facts = {name: each[name].median for name in LAUNCH_METRICS}
-            assert facts == approx({name: row[name] for name in LAUNCH_METRICS}, abs=0.006), each.name
+        names = [name for name in LAUNCH_METRICS if each.name != "greet" or name not in SHARED_SPLIT]
+        if row["Kernel Name"] != "graph":
+            facts = {name: each[name].median for name in names}
+            assert facts == approx({name: row[name] for name in names}, abs=0.006), each.name
     print(f"{line}: {len(rows)} launches, sectors within {worst:.3%}")
     assert worst < 0.01
 
@@ -116,8 +117,8 @@ def test_nvtx_filters_pick_what_ncus_do(built, expression):
 def test_application_replay_keeps_the_cache_and_matches_racing_threads(measure):
     result = measure("--replay application", "family threads spawn", metrics=TWO_PASSES, runs=2)
     assert sorted(mebibytes(result)) == [16, 16, 17, 17, 18, 18, 22]
-    kept = measure("--replay application", "family 8", metrics="l2.read_hit_pct", runs=2)
-    assert kept.ranges[0]["l2.read_hit_pct"].median > 90  # the program has just filled its buffer
+    kept = measure("--replay application", "family 8", metrics=f"{TWO_PASSES},dram.read_bytes", runs=2)
+    assert kept.ranges[0]["dram.read_bytes"].median < MIB  # the program has just filled its 8 MiB
 
 
 def test_a_range_over_several_runs(measure):
@@ -191,3 +192,13 @@ def test_two_torchrun_ranks_give_one_result(torch, tmp_path):
     result = cuptiprof.load(tmp_path / "r.json")
     assert [each.process.rank for each in result] == [0, 0, 1, 1]
     assert (mebibytes(result), "not-measured" in codes(result)) == (approx([64, 64, 128, 128], rel=0.01), False)
+
+
+@pytest.mark.frameworks
+def test_threads_may_race_to_start_cuda(torch, tmp_path):
+    pool = "concurrent.futures.ThreadPoolExecutor(4).map(lambda n: int(cupy.ones(n << 20).sum()) >> 20, range(1, 5))"
+    code = f"import concurrent.futures, cupy; print(list({pool}))"
+    done = run_cli(
+        "run", "-k", "fill", "--set", "dram", "-o", tmp_path / "r.json", sys.executable, "-c", code, timeout=40
+    )
+    assert (done.stdout, len(cuptiprof.load(tmp_path / "r.json").ranges)) == ("[1, 2, 3, 4]\n", 4)
