@@ -195,6 +195,7 @@ EDITS = [
     Edit("a later run stays in its open batch", "cupti/keyed.py", "slot.batch == self._batch if", "True if"),
     Edit("launches are matched by name alone", "modes/attach/guest/launches.py", "name)}{shape} on", "name)} on"),
     Edit("unlike pieces are joined", "modes/attach/guest/ledger.py", "entry.cuts != left.cuts", "False"),
+    Edit("a thread launches between pieces", "modes/attach/guest/ranges.py", "self._hold_other_threads()", "pass"),
     Edit("a stop is ignored", "modes/attach/guest/picker.py", "self.started = starting", "self.started = True"),
     Edit(
         "a context is left after it has gone",

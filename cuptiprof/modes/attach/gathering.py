@@ -109,7 +109,8 @@ class Gathering:
         measured = list(self._finished.values()) if self._reruns else self.logs
         parts = [part for log in measured for part in log.parts]
         parts += [replace(log.omissions, omissions=()) for log in measured]
-        logs = {id(log): log for log in (*measured, *(each for each in self.logs if each.failure))}.values()
+        unmatched = [log for log in self.logs if log.failure or not log.identity]
+        logs = {id(log): log for log in (*measured, *unmatched)}.values()
         losses = [] if running else [finding for log in self.logs for finding in _losses(log)]
         omissions = [each for log in logs for each in self._omissions(log) if each.code != RUNS_DIFFER]
         omissions += [*losses, *self._differences, *self._refused()]

@@ -51,6 +51,7 @@ class Guest:
         self._inside: int | None = None  # the thread whose driver calls are our own
         self._launching: int | None = None  # the thread that keeps the lock until its launch has returned
         self._stopped = False
+        self._has_used_cuda = False
         self._forked_child: int | None = None
         self._subscriber: Subscriber | None = None
         self._marks = Marks()
@@ -60,7 +61,7 @@ class Guest:
         self._station = station = Station(job, brief, process, voice, self._give_way)
         self._picker = Picker(self._mode.choice, Tally(brief.run_folder / "tally"), station.ledger)
         self._launches = Launches(job, station, self._picker, self._marks, self._watch)
-        self._ranges = Ranges(job, station, self._picker, self._marks, self._holding_other_threads)
+        self._ranges = Ranges(job, station, self._picker, self._marks, self._hold_other_threads)
         self._work: set[str] = set()  # the driver functions that give the GPU work
         self._watched: set[str] = set()  # those that the watch must hear
         self._functions: set[str] = set()  # all that are always heard
@@ -156,6 +157,7 @@ class Guest:
     def _on_call(self, call: DriverCall) -> None:
         if self._deaf:
             return
+        self._has_used_cuda = True
         if self._watch.native:
             self.startup.hear(call)
         if call.function in self._work:
@@ -172,12 +174,10 @@ class Guest:
                 action()
                 self._between_measurements()
 
-    @contextmanager
-    def _holding_other_threads(self) -> Iterator[None]:
-        """Their next launch or copy comes to `_on_call`, and waits there for the lock."""
+    def _hold_other_threads(self) -> None:
+        """Until `_between_measurements`, their next launch or copy comes to `_on_call`, and waits for the lock."""
         if self._subscriber and self._watch.other_threads():
             self._subscriber.listen_for(self._functions | self._work)
-        yield  # `_between_measurements` lets them go unheard again
 
     @property
     def _wants_work(self) -> bool:
@@ -206,8 +206,8 @@ class Guest:
             self._station.close()
 
     def _on_call_in_forked_child(self) -> None:
-        """Only one whose parent had not started CUDA gets this far, and CUPTI's threads did not come with it."""
-        if self._forked_child != os.getpid() and not self._station.results:
+        """It can use CUDA only if its parent had not, and CUPTI's threads did not come with it."""
+        if self._forked_child != os.getpid() and not self._has_used_cuda and not self._station.session:
             self._forked_child = os.getpid()
             voice = open_voice(self._brief, replace(self._process, pid=os.getpid()))
             results = ResultBuilder("run")
@@ -257,17 +257,18 @@ class Guest:
             self._say_goodbye()
 
     def _fail(self, error: BaseException) -> None:
-        """What has been counted is read out, if the GPU allows."""
         interrupted = interrupts.is_the_programs(error)
-        if interrupted:
-            interrupts.raise_later(error)
-        if self._stopped:
-            return
+        try:
+            if not self._stopped:
+                self._give_up(error, interrupted=interrupted)
+        finally:
+            if interrupted:
+                interrupts.raise_later(error)
+
+    def _give_up(self, error: BaseException, *, interrupted: bool) -> None:
+        """What has been counted is read out, if the GPU allows."""
         self._launches.let_go()
-        gpu = self._station.session.gpu if self._station.session else None
-        if gpu and interrupted:
-            gpu.settle(gpu.patience(error) if isinstance(error, KeyboardInterrupt) else gpu.timeout)
-        stuck = bool(gpu and gpu.busy)
+        stuck = self._is_stuck(interrupted=interrupted)
         if not stuck:
             with suppress(Exception):
                 self._station.close()
@@ -275,10 +276,22 @@ class Guest:
             self._station.abandon(error)
         except Exception as better:
             error = better
-        self._voice.tell(*(("interrupted", True) if interrupted else ("failure", failure_as_data(error))))
+        if interrupted:
+            self._voice.tell("interrupted", True)
+        else:
+            self._voice.tell("failure", failure_as_data(error))
         self._say_goodbye()
-        if stuck:  # the program would hang at its next wait
+        if stuck:
             leave_at_once(_INTERRUPTED if interrupted else getattr(error, "exit_code", Error.exit_code))
+
+    def _is_stuck(self, *, interrupted: bool) -> bool:
+        """Whether the program would hang at its next wait, or find the writes of a replay that was not undone."""
+        session = self._station.session
+        if not session or not session.gpu.busy:
+            return False
+        if interrupted and not (self._mode.unit is Unit.LAUNCH and self._station.replays_launches):
+            session.gpu.settle(session.gpu.timeout)  # it is the program's own work
+        return session.gpu.busy
 
     def _leave_if_gpu_is_busy(self, interrupt: KeyboardInterrupt) -> None:
         """An interrupt must not wait for the GPU."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 
 from cuptiprof import limits
 from cuptiprof.engine.grids import GridInfo
@@ -18,7 +17,6 @@ from cuptiprof.modes.attach.guest.station import NO_TURN, Station
 from cuptiprof.modes.attach.mode import ProgramMode
 from cuptiprof.modes.single_launch import CAPTURE
 
-Holding = Callable[[], AbstractContextManager[object]]
 _PROFILER_RANGE = "profiler range"
 _MOST_NAMED = 100
 
@@ -26,9 +24,15 @@ _MOST_NAMED = 100
 class Ranges:
     """A range that begins before the program has a context is counted from its first work on the GPU."""
 
-    def __init__(self, job: Job[ProgramMode], station: Station, picker: Picker, marks: Marks, holding: Holding) -> None:
-        """`holding` keeps other threads from giving the GPU work."""
-        self._holding = holding
+    def __init__(
+        self,
+        job: Job[ProgramMode],
+        station: Station,
+        picker: Picker,
+        marks: Marks,
+        hold_other_threads: Callable[[], None],
+    ) -> None:
+        self._hold_other_threads = hold_other_threads
         self._job, self._filter = job, job.mode.choice.nvtx
         self._station, self._picker, self._marks = station, picker, marks
         self._threads: dict[OpenRange, int] = {}  # that pushed each open one
@@ -101,8 +105,8 @@ class Ranges:
         outermost = not station.ranges.open  # only such a range can move the counters to another context
         if outermost and station.session and self.in_chosen_context() and station.session.context != current_context():
             station.close()
-        with self._holding_others():
-            station.enter(entered)
+        self._before_a_cut(staying_open=len(station.ranges.open))
+        station.enter(entered)
         if not station.ranges.counting:
             self.count_if_possible()
         return entered if entered in station.ranges.open else None
@@ -112,14 +116,14 @@ class Ranges:
         if capturing:
             self._ended_in_capture.append(entered)
         elif entered in self._station.ranges.open:
-            with self._holding_others(besides=1):
-                self._station.leave(entered)
+            self._before_a_cut(staying_open=len(self._station.ranges.open) - 1)
+            self._station.leave(entered)
         self._threads.pop(entered, None)
 
-    def _holding_others(self, *, besides: int = 0) -> AbstractContextManager[object]:
+    def _before_a_cut(self, *, staying_open: int) -> None:
         """Work that ran between two pieces would be missing from the ranges that stay open."""
-        ranges = self._station.ranges
-        return self._holding() if ranges.counting and len(ranges.open) > besides else nullcontext()
+        if staying_open and self._station.ranges.counting:
+            self._hold_other_threads()
 
     def _note_overlaps(self, entered: OpenRange, thread: int) -> None:
         for other, its_thread in self._threads.items():
