@@ -81,6 +81,8 @@ def test_sectors_and_launch_facts_are_ncus(measure, built, line):
     worst = 0
     for each, row in zip(ours, rows, strict=True):
         large = [name for name in SECTORS if row[name] > 10_000]
+        if "gemm" in each.name:  # these differ from run to run, so the next test takes many
+            large.remove(SM_READS)
         worst = max([worst, *(abs(each[name].median / row[name] - 1) for name in large)])
         names = [name for name in LAUNCH_METRICS if each.name != "greet" or name not in SHARED_SPLIT]
         if row["Kernel Name"] != "graph":
@@ -88,6 +90,15 @@ def test_sectors_and_launch_facts_are_ncus(measure, built, line):
             assert facts == approx({name: row[name] for name in names}, abs=0.006), each.name
     print(f"{line}: {len(rows)} launches, sectors within {worst:.3%}")
     assert worst < 0.01
+
+
+def test_a_gemms_l2_reads_vary_as_they_do_under_ncu(measure, built):
+    """How many of its loads are merged before L2 depends on timing: ncu's own runs differ by 2%."""
+    [gemm] = measure("-k gemm --repeat 16", "blas")
+    ours = gemm[SM_READS]
+    theirs = [row[SM_READS] for _ in range(4) for row in ncu([SM_READS], [built / "blas"], "-s", "2", "-c", "1")]
+    print(f"L2 reads of a GEMM: {ours.min:,.0f} to {ours.max:,.0f}; under ncu {min(theirs):,.0f} to {max(theirs):,.0f}")
+    assert ours.min < 1.01 * max(theirs) and min(theirs) < 1.01 * ours.max
 
 
 def test_start_and_stop(measure):
