@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from cuptiprof.binaries.spellings import SPELLINGS
 from cuptiprof.errors import InputError, shown
+from cuptiprof.export.ncu_pages import launch_facts
 from cuptiprof.expressions import Expression
 from cuptiprof.metrics.subjects import SUBJECTS
 from cuptiprof.result import Range, Result
@@ -38,13 +39,15 @@ def filtered(result: Result, given: Arguments) -> Result:
     ranges = ranges[parse_count(given.last("launch-skip") or "0", "--launch-skip", least=0) :]
     if (count := given.last("launch-count")) is not None:
         ranges = ranges[: parse_count(count, "--launch-count")]
-    if "metrics" in given or "section" in given:
-        ranges = [_with_only(each, given) for each in ranges]
+    if ranges and ("metrics" in given or "section" in given):
+        wanted = [_matcher(name) for names in given.all("metrics") for name in names.split(",")]
+        titles = _titles(given.all("section"))
+        ranges = [_with_only(each, wanted, titles) for each in ranges]
     return replace(result, ranges=tuple(ranges))
 
 
 def _symbol(each: Range) -> str:
-    return str(each.grids[0].facts.get("symbol", each.name)) if each.grids else each.name
+    return str(launch_facts(each).get("symbol", each.name))
 
 
 def _matcher(text: str) -> Callable[[str], bool]:
@@ -55,11 +58,13 @@ def _matcher(text: str) -> Callable[[str], bool]:
     )
 
 
-def _with_only(each: Range, given: Arguments) -> Range:
-    wanted = [_matcher(name) for names in given.all("metrics") for name in names.split(",")]
+def _titles(sections: Iterable[str]) -> set[str]:
+    named = [_matcher(name) for name in sections]
+    return {subject.title for name, subject in SUBJECTS.items() if any(one(name) for one in named)}
+
+
+def _with_only(each: Range, wanted: list[Callable[[str], bool]], titles: set[str]) -> Range:
     listed = [name for name in each.metrics if any(one(name) or one(name.partition(".")[0]) for one in wanted)]
-    named = [_matcher(name) for name in given.all("section")]
-    titles = {subject.title for name, subject in SUBJECTS.items() if any(one(name) for one in named)}
     sections = {title: section for title, section in (each.settings.sections or {}).items() if title in titles}
     kept = {*listed, *(name for section in sections.values() for name in (*section["header"], *section["body"]))}
     metrics = {name: value for name, value in each.metrics.items() if name in kept}

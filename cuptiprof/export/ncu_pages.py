@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cuptiprof.launch_metrics import LAUNCH_METRICS, launch_value
 from cuptiprof.report import cells
 from cuptiprof.result import GRAPH, Range, Result
 
 BY_NAME = "Command line profiler metrics"  # the section of those that are in no other
-_UNITS = {"percent": "%", "nanosecond": "ns", "cycle/second": "hz", "byte/second": "byte/s", "instruction": "inst"}
+_UNITS = {"percent": "%", "nanosecond": "ns", "cycle/second": "hz"}
 _SCALED = {"ns": ("ns", "us", "ms", "s")} | {
     unit: tuple(prefix + unit for prefix in ("", "K", "M", "G", "T")) for unit in ("byte", "byte/s", "byte/block", "hz")
 }
@@ -57,9 +57,13 @@ class Spread(NamedTuple):
         return [min(self.values), max(self.values), statistics.fmean(self.values)] if self.values else [None] * 3
 
 
+def launch_facts(each: Range) -> Mapping[str, Any]:
+    return each.grids[0].facts if each.grids else {}
+
+
 def identity(result: Result, each: Range, style: Style) -> dict[str, str]:
     """By ncu's column. A range of several kernels has no shape."""
-    facts, process = each.grids[0].facts if each.grids else {}, each.process
+    facts, process = launch_facts(each), each.process
     by_kernel = each.settings.per_kernel
     shapes = {
         f"{key.capitalize()} Size": str(tuple(facts[key])) if key in facts else "n/a" for key in ("block", "grid")
@@ -78,8 +82,8 @@ def identity(result: Result, each: Range, style: Style) -> dict[str, str]:
 
 
 def _name(each: Range, style: Style) -> str:
-    if each.grids and "symbol" in each.grids[0].facts:
-        return style.spell(each.grids[0].facts["symbol"])
+    if "symbol" in (facts := launch_facts(each)):
+        return style.spell(facts["symbol"])
     if each.settings.per_kernel:
         return "graph" if each.name == GRAPH else each.name
     return "range" if each.process else cells.title(each)
@@ -93,7 +97,7 @@ def _raw(result: Result, each: Range) -> Iterator[Reading]:
     yield from (_reading(each, "", name, name) for name in each.metrics)
     for name, metric in LAUNCH_METRICS.items() if each.settings.per_kernel else ():
         if name not in each.metrics:
-            yield Reading("", name, _unit(metric.unit), launch_value(name, each.grids[0].facts if each.grids else {}))
+            yield Reading("", name, _unit(metric.unit), launch_value(name, launch_facts(each)))
     for name, key in _DEVICE.items():
         yield Reading("", f"device__attribute_{name}", "", result.environment.get(key))
 

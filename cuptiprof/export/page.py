@@ -18,13 +18,8 @@ from cuptiprof.result import Range, Result
 _MOST_DRAWN = 3  # ranges
 _MOST_IN_DETAIL = 200
 _MOST_WORKLOADS = 40
-_UNLISTED = (
-    "pass_of",
-    "labels",
-    "sections",
-    "listed",
-    "clock",
-)  # settings that are too long, or that another one spells out
+# Settings that are too long, or that another one spells out.
+_UNLISTED = ("pass_of", "labels", "sections", "listed", "clock")
 _HEAD = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width,initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
