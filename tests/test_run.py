@@ -142,3 +142,18 @@ def test_application_replay_takes_the_times_of_instrumented_kernels_in_a_run_of_
     unpatched = [launch.duration for launch in fake.launches if launch.name == "fill" and not launch.patched]
     fill = cuptiprof.load("r.json")["step/fill"]
     assert (list(fill.span_ns.samples), len(unpatched), len(fill[metric].values)) == (unpatched, 2, 2)
+
+
+@pytest.mark.parametrize(
+    ("option", "prefix", "text"),
+    [("--metrics", "@", "dram__bytes_read.sum"), ("--section", "", 'Metrics { Name: "dram__bytes_read.sum" }')],
+    ids=["list", "section"],
+)
+def test_metrics_may_come_from_a_pipe(run, option, prefix, text):
+    reader, writer = os.pipe()
+    os.write(writer, text.encode())
+    os.close(writer)
+    done = run(option, f"{prefix}/dev/fd/{reader}", "train.py")
+    os.close(reader)
+    assert done.code == 0, done.err
+    assert [list(each) for each in cuptiprof.load("r.json")] == [["dram__bytes_read.sum"]] * 4

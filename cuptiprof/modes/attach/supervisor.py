@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from cuptiprof import files
 from cuptiprof.analysis.findings import RUNS_DIFFER
 from cuptiprof.cupti import target
 from cuptiprof.cupti.host import on_any_chip, works_without_driver
@@ -48,9 +49,10 @@ class Supervisor:
 
     def measure(self, journal: Journal | None) -> Result:
         """`journal` gets what has been measured, as it goes."""
-        self._check()
         with tempfile.TemporaryDirectory(prefix="cuptiprof-", ignore_cleanup_errors=True) as folder:
-            brief = Brief(self._portable_keywords(), folder, 0, os.getpid(), self._output)
+            keywords = self._portable_keywords(folder)
+            self._check(keywords["metrics"], keywords["section"])
+            brief = Brief(keywords, folder, 0, os.getpid(), self._output)
             gathering = Gathering(brief, journal, reruns=self._mode.rerun)
             try:
                 self._run_as_needed(brief, gathering)
@@ -62,9 +64,10 @@ class Supervisor:
                 raise
         return result
 
-    def _check(self) -> None:
+    def _check(self, metrics: list[str], sections: list[str]) -> None:
         """Bad input stops here. Which GPU the command will use is not known, so any chip's metrics will do."""
-        job = replace(self._job, selection=replace(self._job.selection, explained=False))
+        selection = replace(self._job.selection, metrics=tuple(metrics), sections=tuple(sections), explained=False)
+        job = replace(self._job, selection=selection)
         job.check(None)
         if job.selection.metrics or job.selection.sections or (job.selection and self._mode.runs_once):
             with child.holding_signals(), suppress(UnavailableError):
@@ -87,14 +90,14 @@ class Supervisor:
             run += 1
             self._check_run(gathering, ending, run, last=run == runs)
 
-    def _portable_keywords(self) -> dict[str, Any]:
+    def _portable_keywords(self, folder: str) -> dict[str, Any]:
         """The command may change folder, and a pipe can be read only once."""
         notes: list[str] = []
         selection = self._job.selection
         names = read_lists(selection.metrics, notes)
         for note in notes:
             logging.getLogger("cuptiprof").warning("%s", note)
-        sections = [each if is_identifier(each) else os.path.abspath(each) for each in selection.sections]
+        sections = [each if is_identifier(each) else _lasting_path(each, folder) for each in selection.sections]
         typed = " ".join(self._mode.command.arguments)  # which is only for the record
         arguments = [typed[:_LONGEST_ARGUMENTS]] if typed else []
         return {**self._given, "metrics": names, "section": sections, "arguments": arguments}
@@ -154,6 +157,16 @@ class Supervisor:
         else:
             message = "The command launched no kernel on this host. A process on another host saves a file of its own."
         logging.getLogger("cuptiprof").warning("%s", message)
+
+
+def _lasting_path(path: str, folder: str) -> str:
+    """Where every process can read the file. What comes from a pipe is copied into `folder`."""
+    if os.path.isfile(path):
+        return os.path.abspath(path)
+    text = files.read_text(path)
+    copy = os.path.join(tempfile.mkdtemp(dir=folder), os.path.basename(path))
+    files.write(copy, text)
+    return copy
 
 
 def _position_of_stdin() -> int | None:
