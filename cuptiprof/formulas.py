@@ -7,7 +7,7 @@ import re
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 
-Terms = Mapping[str, int]  # a sum of counters, each with a sign
+Terms = Mapping[str, int]  # a sum of counters, each with a sign or a weight
 
 SM_READS = "lts__t_sectors_srcunit_tex_op_read.sum"
 SM_READ_HITS = "lts__t_sectors_srcunit_tex_op_read_lookup_hit.sum"
@@ -69,7 +69,8 @@ class Formula:
 
     def __str__(self) -> str:
         def written(terms: Terms) -> str:
-            text = " ".join(f"{'+' if sign > 0 else '-'} {name}" for name, sign in terms.items()).removeprefix("+ ")
+            signed = ({1: "+", -1: "-"}.get(weight, f"+ {weight} *") + f" {name}" for name, weight in terms.items())
+            text = " ".join(signed).removeprefix("+ ")
             return f"({text})" if len(terms) > 1 and (self.under or self.scale != 1) else text
 
         scale = f"{self.scale} * " if self.scale != 1 else ""
@@ -80,7 +81,52 @@ def percent(about: str, over: Terms, under: Terms) -> Formula:
     return Formula("percent", about, over, under, 100)
 
 
+def _arithmetic(precision: str, letter: str, *, lanes: int = 1) -> Formula:
+    """A fused multiply-add is two operations, and a 16-bit instruction works on two numbers."""
+    weights = {"add": lanes, "mul": lanes, "fma": 2 * lanes}
+    terms = {f"sm__sass_thread_inst_executed_op_{letter}{name}_pred_on.sum": each for name, each in weights.items()}
+    return Formula("flop", f"{precision} operations outside the tensor cores", terms)
+
+
+def _tensor(precision: str, *choices: str) -> Formula:
+    """Chips split a precision differently. Each choice lists the sources that together make it up."""
+    first, *others = choices
+    return Formula(
+        "flop",
+        f"{precision} operations in the tensor cores",
+        {f"sm__ops_path_tensor_src_{source}.sum": 1 for source in first.split()},
+        lacking=f"this chip's tensor cores have no {precision}",
+        otherwise=_tensor(precision, *others) if others else None,
+    )
+
+
 # fmt: off
+FLOPS: dict[str, Formula] = {
+    "flops.fp64": _arithmetic("FP64", "d"),
+    "flops.fp32": _arithmetic("FP32", "f"),
+    "flops.fp16": _arithmetic("FP16 and BF16", "h", lanes=2),
+    "flops.tensor_fp64": _tensor("FP64", "fp64"),
+    "flops.tensor_tf32": _tensor("TF32", "tf32_dst_fp32"),
+    "flops.tensor_bf16": _tensor("BF16", "bf16_dst_fp32"),
+    "flops.tensor_fp16": _tensor(
+        "FP16", "fp16", "fp16_dst_fp16 fp16_dst_fp32", "fp16_dst_fp16 fp16_bf16_tf32_dst_fp32"),
+    "flops.tensor_fp8": _tensor(
+        "FP8", "fp8", "fp8_dst_fp16 fp8_dst_fp32", "fp4_fp6_fp8_dst_fp16 fp4_fp6_fp8_dst_fp32"),
+    "flops.tensor_fp4": _tensor("FP4", "fp4_dst_fp32 fp4_fp6_dst_fp16 fp4_fp6_dst_fp32", "fp4_dst_fp32"),
+}
+
+# How busy each part of the GPU is: the most of these percentages. None of them costs a pass beside the FLOPs.
+LOADS: dict[str, tuple[str, ...]] = {
+    part: tuple(f"{name}.avg.pct_of_peak_sustained_elapsed" for name in names.split())
+    for part, names in {
+        "dram": "gpu__dram_throughput",
+        "l2": "lts__d_sectors lts__t_sectors lts__lts2xbar_cycles_active",
+        "l1": "l1tex__data_pipe_lsu_wavefronts",
+        "compute": "sm__issue_active sm__pipe_tensor_cycles_active sm__pipe_alu_cycles_active "
+                   "sm__pipe_fp64_cycles_active sm__inst_executed_pipe_xu",
+    }.items()
+}
+
 PORTABLE: dict[str, Formula] = {
     "l1.load_sectors": Formula("sector", "Sectors that global loads asked L1 for", {L1_LOADS: 1}),
     "l1.load_hit_pct": percent("Share of global loads' sectors that hit in L1", {L1_LOAD_HITS: 1}, {L1_LOADS: 1}),
@@ -106,6 +152,7 @@ PORTABLE: dict[str, Formula] = {
         "byte", "Bytes read from DRAM", {"dram__bytes_read.sum": 1}, lacking="this chip has no DRAM counters"),
     "dram.write_bytes": Formula(
         "byte", "Bytes written to DRAM", {"dram__bytes_write.sum": 1}, lacking="this chip has no DRAM counters"),
+    **FLOPS,
 }
 # fmt: on
 

@@ -12,7 +12,7 @@ from support.tools import DATA, ROOT, tool
 from cuptiprof.cupti import abi, callbacks, host, library, nvtx
 from cuptiprof.cupti.ranges import read_ranges
 from cuptiprof.errors import InputError, UnavailableError
-from cuptiprof.formulas import PORTABLE, SM_READS, SM_SECTORS
+from cuptiprof.formulas import FLOPS, PORTABLE, SM_READS, SM_SECTORS
 from cuptiprof.metrics.plan import Selection, make_plan
 
 HEADERS = ["range_profiler", "profiler_host", "profiler_target", "pmsampling", "checkpoint", "target", "callbacks"]
@@ -57,7 +57,7 @@ def test_ptx_assembles(path, architecture, tmp_path):
 
 @pytest.mark.parametrize("chip", host.chip_names())
 def test_portable_metrics_resolve(chip):
-    names = tuple(name for name, formula in PORTABLE.items() if not formula.error)
+    names = tuple(name for name, formula in PORTABLE.items() if not formula.error and name not in FLOPS)
     plan = make_plan(host.find_chip(chip), Selection(names))
     expected = {"l2.far_hit_sectors"} if chip.startswith(ONE_PIECE_L2) else set()
     expected |= {"dram.read_bytes", "dram.write_bytes"} if chip in NO_DRAM else set()

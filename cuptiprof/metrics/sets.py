@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cuptiprof.cupti.host import Chip
-from cuptiprof.formulas import PORTABLE
+from cuptiprof.formulas import FLOPS, LOADS, PORTABLE
 from cuptiprof.hierarchy import L1, L2
 
 _L1 = ("l1.load_sectors", "l1.load_hit_pct", L1.headline, *L1.counters())
@@ -17,6 +17,7 @@ SETS = {
     "l2": _L2,
     "dram": _DRAM,
     "one-pass": ("l1.load_sectors", "l1.load_hit_pct", "l2.read_hit_estimate_pct", *_DRAM),
+    "roofline": (*FLOPS, *_DRAM, "l2.read_hit_pct", *(name for names in LOADS.values() for name in names)),
 }
 
 

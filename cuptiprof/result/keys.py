@@ -23,6 +23,7 @@ class Environment(TypedDict, total=False):
     mig: bool | None
     other_processes: int | None
     noise_floor: Mapping[str, float]
+    peaks: Mapping[str, float]
 
 
 class Facts(TypedDict, total=False):
@@ -105,6 +106,8 @@ class Evidence(TypedDict, total=False):
     nvtx: Enclosing
     order: int
     cache_lost: bool
+    idle_ns: int
+    busy_ns: int
 
 
 class Anything(TypedDict):
