@@ -122,8 +122,8 @@ LOADS: dict[str, tuple[str, ...]] = {
         "dram": "gpu__dram_throughput",
         "l2": "lts__d_sectors lts__t_sectors lts__lts2xbar_cycles_active",
         "l1": "l1tex__data_pipe_lsu_wavefronts",
-        "compute": "sm__issue_active sm__pipe_tensor_cycles_active sm__pipe_alu_cycles_active "
-                   "sm__pipe_fp64_cycles_active sm__inst_executed_pipe_xu",
+        "compute": "sm__pipe_tensor_cycles_active sm__sass_inst_executed "
+                   "sm__sass_thread_inst_executed_op_fp64_pred_on",
     }.items()
 }
 
