@@ -247,6 +247,18 @@ def test_each_option_without_effect_gets_one_line(ncu):
     assert done.err.count("has no effect") == len(names) + 1
 
 
+@pytest.mark.parametrize(
+    "line", ["--set full", "--import-source yes", "--clock-control base", "--metrics device__attribute_x"]
+)
+def test_options_need_a_program(ncu, line):
+    assert "no program" in ncu(line, 2).err
+
+
+@pytest.mark.parametrize("line", ["--clock-control reset", "--list-rules", "--section-folder-restore"])
+def test_a_command_that_is_complete_without_a_program_gets_its_note(ncu, line):
+    assert "has no effect" in ncu(line).err
+
+
 def test_the_programs_status_is_kept_unless_it_is_not_checked(ncu, tmp_path):
     (tmp_path / "fails.py").write_text("raise SystemExit(6)")
     assert ncu("fails.py", 6).out == ncu("--check-exit-code no fails.py").out

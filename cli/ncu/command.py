@@ -79,7 +79,7 @@ def _measure(context: click.Context, given: Arguments) -> int:
     log = Log(given)
     translation, printer = Translation(given), Printer(given, log)
     if not given.command and "list-metrics" not in given:
-        if not translation.notes:
+        if not _is_complete_without_program(given):
             raise InputError("There is no program to measure. Put it after the options: cuptiprof ncu --set full ./app")
         _note(translation.notes)
         return 0
@@ -102,6 +102,12 @@ def _measure(context: click.Context, given: Arguments) -> int:
         code = measurement.supervise()
     checks_status = given.switch("check-exit-code", default=True)
     return code if checks_status or not (measurement.supervisor and measurement.supervisor.status) else 0
+
+
+def _is_complete_without_program(given: Arguments) -> bool:
+    """Whether ncu would do a job of its own, and exit."""
+    resets_clocks = (given.last("clock-control") or "").lower() == "reset"
+    return resets_clocks or "list-rules" in given or "section-folder-restore" in given
 
 
 def _as_the_system_starts_it(command: list[str]) -> list[str]:
