@@ -10,19 +10,22 @@ MOST_SECONDS = 5  # a plain pattern takes a tenth of one, over all of a chip's n
 class Expression:
     """A compiled pattern whose every search is bounded in time."""
 
-    def __init__(self, text: str, *, called: str, ignore_case: bool = False, advice: str = "") -> None:
-        """`called` is how an error names the text."""
+    def __init__(
+        self, text: str, *, called: str, whole: bool = False, ignore_case: bool = False, advice: str = ""
+    ) -> None:
+        """`called` is how an error names the text. With `whole`, a part of a name is no match."""
         import regex  # unlike `re`, it can give a match up
 
         self.text = text
         try:
-            self._compiled = regex.compile(text, regex.IGNORECASE if ignore_case else 0)
+            compiled = regex.compile(text, regex.IGNORECASE if ignore_case else 0)
         except (regex.error, ValueError, KeyError, OverflowError, RecursionError, MemoryError) as error:
             raise InputError(f"{called} is not a regular expression: {error}.{advice}") from None
+        self._find = compiled.fullmatch if whole else compiled.search
 
     def found_in(self, name: str) -> bool:
         try:
-            return bool(self._compiled.search(name, timeout=MOST_SECONDS))
+            return bool(self._find(name, timeout=MOST_SECONDS))
         except TimeoutError:
             raise self.too_slow() from None
 

@@ -224,6 +224,8 @@ def test_a_section_in_a_folder_of_ones_own(ncu, tmp_path):
         ("-o ''", "does not name a file"),
         ("--replay-mode app-range -k x", "measures ranges"),
         ("--kernel-name-base demangled --rename-kernels-path r.yaml -k x", "--rename-kernels off"),
+        ("--section 'regex:Launch)|(Stats'", "not a regular expression"),
+        ("--kernel-id ':::1)|(2'", "not a regular expression"),
         ("--section-folder nowhere", "not a folder"),
         ("--kill yes -c 1 --filter-mode per-gpu", "over all launches"),
     ],
@@ -290,6 +292,16 @@ def test_filters_apply_to_an_imported_result(ncu):
     ncu(f"--set basic --metrics {SECTORS} -k regex:reduce -o saved app.py")
     rows = ncu(f"-i saved.ncu-rep --csv -k reduce -s 1 --metrics {SECTORS} --section Occupancy").rows
     assert (set(grids(rows)), {row["Section Name"] for row in rows}) == ({22}, {BY_NAME, "Occupancy"})
+
+
+@pytest.mark.parametrize(
+    ("pattern", "titles"),
+    [("Launch", set()), ("Launch.*", {"Launch Statistics"}), ("Launch|Occupancy", {"Occupancy"})],
+)
+def test_a_pattern_must_match_the_whole_of_an_imported_sections_identifier(ncu, pattern, titles):
+    ncu("-c 1 -o saved app.py")
+    rows = ncu(f"-i saved --csv --section regex:{pattern}").rows
+    assert {row["Section Name"] for row in rows} == titles
 
 
 def test_a_result_of_the_first_release_keeps_its_kernels_names(ncu, tmp_path):

@@ -50,16 +50,16 @@ def _symbol(each: Range) -> str:
     return str(launch_facts(each).get("symbol", each.name))
 
 
-def _matcher(text: str) -> Callable[[str], bool]:
+def _matcher(text: str, *, whole: bool = False) -> Callable[[str], bool]:
     return (
-        Expression(text.removeprefix("regex:"), called=shown(text)).found_in
+        Expression(text.removeprefix("regex:"), called=shown(text), whole=whole).found_in
         if text.startswith("regex:")
         else text.__eq__
     )
 
 
 def _titles(sections: Iterable[str]) -> set[str]:
-    named = [_matcher(name) for name in sections]
+    named = [_matcher(name, whole=True) for name in sections]
     return {subject.title for name, subject in SUBJECTS.items() if any(one(name) for one in named)}
 
 

@@ -73,7 +73,7 @@ class Translation:
             if not section.startswith("regex:"):
                 yield from (files.get(name, name) for name in section.split(","))
                 continue
-            pattern = Expression(f"^(?:{section.removeprefix('regex:')})$", called=shown(section))
+            pattern = Expression(section.removeprefix("regex:"), called=shown(section), whole=True)
             yield from [path for name, path in files.items() if pattern.found_in(name)] or [section]
 
     def _replay(self) -> Iterator[str]:

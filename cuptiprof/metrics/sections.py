@@ -49,7 +49,7 @@ def read_sections(given: str, chip: Chip) -> list[Section]:
         return [_read_file(given, chip)]
     known = [*SUBJECTS, *WITHOUT_LIST]
     if given.startswith(PREFIX):
-        pattern = Expression(f"^(?:{given.removeprefix(PREFIX)})$", called=shown(given))
+        pattern = Expression(given.removeprefix(PREFIX), called=shown(given), whole=True)
         found = list(filter(pattern.found_in, known))
     else:
         found = [name for name in known if name.lower() == given.lower()]

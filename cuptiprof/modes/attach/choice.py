@@ -57,7 +57,7 @@ class Choice:
             nvtx=NvtxFilter(*(tuple(map(parse_expression, given[name])) for name in ("nvtx_include", "nvtx_exclude"))),
             kernel=keywords.pattern("kernel", given["kernel"]),
             name_base=given["kernel_name_base"],
-            invocation=invocation and Expression(f"^(?:{invocation})$", called=f"invocation={shown(invocation)}"),
+            invocation=invocation and Expression(invocation, called=f"invocation={shown(invocation)}", whole=True),
             skip=keywords.whole("launch_skip", given["launch_skip"], 0, _MOST) or 0,
             count=keywords.whole("launch_count", given["launch_count"], 1, _MOST),
             count_by=given["count_by"] or "all",
