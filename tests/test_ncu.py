@@ -214,6 +214,7 @@ def test_a_section_in_a_folder_of_ones_own(ncu, tmp_path):
         ("--nvtx-include a/", "needs --nvtx"),
         ("--page pretty", "details, raw"),
         ("--profile-from-start maybe", "on, yes"),
+        ("--check-exit-code maybe", "on, yes"),
         ("--metrcs x", "Did you mean --metrics"),
         ("--launch 3", "not a unique prefix"),
         ("-c many", "not a valid integer"),
@@ -264,6 +265,13 @@ def test_a_command_that_is_complete_without_a_program_gets_its_note(ncu, line):
 def test_the_programs_status_is_kept_unless_it_is_not_checked(ncu, tmp_path):
     (tmp_path / "fails.py").write_text("raise SystemExit(6)")
     assert ncu("fails.py", 6).out == ncu("--check-exit-code no fails.py").out
+
+
+def test_our_own_error_gives_the_code_when_the_status_is_not_checked(ncu, fake, tmp_path):
+    (tmp_path / "fails.py").write_text(PROGRAM + "sys.exit(6)")
+    fake.failing["cuptiRangeProfilerDecodeData"] = 999
+    assert "error: " in ncu("-c 1 fails.py", 6).err
+    assert "error: " in ncu("--check-exit-code no -c 1 fails.py", 3).err
 
 
 @pytest.mark.parametrize(

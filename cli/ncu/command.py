@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -62,9 +62,19 @@ def ncu(context: click.Context, words: list[str]) -> int:
 class _NcuRun(CommandRun):
     """`run`, printing as ncu does."""
 
-    def __init__(self, given: dict[str, Any], printer: Printer) -> None:
+    def __init__(self, given: dict[str, Any], printer: Printer, *, checks_status: bool) -> None:
         super().__init__(given)
         self._printer = printer
+        self._checks_status = checks_status
+
+    def run(self, measure: Callable[[], Result]) -> int:
+        """A status that is not checked is forgotten, so that the exit code is cuptiprof's own."""
+        assert self.supervisor
+        try:
+            return super().run(measure)
+        finally:
+            if not self._checks_status:
+                self.supervisor.status = 0
 
     def show(self, result: Result) -> None:
         assert self.supervisor
@@ -83,6 +93,7 @@ def _measure(context: click.Context, given: Arguments) -> int:
             raise InputError("There is no program to measure. Put it after the options: cuptiprof ncu --set full ./app")
         _note(translation.notes)
         return 0
+    checks_status = given.switch("check-exit-code", default=True)
     words, notes = translation.words, [*translation.notes, *printer.notes]
     with ExitStack() as scope:
         if (pattern := given.last("export")) is not None:
@@ -94,14 +105,12 @@ def _measure(context: click.Context, given: Arguments) -> int:
         if "quiet" not in given:
             _note([*notes, f"The same as: {shlex.join(['cuptiprof', 'run', *words])}"])
         parameters = run.make_context("run", list(words), context.parent).params
-        measurement = _NcuRun({**parameters, "nvtx_evidence": "nvtx" in given}, printer)
+        measurement = _NcuRun({**parameters, "nvtx_evidence": "nvtx" in given}, printer, checks_status=checks_status)
         measurement.has_own_file = "%" in (pattern or "")
         log.empty([*measurement.inputs, *filter(None, [measurement.exports.output])])
         if "null-stdin" in given:
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        code = measurement.supervise()
-    checks_status = given.switch("check-exit-code", default=True)
-    return code if checks_status or not (measurement.supervisor and measurement.supervisor.status) else 0
+        return measurement.supervise()
 
 
 def _is_complete_without_program(given: Arguments) -> bool:
