@@ -18,6 +18,7 @@ from typing import NoReturn
 import click
 
 from cuptiprof.errors import Error, InputError
+from cuptiprof.leaving import leave_at_once
 from cuptiprof.version import VERSION
 
 from .compare import compare
@@ -25,7 +26,7 @@ from .contend import contend
 from .doctor import doctor
 from .metrics import metrics
 from .ncu import ncu
-from .output import complain, leave_at_once
+from .output import complain
 from .range import range_
 from .report import report
 from .run import run as run_

@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING, Any, NoReturn, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
@@ -78,13 +78,6 @@ def complain(message: str) -> None:
 
     with suppress(OSError):
         click.echo("\n".join(map(printable, message.split("\n"))), err=True)
-
-
-def leave_at_once(code: int) -> NoReturn:
-    """With no exit handlers, and no wait for the GPU."""
-    with suppress(OSError, ValueError, AttributeError):
-        sys.stdout.flush()
-    os._exit(code)
 
 
 @contextmanager

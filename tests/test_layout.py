@@ -75,3 +75,20 @@ def test_every_class_says_its_job():
     classes = [(name, node) for name, node in nodes if isinstance(node, ast.ClassDef)]
     assert len(classes) > 100
     assert [(name, node.name) for name, node in classes if not ast.get_docstring(node)] == []
+
+
+@pytest.mark.parametrize("text", ["os._exit("])
+def test_it_is_written_once(text):
+    assert len([path for path in SOURCES if text in path.read_text()]) == 1
+
+
+def test_leaving_at_once_keeps_what_was_printed_and_runs_no_handler():
+    code = """
+import atexit, ctypes
+from cuptiprof.cli.main import leave_at_once
+atexit.register(print, "handler")
+ctypes.CDLL(None).printf(b"C ")
+print("Python", end="")
+leave_at_once(0)
+"""
+    assert run_python(code, env={"PYTHONUNBUFFERED": ""}) == "C Python"

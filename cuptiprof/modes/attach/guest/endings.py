@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import signal
-import sys
 import traceback
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from cuptiprof.errors import Error
 
@@ -19,15 +17,6 @@ def failure_as_data(error: BaseException) -> dict[str, Any]:
         return {"exit_code": error.exit_code, "message": str(error)}
     lines = "".join(traceback.format_exception(error))
     return {"exit_code": Error.exit_code, "message": f"This is a bug in cuptiprof. Please report it:\n{lines}"}
-
-
-def leave_at_once(status: int) -> NoReturn:
-    """With what the program has printed, but without its exit handlers."""
-    ctypes.CDLL(None).fflush(None)
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError, AttributeError):
-            stream.flush()
-    os._exit(status)
 
 
 def end_ancestors(supervisor: int) -> None:

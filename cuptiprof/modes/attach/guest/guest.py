@@ -16,9 +16,10 @@ from cuptiprof.engine.job import Job
 from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.engine.watch import Watch, watched, writing
 from cuptiprof.errors import Error
+from cuptiprof.leaving import leave_at_once
 from cuptiprof.modes.attach.brief import Brief
 from cuptiprof.modes.attach.guest import startup
-from cuptiprof.modes.attach.guest.endings import end_ancestors, failure_as_data, leave_at_once
+from cuptiprof.modes.attach.guest.endings import end_ancestors, failure_as_data
 from cuptiprof.modes.attach.guest.launches import Launches
 from cuptiprof.modes.attach.guest.marks import Marks
 from cuptiprof.modes.attach.guest.picker import Picker
