@@ -22,7 +22,7 @@ def read_bytes(path: PathLike, most: int) -> bytes:
             limits.require(size, most, f"bytes in {shown(str(path))}", "Is it the right file?")
             contents = file.read(size + 1 if size else most + 1)  # a pipe has no size
     except (OSError, ValueError, RuntimeError) as error:
-        raise InputError(f"Cannot read {shown(str(path), 200)}: {_why(error)}. Check the path.") from None
+        raise InputError(f"Cannot read {shown(str(path), 200)}: {why(error)}. Check the path.") from None
     limits.require(len(contents), most, f"bytes or more in {shown(str(path))}", "Is it the right file?")
     return contents
 
@@ -120,8 +120,9 @@ def _write_beside(path: PathLike, data: bytes) -> Path:
 
 
 def _unwritable(path: PathLike, error: Exception) -> InputError:
-    return InputError(f"Cannot write {shown(str(path), 200)}: {_why(error)}. Choose a folder that exists and has room.")
+    return InputError(f"Cannot write {shown(str(path), 200)}: {why(error)}. Choose a folder that exists and has room.")
 
 
-def _why(error: Exception) -> str:
+def why(error: Exception) -> str:
+    """The system's reason for a failure, to stand inside a sentence."""
     return str(getattr(error, "strerror", None) or error).lower()

@@ -70,6 +70,14 @@ print(libraries, {"numpy", "cuda.bindings", "cupti"} & set(sys.modules))
     assert run_python(code, *arguments).splitlines()[-1] == "[] set()"
 
 
+def test_the_supervisor_imports_nothing_heavy():
+    code = """
+import sys, cuptiprof.modes.attach.supervisor
+print({"numpy", "cuda.bindings", "cupti", "cuptiprof.binaries.programs"} & set(sys.modules))
+"""
+    assert run_python(code) == "set()\n"
+
+
 def test_every_class_says_its_job():
     nodes = ((path.name, node) for path in SOURCES for node in ast.walk(ast.parse(path.read_text())))
     classes = [(name, node) for name, node in nodes if isinstance(node, ast.ClassDef)]
@@ -77,7 +85,7 @@ def test_every_class_says_its_job():
     assert [(name, node.name) for name, node in classes if not ast.get_docstring(node)] == []
 
 
-@pytest.mark.parametrize("text", ["os._exit("])
+@pytest.mark.parametrize("text", ["os._exit(", r"\x7fELF", '"strerror"'])
 def test_it_is_written_once(text):
     assert len([path for path in SOURCES if text in path.read_text()]) == 1
 

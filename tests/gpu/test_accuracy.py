@@ -125,13 +125,10 @@ def test_dram_writes_lack_only_what_stays_in_l2(device):
 
 @pytest.mark.parametrize("kernel", ["until_finished", "while_laps_are_left"])
 def test_device_variables_are_restored(compiled, device, kernel):
-    for path in (compiled("ptx", name="variables"), compiled("cubin", architecture(device), name="variables")):
+    target = f"-arch=sm_{device.architecture}"
+    for path in (compiled("ptx", name="variables"), compiled("cubin", target, name="variables")):
         [each] = cuptiprof.profile(f"{path}:{kernel}<<<1,1024>>>(f32[4M], f32[1], 4M)", metrics=SM_READS, repeat=3)
         assert each[SM_READS].samples == approx([524_288] * 3, abs=8)
-
-
-def architecture(device):
-    return "-arch=sm_{}{}".format(*device.capability)
 
 
 def test_a_kernel_finds_each_field_of_a_struct(compiled):

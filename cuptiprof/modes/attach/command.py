@@ -9,9 +9,11 @@ import sys
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from cuptiprof import files
+from cuptiprof.binaries.cubin import ELF_MAGIC
 from cuptiprof.errors import InputError, shown
 
-_ELF, _SHEBANG = b"\x7fELF", b"#!"
+_SHEBANG = b"#!"
 _FOR_PYTHON = (".py", ".pyc", ".pyz", ".zip")
 _KERNEL_FILES = (".cu", ".ptx", ".cubin")
 
@@ -57,12 +59,11 @@ class Command:
             with open(self.target, "rb") as file:
                 first_line = file.readline(200) if file.seekable() else b""
         except (OSError, ValueError) as error:
-            why = str(getattr(error, "strerror", None) or error).lower()
-            raise InputError(f"Cannot run {shown(self.target, 200)}: {why}. Check the path.") from None
-        starts_itself = first_line.startswith((_ELF, _SHEBANG)) and not self.target.endswith(_FOR_PYTHON)
+            raise InputError(f"Cannot run {shown(self.target, 200)}: {files.why(error)}. Check the path.") from None
+        starts_itself = first_line.startswith((ELF_MAGIC, _SHEBANG)) and not self.target.endswith(_FOR_PYTHON)
         if starts_itself and os.access(self.target, os.X_OK):
             return Start(os.path.abspath(self.target), [self.target, *self.arguments])
-        if starts_itself and (first_line.startswith(_ELF) or b"python" not in first_line):
+        if starts_itself and (first_line.startswith(ELF_MAGIC) or b"python" not in first_line):
             raise InputError(f"{shown(self.target, 200)} is not executable. Run `chmod +x` on it.")
         if self.target.endswith(".sh"):
             return Start("/bin/sh", ["sh", self.target, *self.arguments])
