@@ -14,12 +14,37 @@ PRELUDE = f"import sys; sys.path[:] = {sys.path}; from support.fake.process impo
 STAND_IN = ("boot-with", PRELUDE, "cuda")
 READ = "FAKE.array(1024).read()"
 SAVING_LATE = "import cuptiprof.modes.attach.guest.station as station; station._FREE_SAVING_SECONDS = -1e9"
+SLOW_BOOT = """
+import ctypes, os, signal, threading, time
+signal.alarm(10)  # ends a deadlock
+enter = ctypes.PyDLL(os.environ["CUDA_INJECTION64_PATH"]).InitializeInjection  # which keeps the GIL
+inside = threading.Event()
+say = lambda: os.write(1, b"in")
+steps = [say, lambda: (inside.set(), time.sleep(0.5))]  # each boot takes the last
+os.environ["CUPTIPROF_BOOT"] = "steps.pop()()"
+thread = threading.Thread(target=enter)
+thread.start()
+inside.wait()
+"""
+ENTER_IN_CHILD = """
+if not fork():
+    signal.alarm(10)
+    enter()
+    os._exit(0)
+os.wait()
+thread.join()
+"""
 pytestmark = pytest.mark.usefixtures("no_driver")
 
 
 def build(path, *flags):
     subprocess.run(["gcc", *flags, TESTS / "programs/host.c", "-o", path, "-ldl", "-pthread"], check=True)
     return path
+
+
+def in_python_host(*lines):
+    """With no sitecustomize, so that only the library boots."""
+    return run_cli("run", sys.executable, "-S", "-c", "\n".join(lines)).stdout
 
 
 @pytest.fixture(scope="module")
@@ -121,3 +146,21 @@ def test_a_thread_other_than_the_one_that_started_cuda_can_fork(measured):
 def test_a_python_that_the_program_loaded_privately_is_left_alone(measured):
     done = measured("load", shim.libpython(), "cuda", "describe")
     assert (done.stdout, "privately" in done.result.omissions[0].message) == ("1 1 C\n", True)
+
+
+def test_threads_boot_one_at_a_time(measured):
+    slowly = "import os, time; os.write(1, b'('); time.sleep(0.1); os.write(1, b')')"
+    assert measured("boot-with", slowly, "cuda-in-threads").stdout == "()" * 4
+
+
+def test_a_thread_that_holds_the_gil_lets_another_finish_its_boot():
+    assert in_python_host(SLOW_BOOT, "enter()") == "in"
+
+
+def test_a_child_that_is_forked_during_a_boot_can_boot(measured):
+    assert in_python_host(SLOW_BOOT, "fork = os.fork", ENTER_IN_CHILD) == "in"
+    assert measured("cuda", SLOW_BOOT, "fork = ctypes.CDLL(None).fork", ENTER_IN_CHILD).stdout == "in"
+
+
+def test_a_boot_can_enter_the_library_again():
+    assert in_python_host(SLOW_BOOT, "thread.join()", "steps += [say, enter]", "enter()") == "in"

@@ -1,7 +1,6 @@
 // The driver and NVTX each load this library into a program, and call it once. It runs boot.py there, and nothing else.
 #include <Python.h>
 #include <dlfcn.h>
-#include <errno.h>
 #include <link.h>
 #include <pthread.h>
 #include <signal.h>
@@ -12,7 +11,9 @@ static const char *refusal;  // why this process cannot be measured
 static int embedded;
 int cuptiprof_booted_in;  // Python sets this to its process id, and is then not waited for again
 static PyGILState_STATE forking;
+static pthread_mutex_t booting = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;  // threads would race on boot.py's imports
 
+static void free_lock_in_child(void) { booting = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP; }
 static void before_fork(void) { forking = PY(PyGILState_Ensure)(), PY(PyOS_BeforeFork)(); }
 static void in_parent(void) { PY(PyOS_AfterFork_Parent)(), PY(PyGILState_Release)(forking); }
 static void in_child(void) { PY(PyOS_AfterFork_Child)(), PY(PyEval_SaveThread)(); }
@@ -44,6 +45,7 @@ static int is_python(struct dl_phdr_info *library, size_t size, void *unused) {
 
 static void find_python(void) {
   const char *ours = Py_STRINGIFY(PY_MAJOR_VERSION) "." Py_STRINGIFY(PY_MINOR_VERSION) ".";
+  pthread_atfork(NULL, NULL, free_lock_in_child);
   if (!PY(Py_IsInitialized)) refusal = dl_iterate_phdr(is_python, NULL) ? "private" : embed_python();
   else if (strncmp(PY(Py_GetVersion)(), ours, strlen(ours))) refusal = "version";
   else if (!PY(Py_IsInitialized)()) refusal = "unstarted";  // the program means to start it, in its own way
@@ -56,9 +58,11 @@ static int boot(const char *naming_caller) {
   pthread_once(&once, find_python);
   if (refusal) return 0;
   PyGILState_STATE held = PY(PyGILState_Ensure)();
+  PyThreadState *waiting = PY(PyEval_SaveThread)();  // the caller may have come with the GIL, which the holder needs
+  pthread_mutex_lock(&booting), PY(PyEval_RestoreThread)(waiting);
   if (embedded) PY(PyRun_SimpleStringFlags)(naming_caller, NULL);
   PY(PyRun_SimpleStringFlags)(getenv("CUPTIPROF_BOOT"), NULL);
-  PY(PyGILState_Release)(held);
+  pthread_mutex_unlock(&booting), PY(PyGILState_Release)(held);
   return 1;
 }
 
