@@ -66,6 +66,12 @@ of_program = _all_of(
                  help="Measure from each cudaProfilerStart to its Stop, with the kernels running as usual."),
     click.option("--replay", type=_choice("kernel", "application"),
                  help="`application` runs the command again for each pass and repeat, and restores no memory."),
+    click.option("--step", metavar="[regex:]NAME",
+                 help="By kernel, one pass in each occurrence of this NVTX range but the first. Nothing is replayed."),
+    click.option("--graphs", type=_choice("kernels", "whole"),
+                 help="By kernel, whether a CUDA graph's kernels are counted one by one.  [default: kernels]"),
+    click.option("--record-nvtx", is_flag=True, help="Keep the NVTX ranges around each launch in the result."),
+    click.option("--by", type=_choice("kernel", "range", "launch")),
     click.option("--runs-may-differ", is_flag=True, help="With --replay application, keep what all runs share."),
     click.option("--any-status", is_flag=True, help="With --replay application, go on after a run that fails."),
 )
@@ -90,7 +96,7 @@ choosing = _all_of(
 measuring = _all_of(
     click.option("--metrics", multiple=True, metavar="NAMES", help="Metrics, or @FILE. May be repeated."),
     click.option("--set", "set", multiple=True, metavar="NAME",
-                 help="A set: memory, l1, l2, dram, one-pass, basic, detailed or full."),
+                 help="A set: memory, l1, l2, dram, one-pass, roofline, time, basic, detailed or full."),
     click.option("--section", multiple=True, metavar="NAME|FILE",
                  help="One of ncu's section identifiers, or a section file, or part of one."),
     click.option("--repeat", type=int, metavar="N", help="Samples of each range: 10, but 1 for run and timeline."),

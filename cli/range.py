@@ -16,6 +16,11 @@ from .measuring import Measurement
 @click.option("--each", is_flag=True, help="Give each workload a range of its own, in order.")
 @options.workloads
 @options.kernels
+@click.option(
+    "--replay",
+    type=click.Choice(("kernel", "step")),
+    help="With --per-kernel, `step` runs all the work once for each pass.",
+)
 @options.measuring
 def range_(work: tuple[str, ...], **given: Any) -> int:
     """Counters over one range that spans all the workloads.

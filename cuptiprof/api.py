@@ -17,6 +17,7 @@ from cuptiprof.engine import keywords
 from cuptiprof.engine.cache import DEFAULTS
 from cuptiprof.engine.collector import RangeCollector
 from cuptiprof.engine.job import Job
+from cuptiprof.engine.kernel_collector import new_collector
 from cuptiprof.engine.keywords import refuses_unknown_keywords
 from cuptiprof.engine.loop import Loop
 from cuptiprof.engine.points import Defines
@@ -30,8 +31,7 @@ from cuptiprof.modes.bare import BareRanges
 from cuptiprof.modes.contention.measure import measure_contention
 from cuptiprof.modes.contention.mode import ContentionMode
 from cuptiprof.modes.contention.placement import MOST_SMS
-from cuptiprof.modes.per_kernel import PerKernel
-from cuptiprof.modes.ranges import RangeMode, check_and_place, measure_points, measure_ranges
+from cuptiprof.modes.ranges import ByKernel, RangeMode, by_kernel, check_and_place, measure_points, measure_ranges
 from cuptiprof.modes.timeline import DEFAULT_INTERVAL, TimelineMode, measure_timeline
 from cuptiprof.result import Result
 from cuptiprof.workloads.catalog import DEFAULT_ENEMY, DEFAULT_PAIR, DEFAULT_VICTIM
@@ -41,6 +41,7 @@ from cuptiprof.workloads.sweep import Sweep
 Names = str | Iterable[str] | None
 Paths = PathLike | Iterable[PathLike] | None
 Cache = Literal["cold", "warm", "keep"] | None
+Replay = Literal["kernel", "step"] | None
 Setup = Callable[[], object] | None
 Progress = Callable[[int, int], object] | None
 
@@ -59,6 +60,7 @@ def profile(
     kernel: str | None = None,
     launch_skip: int | None = None,
     launch_count: int | None = None,
+    replay: Replay = None,
     metrics: Names = None,
     set: Names = None,
     section: Paths = None,
@@ -161,7 +163,7 @@ class _Open:
 
     collector: RangeCollector
     bare: BareRanges
-    kernels: PerKernel | None
+    kernels: ByKernel | None
     thread: threading.Thread
 
 
@@ -180,6 +182,7 @@ class Profiler:
         kernel: str | None = None,
         launch_skip: int | None = None,
         launch_count: int | None = None,
+        replay: Replay = None,
         metrics: Names = None,
         set: Names = None,
         section: Paths = None,
@@ -207,8 +210,8 @@ class Profiler:
         with ExitStack() as undo:
             session = undo.enter_context(job.open_session())
             [plan] = job.plan(session.chip)
-            collector = RangeCollector(session, plan)
-            kernels = PerKernel(job, collector, results) if job.kernels else None
+            collector = new_collector(session, plan, by_kernel=bool(job.kernels))
+            kernels = by_kernel(job, collector, results)
             self._open = _Open(collector, BareRanges(job, collector, results), kernels, threading.current_thread())
             undo.pop_all()
         atexit.register(self._close_at_exit)
@@ -278,7 +281,7 @@ class Profiler:
         collector.session.gpu.hosted = True
         restorer = ProgramRestorer(collector.session, Undo.REPLAYS) if job.restore else Restorer()
         if opened.kernels:
-            yield from opened.kernels.twice(restorer)
+            yield from opened.kernels.runs(restorer)
             return
         cache = job.cache or DEFAULTS["replayed ranges"]
         loop = Loop(collector, cache, repeat=job.repeat, restorer=restorer, setup=job.setup, progress=job.progress)
@@ -321,11 +324,11 @@ class Profiler:
     ) -> Result:
         """Like `cuptiprof.profile`, without the cost of taking the counters. Returns this work's ranges alone."""
         job = replace(self._job, mode=RangeMode.read(locals()))
-        collector = self._idle().collector
+        opened = self._idle()
         start = self._results.mark()
-        points = check_and_place(job, collector.session)
+        points = check_and_place(job, opened.collector.session)
         with self._results.keeping_partial(start):
-            measure_points(job, points, collector, self._results)
+            measure_points(job, points, opened.collector, self._results, opened.kernels)
         return self._results.result(start)
 
     @property

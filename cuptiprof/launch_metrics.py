@@ -92,6 +92,9 @@ LAUNCH_METRICS = {
 }
 # fmt: on
 
+# Only a kernel's activity record tells how the driver divided the SM's memory for it.
+FROM_RECORDS = ("launch__shared_mem_config_size", "launch__occupancy_limit_shared_mem")
+
 
 def launch_value(name: str, facts: Facts) -> float | None:
     try:

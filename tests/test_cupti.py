@@ -24,6 +24,7 @@ def test_structs_match_the_headers(tmp_path):
     functions = [each for each in vars(abi).values() if isinstance(each, abi.Function)]
     plain = [each for each in vars(abi).values() if isinstance(each, type) and issubclass(each, ctypes.Structure)]
     lines = ["#include <cstddef>", "#include <cupti.h>", *(f"#include <cupti_{name}.h>" for name in HEADERS)]
+    lines.append("#include <nvperf_host.h>")
     lines.append("using namespace NV::Cupti::Checkpoint;")
     lines += [f"static_assert(CUPTI_DRIVER_TRACE_CBID_{name} == {id_});" for name, id_ in callbacks.DRIVER_IDS.items()]
     lines += [f"static_assert(CUPTI_CBID_NVTX_{name} == {id_});" for name, id_ in nvtx.NVTX_IDS.items()]
@@ -36,7 +37,8 @@ def test_structs_match_the_headers(tmp_path):
     for function in functions:
         c_name = function.struct.__name__
         lines.append(f"static_assert({c_name}_STRUCT_SIZE == {function.size});")
-        lines.append(f"CUptiResult (*check_{function.name})({c_name}*) = {function.name};")
+        status = "NVPA_Status" if function.name.startswith("NVPW") else "CUptiResult"
+        lines.append(f"{status} (*check_{function.name})({c_name}*) = {function.name};")
     (tmp_path / "check.cpp").write_text("\n".join(lines))
     include = library.library().path.parent.with_name("include")
     done = subprocess.run(

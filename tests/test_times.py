@@ -149,7 +149,7 @@ def ready_made_graph(fake, data):
     fake.cuStreamBeginCapture(1, None)
     data.read(1)
     graph = fake.cuGraphInstantiate(fake.cuStreamEndCapture(1), 0)
-    return Launch(lambda stream: fake.cuGraphLaunch(graph, int(stream)))
+    return Launch(lambda stream: fake.launch_graph(graph, int(stream)))
 
 
 def test_a_ready_made_graph_is_said_to_have_had_every_sm(fake):

@@ -105,7 +105,7 @@ def _measure(context: click.Context, given: Arguments) -> int:
         if "quiet" not in given:
             _note([*notes, f"The same as: {shlex.join(['cuptiprof', 'run', *words])}"])
         parameters = run.make_context("run", list(words), context.parent).params
-        measurement = _NcuRun({**parameters, "nvtx_evidence": "nvtx" in given}, printer, checks_status=checks_status)
+        measurement = _NcuRun(parameters, printer, checks_status=checks_status)
         measurement.has_own_file = "%" in (pattern or "")
         log.empty([*measurement.inputs, *filter(None, [measurement.exports.output])])
         if "null-stdin" in given:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from cuptiprof.result import Process, Result
 
 
-_GRAPHS = "Each graph launch is one result here, as with --graph-profiling graph. ncu would measure its kernels."
+_GRAPHS = "Some graphs are one result here, as with --graph-profiling graph: their kernels cannot be launched apart."
 _CHANNELS = {"stdout": 1, "/dev/stdout": 1, "stderr": 2, "/dev/stderr": 2}
 
 
@@ -75,7 +75,7 @@ class Printer:
             nvtx="nvtx" in given,
             spell=SPELLINGS[given.choice("print-kernel-base", "demangled", "function", "mangled")],
         )
-        self._mentions_graphs = "graph-profiling" not in given
+        self._mentions_graphs = given.last("graph-profiling") != "graph"
 
     def show(self, result: Result, processes: Sequence[Process] = (), saved: str | None = None) -> None:
         from cuptiprof.export import ncu_csv, ncu_text

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from cuptiprof.errors import InputError, shown
 from cuptiprof.expressions import Expression
+from cuptiprof.launch_metrics import FROM_RECORDS
 
 from .arguments import Arguments
 from .paths import section_files
@@ -43,7 +44,6 @@ class Translation:
         given.only("communicator", "none", "Use --replay-mode application, which replays no launch.")
         given.only("nvtx-push-pop-scope", "thread", "Use a start/end range, which covers all threads.")
         given.only("app-replay-match", "grid", "Leave it out.")
-        given.only("graph-profiling", "graph", "Each graph launch is measured whole.")
         if given.choice("clock-control", "none", "base", "boost", "force-boost", "reset") != "none":
             self.notes.append("--clock-control has no effect: cuptiprof never touches the clocks.")
         renames = given.last("rename-kernels-path") or _found_by_ncu(_RENAMES)
@@ -60,6 +60,8 @@ class Translation:
         for name in sets or ["basic"] * ("section" not in given and "metrics" not in given):
             yield from _OTHER_SETS.get(name, ("--set", name))
         yield from (word for section in self._sections() for word in ("--section", section))
+        if (given.last("page") or "").lower() == "raw" and "range" not in (given.last("replay-mode") or ""):
+            yield from ("--metrics", FROM_RECORDS[0])  # that page has all of a launch's facts
         for listed in given.all("metrics"):
             if kept := _DEVICE_FACT.sub("", listed).strip(","):
                 yield from ("--metrics", kept)
@@ -106,6 +108,10 @@ class Translation:
             if option in given and "nvtx" not in given:
                 raise InputError(f"--{option} needs --nvtx, as in ncu. Add it.")
             yield from (word for expression in given.all(option) for word in (f"--{option}", expression))
+        if "nvtx" in given and "nvtx-include" not in given and "nvtx-exclude" not in given:
+            yield "--record-nvtx"
+        if given.choice("graph-profiling", "node", "graph") == "graph":
+            yield from ("--graphs", "whole")
         yield from self._kernels()
         for theirs, ours in _SAME.items():
             yield from (ours, value) if (value := given.last(theirs)) is not None else ()

@@ -28,8 +28,7 @@ ROOM_TO_GROW = 256
 
 def status_of(name: str, *args: Any) -> int:
     """Every call into CUPTI passes through here."""
-    handle = library.checkpoint_library() if name.startswith("cuptiCheckpoint") else library.library().handle
-    return int(getattr(handle, name)(*args))
+    return int(getattr(library.home_of(name), name)(*args))
 
 
 def call(name: str, *args: Any) -> None:
@@ -46,8 +45,10 @@ class Function:
     """A function whose only argument is a struct that starts with its own size."""
 
     def __init__(self, stem: str, **fields: Any) -> None:
-        self.name = "cupti" + stem.replace("_", "")
-        self.struct = struct(f"CUpti_{stem}_Params", structSize=size, pPriv=pointer, **fields)
+        of_host_library = stem.startswith("NVPW_")
+        self.name = stem if of_host_library else "cupti" + stem.replace("_", "")
+        c_name = f"{stem}_Params" if of_host_library else f"CUpti_{stem}_Params"
+        self.struct = struct(c_name, structSize=size, pPriv=pointer, **fields)
         last = getattr(self.struct, self.struct._fields_[-1][0])
         self.size = last.offset + last.size  # CUPTI wants the end of the last field, not sizeof
 
@@ -146,6 +147,13 @@ range_name = Function(
     "RangeProfiler_CounterData_GetRangeInfo", pCounterDataImage=pointer, counterDataImageSize=size,
     rangeIndex=size, rangeDelimiter=text, rangeName=text)
 
+# nvperf_host.h, of the library that CUPTI's host side is built on
+combiner_open = Function("NVPW_CounterDataCombiner_Create", pCounterDataDst=pointer, pCounterDataCombiner=pointer)
+combiner_close = Function("NVPW_CounterDataCombiner_Destroy", pCounterDataCombiner=pointer)
+combiner_add = Function(
+    "NVPW_CounterDataCombiner_AccumulateIntoRange", pCounterDataCombiner=pointer, rangeIndexDst=size,
+    dstMultiplier=u32, pCounterDataSrc=pointer, rangeIndexSrc=size, srcMultiplier=u32)
+
 # cupti_pmsampling.h
 sampling_enable = Function("PmSampling_Enable", deviceIndex=size, pPmSamplingObject=pointer)
 sampling_disable = Function("PmSampling_Disable", pPmSamplingObject=pointer)
@@ -174,10 +182,27 @@ Checkpoint = struct(
     "CUpti_Checkpoint", structSize=size, ctx=pointer, reserveDeviceMB=size, reserveHostMB=size, allowOverwrite=u8,
     optimizations=u8, pPriv=pointer)
 
+# cupti_activity.h. Later versions of a record only append fields. A fill's has these where a copy's does.
+KernelRecord = struct(
+    "CUpti_ActivityKernel10", kind=enum, cacheConfig=u8, sharedMemoryConfig=u8, registersPerThread=u16,
+    partitionedGlobalCacheRequested=enum, partitionedGlobalCacheExecuted=enum, start=u64, end=u64, completed=u64,
+    deviceId=u32, contextId=u32, streamId=u32, gridX=u32, gridY=u32, gridZ=u32, blockX=u32, blockY=u32, blockZ=u32,
+    staticSharedMemory=u32, dynamicSharedMemory=u32, localMemoryPerThread=u32, localMemoryTotal=u32, correlationId=u32,
+    gridId=u64, name=u64, reserved0=pointer, queued=u64, submitted=u64, launchType=u8,
+    isSharedMemoryCarveoutRequested=u8, sharedMemoryCarveoutRequested=u8, padding=u8, sharedMemoryExecuted=u32,
+    graphNodeId=u64, shmemLimitConfig=enum, graphId=u32)
+CopyRecord = struct(
+    "CUpti_ActivityMemcpy6", kind=enum, copyKind=u8, srcKind=u8, dstKind=u8, flags=u8, bytes=u64, start=u64, end=u64,
+    deviceId=u32, contextId=u32, streamId=u32, correlationId=u32, runtimeCorrelationId=u32, pad=u32,
+    reserved0=pointer, graphNodeId=u64, graphId=u32)
+BufferRequest = ctypes.CFUNCTYPE(None, POINTER(pointer), POINTER(size), POINTER(size))
+BufferReturn = ctypes.CFUNCTYPE(None, pointer, u32, pointer, size, size)
+
 # cupti_callbacks.h. cupti-python's callbacks hide the arguments of a launch and the name of an NVTX range.
 CallbackData = struct(
     "CUpti_CallbackData", callbackSite=enum, functionName=text, functionParams=pointer,
-    functionReturnValue=pointer, symbolName=text, context=pointer)
+    functionReturnValue=pointer, symbolName=text, context=pointer, contextUid=u32, correlationData=pointer,
+    correlationId=u32)
 NvtxData = struct("CUpti_NvtxData", functionName=text, functionParams=pointer, functionReturnValue=pointer)
 Callback = ctypes.CFUNCTYPE(None, pointer, enum, u32, pointer)
 # fmt: on

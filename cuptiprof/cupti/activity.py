@@ -1,36 +1,20 @@
-"""When each kernel and copy ran, from cupti-python's activity records."""
+"""Turns CUPTI's activity records on and off, through cupti-python."""
 
 from __future__ import annotations
 
 import ctypes
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
-from cuptiprof.cupti import abi
+from cuptiprof.cupti import abi, records
 from cuptiprof.cupti.library import binding_major, library
+from cuptiprof.cupti.records import Activity, Records
 from cuptiprof.errors import UnavailableError
 
 _KINDS = ("CONCURRENT_KERNEL", "MEMCPY", "MEMSET")
-_BUFFER_BYTES = 1 << 18
-# Launched by each pop, and never recorded within a range. CUPTI unloads it, and gives its name to a later kernel.
-_CUPTIS_OWN = "WaitNs"
-
-
-class Activity(NamedTuple):
-    """When one kernel, copy or fill ran."""
-
-    order: int  # of the API call that launched it
-    start: int
-    end: int
-    name: str
-    stream: int | None = None  # None for a graph's nodes, which run on streams of the driver's choice
-    context: int | None = None  # CUPTI's id for it; None for a copy or a fill, which needs no SM
-    on_this_gpu: bool = True
-    shared_bytes: int | None = None  # of an SM's memory that was set aside as shared, where it was asked for
-    registers: int | None = None  # that each thread was launched with, likewise
 
 
 def binding() -> Any:
@@ -55,25 +39,31 @@ def obstacle() -> str | None:
     return None
 
 
+def identifiers(context: int, stream: int) -> dict[str, int]:
+    """What CUPTI and ncu call a context and a stream. Empty where cupti-python cannot say."""
+    with suppress(Exception):
+        return {
+            "context": int(binding().get_context_id(context)),
+            "stream": int(binding().get_stream_id_ex(context, stream, 0)),
+        }
+    return {}
+
+
 class Tracer:
-    """Records kernels, copies and fills, from construction until `close`.
+    """Records all the process's kernels, copies and fills, from construction until `close`."""
 
-    Bookkeeping kernels, whose names start with `prefix`, are recorded by name and order alone.
-    """
-
-    def __init__(self, context: int, prefix: str) -> None:
-        self._cupti, self._context, self._prefix = binding(), context, prefix
-        self._records: list[Activity] = []
-        self._kinds = [getattr(self._cupti.ActivityKind, name) for name in _KINDS]
-        self._names = dict(zip(map(int, self._kinds), (None, "memcpy", "memset"), strict=True))
+    def __init__(self, context: int, *, kernels_to: Callable[[Records], object] | None = None) -> None:
+        """With `kernels_to`, it records kernels alone, and each buffer goes there in place of `take`."""
+        self._cupti, self._context = binding(), context
+        self._buffers: list[Records] = []
+        self._kinds = [getattr(self._cupti.ActivityKind, name) for name in (_KINDS[:1] if kernels_to else _KINDS)]
         self._pauses = 0
         self._process = os.getpid()
-        self._with_resources = False
         _use_wall_clock()
         try:
-            self._device = self._cupti.get_device_id(context)
+            self.own_device = int(self._cupti.get_device_id(context))
             self.own_context = int(self._cupti.get_context_id(context))
-            self._cupti.activity_register_callbacks(lambda: (_BUFFER_BYTES, 0), self._receive)
+            records.deliver_to(kernels_to or self._buffers.append)
             for kind in self._kinds:
                 self._cupti.activity_enable(kind)
         except Exception as error:
@@ -86,10 +76,11 @@ class Tracer:
                 self._cupti.activity_disable(kind)
         with suppress(Exception):
             self._cupti.activity_flush_all(1)  # leave no buffer of ours for the next tool to be handed
+        records.deliver_to(None)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Leaves out the kernels launched inside, since a record costs 0.1 ms in Python.
+        """Leaves out the kernels launched inside.
 
         `take` the records before launching a program's work in it: a graph would overwrite its last traced times.
         """
@@ -109,12 +100,16 @@ class Tracer:
     def stream_id(self, stream: int) -> int:
         return int(self._call("get_stream_id_ex", self._context, stream, 0))
 
-    def take(self, *, with_resources: bool = False) -> list[Activity]:
+    def flush(self, *, unfinished: bool) -> None:
+        """Without `unfinished`, a buffer stays with CUPTI while one of its kernels has yet to end."""
+        self._call("activity_flush_all", int(unfinished))
+
+    def take(self) -> list[Activity]:
         """All that has run since the last call, in launch order. The GPU must be idle."""
-        self._with_resources = with_resources
-        self._call("activity_flush_all", 1)
-        records, self._records = self._records, []
-        return sorted(records, key=lambda each: each[:2])
+        self.flush(unfinished=True)
+        found = [each for buffer in self._buffers for each in buffer.activities()]
+        self._buffers.clear()
+        return sorted(found, key=lambda each: each[:2])
 
     def _call(self, name: str, *args: int) -> Any:
         try:
@@ -123,34 +118,6 @@ class Tracer:
             raise UnavailableError(
                 f"CUPTI's activity records failed. Is another tool tracing?\n({name}: {error})"
             ) from None
-
-    def _receive(self, records: list[Any]) -> None:
-        # Each attribute costs microseconds, so read few.
-        for record in records:
-            kind = int(record.kind)
-            if kind not in self._names:
-                continue
-            name = self._names[kind] or record.name
-            if name == _CUPTIS_OWN:
-                name = ""
-            if name.startswith(self._prefix):
-                self._records.append(Activity(record.correlation_id, record.start, 0, name))
-            else:
-                self._records.append(self._activity(record, name, is_kernel=not self._names[kind]))
-
-    def _activity(self, record: Any, name: str, *, is_kernel: bool) -> Activity:
-        context = record.context_id
-        return Activity(
-            order=record.correlation_id,
-            start=record.start,
-            end=record.end,
-            name=name,
-            stream=None if record.graph_id else record.stream_id,
-            context=context if is_kernel else None,
-            on_this_gpu=context == self.own_context or record.device_id == self._device,
-            shared_bytes=record.shared_memory_executed if is_kernel and self._with_resources else None,
-            registers=record.registers_per_thread if is_kernel and self._with_resources else None,
-        )
 
 
 def _use_wall_clock() -> None:

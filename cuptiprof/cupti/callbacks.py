@@ -6,9 +6,10 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from ctypes import c_uint, c_void_p
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from cuptiprof.cupti import abi, interrupts
@@ -60,6 +61,11 @@ class Intercepted:
     shared_bytes: int = 0  # dynamic
     stream: int = 0
     during_capture: bool = False  # of a graph, on whichever stream. Waiting for the GPU would end that
+    parameters: int = 0  # the address of the struct from which the driver takes its arguments
+
+    def replace_graph(self, executable: int) -> None:
+        """Has the driver launch another. No document promises this: see `Subscriber.replacing_graphs`."""
+        c_void_p.from_address(self.parameters).value = executable
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,7 @@ class DriverCall:
     entering: bool
     succeeded: bool
     _parameters: int
+    order: int = 0  # among all the process's calls, as an activity record has it
 
     def argument(self, position: int) -> int:
         """One of the leading arguments, which must all be pointers or sizes."""
@@ -115,22 +122,23 @@ class Subscriber:
     ) -> None:
         self._launch, self._launched, self._nvtx = launch, launched, nvtx
         self._call, self._started, self._forked = call, started, forked
+        self._replacements: dict[int, int] = {}  # a graph, for each thread in `replacing_graphs`
         self._lock = lock or threading.RLock()
         self._captures: list[int] = []  # the thread that began each
         self._reader = NvtxReader()
         self._process = os.getpid()
         self._names = {number: name for name, number in driver_functions().items()}
-        self._always = {name for name in DRIVER_IDS if launch or "Capture" in name}
-        self._functions: Collection[str] = ()
+        self._hears_launches = bool(launch)
+        self._listeners: dict[Callable[[DriverCall], None], frozenset[str]] = {}
+        self._enabled: set[str] = set()
         self._callback, self._handle = abi.Callback(self._dispatch), c_void_p()
         abi.call("cuptiSubscribe", ctypes.byref(self._handle), self._callback, None)
         try:
-            for name in self._always:
-                abi.call("cuptiEnableCallback", 1, self._handle, _DRIVER, DRIVER_IDS[name])
             for number in NVTX_IDS.values() if nvtx else ():
                 abi.call("cuptiEnableCallback", 1, self._handle, _NVTX, number)
             if started:
                 abi.call("cuptiEnableCallback", 1, self._handle, _RESOURCE, _DRIVER_STARTED)
+            self._enable()
             self.listen_for(functions)
         except BaseException:
             self.close()
@@ -144,13 +152,44 @@ class Subscriber:
     def capturing_here(self) -> bool:
         return threading.get_ident() in self._captures
 
-    def listen_for(self, functions: Collection[str]) -> None:
-        """Sets which functions `call` gets. Each costs the program a call into Python."""
-        if functions == self._functions:
-            return
-        before, self._functions = self._functions, frozenset(functions)
-        for name in self._functions.symmetric_difference(before) - self._always:
-            abi.call("cuptiEnableCallback", int(name in functions), self._handle, _DRIVER, driver_functions()[name])
+    def listen_for(self, functions: Collection[str], listener: Callable[[DriverCall], None] | None = None) -> None:
+        """Sets which functions a listener gets, by default `call`. Each costs the program a call into Python."""
+        listener = listener or self._call
+        if listener and functions != self._listeners.get(listener):
+            listeners = {**self._listeners, listener: frozenset(functions)}  # a new one, as other threads read it
+            self._listeners = {each: wanted for each, wanted in listeners.items() if wanted}
+            self._enable()
+
+    @contextmanager
+    def listening(self, listener: Callable[[DriverCall], None], functions: Collection[str]) -> Iterator[None]:
+        """For a second listener, since CUPTI takes one subscriber."""
+        self.listen_for(functions, listener)
+        try:
+            yield
+        finally:
+            if os.getpid() == self._process:
+                self.listen_for((), listener)
+
+    def hear_launches(self, wanted: bool) -> None:
+        """Whether `launch` is called. Without it, the program launches at its own pace."""
+        self._hears_launches = wanted
+        self._enable()
+
+    def _enable(self) -> None:
+        wanted = {name for name in DRIVER_IDS if self._hears_launches or "Capture" in name}
+        wanted = wanted.union(*self._listeners.values())
+        before, self._enabled = self._enabled, wanted
+        for name in wanted ^ before:
+            abi.call("cuptiEnableCallback", int(name in wanted), self._handle, _DRIVER, driver_functions()[name])
+
+    @contextmanager
+    def replacing_graphs(self, executable: int) -> Iterator[None]:
+        """Inside, this thread's graph launches get that graph. Launch an invalid one, to see if the driver obeys."""
+        self._replacements[threading.get_ident()] = executable
+        try:
+            yield
+        finally:
+            del self._replacements[threading.get_ident()]
 
     def fall_silent(self) -> None:
         """Unlike `close`, this is safe inside a callback."""
@@ -186,12 +225,15 @@ class Subscriber:
         elif ("BeginCapture" in function and not succeeded) or ("EndCapture" in function and not entering):
             if self._captures:
                 self._captures.remove(threading.get_ident() if self.capturing_here else self._captures[0])
-        elif is_launch and entering and self._launch:
+        elif is_launch and entering and (executable := self._replacements.get(threading.get_ident())):
+            _intercepted(function, data, during_capture=False).replace_graph(executable)
+        elif is_launch and entering and self._launch and self._hears_launches:
             with self._lock:
                 self._launch(_intercepted(function, data, during_capture=self.capturing))
         try:
-            if self._call and function in self._functions:
-                self._call(DriverCall(function, entering, succeeded, data.functionParams))
+            for listener, functions in self._listeners.items():
+                if function in functions:
+                    listener(DriverCall(function, entering, succeeded, data.functionParams, data.correlationId))
         finally:
             if is_launch and not entering and self._launched:
                 self._launched(succeeded)
@@ -202,9 +244,13 @@ def _intercepted(function: str, data: Any, *, during_capture: bool) -> Intercept
     arguments = tuple(kind(getattr(parameters, name)) for name, kind in parameters._fields_)
     shaped = LaunchConfig.from_address(parameters.config) if "Ex" in function else parameters
     stream = shaped.hStream or (_PER_THREAD_STREAM if function.endswith("_ptsz") else 0)
-    launch = Intercepted(function, arguments, None, (), data.context, stream=stream, during_capture=during_capture)
     if "Graph" in function:
-        return launch
+        return Intercepted(
+            function, arguments, None, (), data.context, 0, 0, stream, during_capture, data.functionParams
+        )
     *shape, shared_bytes = (getattr(shaped, name) for name in _SHAPE)
     symbol = (data.symbolName or b"?").decode(errors="replace")
-    return replace(launch, symbol=symbol, shape=tuple(shape), kernel=parameters.f or 0, shared_bytes=shared_bytes)
+    kernel = parameters.f or 0
+    return Intercepted(
+        function, arguments, symbol, tuple(shape), data.context, kernel, shared_bytes, stream, during_capture
+    )

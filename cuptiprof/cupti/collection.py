@@ -24,6 +24,15 @@ def capacity_for(ranges: int, config: Config) -> int:
     return max(min(ranges, _MOST_SLOTS // config.passes), _LEAST_CAPACITY)
 
 
+def note_pass(pass_of: dict[str, int], number: int, chip: Chip, config: Config, data: abi.Image) -> None:
+    """Puts down to that pass each metric that `data` is the first to have a value for."""
+    if len(pass_of) < len(config.metrics):
+        [first_range] = chip.evaluate(data, config.metrics, [0])
+        for name, value in zip(config.metrics, first_range, strict=True):
+            if not math.isnan(value):
+                pass_of.setdefault(name, number + 1)
+
+
 class ImagePlace(NamedTuple):
     """Where an image lies in its file."""
 
@@ -38,17 +47,17 @@ class ImageStore:
     file: IO[bytes]
     places: list[ImagePlace] = field(default_factory=list)  # one a batch
 
-    def put(self, batch: int, data: abi.Image) -> None:
+    def put(self, batch: int, data: bytes) -> None:
         if batch == len(self.places):
             last = self.places[-1] if self.places else ImagePlace(0, 0)
-            self.places.append(ImagePlace(last.offset + last.size, data.size))
+            self.places.append(ImagePlace(last.offset + last.size, len(data)))
         self.file.seek(self.places[batch].offset)
-        self.file.write(bytes(data))
+        self.file.write(data)
 
-    def take(self, batch: int) -> abi.Image:
+    def take(self, batch: int) -> bytes:
         place = self.places[batch]
         self.file.seek(place.offset)
-        return abi.Image(self.file.read(place.size))
+        return self.file.read(place.size)
 
 
 class Collection:
@@ -94,29 +103,20 @@ class Collection:
         data, self._data = self._data, None
         self._profiler.stop()
         count = self._profiler.pushed
-        if self._batch == 0 and count:
-            self._note_passes(data)
+        if self._batch == 0 and count:  # which takes the passes in their own order
+            note_pass(self.pass_of, self._run, self._chip, self._config, data)
         if self._run + 1 == self._config.passes:
             self.rows += read_ranges(self._chip, data, self._config.metrics, count)
         else:
-            self._images.put(self._batch, data)
+            self._images.put(self._batch, bytes(data))
         self._batch += 1
         self._done += count
-
-    def _note_passes(self, data: abi.Image) -> None:
-        """From the first batch, which takes the passes in their own order."""
-        metrics = self._config.metrics
-        if len(self.pass_of) < len(metrics):
-            [first_range] = self._chip.evaluate(data, metrics, [0])
-            for name, value in zip(metrics, first_range, strict=True):
-                if not math.isnan(value):
-                    self.pass_of.setdefault(name, self._run + 1)
 
     def _open(self) -> None:
         self._wait()
         room = self._profiler.capacity
         if self._run:
-            data = self._images.take(self._batch)
+            data = abi.Image(self._images.take(self._batch))
         else:
             data = self._profiler.new_image(room if self._ranges is None else min(self._ranges - self._done, room))
         self._profiler.start_at(self._run + self._batch, data)

@@ -1,34 +1,101 @@
-"""Counter values for ranges whose passes are taken by different runs of a program, in whatever order they come."""
+"""Counter values for ranges whose passes are taken by different runs of the work, in whatever order they come.
+
+CUPTI would join passes by a range's name, and names automatic ranges by a running number. So each batch of each pass
+has an image to itself here, and a range's passes are joined by its key.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import math
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cuptiprof.cupti.collection import Collection, ImageStore
-from cuptiprof.cupti.host import Chip
-from cuptiprof.cupti.ranges import RangeProfiler, read_numbered
+from cuptiprof.cupti import abi
+from cuptiprof.cupti.collection import ImageStore, note_pass
+from cuptiprof.cupti.host import Chip, Config
+from cuptiprof.cupti.ranges import RangeProfiler, indices_in_order, range_count
 
 
 class Slot(NamedTuple):
-    """Where a range's counts gather."""
+    """Where one pass of one range lies."""
 
+    pass_number: int
     batch: int
-    number: int
+    place: int  # in the batch's image
 
 
 @dataclass
 class KeyedImages:
-    """The counter images of all the runs so far, and each range's place in them."""
+    """The counter images of all the runs so far, and each range's places in them."""
 
     store: ImageStore
-    slots: dict[str, Slot] = field(default_factory=dict)
+    slots: dict[str, list[Slot]] = field(default_factory=dict)
     next_key: str = ""  # of the range that is about to be pushed
+    _rows: dict[str, list[float]] = field(default_factory=dict)  # that have been worked out
+
+    def clear(self) -> None:
+        self.slots.clear()
+        self.store.places.clear()
+        self._rows.clear()
+
+    def add(self, chip: Chip, config: Config, pass_number: int, data: abi.Image, places: Mapping[str, int]) -> None:
+        if config.passes == 1:
+            self._rows.update(zip(places, chip.evaluate(data, config.metrics, places.values()), strict=True))
+            return
+        batch = len(self.store.places)
+        self.store.put(batch, zlib.compress(bytes(data), 1))  # the other passes' counters are zeros
+        for key, place in places.items():
+            self.slots.setdefault(key, []).append(Slot(pass_number, batch, place))
+            self._rows.pop(key, None)
+
+    def keep_first_pass(self, key: str) -> None:
+        """For a range whose other passes may be of other work."""
+        if len(self.slots.get(key, ())) > 1:
+            del self.slots[key][1:]
+            self._rows.pop(key, None)
+
+    def rows(self, chip: Chip, config: Config, keys: Sequence[str]) -> list[list[float]]:
+        """The metrics' values for each key. NaN where one needs a pass that the range lacks."""
+        by_first_batch = defaultdict(list)
+        for key in dict.fromkeys(keys):
+            if key in self.slots and key not in self._rows:
+                by_first_batch[self.slots[key][0].batch].append(key)
+        for batch, together in by_first_batch.items():
+            places = [self.slots[key][0].place for key in together]
+            joined = self._joined(batch, (self.slots[key] for key in together))
+            self._rows.update(zip(together, chip.evaluate(joined, config.metrics, places), strict=True))
+        lacking = [math.nan] * len(config.metrics)
+        return [self._rows.get(key, lacking) for key in keys]
+
+    def _joined(self, batch: int, ranges: Iterable[Sequence[Slot]]) -> abi.Image:
+        """That batch's image, with its ranges' later passes added. Only two images are in memory at a time."""
+        moves = defaultdict(list)
+        for first, *later in ranges:
+            for slot in later:
+                moves[slot.batch].append((slot.place, first.place))
+        joined = self._image(batch)
+        combiner = abi.combiner_open(joined.address).pCounterDataCombiner
+        try:
+            for other, places in moves.items():
+                data = self._image(other)
+                for source, target in places:
+                    abi.combiner_add(combiner, target, 1, data.address, source, 1)
+        finally:
+            abi.combiner_close.attempt(combiner)
+        return joined
+
+    def _image(self, batch: int) -> abi.Image:
+        return abi.Image(zlib.decompress(self.store.take(batch)))
 
 
-class KeyedCollection(Collection):
-    """A range goes to the slot that its key had in the earlier runs. One with a new key gets a new slot."""
+class KeyedCollection:
+    """Used as a `Collection` is. A range takes the first pass in its first run, and then any that it lacks.
+
+    CUPTI goes round its passes in order, and one with no range takes 20 ms. So the batches of a later run take turns.
+    """
 
     def __init__(
         self,
@@ -38,28 +105,65 @@ class KeyedCollection(Collection):
         wait: Callable[[], None],
         pass_of: Mapping[str, int],
     ) -> None:
-        super().__init__(profiler, chip, images.store, wait, None, pass_of)
-        self._keyed = images
-        self._numbers: list[int] = []  # pushed since the batch was opened
-        self._is_new = False  # the open batch was begun in this run, so it takes new keys
+        self._profiler, self._config, self._chip = profiler, profiler.config, chip
+        self._images, self._wait = images, wait
+        self.pass_of = dict(pass_of)
+        self.miscounted = False  # an automatic pass had kernels that no one announced, so a batch was given up
+        self._data: abi.Image | None = None
+        self._pass_number = 0
+        self._batch: list[str | None] = []  # a key for each range of the open batch; None for one that is not wanted
+        self._keys: list[str] = []  # of all that this run has pushed
+
+    @property
+    def rows(self) -> list[list[float]]:
+        return self._images.rows(self._chip, self._config, self._keys)
+
+    @property
+    def room(self) -> int | None:
+        """In the open batch, if there is one."""
+        return self._profiler.capacity - len(self._batch) if self._data else None
+
+    def begin(self, run: int) -> None:
+        self._keys = []
 
     def reserve(self, count: int = 1) -> None:
-        slot = self._keyed.slots.get(self._keyed.next_key)
-        has_room = self._is_new and len(self._numbers) < self._profiler.capacity
-        if self._data and (slot.batch == self._batch if slot else has_room):
+        """For `images.next_key`."""
+        wanted = self._wanted_passes()
+        if (self.room or 0) >= count and self._pass_number in wanted:
             return
         self.end()
         self._wait()
-        self._is_new = slot is None
-        self._batch = slot.batch if slot else len(self._images.places)
-        data = self._images.take(self._batch) if slot else self._profiler.new_image(self._profiler.capacity)
-        self._profiler.start_at(self._run + self._batch, data)
-        self._data, self._numbers = data, []
+        passes, soonest = self._config.passes, self._profiler.next_pass
+        self._pass_number = min(wanted, key=lambda number: (number - soonest) % passes)
+        data = self._profiler.new_image(self._profiler.capacity)
+        self._profiler.start_at(self._pass_number, data)
+        self._data, self._batch = data, []
+
+    def _wanted_passes(self) -> set[int]:
+        taken = {slot.pass_number for slot in self._images.slots.get(self._images.next_key, ())}
+        return (taken and set(range(self._config.passes)) - taken) or {0}
 
     def push(self) -> None:
-        slot = self._keyed.slots.setdefault(self._keyed.next_key, Slot(self._batch, len(self._numbers)))
-        self._numbers.append(slot.number)
-        self._profiler.push(slot.number)
+        self._keys.append(self._images.next_key)
+        self._batch.append(self._images.next_key)
+        if not self._profiler.automatic:
+            self._profiler.push()
+
+    def pop(self) -> None:
+        if not self._profiler.automatic:
+            self._profiler.pop()
+
+    def let_pass(self) -> None:
+        """Call it before a kernel that is not wanted. An automatic pass gives it a range all the same."""
+        if self._profiler.automatic and self.room:
+            self._batch.append(None)
+        elif self._profiler.automatic:
+            self.end()
+
+    def take_back(self) -> None:
+        """The kernel that was last pushed or let pass has not been launched after all."""
+        if self._profiler.automatic and self._data:
+            self._batch.pop()
 
     def end(self) -> None:
         if self._data is None:
@@ -67,8 +171,10 @@ class KeyedCollection(Collection):
         self._wait()
         data, self._data = self._data, None
         self._profiler.stop()
-        if self._batch == 0 and self._numbers:
-            self._note_passes(data)
-        self._images.put(self._batch, data)
-        if self._run + 1 == self._config.passes:
-            self.rows += read_numbered(self._chip, data, self._config.metrics, self._numbers)
+        if self._profiler.automatic and range_count(data) != len(self._batch):
+            self.miscounted = True
+            return
+        indices = indices_in_order(data, len(self._batch))
+        if places := {key: index for key, index in zip(self._batch, indices, strict=True) if key is not None}:
+            note_pass(self.pass_of, self._pass_number, self._chip, self._config, data)
+            self._images.add(self._chip, self._config, self._pass_number, data, places)

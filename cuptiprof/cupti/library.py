@@ -116,13 +116,20 @@ def _has_driver() -> bool:
     return False
 
 
+def home_of(function: str) -> ctypes.CDLL:
+    """The library that has a function: libcupti, or one that comes with it."""
+    if function.startswith("cuptiCheckpoint"):
+        return _companion("libcheckpoint.so", "Restoring device memory")
+    if function.startswith("NVPW_"):
+        return _companion(HOST_LIBRARY, "Joining the passes of several runs")
+    return library().handle
+
+
 @functools.cache
-def checkpoint_library() -> ctypes.CDLL:
-    path = library().path.with_name("libcheckpoint.so")
+def _companion(name: str, purpose: str) -> ctypes.CDLL:
     try:
-        return ctypes.CDLL(str(path))
+        return ctypes.CDLL(str(library().path.with_name(name)))
     except OSError as error:
         raise UnavailableError(
-            f"Restoring device memory needs CUPTI's checkpoint library: {error}.\n"
-            "It comes with `pip install nvidia-cuda-cupti`."
+            f"{purpose} needs CUPTI's {name}: {error}.\nIt comes with `pip install nvidia-cuda-cupti`."
         ) from None

@@ -1,14 +1,13 @@
-"""The Range Profiler: flat, numbered user ranges, replayed by the caller."""
+"""The Range Profiler: flat ranges, replayed by the caller."""
 
 from __future__ import annotations
-
-from collections.abc import Sequence
 
 from cuptiprof.cupti import abi
 from cuptiprof.cupti.host import Chip, Config
 from cuptiprof.errors import UnavailableError
 
-_USER_RANGE, _USER_REPLAY = 2, 3
+_AUTO_RANGE, _USER_RANGE = 1, 2
+_USER_REPLAY = 3
 
 
 class RangeProfiler:
@@ -17,10 +16,13 @@ class RangeProfiler:
     CUPTI fixes the config and the capacity at the first start, and from then on goes round the config's passes
     whatever it is told. Only the image that a pass is decoded into can change.
     Ranges are named by their number in the pass, because CUPTI adds up ranges that share a name.
+
+    An `automatic` one takes no push or pop. Each kernel that the context launches during a pass is a range, from its
+    own start to its own end, and runs by itself. A graph that is launched then kills the context.
     """
 
-    def __init__(self, context: int, config: Config, capacity: int) -> None:
-        self.config, self.capacity = config, capacity
+    def __init__(self, context: int, config: Config, capacity: int, *, automatic: bool = False) -> None:
+        self.config, self.capacity, self.automatic = config, capacity, automatic
         self.next_pass = 0
         self.pushed = 0  # ranges in the current pass
         self._handle = abi.range_enable(context).pRangeProfilerObject
@@ -46,8 +48,9 @@ class RangeProfiler:
         """Begins pass `next_pass`, to be decoded into `data`."""
         abi.range_configure(
             self._handle, self.config.image.size, self.config.image.address, data.size, data.address,
-            range=_USER_RANGE, replayMode=_USER_REPLAY, maxRangesPerPass=self.capacity,
-            numNestingLevels=1, minNestingLevel=1, passIndex=self.next_pass, targetNestingLevel=1,
+            range=_AUTO_RANGE if self.automatic else _USER_RANGE, replayMode=_USER_REPLAY,
+            maxRangesPerPass=self.capacity, numNestingLevels=1, minNestingLevel=1,
+            passIndex=self.next_pass, targetNestingLevel=1,
         )  # fmt: skip
         self._data = data  # CUPTI keeps a pointer into it
         abi.range_start(self._handle)
@@ -60,12 +63,9 @@ class RangeProfiler:
             self.stop()
         self.start(data)
 
-    def push(self, number: int | None = None) -> None:
-        """On the GPU, a push and a pop each wait for all earlier work. The host does not wait.
-
-        CUPTI joins passes by a range's `number`, so they may come in another order than in an earlier pass.
-        """
-        abi.range_push(self._handle, b"%d" % (self.pushed if number is None else number))
+    def push(self) -> None:
+        """On the GPU, a push and a pop each wait for all earlier work. The host does not wait."""
+        abi.range_push(self._handle, b"%d" % self.pushed)
         self._inside = True
         self.pushed += 1
 
@@ -83,24 +83,19 @@ class RangeProfiler:
 
 def read_ranges(chip: Chip, data: abi.Image, metrics: tuple[str, ...], expected: int) -> list[list[float]]:
     """The metrics' values for each range, in push order."""
-    if (found := abi.range_count(data.address, data.size).numTotalRanges) != expected:
-        raise _dropped(found, expected)
-    return read_numbered(chip, data, metrics, range(expected))
+    return chip.evaluate(data, metrics, indices_in_order(data, expected))
 
 
-def read_numbered(chip: Chip, data: abi.Image, metrics: tuple[str, ...], numbers: Sequence[int]) -> list[list[float]]:
-    """The metrics' values for the ranges with these numbers."""
-    found = abi.range_count(data.address, data.size).numTotalRanges
-    index_of = {abi.range_name(data.address, data.size, index, b"/").rangeName: index for index in range(found)}
-    order = [index_of.get(b"%d" % number, -1) for number in numbers]
-    if -1 in order:
-        raise _dropped(len(order) - order.count(-1), len(order))
-    return chip.evaluate(data, metrics, order)
+def range_count(data: abi.Image) -> int:
+    return int(abi.range_count(data.address, data.size).numTotalRanges)
 
 
-def _dropped(found: int, expected: int) -> UnavailableError:
-    """CUPTI reports no dropped ranges even when it has dropped some, so they are counted."""
-    return UnavailableError(
-        f"CUPTI returned {found} ranges where {expected} were measured, so no count can be trusted.\n"
-        "Check that no other profiler uses this GPU, and measure again."
-    )
+def indices_in_order(data: abi.Image, expected: int) -> list[int]:
+    """Where an image has each range. CUPTI reports no dropped ranges even when it has dropped some, so count them."""
+    if (found := range_count(data)) != expected:
+        raise UnavailableError(
+            f"CUPTI returned {found} ranges where {expected} were measured, so no count can be trusted.\n"
+            "Check that no other profiler uses this GPU, and measure again."
+        )
+    numbers = [int(abi.range_name(data.address, data.size, index, b"/").rangeName) for index in range(found)]
+    return sorted(range(found), key=numbers.__getitem__)

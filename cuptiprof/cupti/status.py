@@ -9,7 +9,9 @@ from cuptiprof.errors import UnavailableError
 INVALID_PARAMETER = 1
 OUT_OF_MEMORY = 8
 MULTIPLE_SUBSCRIBERS = 39
+_REFUSALS = (26, 33, 35, 40, 43, 999)  # of the counters alone
 
+TIMES_ALONE = '`--set time` (set="time") gives each kernel\'s time with no counters, and needs no permission.'
 BUSY = (
     "The GPU's counters are held by another client: DCGM, ncu, nsys or another profiler.\n"
     "Let it finish, or pause DCGM with `dcgmi profile --pause` (and `--resume` afterwards)."
@@ -54,6 +56,8 @@ class CuptiError(UnavailableError):
     def __init__(self, function: str, status: int) -> None:
         self.function, self.status = function, status
         cause = no_permission() if status == 35 else _CAUSES.get(status, "`cuptiprof doctor` checks this machine.")
+        if status in _REFUSALS and "Profiler" in function:
+            cause += f"\n{TIMES_ALONE}"
         super().__init__(f"{cause}\n({function}: CUPTI error {status})")
 
     def __reduce__(self) -> tuple[object, ...]:

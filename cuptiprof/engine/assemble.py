@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import zlib
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,12 +12,12 @@ from typing import Any
 
 from cuptiprof.analysis.intervals import Span, busy_time, shared_time
 from cuptiprof.binaries.signature import demangle, plain_name
-from cuptiprof.cupti.activity import Activity
+from cuptiprof.cupti.records import Activity
 from cuptiprof.engine.grids import GridInfo, Ready, Run
 from cuptiprof.formulas import RANGE_TIME, time_exponent
 from cuptiprof.launch_metrics import launch_value
 from cuptiprof.metrics.plan import Metric, Plan
-from cuptiprof.result import NO_REQUESTS, UNDEFINED, Grid, Point, Range, Samples, Value
+from cuptiprof.result import GRAPH, NO_REQUESTS, UNDEFINED, Grid, Point, Range, Samples, Value
 
 Counts = Mapping[str, float]  # one repeat's counter values. NaN where there is none
 NOT_RETURNED = "CUPTI returned no value; under MIG, units shared with other instances cannot be read"
@@ -39,7 +40,9 @@ class Measured:
 
 def assemble(measured: Measured, plan: Plan) -> Range:
     evidence = dict(measured.evidence)
-    if RANGE_TIME in plan.units and not plan.chip.sampling and measured.counts:
+    if any(info.timed_by_counter for info in measured.grids):
+        measured = _timed_by_counter(measured)
+    elif RANGE_TIME in plan.units and not plan.chip.sampling and measured.counts:
         measured, evidence["over_ns"] = _over_kernel_time(measured)
     if escaped := [info.name for info in measured.grids if any(run.escaped.get(info.name) for run in measured.runs)]:
         evidence["escaped"] = escaped
@@ -54,6 +57,8 @@ def assemble(measured: Measured, plan: Plan) -> Range:
     counts = {name: _value(Metric(name, unit), measured) for name, unit in plan.units.items() if name not in metrics}
     if len(grids) == 1 and not grids[0].duration_ns.values and not grids[0].kernels:
         grids = []
+    if [info.name for info in measured.grids] == [GRAPH]:
+        grids += _kernels_of_graph(measured, extents)
     return Range(
         name=measured.path[-1],
         path=measured.path,
@@ -64,6 +69,45 @@ def assemble(measured: Measured, plan: Plan) -> Range:
         grids=tuple(grids),
         evidence=evidence,
     )
+
+
+def in_pass_order(runs: Sequence[Run], repeats: int) -> list[Run]:
+    """From repeat after repeat to pass after pass."""
+    passes = len(runs) // max(repeats, 1)  # those that were timed
+    return [run for first in range(passes) for run in runs[first::passes]]
+
+
+def _timed_by_counter(measured: Measured) -> Measured:
+    """With a run for each repeat that lasts as long as the range did. A record adds only the launch's facts."""
+    [info] = measured.grids
+    traced = [record for run in measured.runs[-1:] for record in run.all_records() if record.name]
+    record = traced[-1] if traced else Activity(0, 0, 0, info.facts["symbol"])
+    durations = [counts[RANGE_TIME] for counts in measured.counts]
+    runs = [Run({info.name: [] if math.isnan(ns) else [record._replace(start=0, end=round(ns))]}) for ns in durations]
+    return replace(measured, runs=runs)
+
+
+def _kernels_of_graph(measured: Measured, range_extents: Sequence[Span | None]) -> list[Grid]:
+    """A grid for each kernel that a graph ran. Across replays, each is known by its name and its place among those."""
+    runs, infos = [], {}
+    for run in measured.runs:
+        seen: Counter[str] = Counter()
+        records: dict[str, list[Activity]] = defaultdict(list)
+        for record in (each for each in run.all_records() if each.shape and each.name):
+            kernel = plain_name(record.name)
+            seen[kernel] += 1
+            name = kernel if seen[kernel] == 1 else f"{kernel} #{seen[kernel]}"
+            records[name].append(record)
+            infos[name] = GridInfo(name, facts={**launch_facts(record.name, record.shape), "kernel": kernel})
+        runs.append(records)
+    return [
+        _grid(replace(measured, runs=[Run({name: records[name]}) for records in runs]), info, range_extents)
+        for name, info in infos.items()
+    ]
+
+
+def launch_facts(symbol: str, shape: Sequence[int]) -> dict[str, Any]:
+    return {"symbol": symbol, "grid": list(shape[:3]), "block": list(shape[3:])}
 
 
 def _over_kernel_time(measured: Measured) -> tuple[Measured, float | None]:
@@ -118,7 +162,7 @@ def _grid(measured: Measured, info: GridInfo, range_extents: Sequence[Span | Non
     passes = _names_by_pass(own, repeat=len(measured.counts) or 1)
     symbols = [info.kernel] if info.kernel else dict.fromkeys(name for names in passes for name in names)
     sm_ids, facts = _sms(info, measured.runs)
-    if info.is_one_launch and own and own[-1]:
+    if "symbol" in info.facts and own and own[-1]:
         facts |= _as_it_ran(own[-1][-1])
     latency = partial(_latency, info)
     return Grid(

@@ -10,12 +10,13 @@ from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
 from cuptiprof.cupti import activity
-from cuptiprof.cupti.activity import Activity, Tracer
+from cuptiprof.cupti.activity import Tracer
+from cuptiprof.cupti.records import Activity
 from cuptiprof.engine.grids import GridInfo, Ready, Run
 from cuptiprof.engine.session import Session
 from cuptiprof.errors import UnavailableError
 from cuptiprof.gpu.stream import Event, Stream
-from cuptiprof.result.settings import ACTIVITY_RECORDS, CUDA_EVENTS
+from cuptiprof.result.settings import ACTIVITY_RECORDS, COUNTER, CUDA_EVENTS
 from cuptiprof.workloads.kernels import OWN_PREFIX
 
 
@@ -35,7 +36,7 @@ class Clock(ABC):
     def end(self) -> None: ...
 
     @abstractmethod
-    def read(self, *, with_resources: bool = False) -> list[Run]:
+    def read(self) -> list[Run]:
         """The ranges since the last call. The GPU must be idle."""
 
     def paused(self) -> AbstractContextManager[None]:
@@ -52,9 +53,27 @@ def open_clock(session: Session, scope: ExitStack, obstacle: str | None = None) 
     if obstacle := obstacle or activity.obstacle():
         return _EventClock(session, scope, obstacle)
     try:
-        return _ActivityClock(session, scope, session.gpu.own(Tracer(session.context, OWN_PREFIX), scope))
+        return _ActivityClock(session, scope, session.gpu.own(Tracer(session.context), scope))
     except UnavailableError as error:
         return _EventClock(session, scope, str(error))
+
+
+class CounterClock(Clock):
+    """Does nothing, where a range's own duration is that of its kernel."""
+
+    source = description = COUNTER
+
+    def begin(self, grids: Sequence[GridInfo]) -> None:
+        pass
+
+    def launching(self, grid: str) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def end(self) -> None:
+        pass
+
+    def read(self) -> list[Run]:
+        return []
 
 
 class _Stopwatch:
@@ -141,9 +160,8 @@ class _ActivityClock(Clock):
         for name, events in self._stopwatch.events.items():
             stopwatch_ns[name] = events.end.nanoseconds_since(events.start)
 
-    def read(self, *, with_resources: bool = False) -> list[Run]:
-        with_resources |= any(grid.is_one_launch for each in self._ranges for grid in each.grids)
-        pieces = self._between_markers(self._tracer.take(with_resources=with_resources))
+    def read(self) -> list[Run]:
+        pieces = self._between_markers(self._tracer.take())
         ranges, self._ranges = self._ranges, []
         widths = [1 if _countable(each.grids) else len(each.grids) for each in ranges]
         if len(pieces) != 1 + sum(widths) + len(ranges):  # another tool has taken the records
@@ -159,7 +177,7 @@ class _ActivityClock(Clock):
         for record in records:
             if record.name == self._marker.kernel.name:
                 pieces.append([])
-            elif record.end:
+            elif record.end and not record.name.startswith(OWN_PREFIX):
                 pieces[-1].append(record)
         return pieces
 
@@ -168,7 +186,7 @@ class _ActivityClock(Clock):
         partitions = {grid.name: self._context_of(grid) for grid in grids}
         ours = {None, self._tracer.own_context, *partitions.values()}
         elsewhere = [record.name for piece in pieces for record in piece if record.context not in ours]
-        pieces = [[record for record in piece if record.on_this_gpu] for piece in pieces]
+        pieces = [[record for record in piece if record.device == self._tracer.own_device] for piece in pieces]
         by_grid = _count_off(pieces[0], grids) if len(pieces) == 1 else pieces
         records = {grid.name: _named(own, grid) for grid, own in zip(grids, by_grid, strict=True)}
         run = Run(records, counted.stopwatch_ns, elsewhere=elsewhere)
@@ -246,6 +264,6 @@ class _EventClock(Clock):
             records[grid].append(Activity(0, start, end, ""))
         self._runs.append(Run(records))
 
-    def read(self, *, with_resources: bool = False) -> list[Run]:
+    def read(self) -> list[Run]:
         runs, self._runs = self._runs, []
         return runs

@@ -30,6 +30,10 @@ _IMAGES_IN_MEMORY = 32 << 20
 _CLASH = "tracing would add to the instructions counted"
 
 
+def temporary_images(scope: ExitStack) -> ImageStore:
+    return ImageStore(scope.enter_context(tempfile.SpooledTemporaryFile(_IMAGES_IN_MEMORY)))
+
+
 class Collector(ABC):
     """Takes one plan's counters, and kernel times. Inside `recording`, the calls come in this order:
 
@@ -39,6 +43,7 @@ class Collector(ABC):
     def __init__(self, session: Session, plan: Plan) -> None:
         self.session, self.plan, self._gpu = session, plan, session.gpu
         self.noise_floor: dict[str, float] = {}  # what a full grid of idle blocks is charged
+        self.peaks: dict[str, float] = {"dram": session.device.dram_bytes_per_second}  # and FLOPs, a second
         self.pass_of: dict[str, int] = {}  # each counter's pass, from 1
         self._clock: Clock | None = None
         self._times_apart = False
@@ -56,7 +61,7 @@ class Collector(ABC):
     @property
     def stages(self) -> list[int]:
         """The passes that work must run in, if it can run again."""
-        return [TIMES] * self._clashes_with_tracing + list(range(self.plan.passes))
+        return [TIMES] * self._clashes_with_tracing + list(range(self.plan.passes)) or [TIMES]
 
     @property
     def launching(self) -> Timed:
@@ -65,17 +70,21 @@ class Collector(ABC):
     @contextmanager
     def recording(self, *, runs_again: bool) -> Iterator[None]:
         """The clock runs inside. Work that never runs again has to give its counts and its times in one go."""
+        self._runs_again = runs_again
         self._times_apart = runs_again and self._clashes_with_tracing
         obstacle = _CLASH if self._clashes_with_tracing and not runs_again else None
         self._gpu.catch_up()
         with ExitStack() as self._scope:
             try:
                 with self.session.explaining():  # first to see an error, so that closing never waits for a kernel
-                    self._clock = open_clock(self.session, self._scope, obstacle)
+                    self._clock = self._open_clock(obstacle)
                     yield
             except BaseException:
                 self.release()  # a pass may be half done
                 raise
+
+    def _open_clock(self, obstacle: str | None) -> Clock:
+        return open_clock(self.session, self._scope, obstacle)
 
     def release(self) -> None:  # noqa: B027
         """Frees the counters, if they are kept from one recording to the next."""
@@ -155,7 +164,7 @@ class RangeCollector(Collector):
             self._gpu.when_idle(profiler.close)
 
     def expect(self, ranges: int | None) -> None:
-        self._idle_ranges = _NOISE_SAMPLES if self._gauges and not self.noise_floor else 0
+        self._idle_ranges = self._idle_ranges_wanted
         total = None if ranges is None else ranges + self._idle_ranges
         capacity = capacity_for(total or _OPEN_ENDED, self.plan.config)
         if self._profiler and capacity > 4 * self._profiler.capacity:
@@ -163,11 +172,13 @@ class RangeCollector(Collector):
         self._profiler = self._profiler or RangeProfiler(self.session.context, self.plan.config, capacity)
         self._collection = self._new_collection(self._profiler, total)
 
-    def _new_collection(self, profiler: RangeProfiler, ranges: int | None) -> Collection:
-        return Collection(profiler, self.plan.chip, self._temporary_images(), self._gpu.wait, ranges, self.pass_of)
+    @property
+    def _idle_ranges_wanted(self) -> int:
+        return _NOISE_SAMPLES if self._gauges and not self.noise_floor else 0
 
-    def _temporary_images(self) -> ImageStore:
-        return ImageStore(self._scope.enter_context(tempfile.SpooledTemporaryFile(_IMAGES_IN_MEMORY)))
+    def _new_collection(self, profiler: RangeProfiler, ranges: int | None) -> Collection | KeyedCollection:
+        images = temporary_images(self._scope)
+        return Collection(profiler, self.plan.chip, images, self._gpu.wait, ranges, self.pass_of)
 
     def begin_pass(self, number: int, cache: CachePolicy) -> None:
         self._counting = number != TIMES
@@ -229,26 +240,48 @@ class RangeCollector(Collector):
             floor = statistics.median(row[name] for row in idle)
             if floor >= 0:  # NaN is not
                 self.noise_floor[name] = floor
+        for name, peak in self.plan.peaks.items() if work else ():
+            if (each_cycle := max(work[-1][counter] for counter in peak.counters)) > 0:
+                self.peaks[name] = each_cycle * peak.factor * self.session.device.clock_hz
         return work
 
 
-class RerunCollector(RangeCollector):
-    """Takes one pass, and adds it to what the program's earlier runs have left in `images`."""
-
-    def __init__(self, session: Session, plan: Plan, images: KeyedImages, *, with_noise_floor: bool) -> None:
-        super().__init__(session, plan)
-        self._images = images
-        self._wants_noise_floor = with_noise_floor
+class TimeCollector(RangeCollector):
+    """Takes times alone. It never touches the counters."""
 
     def expect(self, ranges: int | None) -> None:
-        super().expect(ranges)
-        if not self._wants_noise_floor:
-            self._idle_ranges = 0
-        self._wants_noise_floor = False  # a second set would be added to the first
+        self._ranges = 0
 
-    def _new_collection(self, profiler: RangeProfiler, ranges: int | None) -> Collection:
-        return KeyedCollection(profiler, self.plan.chip, self._images, self._gpu.wait, self.pass_of)
+    def begin_pass(self, number: int, cache: CachePolicy) -> None:
+        self._counting = False
+
+    def push(self, grids: Sequence[GridInfo]) -> None:
+        self._ranges += 1
+        super().push(grids)
+
+    def end_pass(self) -> list[Run]:
+        self._gpu.wait()
+        return self.clock.read()
+
+    def read(self) -> list[Counts]:
+        return [{}] * self._ranges
+
+
+class KeyedCollector(RangeCollector):
+    """Takes one pass at a time, and adds it to what earlier runs of the work have left in `images`."""
+
+    def __init__(self, session: Session, plan: Plan, images: KeyedImages) -> None:
+        super().__init__(session, plan)
+        self.images = images
+
+    def _new_collection(self, profiler: RangeProfiler, ranges: int | None) -> KeyedCollection:
+        return KeyedCollection(profiler, self.plan.chip, self.images, self._gpu.wait, self.pass_of)
+
+    def begin_pass(self, number: int, cache: CachePolicy) -> None:
+        has_had_them = len(self.images.slots.get("idle 0", ())) > number  # in an earlier part of this run
+        self._idle_ranges = 0 if has_had_them else self._idle_ranges_wanted
+        super().begin_pass(number, cache)
 
     def _reserve_idle(self, number: int) -> None:
-        self._images.next_key = f"idle {number}"
+        self.images.next_key = f"idle {number}"
         self.reserve()

@@ -43,7 +43,6 @@ class Flusher:
         self._read = _reader(gpu, kernels, "flush", scratch.address, scratch.size)
 
     def flush(self) -> None:
-        """Queued behind all earlier work. The host does not wait."""
-        self._gpu.demote_persisting_lines()
+        """One kernel, queued behind all earlier work. The host does not wait."""
         self._gpu.queue_behind_all(self._stream.handle)
         self._read(self._stream)

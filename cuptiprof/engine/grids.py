@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
-from cuptiprof.cupti.activity import Activity
+from cuptiprof.cupti.records import Activity
 from cuptiprof.gpu.stream import Stream
+from cuptiprof.result import GRAPH
 
 Timed = Callable[[str], AbstractContextManager[None]]  # goes around the launches of the grid with that name
 
@@ -34,11 +35,12 @@ class GridInfo:
     sm_ids: tuple[int, ...] | None = None  # of its stream's partition
     kernel: str | None = None  # its one kernel's symbol, where that is known
     ready: Ready = Ready.AT_ONCE
+    timed_by_counter: bool = False  # its range is just its one kernel, so the range's duration is the kernel's
 
     @property
     def is_one_launch(self) -> bool:
-        """Whether it is a kernel that was caught as a program launched it."""
-        return "symbol" in self.facts
+        """Whether it is a kernel or a graph that was caught as a program launched it."""
+        return "symbol" in self.facts or self.name == GRAPH
 
     @property
     def may_escape(self) -> bool:

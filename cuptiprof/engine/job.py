@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 from cuptiprof import limits
 from cuptiprof.cupti.host import Chip, on_any_chip
 from cuptiprof.engine import keywords
-from cuptiprof.engine.cache import POLICIES, CachePolicy
+from cuptiprof.engine.cache import KEEP, POLICIES, CachePolicy
 from cuptiprof.engine.keywords import Keywords
 from cuptiprof.engine.watch import SAFE_WITHOUT_RESTORE, rank_count
 from cuptiprof.errors import InputError, UnavailableError
@@ -39,6 +39,7 @@ class Mode(ABC):
 
     default_repeat: ClassVar[int] = 10
     sampling: ClassVar[bool] = False  # its counters are sampled over time, not counted over ranges
+    needs_counters: ClassVar[bool] = False  # so times alone will not do
     checks_ranks: ClassVar[bool] = False  # for itself, since only some of its plans replay
 
     workloads: Workloads | None  # None where the host program launches the work
@@ -67,6 +68,10 @@ class Mode(ABC):
 SomeMode = TypeVar("SomeMode", bound=Mode)
 
 
+def is_within(number: int, skip: int, count: int | None) -> bool:
+    return 0 < number - skip <= (count or number)
+
+
 @dataclass(frozen=True)
 class KernelFilter:
     """Which launches per-kernel mode measures."""
@@ -74,6 +79,11 @@ class KernelFilter:
     pattern: Expression | None
     skip: int
     count: int | None
+    by_step: bool  # the whole work runs again for each pass, not each launch
+
+    def takes(self, matched: int) -> bool:
+        """The launch with that number, from 1, among those that the pattern matches."""
+        return is_within(matched, self.skip, self.count)
 
 
 @dataclass(frozen=True)
@@ -98,7 +108,7 @@ class Job(Generic[SomeMode]):
         """Takes the shared keywords. One that is absent or None has its default."""
         return cls(
             mode=mode,
-            selection=_selection(given),
+            selection=read_selection(given),
             repeat=keywords.whole("repeat", given.get("repeat"), 1, limits.REPEATS) or mode.default_repeat,
             cache=POLICIES.get(keywords.one_of("cache", given.get("cache"), POLICIES)),
             setup=keywords.function("setup", given.get("setup")),
@@ -116,6 +126,7 @@ class Job(Generic[SomeMode]):
         With no device it checks all that does not depend on one, and compiles source for `capability`.
         """
         self.mode.check_options(self, device)
+        self._check_times_and_steps()
         if not self.mode.workloads:
             self._check_ranks()
             return []
@@ -132,10 +143,25 @@ class Job(Generic[SomeMode]):
             )
         return [(point, self.mode.check_workloads(specs, device)) for point, specs in points]
 
+    @property
+    def replays_launches(self) -> bool:
+        """Whether it is by kernel, and may run a launch more often than the work does."""
+        return bool(self.kernels and not self.kernels.by_step and not self.selection.times_alone)
+
+    def _check_times_and_steps(self) -> None:
+        if self.selection.times_alone and self.mode.needs_counters:
+            raise InputError("The set `time` has no counters, and this command is about counters. Give another set.")
+        if self.selection.times_alone and self.kernels and self.cache not in (None, KEEP):
+            raise InputError("The set `time` leaves kernels to run as usual, so it cannot prepare the cache. Use keep.")
+        if self.kernels and self.kernels.by_step and self.cache and self.cache.fills:
+            raise InputError(
+                'A warm cache needs each launch run twice, which replay="step" does not. Use keep or cold.'
+            )
+
     def _check_ranks(self) -> None:
         """A collective need not be called NCCL's, and any kernel may write to a peer."""
-        if (self.kernels or self.restore) and not self.mode.checks_ranks and (ranks := rank_count()) > 1:
-            what = "Per-kernel mode replays each launch" if self.kernels else "restore=True replays the work"
+        if (self.replays_launches or self.restore) and not self.mode.checks_ranks and (ranks := rank_count()) > 1:
+            what = "Per-kernel mode replays each launch" if self.replays_launches else "restore=True replays the work"
             raise InputError(
                 f"{what} and restores this GPU's memory. This is one of {ranks} ranks, so that could repeat a "
                 "collective, or undo another rank's writes.\n"
@@ -157,10 +183,11 @@ class Job(Generic[SomeMode]):
             self.check(None)
             with suppress(UnavailableError):
                 on_any_chip(lambda chip: self.plan(chip, quiet=True), sampling=self.mode.sampling)
-        return Session(self.device, self.timeout, self.fetch_granularity, embedded=self.embedded)
+        counts = not self.selection.times_alone
+        return Session(self.device, self.timeout, self.fetch_granularity, embedded=self.embedded, counts=counts)
 
 
-def _selection(given: Keywords) -> Selection:
+def read_selection(given: Keywords) -> Selection:
     listed = (name.strip().lower() for text in keywords.texts("set", given.get("set")) for name in text.split(","))
     return Selection(
         metrics=keywords.texts("metrics", given.get("metrics")),
@@ -183,8 +210,9 @@ def _kernel_filter(given: Keywords) -> KernelFilter | None:
             pattern=keywords.pattern("kernel", given.get("kernel")),
             skip=keywords.whole("launch_skip", given.get("launch_skip"), 0, 1 << 62) or 0,
             count=keywords.whole("launch_count", given.get("launch_count"), 1, limits.RANGES),
+            by_step=keywords.one_of("replay", given.get("replay"), ("kernel", "step")) == "step",
         )
-    for name in ("kernel", "launch_skip", "launch_count"):
+    for name in ("kernel", "launch_skip", "launch_count", "replay"):
         if given.get(name) is not None:
-            raise InputError(f"{name} selects single launches, so it needs per-kernel mode (--per-kernel).")
+            raise InputError(f"{name} is about single launches, so it needs per-kernel mode (--per-kernel).")
     return None

@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 import math
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from cuptiprof.cupti.keyed import KeyedImages
 from cuptiprof.engine.assemble import Counts, Measured
 from cuptiprof.engine.cache import CachePolicy
 from cuptiprof.engine.collector import Collector
@@ -55,7 +56,8 @@ class NestedRanges:
 
     def __init__(self, cache: CachePolicy) -> None:
         self._cache, self._pass_number = cache, 0
-        self._name_piece: Callable[[str], None] | None = None
+        self._images: KeyedImages | None = None
+        self._reruns = False
         self.open: list[OpenRange] = []
         self.left: list[OpenRange] = []  # and not yet read out
         self._loop: Loop | None = None
@@ -68,18 +70,18 @@ class NestedRanges:
     def counting(self) -> bool:
         return self._loop is not None
 
-    def take_pass(self, number: int, name_piece: Callable[[str], None]) -> None:
-        """Where other runs take the other passes. `name_piece` gets each piece's key before the piece begins."""
-        self._pass_number, self._name_piece = number, name_piece
+    def take_pass(self, number: int, images: KeyedImages, *, reruns: bool) -> None:
+        """`images` is told each piece's key before the piece begins. With `reruns`, other runs take other passes."""
+        self._pass_number, self._images, self._reruns = number, images, reruns
 
     def resume(self, collector: Collector) -> None:
         """Starts a pass, which takes tens of milliseconds."""
-        loop = Loop(collector, self._cache, single_pass=self._pass_number, reruns=bool(self._name_piece))
+        loop = Loop(collector, self._cache, single_pass=self._pass_number, reruns=self._reruns)
         replays = loop.replays()
         next(replays)
         self._loop, self._replays = loop, replays
         if self._paused_at is not None:
-            if not self._name_piece:  # else it has to know the piece first
+            if not self._images:  # else it has to know the piece first
                 collector.reserve()
             self._paused_ns += time.monotonic_ns() - self._paused_at
         self._begin_piece()
@@ -127,9 +129,11 @@ class NestedRanges:
         if not self._loop or not self.open:
             return
         innermost = self.open[-1]
-        if self._name_piece:
+        if self._images and innermost.grid.is_one_launch:  # which is never cut
+            self._images.next_key = innermost.key
+        elif self._images:
             key = _digest(*(each.key for each in self.open), str(len(innermost.pieces)))
-            self._name_piece(key)
+            self._images.next_key = key
             for each in self.open:
                 each.cuts = _digest(each.cuts, key)
         name, fresh = innermost.grid.name, not any(each.pieces for each in self.open)

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from enum import Enum, auto
 from typing import Any
 
+from cuptiprof.cupti.callbacks import Subscriber
 from cuptiprof.cupti.checkpoint import Checkpoint
 from cuptiprof.cupti.status import MULTIPLE_SUBSCRIBERS, CuptiError
 from cuptiprof.engine.arrays import pool_frees
@@ -39,6 +40,7 @@ class Restorer:
 
     whole_context = False  # all of its memory is restored
     ends_with_one_run = False  # so the last run must start from a restore
+    subscriber: Subscriber | None = None  # one that is listening already, since CUPTI takes no second
 
     def __init__(self, buffers: Buffers | None = None) -> None:
         self._buffers = buffers
@@ -149,7 +151,7 @@ class ProgramRestorer(LaunchRestorer):
     def _listen(self, *, writes: bool) -> None:
         self._listening.close()
         try:
-            self._listening.enter_context(self._watch.listening(writes=writes))
+            self._listening.enter_context(self._watch.listening(self.subscriber, writes=writes))
             self._heard = True
         except CuptiError as error:
             if error.status != MULTIPLE_SUBSCRIBERS:  # torch.profiler keeps the callbacks once it has run

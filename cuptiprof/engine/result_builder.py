@@ -71,7 +71,11 @@ class ResultBuilder:
         self.add((assemble(each, collector.plan) for each in measured), collector, settings)
 
     def add(self, ranges: Iterable[Range], collector: Collector, settings: RangeSettings) -> None:
-        self._environment = {**collector.session.environment, "noise_floor": collector.noise_floor}
+        self._environment = {
+            **collector.session.environment,
+            "noise_floor": collector.noise_floor,
+            "peaks": collector.peaks,
+        }
         self._latest = settings
         new = numbered((replace(each, settings=settings, process=self.process) for each in ranges), self._occurrences)
         limits.require(len(self) + len(new), limits.RANGES, "ranges", "Measure them in several parts.")
@@ -118,12 +122,11 @@ class ResultBuilder:
         try:
             yield
         except BaseException as error:
-            self.attach_partial(error, since)
+            self._attach_partial(error, since)
             raise
 
-    def attach_partial(self, error: BaseException, since: Mark = _BEGINNING) -> BaseException:
+    def _attach_partial(self, error: BaseException, since: Mark) -> None:
         """Gives any exception, the user's own included, a `partial_result`."""
         if len(self) > since.ranges:
             with suppress(AttributeError):
                 error.partial_result = self.result(since, complete=False)  # type: ignore[attr-defined]
-        return error

@@ -57,9 +57,14 @@ class Session:
     CUPTI's profiler starts with the first use of `chip`. Make SM partitions before that.
     """
 
-    def __init__(self, ordinal: int | None, timeout: float, fetch_granularity: int | None, *, embedded: bool) -> None:
-        """An `embedded` session is one of any number that its process may open."""
-        self._embedded = embedded
+    def __init__(
+        self, ordinal: int | None, timeout: float, fetch_granularity: int | None, *, embedded: bool, counts: bool = True
+    ) -> None:
+        """An `embedded` session is one of any number that its process may open.
+
+        Without `counts`, it never starts CUPTI's profiler, and so needs no permission.
+        """
+        self._embedded, self._counts = embedded, counts
         if not _process.turn.acquire(blocking=False):
             raise UnavailableError(
                 "Another cuptiprof measurement is open in this process, and the counters serve one at a time.\n"
@@ -121,6 +126,8 @@ class Session:
 
     @cached_property
     def chip(self) -> Chip:
+        if not self._counts:
+            return Chip("")
         if self._embedded and not target.initialized():
             keep_default_pair_possible(self.device)
         with self.explaining():
@@ -148,10 +155,11 @@ class Session:
 
     def flush_cache(self) -> None:
         """Empties L2 behind all earlier work. The first call allocates."""
-        self._flusher.flush()
+        self.gpu.demote_persisting_lines()
+        self.flusher.flush()
 
     @cached_property
-    def _flusher(self) -> Flusher:
+    def flusher(self) -> Flusher:
         return Flusher(self.gpu, self.kernels, self.stream, self.scope)
 
     @cached_property
@@ -160,15 +168,15 @@ class Session:
 
     @cached_property
     def environment(self) -> dict[str, Any]:
+        of_chip = {"chip": self.chip.name, "l2_halves": FABRIC_SECTORS in self.chip} if self._counts else {}
         return {
             "gpu": self.device.name,
-            "chip": self.chip.name,
+            **of_chip,
             "capability": ".".join(map(str, self.device.capability)),
             "driver": self.system.driver or f"for CUDA {self.device.cuda_release}",
             "cupti": library().version,
             "l2_bytes": self.device.l2_bytes,
             "sm_count": self.device.sm_count,
-            "l2_halves": FABRIC_SECTORS in self.chip,
             "device": self.device.ordinal,
             "host": socket.gethostname(),
             "time": datetime.now(timezone.utc).isoformat(timespec="seconds"),

@@ -13,11 +13,11 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from typing import NamedTuple
 
-from cuptiprof.cupti.callbacks import DriverCall, Intercepted, Subscriber, driver_functions
+from cuptiprof.cupti.callbacks import DriverCall, Subscriber, driver_functions
 from cuptiprof.engine.threads import asks_before_filling, may_be_filling, native_threads, other_threads
 from cuptiprof.errors import Error, some
 from cuptiprof.gpu import graph
@@ -88,10 +88,12 @@ class Watch:
         self.freed = False  # something that the checkpoint covers
         self.active: set[int] = set()  # the threads that have called the driver
 
-    def listening(self, *, writes: bool, launch: Callable[[Intercepted], None] | None = None) -> closing[Subscriber]:
+    def listening(self, subscriber: Subscriber | None, *, writes: bool) -> AbstractContextManager[object]:
         """Without `writes`, copies and launches go unheard, which saves each a call into Python."""
         self._in_driver.clear()
-        return closing(Subscriber(launch=launch, call=self.hear, functions=watched(writes=writes)))
+        if subscriber:
+            return subscriber.listening(self.hear, watched(writes=writes))
+        return closing(Subscriber(call=self.hear, functions=watched(writes=writes)))
 
     def hear(self, call: DriverCall) -> None:
         """Takes a call of one of the `watched` functions."""

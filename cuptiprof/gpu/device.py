@@ -48,6 +48,8 @@ class Device:
     max_window_bytes: int
     max_persisting_bytes: int
     under_mps: bool
+    clock_hz: int  # the SMs' highest
+    dram_bytes_per_second: int  # its peak
 
     @property
     def cuda_release(self) -> str:
@@ -115,6 +117,8 @@ def find_device(ordinal: int | None) -> Device:
         max_window_bytes=attribute("MAX_ACCESS_POLICY_WINDOW_SIZE"),
         max_persisting_bytes=attribute("MAX_PERSISTING_L2_CACHE_SIZE"),
         under_mps=bool(attribute("MPS_ENABLED")),
+        clock_hz=1000 * attribute("CLOCK_RATE"),
+        dram_bytes_per_second=2 * 1000 * attribute("MEMORY_CLOCK_RATE") * attribute("GLOBAL_MEMORY_BUS_WIDTH") // 8,
     )
 
 

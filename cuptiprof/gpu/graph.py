@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from cuptiprof.gpu.driver import api, attempt, call, failure, release
+from cuptiprof.gpu.graph_nodes import all_nodes, kind_of
 from cuptiprof.gpu.stream import Stream
 
 _AUTO_FREE = 1  # each launch first frees what the last one allocated
@@ -38,12 +39,20 @@ class Graph:
 
 def node_kinds(graph: Any) -> Iterator[str]:
     """Such as KERNEL or MEM_ALLOC, for each node of a graph and of the graphs inside it."""
-    _, count = call("cuGraphGetNodes", graph, 0)
-    for node in call("cuGraphGetNodes", graph, count)[0] if count else ():
-        kind = call("cuGraphNodeGetType", node).name.removeprefix("CU_GRAPH_NODE_TYPE_")
+    for node in all_nodes(graph):
+        kind = kind_of(node)
         yield kind
         if kind == "GRAPH":
             yield from node_kinds(call("cuGraphChildGraphNodeGetGraph", node))
+
+
+def empty_graph() -> int:
+    """An executable graph of the current context that does nothing."""
+    source = call("cuGraphCreate", 0)
+    try:
+        return int(call("cuGraphInstantiate", source, 0))
+    finally:
+        release("cuGraphDestroy", source)
 
 
 def has_allocated(ordinal: int) -> bool:

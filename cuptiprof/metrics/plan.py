@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cuptiprof import formulas, limits
+from cuptiprof.cupti import abi
 from cuptiprof.cupti.host import Chip, Config
 from cuptiprof.errors import InputError
-from cuptiprof.formulas import PORTABLE, Formula, counts_behind, spellings
+from cuptiprof.formulas import FLOPS, PORTABLE, Formula, counts_behind, spellings
 from cuptiprof.launch_metrics import LAUNCH_METRICS
 from cuptiprof.metrics import sets
 from cuptiprof.metrics.dimensions import units_of
@@ -29,6 +31,7 @@ _EXPLANATORY = (
 )
 # These tell how much of a total is other clients'. They can slow each measurement by 10 ms, even within a pass.
 _CLIENTS = (formulas.SM_SECTORS, formulas.FABRIC_SECTORS)
+_AMPERE = 80
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,10 @@ class Selection:
 
     def __bool__(self) -> bool:
         return bool(self.metrics or self.sets or self.sections)
+
+    @property
+    def times_alone(self) -> bool:
+        return self.sets == (sets.TIME,) and not self.metrics and not self.sections
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,13 @@ class Metric:
         return self.name in LAUNCH_METRICS
 
 
+class Peak(NamedTuple):
+    """The most operations of one precision that the chip does in a cycle: `factor` times the greatest counter."""
+
+    counters: tuple[str, ...]
+    factor: float
+
+
 @dataclass(frozen=True)
 class Plan:
     """The metrics of one measurement, with their counters scheduled into passes."""
@@ -70,13 +84,14 @@ class Plan:
     chip: Chip
     metrics: tuple[Metric, ...]
     config: Config
-    units: Mapping[str, str]  # of everything in the config
+    units: Mapping[str, str]  # of everything in the config that a range keeps
     named: tuple[str, ...] = ()  # the metrics asked for by name, not through a set
     sets: tuple[str, ...] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     sections: Mapping[str, Section] = field(default_factory=dict)
     listed: tuple[str, ...] = ()  # the named metrics that were not given through a section
+    peaks: Mapping[str, Peak] = field(default_factory=dict)  # for each count of FLOPs
 
     @property
     def passes(self) -> int:
@@ -85,6 +100,8 @@ class Plan:
 
 def make_plan(chip: Chip, selection: Selection, *, also: Sequence[str] = ()) -> Plan:
     """Collects the selection, those of `also` that the chip has, and the counts that explain them if they are free."""
+    if selection.times_alone and not also and not chip.sampling:
+        return Plan(chip, (), Config((), 0, abi.Image(0)), {}, sets=selection.sets)
     sections = [*(each for name in selection.sets for each in SUBJECT_SETS.get(name, ())), *selection.sections]
     resolved = resolve(chip, selection.metrics, sections, launches=selection.launches)
     chosen = tuple(dict.fromkeys((*selection.sets, *resolved.sets))) if selection else (sets.DEFAULT_SET,)
@@ -102,16 +119,20 @@ def make_plan(chip: Chip, selection: Selection, *, also: Sequence[str] = ()) -> 
     needed = [name for metric in usable for name in metric.counters]
     if not chip.sampling and (not needed or any(map(formulas.time_exponent, needed))):
         needed.append(formulas.RANGE_TIME)  # to take the host's time out of them
-    config = _schedule(chip, tuple(dict.fromkeys([*(name for name in also if name in chip), *needed])))
+    peaks = {each.name: _peak(chip, each) for each in usable if each.name in FLOPS and not chip.sampling}
+    constants = [name for peak in peaks.values() for name in peak.counters if name not in needed]
+    config = _schedule(chip, tuple(dict.fromkeys([*(name for name in also if name in chip), *needed, *constants])))
+    if selection.launches:
+        config = _with_duration(chip, config)
     limits.require(config.passes, limits.PASSES, "passes", "Ask for fewer metrics at once.")
     if not chip.sampling and selection.explained:
         config = _with_free_counts(chip, config, [metric.name for metric in usable])
 
-    units = units_of(chip, config.metrics)
+    units = units_of(chip, tuple(name for name in config.metrics if name not in constants))
     described = tuple(Metric(each.name, units[each.name]) if each.name in units else each for each in metrics)
     named, notes = tuple(resolved.names), tuple(resolved.notes)
     return Plan(
-        chip, described, config, units, named, chosen, resolved.labels, notes, resolved.sections, resolved.listed
+        chip, described, config, units, named, chosen, resolved.labels, notes, resolved.sections, resolved.listed, peaks
     )
 
 
@@ -121,6 +142,21 @@ def _metric(chip: Chip, name: str, formula: Formula | None) -> Metric:
     local = formula.on(chip)
     lacking = "its counters cannot be sampled; `cuptiprof range` measures it" if chip.sampling else formula.lacking
     return Metric(name, formula.unit, local or formula, None if local else lacking)
+
+
+def _peak(chip: Chip, metric: Metric) -> Peak:
+    """From Ampere on, the tensor cores' own peak is for sparse matrices, of which half is zeros. FP64 has none."""
+    assert metric.formula
+    weight = max(metric.formula.over.values())
+    counters = tuple(f"{name}.peak_sustained" for name, each in metric.formula.over.items() if each == weight)
+    is_sparse = "tensor" in metric.name and "fp64" not in metric.name and chip.capability >= _AMPERE
+    return Peak(counters, weight / 2 if is_sparse else weight)
+
+
+def _with_duration(chip: Chip, config: Config) -> Config:
+    """A launch is timed by this counter, unless it would be the reason to run the launch again."""
+    wider = chip.schedule(tuple(dict.fromkeys((*config.metrics, formulas.RANGE_TIME))))
+    return wider if wider and (config.passes > 1 or wider.passes == 1) else config
 
 
 def _schedule(chip: Chip, counters: tuple[str, ...]) -> Config:

@@ -11,6 +11,7 @@ _L2 = (*L2.counters(), L2.headline, "l2.read_sectors", "l2.read_hit_pct", "l2.re
 _DRAM = ("dram.read_bytes", "dram.write_bytes")
 
 DEFAULT_SET = "memory"
+TIME = "time"  # every measurement has times, so this set has no members
 SETS = {
     "memory": (*_L1, *_L2, "l2.far_hit_sectors", *_DRAM),
     "l1": _L1,
@@ -18,6 +19,7 @@ SETS = {
     "dram": _DRAM,
     "one-pass": ("l1.load_sectors", "l1.load_hit_pct", "l2.read_hit_estimate_pct", *_DRAM),
     "roofline": (*FLOPS, *_DRAM, "l2.read_hit_pct", *(name for names in LOADS.values() for name in names)),
+    TIME: (),
 }
 
 

@@ -1,151 +1,289 @@
-"""Per-kernel mode in a `Profiler` or over workloads: each launch is caught, replayed, undone, and let go ahead."""
+"""Per-kernel mode in a `Profiler` or over workloads: which launches are measured, and how often the work runs."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
+from cuptiprof.analysis.findings import RUNS_DIFFER
 from cuptiprof.binaries.signature import demangle
-from cuptiprof.cupti.callbacks import Intercepted
+from cuptiprof.cupti.callbacks import DriverCall, Intercepted, Subscriber
 from cuptiprof.engine import arrays
 from cuptiprof.engine.assemble import Measured
 from cuptiprof.engine.cache import DEFAULTS
-from cuptiprof.engine.collector import RangeCollector
 from cuptiprof.engine.job import Job
-from cuptiprof.engine.launcher import Launcher
-from cuptiprof.engine.restorer import Restorer, Undo
+from cuptiprof.engine.kernel_collector import KernelCollector
+from cuptiprof.engine.nesting import NestedRanges, OpenRange
+from cuptiprof.engine.progress import Progress
+from cuptiprof.engine.restorer import Restorer
 from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.engine.threads import other_threads
-from cuptiprof.engine.watch import Hazard, Watch
+from cuptiprof.engine.watch import Hazard, Watch, watched
+from cuptiprof.errors import InputError
 from cuptiprof.modes import single_launch
 from cuptiprof.modes.callback_guard import CallbackGuard
+from cuptiprof.modes.launches import Launches, ending_a_pass
 from cuptiprof.modes.single_launch import PassedOver
+from cuptiprof.modes.steps import Steps
 from cuptiprof.result import GRAPH, Point
 from cuptiprof.workloads.kernels import OWN_PREFIX
 
-_WITHOUT_REPLAY = "`run --nvtx`, or a range outside replays(), measures without replaying."
 _ELSEWHERE = Hazard("they ran in another context or on another GPU. Choose it with --device")
+NEEDS_THE_LOOP = "{} runs the work more than once, so put the range inside `for _ in prof.replays():`."
 
 
-class PerKernel:
-    """Gives a range to each launch that the job's filter picks, inside its `range` blocks."""
+class _OwnCounters:
+    """The `Counters` of one session."""
 
-    def __init__(
-        self, job: Job[Any], collector: RangeCollector, results: ResultBuilder, point: Point | None = None
-    ) -> None:
+    def __init__(self, job: Job[Any], collector: KernelCollector, results: ResultBuilder) -> None:
+        self._job, self.kernels, self.results = job, collector, results
+        self.replays_launches = job.replays_launches
+        self.cache = job.cache or DEFAULTS["single launches"]
+        self.ranges = NestedRanges(self.cache)
+        self.steps: Steps | None = None
+        self.point: Point = {}
+        self.restores = self.replays_launches
+
+    def take_for_launch(self, context: int) -> Hazard | None:
+        return None if context == self.kernels.session.context else _ELSEWHERE
+
+    def measuring(self, measure: Callable[[], object]) -> None:
+        with self.kernels.session.gpu.current():
+            measure()
+
+    def count(self, launch: OpenRange) -> None:
+        self.ranges.enter(launch)
+        if not self.ranges.counting:
+            self.ranges.resume(self.kernels)
+
+    def leave(self, entered: OpenRange, *, keep: bool = True) -> None:
+        self.ranges.leave(entered, keep=keep)
+
+    def save(self) -> None:
+        if steps := self.steps:
+            self.measuring(lambda: steps.add(self.ranges.pause()))
+
+    def add(self, measured: Iterable[Measured]) -> None:
+        by_step = not self.replays_launches or None
+        settings = self.kernels.settings(
+            self.cache, self._job.repeat, restored=self.restores, per_kernel=True, by_step=by_step
+        )
+        self.results.add_measured((replace(each, point=self.point) for each in measured), self.kernels, settings)
+
+
+class PerKernel(Launches):
+    """Gives a range to each launch that the job's filter picks, inside its `range` blocks.
+
+    It listens until the session ends, so that it knows the graphs that are made meanwhile.
+    """
+
+    WITHOUT_REPLAY = '`run --nvtx`, replay="step", or a range outside replays(), measures without replaying a launch.'
+    FASTER = 'replay="step" runs the whole work once for each pass instead, and is about 50 times as fast.'
+
+    def __init__(self, job: Job[Any], collector: KernelCollector, results: ResultBuilder) -> None:
         assert job.kernels
-        self._job, self._filter = job, job.kernels
-        self._collector, self._session, self._results = collector, collector.session, results
-        self._point = point or {}
-        self._cache = job.cache or DEFAULTS["single launches"]
-        self._guard = CallbackGuard()
-        self._watch = Watch(job.timeout, in_program=job.embedded)
+        self._filter, self._session = job.kernels, collector.session
+        self._own = _OwnCounters(job, collector, results)
+        self._guard, self._lock = CallbackGuard(), threading.RLock()
+        self._subscriber = Subscriber(launch=self._on_launch, launched=self._on_launched, lock=self._lock)
+        self._session.scope.callback(self._subscriber.close)
+        super().__init__(job, self._own, Watch(job.timeout, in_program=job.embedded), self._subscriber)
+        self._session.scope.callback(self._session.gpu.when_idle, self.graphs.close)
+        self._subscriber.hear_launches(False)
+        self._subscriber.listen_for(watched(writes=False), self._watch.hear)
+        self._subscriber.listen_for(ending_a_pass(), self._before_pass_must_end)
+        self._inside: int | None = None  # the thread whose launches are our own
+        self._launching: int | None = None  # the thread that keeps the lock until its launch has returned
         self._matched = 0
-        self._replaying = False
         self._warming_up = False
-        self._path: tuple[str, ...] = ()  # of the enclosing range
+        self._path: tuple[str, ...] | None = None  # of the enclosing range
 
-    def measure_workloads(self, launcher: Launcher, name: str | None) -> None:
-        gpu = self._session.gpu
-        with closing(self.twice(launcher.restorer(Undo.REPLAYS))) as runs:
-            for _ in runs:
-                with self.range(name):
-                    for workload in launcher.workloads.values():
-                        gpu.wait()
-                        workload.launch()
-                    gpu.wait()
+    def runs(self, restorer: Restorer, point: Point | None = None) -> Generator[None, None, None]:
+        """Yields each time that the work must run."""
+        restorer.subscriber = self._subscriber
+        self._own.point = point or {}
+        before = len(self._own.results)
+        yield from self._by_step(restorer) if self._filter.by_step else self._twice(restorer)
+        if restorer.evidence and len(self._own.results) > before:
+            self._own.results.add_evidence(restorer.evidence)
 
-    def twice(self, restorer: Restorer) -> Generator[None, None, None]:
-        """Yields for a warm-up, which keeps first-call work out, and then for the run that is measured."""
-        setup = self._job.setup or (lambda: None)
-        self._warming_up = True
+    def _twice(self, restorer: Restorer) -> Iterator[None]:
+        """A warm-up keeps first-call work out, and shows how many launches there will be."""
+        matched, self._warming_up = self._matched, True
         try:
-            # A restorer of the whole context listens for itself, and refuses what would be passed over here.
-            with restorer.guarding(), nullcontext() if restorer.whole_context else self._watch.listening(writes=False):
+            with restorer.guarding():
                 restorer.begin()
-                setup()
+                self._set_up()
                 yield
                 restorer.warmed_up()
                 restorer.restore()
         finally:
             self._warming_up = False
-        measured_before = len(self._results)
-        setup()
+            expected, self._matched = self._matched - matched, matched
+        self.progress = Progress("launches", min(expected - self._filter.skip, self._filter.count or expected))
+        self._set_up()
         yield
         restorer.finish()
-        if restorer.evidence and len(self._results) > measured_before:
-            self._results.add_evidence(restorer.evidence)
+        self.progress = None
+
+    def _by_step(self, restorer: Restorer) -> Iterator[None]:
+        own = self._own
+        own.steps = self.steps = steps = Steps(own, self._subscriber.hear_launches, repeat=self._job.repeat, tries=1)
+        own.restores, before = restorer.restores, len(own.results)
+        progress = Progress("runs")
+        own.kernels.make_room()
+        own.cache.prepare(self._session.flush_cache)  # which allocates, and so must precede a checkpoint
+        with restorer.guarding(), self._abandoning_on_failure(steps):
+            restorer.begin()
+            while not steps.done:
+                self._matched = 0
+                self._name_omissions(steps.number >= steps.needed)
+                self._set_up()
+                with self._listening():
+                    steps.begin()
+                    yield
+                    self._as_ourselves(steps.end)
+                if steps.number == 1:
+                    restorer.warmed_up()
+                    own.kernels.prime(own.cache)
+                    progress.total = steps.needed + 1
+                    progress.start_clock()
+                if not steps.done:
+                    restorer.restore()
+                progress.advance("repeat=1 takes one sample of each launch." * (self._job.repeat > 1))
+                if self._job.progress:
+                    self._job.progress(steps.number, steps.needed + 1)
+            restorer.finish()
+        own.add(steps.results()[0])
+        if differences := steps.differences():
+            own.results.omit(object(), differences[0], code=RUNS_DIFFER, kernels=differences[1])
+        self._warn_if_none(before)
+
+    @contextmanager
+    def _abandoning_on_failure(self, steps: Steps) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.let_go()
+            with ExitStack() as undo:
+                undo.callback(steps.abandon)
+                self._own.ranges.abandon(error)
+            raise
+        finally:
+            self._own.steps = self.steps = None
+            self._own.ranges = NestedRanges(self._own.cache)
+            self._subscriber.hear_launches(False)
+
+    def _set_up(self) -> None:
+        if self._job.setup:
+            self._job.setup()
+            self._session.gpu.wait()
 
     @contextmanager
     def range(self, name: str | None) -> Iterator[None]:
         """Launches inside are measured, with the name in front of their own."""
+        if self._filter.by_step and not self.steps:
+            raise InputError(NEEDS_THE_LOOP.format('replay="step"'))
         self._session.gpu.hosted = True
-        outer = self._path
-        self._path = (*outer, name) if name else outer
+        outer, before = self._path, len(self._own.results)
+        self._path = (*(outer or ()), name) if name else outer or ()
         try:
-            with nullcontext() if outer or self._warming_up else self._listening():
+            if outer is not None or self.steps:
+                yield
+                return
+            self._name_omissions(not self._warming_up)
+            self._own.add([])  # so that a result with no launch in it still says how it was measured
+            with self._listening():
                 yield
         finally:
             self._path = outer
+        if not self._warming_up:
+            self._warn_if_none(before)
 
-    @contextmanager
-    def _listening(self) -> Iterator[None]:
-        before = len(self._results)
-        self._guard.failure = None
-        self._passed_over = PassedOver(self._results, _WITHOUT_REPLAY)
-        self._add([])  # so that a result with no launch in it still says how it was measured
-        if other_threads():  # what the program has pinned so far went unheard
-            self._watch.pinned_earlier = arrays.pinned_bytes(arrays.live_objects(arrays.is_array))
-        with self._watch.listening(writes=True, launch=self._on_launch):
-            yield
-        self._guard.raise_failure()
-        if len(self._results) == before and not self._path and not self._passed_over:
+    def _name_omissions(self, wanted: bool) -> None:
+        """Of several runs, only one should."""
+        self.passed_over = PassedOver(self._own.results if wanted else ResultBuilder(""), self.WITHOUT_REPLAY)
+
+    def _warn_if_none(self, before: int) -> None:
+        if len(self._own.results) == before and not self.passed_over:
             logging.getLogger("cuptiprof").warning(
                 "No launch was measured; %d matched the kernel filter, before any skip.", self._matched
             )
 
+    @contextmanager
+    def _listening(self) -> Iterator[None]:
+        self._guard.failure = None
+        if other_threads() and not self._warming_up:  # what the program has pinned so far went unheard
+            self._watch.pinned_earlier = arrays.pinned_bytes(arrays.live_objects(arrays.is_array))
+        self._subscriber.listen_for(watched(writes=not self.steps), self._watch.hear)
+        self._subscriber.hear_launches(True)
+        try:
+            yield
+        finally:
+            if not self._session.gpu.forked:
+                self._subscriber.hear_launches(False)
+                self._subscriber.listen_for(watched(writes=False), self._watch.hear)
+        self._guard.raise_failure()
+
+    # Callbacks
+
+    def _as_ourselves(self, action: Callable[[], object]) -> None:
+        with self._lock, self._guard.catching():
+            self._inside = threading.get_ident()
+            try:
+                if not self._guard.failure:
+                    action()
+            except BaseException as error:
+                self.let_go()
+                self._own.ranges.abandon(error)  # a pass that stayed open would be the end of the next graph
+                raise
+            finally:
+                self._inside = None
+
     def _on_launch(self, launch: Intercepted) -> None:
-        if (launch.symbol or "").startswith(OWN_PREFIX):
-            return
-        with self._guard.catching():
-            if self._replaying or self._guard.failure or not self._wanted(launch):
-                return
-            if launch.during_capture:
-                self._passed_over.add(launch, single_launch.CAPTURE)
-                return
-            with self._watch.alone() as quiet:
-                hazard = single_launch.hazard_of_replay(launch, self._watch, self._session.device)
-                if hazard := hazard if quiet else single_launch.STUCK_THREAD:
-                    self._passed_over.add(launch, hazard)
-                    return
-                self._replaying = True
-                try:
-                    self._replay(launch)
-                finally:
-                    self._replaying = False
+        def begin() -> None:
+            if self.before(launch):
+                self._lock.acquire()
+                self._launching = threading.get_ident()
 
-    def _wanted(self, launch: Intercepted) -> bool:
-        name = demangle(launch.symbol) if launch.symbol else GRAPH
-        if single_launch.only_goes_into_graph(launch):
-            return False
-        if self._filter.pattern and not self._filter.pattern.found_in(name):
-            return False
-        collective = single_launch.is_collective(launch)
-        if collective or launch.context != self._session.context:
-            self._passed_over.add(launch, single_launch.COLLECTIVE if collective else _ELSEWHERE)
-            return False
+        if self._inside != threading.get_ident() and not (launch.symbol or "").startswith(OWN_PREFIX):
+            self._on_launched(False)  # in case an interrupt kept the last one's end from us
+            self._as_ourselves(begin)
+
+    def _on_launched(self, succeeded: bool) -> None:
+        if self._launching == threading.get_ident() != self._inside:
+            self._launching = None
+            try:
+                self._as_ourselves(lambda: self.after(succeeded=succeeded))
+            finally:
+                self._lock.release()
+
+    def _before_pass_must_end(self, call: DriverCall) -> None:
+        if call.entering and self._own.ranges.counting and self._inside != threading.get_ident():
+            self._as_ourselves(self._own.save)
+
+    # Picking
+
+    def _may_pick(self) -> bool:
+        return self._path is not None
+
+    def _matches(self, symbol: str | None) -> bool | None:
+        pattern = self._filter.pattern
+        return pattern.found_in(demangle(symbol) if symbol else GRAPH) if pattern else None
+
+    def _pick(self, launch: Intercepted) -> str | None:
+        if not self._may_pick() or self._matches(launch.symbol) is False:
+            return None
+        collective = single_launch.is_collective(launch.symbol)
+        if hazard := single_launch.COLLECTIVE if collective else self._own.take_for_launch(launch.context):
+            self.passed_over.add(launch, hazard)
+            return None
         self._matched += 1
-        place = self._matched - self._filter.skip
-        return 0 < place <= (self._filter.count or place)
+        return str(self._matched) if self._filter.takes(self._matched) and not self._warming_up else None
 
-    def _replay(self, launch: Intercepted) -> None:
-        grid = single_launch.describe(launch, self._session.device)
-        measured = single_launch.replay(launch, grid, self._collector, self._cache, self._job, self._watch)
-        self._add(replace(each, path=(*self._path, grid.name), point=self._point) for each in measured)
-
-    def _add(self, measured: Iterable[Measured]) -> None:
-        settings = self._collector.settings(self._cache, self._job.repeat, restored=True, per_kernel=True)
-        self._results.add_measured(measured, self._collector, settings)
+    def _place(self) -> tuple[Sequence[str], dict[str, Any]]:
+        return self._path or (), {}

@@ -9,6 +9,7 @@ from cuptiprof.engine import keywords
 from cuptiprof.engine.cache import DEFAULTS
 from cuptiprof.engine.collector import RangeCollector
 from cuptiprof.engine.job import Job, Mode
+from cuptiprof.engine.kernel_collector import KernelCollector, new_collector
 from cuptiprof.engine.keywords import Keywords
 from cuptiprof.engine.launcher import Launcher, check_sms, place, race_evidence
 from cuptiprof.engine.loop import Loop
@@ -18,9 +19,12 @@ from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.engine.session import Session
 from cuptiprof.errors import InputError
 from cuptiprof.gpu.device import Device
+from cuptiprof.modes.kernel_times import KernelTimes
 from cuptiprof.modes.per_kernel import PerKernel
 from cuptiprof.result import Point, Result
 from cuptiprof.workloads.spec import Spec
+
+ByKernel = PerKernel | KernelTimes
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,8 @@ def measure_ranges(job: Job[RangeMode]) -> Result:
     with job.open_session() as session, results.keeping_partial():
         points = check_and_place(job, session)
         [plan] = job.plan(session.chip)
-        measure_points(job, points, RangeCollector(session, plan), results)
+        collector = new_collector(session, plan, by_kernel=bool(job.kernels))
+        measure_points(job, points, collector, results, by_kernel(job, collector, results))
     return results.result()
 
 
@@ -66,17 +71,36 @@ def check_and_place(job: Job[RangeMode], session: Session) -> Points:
     return points
 
 
-def measure_points(job: Job[RangeMode], points: Points, collector: RangeCollector, results: ResultBuilder) -> None:
+def by_kernel(job: Job[RangeMode], collector: RangeCollector, results: ResultBuilder) -> ByKernel | None:
+    """What measures the job's launches, if it is by kernel. It lasts as long as the session."""
+    if isinstance(collector, KernelCollector):
+        return PerKernel(job, collector, results)
+    return KernelTimes(job, collector, results) if job.kernels else None
+
+
+def measure_points(
+    job: Job[RangeMode], points: Points, collector: RangeCollector, results: ResultBuilder, kernels: ByKernel | None
+) -> None:
     session = collector.session
     for point, specs in points:
         with ExitStack() as scope:
             placed = place(session.device, specs)
             launcher = Launcher(session, specs, placed, scope, restore=job.restore, serial=job.mode.serial)
             results.add_workloads(specs, point)
-            if job.kernels:
-                PerKernel(job, collector, results, point).measure_workloads(launcher, job.mode.name)
+            if kernels:
+                _measure_launches(kernels, point, launcher, job.mode.name, session)
             else:
                 _measure_point(job, point, specs, launcher, collector, results)
+
+
+def _measure_launches(kernels: ByKernel, point: Point, launcher: Launcher, name: str | None, session: Session) -> None:
+    with closing(kernels.runs(launcher.restorer(Undo.REPLAYS), point)) as runs:
+        for _ in runs:
+            with kernels.range(name):
+                for workload in launcher.workloads.values():
+                    session.gpu.wait()
+                    workload.launch()
+                session.gpu.wait()
 
 
 def _measure_point(

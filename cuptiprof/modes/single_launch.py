@@ -8,22 +8,23 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import closing, nullcontext, suppress
-from itertools import islice
 from typing import Any
 
-from cuptiprof.binaries.signature import plain_name
+from cuptiprof.binaries.signature import demangle, plain_name
+from cuptiprof.cupti.activity import identifiers
 from cuptiprof.cupti.callbacks import Intercepted
-from cuptiprof.engine.assemble import Measured
+from cuptiprof.engine.assemble import Measured, launch_facts
 from cuptiprof.engine.cache import CachePolicy
-from cuptiprof.engine.collector import RangeCollector
 from cuptiprof.engine.grids import GridInfo
 from cuptiprof.engine.job import Job
+from cuptiprof.engine.kernel_collector import KernelCollector
 from cuptiprof.engine.loop import Loop
 from cuptiprof.engine.restorer import LaunchRestorer
 from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.engine.watch import Hazard, Watch
-from cuptiprof.errors import Error
+from cuptiprof.errors import Error, some
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import Device
 from cuptiprof.gpu.graph import is_capturing
@@ -35,14 +36,20 @@ COLLECTIVE = Hazard("they are NCCL's, and wait for other ranks. A range around t
 CAPTURE = Hazard("a graph was being captured meanwhile, and measuring would have ended that")
 STUCK_THREAD = Hazard("another thread stayed in a CUDA call past the time-out")
 _UNREPEATABLE = Hazard("they are graphs that allocate memory or call the host, and cannot run twice", of_replay=True)
+_MOST_NAMED = 100
 
 
 def name_of(launch: Intercepted) -> str:
     return plain_name(launch.symbol) if launch.symbol else GRAPH
 
 
-def is_collective(launch: Intercepted) -> bool:
-    return name_of(launch).startswith("nccl")
+def kind_of(symbol: str | None, shape: Sequence[int]) -> str:
+    """What a launch is known by in another run, with its place among those of its kind."""
+    return f"{demangle(symbol)}<<<{tuple(shape[:3])}, {tuple(shape[3:])}>>>" if symbol else GRAPH
+
+
+def is_collective(symbol: str | None) -> bool:
+    return bool(symbol) and plain_name(symbol).startswith("nccl")
 
 
 def only_goes_into_graph(launch: Intercepted) -> bool:
@@ -52,10 +59,10 @@ def only_goes_into_graph(launch: Intercepted) -> bool:
 def describe(launch: Intercepted, device: Device) -> GridInfo:
     if not launch.symbol:
         return GridInfo(GRAPH)
-    grid, block = list(launch.shape[:3]), list(launch.shape[3:])
-    facts = {"symbol": launch.symbol, "grid": grid, "block": block}
+    facts = launch_facts(launch.symbol, launch.shape) | identifiers(launch.context, launch.stream)
     with suppress(Error, ZeroDivisionError):  # a launch that the driver is about to turn down
-        facts |= resources(program_kernel(launch.kernel, launch.symbol), math.prod(block), launch.shared_bytes, device)
+        kernel = program_kernel(launch.kernel, launch.symbol)
+        facts |= resources(kernel, math.prod(launch.shape[3:]), launch.shared_bytes, device)
     return GridInfo(name_of(launch), facts=facts)
 
 
@@ -67,7 +74,7 @@ def hazard_of_replay(launch: Intercepted, watch: Watch, device: Device) -> Hazar
 
 
 def replay(
-    launch: Intercepted, grid: GridInfo, collector: RangeCollector, cache: CachePolicy, job: Job[Any], watch: Watch
+    launch: Intercepted, grid: GridInfo, collector: KernelCollector, cache: CachePolicy, job: Job[Any], watch: Watch
 ) -> list[Measured]:
     """Leaves memory as it was. A launch that the driver turns down gives nothing: the program will get its error."""
     session = collector.session
@@ -75,6 +82,8 @@ def replay(
     silence = nullcontext() if watch.other_threads(alone=True) else printing_nothing(session.gpu)
     with suppress(driver.Rejected), silence, closing(loop.replays()) as replays:
         for _ in replays:
+            if not loop.measuring:
+                collector.let_pass()
             with loop.range(grid.name, [grid]) as timed, timed(grid.name):
                 driver.call_raw(launch.function, *launch.arguments)
         return loop.measured
@@ -82,23 +91,31 @@ def replay(
 
 
 class PassedOver:
-    """Names the launches that ran unmeasured, in one finding for each reason."""
+    """Names the launches or ranges that ran unmeasured, in one finding for each reason."""
 
-    def __init__(self, results: ResultBuilder, without_replay: str) -> None:
+    def __init__(self, results: ResultBuilder, without_replay: str = "") -> None:
         """`without_replay` says how to measure what cannot be replayed."""
         self._results, self._without_replay = results, without_replay
-        self._kernels: dict[str, Counter[str]] = {}
+        self._names: dict[str, Counter[str]] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._kernels)
+        return bool(self._names)
 
     def add(self, launch: Intercepted, hazard: Hazard) -> None:
-        kernels = self._kernels.setdefault(hazard.reason, Counter())
-        kernels[name_of(launch)] += 1
-        count, names = kernels.total(), [name[:60] for name in islice(kernels, 3)]
+        count = self._count(name_of(launch), hazard).total()
+        self._tell(f"{count:,} launch{'es' * (count != 1)}", hazard, launches=count)
+
+    def add_range(self, name: str, hazard: Hazard) -> None:
+        names = self._count(name, hazard)
+        self._tell(f"{names.total():,} of the program's ranges", hazard, ranges=dict(names.most_common(_MOST_NAMED)))
+
+    def _count(self, name: str, hazard: Hazard) -> Counter[str]:
+        names = self._names.setdefault(hazard.reason, Counter())
+        names[name] += 1
+        return names
+
+    def _tell(self, what: str, hazard: Hazard, **data: Any) -> None:
+        examples = some([name[:60] for name in self._names[hazard.reason]], 3)
         advice = f" {self._without_replay}" * hazard.of_replay
-        self._results.omit(
-            (self, hazard.reason),
-            f"{count:,} launch{'es' * (count != 1)}, such as {', '.join(names)}, ran unmeasured: {hazard}.{advice}",
-            launches=count,
-        )
+        message = f"{what}, such as {examples}, ran unmeasured: {hazard}.{advice}"
+        self._results.omit((self, hazard.reason), message, **data)

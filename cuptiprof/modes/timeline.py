@@ -42,6 +42,7 @@ class TimelineMode(Mode):
 
     default_repeat = 1
     sampling = True
+    needs_counters = True
 
     interval_ns: int
     stagger_ns: int

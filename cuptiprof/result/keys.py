@@ -39,6 +39,7 @@ class Facts(TypedDict, total=False):
     sms_requested: int | None
     sms_granted: int
     symbol: str
+    kernel: str
     registers: int
     local_bytes: int
     static_shared_bytes: int
@@ -106,6 +107,7 @@ class Evidence(TypedDict, total=False):
     nvtx: Enclosing
     order: int
     cache_lost: bool
+    whole_graph: str
     idle_ns: int
     busy_ns: int
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, TypedDict
 
-ACTIVITY_RECORDS, CUDA_EVENTS = "activity records", "CUDA events"  # the clocks
+ACTIVITY_RECORDS, CUDA_EVENTS, COUNTER = "activity records", "CUDA events", "the GPU's counter"  # the clocks
 
 
 class Section(TypedDict):
@@ -53,6 +53,8 @@ class RangeSettings:
     nvtx: bool | None = None
     profiler_ranges: bool | None = None
     reruns: bool | None = _uncompared(default=None)  # the program ran again for each pass
+    step: str | None = None  # the program's own range, in each occurrence of which a pass was taken
+    by_step: bool | None = _uncompared(default=None)  # each pass was a run of the whole step
     placement: str | None = None
     gap_ns: int | None = None
     persist_bytes: int | None = None

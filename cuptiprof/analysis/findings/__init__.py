@@ -38,6 +38,7 @@ RULES: dict[str, tuple[Literal["warning", "note"], Rule]] = {
     "far-partition": ("note", notes.far_partition),
     "other-clients": ("note", notes.other_clients),
     "overlapping-ranges": ("note", notes.overlapping_ranges),
+    "whole-graph": ("note", notes.whole_graph),
     "host-time": ("note", notes.host_time),
 }
 

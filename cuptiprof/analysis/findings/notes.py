@@ -116,3 +116,11 @@ def overlapping_ranges(traffic: Traffic) -> Iterator[Remark]:
             "the kernels of both, and each beginning and end waited for the GPU. --nvtx-include picks one.",
             ranges=list(names),
         )
+
+
+def whole_graph(traffic: Traffic) -> Iterator[Remark]:
+    if why := traffic.range.evidence.get("whole_graph"):
+        times = (
+            "Each of its kernels has its own time" if len(traffic.range.grids) > 1 else "`--set time` times its kernels"
+        )
+        yield Remark(f"This graph was measured whole, because it {why}. {times}; the counters are totals.", reason=why)

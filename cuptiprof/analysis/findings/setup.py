@@ -25,7 +25,7 @@ def gpu_shared(traffic: Traffic) -> Iterator[Remark]:
 
 def no_overlap(traffic: Traffic) -> Iterator[Remark]:
     grids = traffic.range.grids
-    if len(grids) < 2 or traffic.settings.serial or traffic.result.timeline:
+    if len(grids) < 2 or traffic.settings.serial or traffic.settings.per_kernel or traffic.result.timeline:
         return
     if traffic.contended:
         overlap = traffic.range.grid(VICTIM).overlap or 0

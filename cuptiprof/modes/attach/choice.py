@@ -5,11 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from cuptiprof.binaries.signature import demangle
+from cuptiprof.binaries.spellings import SPELLINGS
 from cuptiprof.engine import keywords
 from cuptiprof.engine.keywords import Keywords
 from cuptiprof.errors import shown
 from cuptiprof.expressions import Expression
 from cuptiprof.modes.attach.nvtx_filter import NvtxFilter, parse_expression
+from cuptiprof.result import GRAPH
 
 _MOST = 1 << 62
 
@@ -66,6 +69,11 @@ class Choice:
     @property
     def goes_by_number(self) -> bool:
         return bool(self.skip_before_match or self.invocation or self.skip or self.count)
+
+    def matches(self, symbol: str | None) -> bool | None:
+        """Whether `kernel` takes a launch, or with no symbol a graph. None if there is no such filter."""
+        spell = SPELLINGS.get(self.name_base or "", demangle)
+        return self.kernel.found_in(spell(symbol) if symbol else GRAPH) if self.kernel else None
 
     def takes_process(self, executable: str, *, is_child: bool) -> bool:
         """The first rule that matches decides."""

@@ -12,10 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from cuptiprof.analysis.findings import NOT_MEASURED, RUNS_DIFFER
+from cuptiprof.engine.job import Job
 from cuptiprof.modes.attach import shim
 from cuptiprof.modes.attach.brief import Brief
-from cuptiprof.modes.attach.log import GuestLog, log_paths
+from cuptiprof.modes.attach.log import LATEST, GuestLog, log_paths
 from cuptiprof.modes.attach.merge import merge
+from cuptiprof.modes.attach.mode import ProgramMode
 from cuptiprof.result import Finding, Process, Result
 from cuptiprof.result.combining import numbered
 from cuptiprof.result.journal import Journal
@@ -26,8 +28,8 @@ _REFUSAL = re.compile(rf"(?P<pid>\d+) (?P<word>{'|'.join(shim.REFUSALS)}) (?P<na
 class Gathering:
     """The logs of all of a command's runs. `journal` is kept up with them."""
 
-    def __init__(self, brief: Brief, journal: Journal | None, *, reruns: bool) -> None:
-        self._journal, self._reruns = journal, reruns
+    def __init__(self, brief: Brief, journal: Journal | None, job: Job[ProgramMode]) -> None:
+        self._journal, self._job, self._reruns = journal, job, job.mode.rerun
         self._logs: dict[Path, GuestLog] = {}  # of the current run
         self._finished: dict[object, GuestLog] = {}  # each process's log from the last run that gave ranges
         self._differences: list[Finding] = []
@@ -88,6 +90,8 @@ class Gathering:
     def end_run(self) -> None:
         """Under application replay, a process's ranges from this run take the place of its earlier ones."""
         self.read_on()
+        if self._job.mode.traces:
+            self._read_traces()
         present = {log.identity for log in self.logs}
         for earlier in self._finished.values():
             if earlier.runs > self._brief.run and earlier.identity not in present | self._gone:
@@ -101,6 +105,14 @@ class Gathering:
                 self._finished[log.identity] = log
         if self._journal and self._reruns and any(log.parts for log in self.logs):
             self._journal.start(self._so_far())
+
+    def _read_traces(self) -> None:
+        from cuptiprof.modes.attach import traces  # which takes long to import, before the command starts
+
+        picker = traces.new_picker(self._job)
+        for log in (log for log in self.logs if log.trace):
+            log.parts.append(traces.timed_result(log.trace, log.omissions, log.process, self._job, picker))
+            log.trace, log.seen = [], list(picker.seen)
 
     def _so_far(self) -> Result:
         return self.result(complete=False, running=True)
@@ -132,6 +144,8 @@ def _losses(log: GuestLog) -> Iterator[Finding]:
         yield _of_process(log.process, "was measured only until one of its signal handlers raised an exception.")
     elif not log.ended and (log.parts or log.unread) and _is_running(log.process):
         yield _of_process(log.process, "was still running when the command ended. Have the command wait for it.")
+    elif not log.ended and log.unread == LATEST:
+        yield _of_process(log.process, "ended abruptly, so the kernels of its last second or so are missing.")
     elif not log.ended and log.unread:
         yield _of_process(log.process, f"ended abruptly, before {log.unread:,} of its ranges were read out.")
 

@@ -14,8 +14,9 @@ from typing import Any
 from cuptiprof.errors import Error, InputError, UnavailableError, WorkloadError
 from cuptiprof.result import Finding, Process, Result, file
 
+LATEST = -1  # in place of a count of unread ranges, while kernels are traced
 _SUFFIX = ".log"
-_PLAIN_FIELDS = ("unread", "seen", "identity", "runs", "ended", "interrupted", "killed")  # each set by a line
+_PLAIN_FIELDS = ("unread", "seen", "marks", "identity", "runs", "ended", "interrupted", "killed")  # each set by a line
 _ERRORS = {kind.exit_code: kind for kind in (Error, InputError, UnavailableError, WorkloadError)}
 
 
@@ -45,8 +46,7 @@ class LogWriter:
     def _write(self, kind: str, text: str) -> None:
         line = kind + " " + text.replace("\n", "") + "\n"
         try:
-            with open(self._path, "r+b") as log:
-                log.seek(0, os.SEEK_END)
+            with open(os.open(self._path, os.O_WRONLY | os.O_APPEND), "wb") as log:  # CUPTI's thread writes too
                 log.write(line.encode())
         except OSError:
             self.is_read = False
@@ -63,6 +63,8 @@ class GuestLog:
     failure: Error | None = None
     unread: int = 0  # ranges that have been counted, and are still with CUPTI
     seen: list[str] = field(default_factory=list)  # the first few names that the filters were offered
+    marks: list[str] = field(default_factory=list)  # and of its NVTX ranges
+    trace: list[list[Any]] = field(default_factory=list)  # the lines that `timed_result` reads
     identity: str = ""  # by which it is known in the command's other runs
     runs: int = 0  # that it needs in all
     ended: bool = False
@@ -89,6 +91,8 @@ class GuestLog:
             self.process = Process(**data)
         elif kind == "failure":
             self.failure = _ERRORS[data["exit_code"]](data["message"])
+        elif kind == "trace":
+            self.trace.append(data)
         elif kind in _PLAIN_FIELDS:
             setattr(self, kind, data)
 

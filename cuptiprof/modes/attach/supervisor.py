@@ -17,7 +17,8 @@ from cuptiprof.cupti.host import on_any_chip, works_without_driver
 from cuptiprof.cupti.library import chosen
 from cuptiprof.engine.job import Job
 from cuptiprof.engine.keywords import Keywords
-from cuptiprof.errors import Error, InputError, UnavailableError, WorkloadError, some
+from cuptiprof.engine.progress import Progress
+from cuptiprof.errors import Error, InputError, UnavailableError, WorkloadError, shown, some
 from cuptiprof.gpu import driver
 from cuptiprof.metrics.lists import read_lists
 from cuptiprof.metrics.sections import is_identifier
@@ -29,6 +30,7 @@ from cuptiprof.result import Process, Result
 from cuptiprof.result.journal import Journal
 
 _LONGEST_ARGUMENTS = 8192  # characters. A variable holds less than a command line
+_FASTER = "If it has a loop in an NVTX range, --step NAME takes all the passes in one run."
 _NO_RANGE = {
     Unit.NVTX_RANGE: "The program marked no NVTX range{}. Mark its steps, as with `with torch.cuda.nvtx.range(name):`, "
     "or leave --nvtx out to measure by kernel.",
@@ -43,7 +45,7 @@ class Supervisor:
     def __init__(self, job: Job[ProgramMode], given: Keywords, output: str | None) -> None:
         self._job, self._mode, self._given = job, job.mode, given
         self._output = output or os.path.abspath("cuptiprof.json")
-        self._start = job.mode.command.start()
+        self._start = job.mode.start
         self.status = 0
         self.processes: list[Process] = []  # that used CUDA, in the last run
 
@@ -53,7 +55,7 @@ class Supervisor:
             keywords = self._portable_keywords(folder)
             self._check(keywords["metrics"], keywords["section"])
             brief = Brief(keywords, folder, 0, os.getpid(), self._output)
-            gathering = Gathering(brief, journal, reruns=self._mode.rerun)
+            gathering = Gathering(brief, journal, self._job)
             try:
                 self._run_as_needed(brief, gathering)
                 result = gathering.result(complete=not self.status)
@@ -69,7 +71,11 @@ class Supervisor:
         selection = replace(self._job.selection, metrics=tuple(metrics), sections=tuple(sections), explained=False)
         job = replace(self._job, selection=selection)
         job.check(None)
-        if job.selection.metrics or job.selection.sections or (job.selection and self._mode.runs_once):
+        if (
+            job.selection.metrics
+            or job.selection.sections
+            or (job.selection and self._mode.runs_once and not self._mode.times_alone)
+        ):
             with child.holding_signals(), suppress(UnavailableError):
                 if driver.present() and not works_without_driver():
                     target.initialize()
@@ -82,6 +88,7 @@ class Supervisor:
     def _run_as_needed(self, first: Brief, gathering: Gathering) -> None:
         stdin = _position_of_stdin()
         run, runs = 0, 1
+        progress = Progress("runs of the program")
         while run < runs:
             if run and stdin is not None:
                 os.lseek(0, stdin, os.SEEK_SET)
@@ -89,6 +96,8 @@ class Supervisor:
             runs = max([runs, *(log.runs for log in gathering.logs)])
             run += 1
             self._check_run(gathering, ending, run, last=run == runs)
+            progress.total = runs
+            progress.advance(_FASTER * self._mode.counts_launches)
 
     def _portable_keywords(self, folder: str) -> dict[str, Any]:
         """The command may change folder, and a pipe can be read only once."""
@@ -133,7 +142,7 @@ class Supervisor:
 
     def _check_result(self, result: Result, gathering: Gathering) -> None:
         differences = [each.message for each in result.omissions if each.code == RUNS_DIFFER]
-        if differences and not self._mode.runs_may_differ:
+        if differences and self._mode.rerun and not self._mode.runs_may_differ:
             raise WorkloadError(
                 f"The program's runs differ. {differences[0]}\n"
                 "Make them alike, or take what they share with --runs-may-differ, or use --set one-pass."
@@ -149,6 +158,13 @@ class Supervisor:
         seen = list(dict.fromkeys(name for log in gathering.logs for name in log.seen))
         if not seen and not self._start.by_our_python and not shim.library():
             raise UnavailableError(f"No Python process of the command launched a kernel. {shim.NO_LIBRARY}")
+        if gathering.logs and self._mode.step:
+            marks = list(dict.fromkeys(name for log in gathering.logs for name in log.marks))
+            raise InputError(
+                f"No NVTX range named {shown(self._mode.step.text)} had a launch to measure, past the first that warms "
+                f"up. The program's ranges: {some(marks, 8) or 'none'}.\n"
+                "Mark each iteration, as with `with torch.cuda.nvtx.range(name):`, and give that name."
+            )
         if gathering.logs and self._mode.unit is not Unit.LAUNCH:
             which = f" that was chosen and had GPU work (there were {some(seen, 5)})" if seen else ""
             raise InputError(_NO_RANGE[self._mode.unit].format(which))

@@ -27,6 +27,8 @@ from cuptiprof.workloads.spec import PythonSpec, Spec, WorkItem
 class ContentionMode(Mode):
     """A victim and an enemy, which are its two workloads."""
 
+    needs_counters = True
+
     sms: dict[str, int | None]  # asked for by option, for each side
     share_sms: bool
     gap: float  # seconds

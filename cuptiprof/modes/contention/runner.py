@@ -246,7 +246,7 @@ class ScenarioRunner:
         seconds = time.monotonic() - started
         clock.end()
         self._gpu.wait()
-        [run] = clock.read(with_resources=True)
+        [run] = clock.read()
         records, stream = run.records[side], workload.grid.stream
         strays = clock.strays(records, stream) if stream and not self._mode.after else []
         if strays:

@@ -17,6 +17,7 @@ from cuptiprof.modes.attach import child
 from support.fake.command import run_here
 from support.fake.cupti_api import Cupti
 from support.fake.driver_api import Api, Driver
+from support.fake.graph_api import Graphs
 from support.fake.machine import Machine
 
 RELEASES = {
@@ -44,18 +45,29 @@ CACHED = (
 _UNTOLD = ("cuptiprof_mark", "cuptiprof_census", "cuptiprof_link")
 
 
-class Fake(Driver, Cupti):
+class Fake(Driver, Graphs, Cupti):
     """Puts itself in place of the driver and of CUPTI for one test."""
 
     def __init__(self, monkeypatch):
         Driver.__init__(self)
+        Graphs.__init__(self)
         Cupti.__init__(self)
         self.machine = Machine(self.attributes["L2_CACHE_SIZE"])
         self.system = System("580.0", False, False, 0)
         self.calls, self.story, self.launches, self.live = [], [], [], []
         self.failing = {}  # a function's name, or a call's number, to the status that it returns
         monkeypatch.setattr(driver, "present", lambda: True)
-        for name in ("driver", "device", "memory", "graph", "module", "occupancy", "partition", "stream"):
+        for name in (
+            "driver",
+            "device",
+            "memory",
+            "graph",
+            "graph_nodes",
+            "module",
+            "occupancy",
+            "partition",
+            "stream",
+        ):
             monkeypatch.setattr(f"cuptiprof.gpu.{name}.api", lambda: Api(self))
         monkeypatch.setattr(driver, "call_raw", self.launch_again)
         monkeypatch.setattr(abi, "status_of", self.call_cupti)

@@ -7,6 +7,7 @@ from collections import Counter
 from support.fake.machine import SECTOR
 
 CYCLES_A_NS = 2
+PEAKS = {"tensor": 1 << 20, "other": 1 << 14}  # a cycle
 NOISE_SECTORS = 1000  # that L2's other clients add to any range
 _SM_READS = re.compile(r"lts__t_sectors_srcunit_tex_op_read(_evict_normal_demote)?(?:_lookup_(hit|miss))?\.sum")
 _FAR_HITS = re.compile(r"lts__t_sectors_srcunit_ltcfabric_op_read(?:_evict_(\w+))?_lookup_hit\.sum")
@@ -28,6 +29,7 @@ def traffic(launches, far_share=0):
         sectors["miss"] = sectors["all"] - sectors["hit"]
         total.update({f"read {kind}": count for kind, count in sectors.items()})
         total.update({f"tagged {kind}": count * launch.tagged for kind, count in sectors.items()})
+        total.update(launch.flops)
         total["written"] += launch.write_sectors
     return total
 
@@ -40,6 +42,10 @@ def count(name, sectors, stray, nanoseconds):
         return {None: sectors["read far"], "normal": sectors["read far"], "normal_demote": sectors["tagged far"]}.get(
             match[1], 0
         )
+    if name.endswith(".peak_sustained"):
+        return PEAKS["tensor" if "tensor" in name else "other"]
+    if "_ops_path_" in name or name.endswith("_pred_on.sum"):
+        return sectors[name]
     from_sms = sectors["read all"] + sectors["written"]
     everything = from_sms + NOISE_SECTORS + stray
     hits = sectors["read hit"] + sectors["written"] + NOISE_SECTORS

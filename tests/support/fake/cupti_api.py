@@ -1,22 +1,29 @@
 """CUPTI's device side, over the model in `machine`. Its host side, which plans the passes, is the real one."""
 
 import ctypes
+import itertools
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
-from cuptiprof.cupti import abi, callbacks, nvtx
+from cuptiprof.cupti import abi, callbacks, nvtx, records
 from support.fake import counts
 from support.fake.machine import HOST_NS
 
 POP_NS = 40_000  # the host's part of every range
-_KERNEL = 10  # a kind of activity record
+AUTO_NS = 800  # that an automatic range lasts beyond its kernel
+_RECORD_BYTES = {10: 216, 1: 96}  # of a kernel's record and of a copy's
 _IDLE_SAMPLES = 5  # before a sampled run, and after it
+
+
+def identifier(handle):
+    """CUPTI's ids have 32 bits."""
+    return int(handle) % 1_000_003
 
 
 @dataclass
 class Counted:
-    """One push and pop, as the hardware saw it."""
+    """One range, as the hardware saw it."""
 
     number: int  # among all the ranges so far
     pass_index: int
@@ -47,11 +54,17 @@ class Cupti:
         self._images = [None]  # a counter image holds just its place in this list
         self._traced, self._announced, self._checkpoints = [], [], {}
         self._graphs, self._enabled = {}, set()
+        self._automatic = self._in_pass = False
+        self._orders, self._texts = itertools.count(1), {}
         self._real_cupti = abi.status_of
 
     def call_cupti(self, name, *args):
         if status := self.status_of(name):
             return status
+        if name == "cuptiActivityRegisterCallbacks":
+            self._lend, self._take_back = args
+        if name == "cuptiActivityGetNextRecord":
+            return self._next_record(*args)
         if name == "cuptiSubscribe":
             self._callback, self._enabled = args[1], set()
         if name == "cuptiEnableCallback":
@@ -69,8 +82,14 @@ class Cupti:
         if self._inside and launch.context in (self._counted_context, *self._green.values()):
             self._inside.launches.append(launch)
             launch.patched = any("_sass_" in name for name in self._counters)
+        if self._automatic and self._in_pass and launch.on_sms and launch.context == self._counted_context:
+            assert not launch.in_graph, "a graph under automatic ranges kills the context"
+            launch.after += self.machine.unfinished()
+            launch.patched = any("_sass_" in name for name in self._counters) and self._pass == self._passes - 1
+            self.counted.append(Counted(len(self.counted), self._pass, 0, 0, [launch], self.far_share))
+            self._pushed.append((self._first_name + len(self._pushed), self.counted[-1]))
         if self.tracing:
-            self._traced.append((len(self.launches), launch))
+            self._traced.append((self._graph_order if launch.in_graph else next(self._orders), launch))
 
     def cuptiDeviceGetChipName(self, params):
         params.pChipName = b"GH100"
@@ -83,24 +102,30 @@ class Cupti:
 
     def launch(self, symbol, stream=0, shape=(1,) * 6, **work):
         """Launches a kernel as a program would: a subscriber is told first, and may launch it too."""
-        self._announced.append(lambda: self.note_launch(symbol, stream, **work))
+        self._announced.append(lambda: self.note_launch(symbol, stream, shape=shape, **work))
         parameters = callbacks.LAUNCH_PARAMETERS["cuLaunchKernel"](len(self._announced), *shape, hStream=int(stream))
         with self.heard("cuLaunchKernel", parameters, symbol):
             return self._announced[parameters.f - 1]()
 
     def launch_graph(self, graph, stream=0):
-        self._graphs[graph] = lambda: self.cuGraphLaunch(graph, stream)
-        with self.heard("cuGraphLaunch", (ctypes.c_uint64 * 2)(graph, stream)):
-            self._graphs[graph]()
+        """Returns the status. As with the driver, what is launched is what the arguments say after the callback."""
+        self._graphs[graph] = lambda: self.run_graph(graph, stream)
+        arguments = (ctypes.c_uint64 * 2)(graph, int(stream))
+        with self.heard("cuGraphLaunch", arguments):
+            launched = arguments[0] if self.obeys_replacements else graph
+            if launched:
+                self.run_graph(launched, stream)
+        return 0 if launched else 1
 
     @contextmanager
-    def heard(self, function, parameters, symbol=""):
+    def heard(self, function, parameters, symbol="", status=0):
         """Tells a subscriber of a call's beginning and of its end."""
-        number, status = callbacks.driver_functions()[function], ctypes.c_int(0)
+        number, status = callbacks.driver_functions()[function], ctypes.c_int(status)
         pointers = ctypes.addressof(parameters), ctypes.addressof(status)
-        self._call_back(1, number, abi.CallbackData(0, None, *pointers, symbol.encode(), self.context))
+        rest = symbol.encode(), self.context, 0, None, next(self._orders)
+        self._call_back(1, number, abi.CallbackData(0, None, *pointers, *rest))
         yield
-        self._call_back(1, number, abi.CallbackData(1, None, *pointers, symbol.encode(), self.context))
+        self._call_back(1, number, abi.CallbackData(1, None, *pointers, *rest))
 
     def program_calls(self, function, *arguments, output=None):
         """Tells a subscriber of a call, whose first argument may point to an output."""
@@ -110,7 +135,9 @@ class Cupti:
             pass
 
     def launch_again(self, function, kernel, *arguments):
-        (self._graphs.get(kernel.value) or self._announced[kernel.value - 1])()
+        if function == "cuLaunchKernelEx":
+            return self.launch_node(kernel, *arguments)
+        return (self._graphs.get(kernel.value) or self._announced[kernel.value - 1])()
 
     def nvtx(self, name=None, domain=None):
         """Pushes a range, or with no name pops one."""
@@ -154,16 +181,15 @@ class Cupti:
             return function
 
         actions = {
-            "get_context_id": lambda context: context,
+            "get_context_id": identifier,
             "get_device_id": lambda context: 0,
-            "get_stream_id_ex": lambda context, stream, per_thread: stream,
-            "activity_register_callbacks": lambda request, receive: setattr(self, "_receive", receive),
+            "get_stream_id_ex": lambda context, stream, per_thread: identifier(stream),
             "activity_enable": lambda kind: setattr(self, "tracing", True),
             "activity_disable": lambda kind: setattr(self, "tracing", False),
             "activity_flush_all": self._hand_over_records,
         }
         return SimpleNamespace(
-            ActivityKind=SimpleNamespace(CONCURRENT_KERNEL=_KERNEL, MEMCPY=1, MEMSET=2),
+            ActivityKind=SimpleNamespace(CONCURRENT_KERNEL=records.KERNEL, MEMCPY=1, MEMSET=2),
             cuptiError=RuntimeError,
             **{name: checked(name, action) for name, action in actions.items()},
         )
@@ -171,20 +197,34 @@ class Cupti:
     def _hand_over_records(self, flag):
         """Newest first, since CUPTI promises no order. A kernel that has not ended has no times."""
         traced, self._traced = self._traced, []
-        records = [
-            SimpleNamespace(
-                kind=_KERNEL, name=launch.name, correlation_id=order, start=launch.start or 0, end=launch.end or 0,
-                stream_id=launch.stream, device_id=0, graph_id=int(launch.in_graph), context_id=launch.context,
-                shared_memory_executed=64 << 10, registers_per_thread=40,
-            )
-            for order, launch in reversed(traced)
-        ]  # fmt: skip
-        self._receive(records)
+        while traced:
+            address, size, most = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
+            self._lend(*map(ctypes.byref, (address, size, most)))
+            data = b"".join(self._record(*traced.pop()) for _ in range(min(len(traced), size.value // 216)))
+            ctypes.memmove(address, data, len(data))
+            self._take_back(None, 0, address, size, len(data))
+
+    def _record(self, order, launch):
+        record = abi.KernelRecord(records.KERNEL) if launch.on_sms else abi.CopyRecord(1)
+        record.correlationId, record.start, record.end = order, launch.start or 0, launch.end or 0
+        record.streamId, record.contextId, record.graphId = map(
+            identifier, (launch.stream, launch.context, launch.in_graph)
+        )
+        if launch.on_sms:
+            text = self._texts.setdefault(launch.name, ctypes.create_string_buffer(launch.name.encode()))
+            record.name, record.sharedMemoryExecuted, record.registersPerThread = ctypes.addressof(text), 64 << 10, 40
+            record.gridX, record.gridY, record.gridZ, record.blockX, record.blockY, record.blockZ = launch.shape
+        return bytes(record).ljust(_RECORD_BYTES[record.kind], b"\0")
+
+    def _next_record(self, address, filled, pointer):
+        record = pointer._obj
+        record.value += _RECORD_BYTES[ctypes.c_int.from_address(record.value).value]
+        return 0 if record.value < address.value + filled.value else 12
 
     # The Range Profiler
 
     def cuptiRangeProfilerEnable(self, params):
-        self.capacity, self._pass, self._counted_context = None, 0, params.ctx
+        self.capacity, self._pass, self._counted_context, self._first_name = None, 0, params.ctx, 0
 
     def cuptiRangeProfilerGetCounterDataSize(self, params):
         self._counters = abi.strings(params.pMetricNames, params.numMetrics)
@@ -192,14 +232,17 @@ class Cupti:
 
     def cuptiRangeProfilerSetConfig(self, params):
         self._image = ctypes.c_uint64.from_address(params.pCounterDataImage)
+        if not self.capacity:
+            self._automatic = params.range == 1
         self.capacity = self.capacity or params.maxRangesPerPass
         self._passes = abi.host_passes(params.configSize, params.pConfig).numOfPasses
 
     def cuptiRangeProfilerStart(self, params):
         self.story.append("(")
-        self._pushed = []
+        self._pushed, self._in_pass = [], True
 
     def cuptiRangeProfilerPushRange(self, params):
+        assert not self._automatic
         self.story.append("[")
         self.machine.drain()
         self._inside = Counted(len(self.counted), self._pass, self.machine.now, far_share=self.far_share)
@@ -215,6 +258,10 @@ class Cupti:
     def cuptiRangeProfilerStop(self, params):
         """Each range of the image gets the counters of this pass. They are kept backwards, to be found by name."""
         self.story.append(")")
+        self._in_pass = False
+        self.machine.drain()
+        for _, counted in self._pushed if self._automatic else ():
+            counted.start, counted.end = counted.launches[0].start, counted.launches[0].end + AUTO_NS
         if self._pushed and not self._image.value:
             self._image.value = len(self._images)
             self._images.append({})
@@ -224,6 +271,21 @@ class Cupti:
             assert row.keys().isdisjoint(own), "CUPTI would add this range to the one that had its name"
             row.update(dict.fromkeys(own, counted))
         self._pass = (self._pass + 1) % self._passes
+        if not self._pass:
+            self._first_name += len(self._pushed)
+
+    def NVPW_CounterDataCombiner_Create(self, params):
+        """The image is a copy, so it gets rows of its own."""
+        image = ctypes.c_uint64.from_address(params.pCounterDataDst)
+        self._combined = {name: dict(row) for name, row in self._images[image.value].items()}
+        image.value = len(self._images)
+        self._images.append(self._combined)
+
+    def NVPW_CounterDataCombiner_AccumulateIntoRange(self, params):
+        rows = self._images[ctypes.c_uint64.from_address(params.pCounterDataSrc).value]
+        source, target = list(rows.values())[params.rangeIndexSrc], list(self._combined.values())[params.rangeIndexDst]
+        assert target.keys().isdisjoint(source), "a pass that was taken twice would be averaged"
+        target.update(source)
 
     def _rows(self, params):
         return self._images[ctypes.c_uint64.from_address(params.pCounterDataImage).value] or {}

@@ -25,6 +25,9 @@ ATTRIBUTES = {
     "MAX_ACCESS_POLICY_WINDOW_SIZE": 128 << 20,
     "MAX_PERSISTING_L2_CACHE_SIZE": 30 << 20,
     "MPS_ENABLED": 0,
+    "CLOCK_RATE": 2_000_000,
+    "MEMORY_CLOCK_RATE": 2_500_000,
+    "GLOBAL_MEMORY_BUS_WIDTH": 5120,
     "MAX_BLOCKS_PER_MULTIPROCESSOR": 32,
     "MAX_REGISTERS_PER_MULTIPROCESSOR": 65536,
     "RESERVED_SHARED_MEMORY_PER_BLOCK": 1024,
@@ -58,7 +61,6 @@ class Driver:
         self._objects = {}  # modules, functions, descriptions and green contexts, by handle
         self._sms = {}  # of each stream in a partition
         self._green = {}  # the context of each
-        self._capturing = {}  # the launches so far, on each stream that is being captured
         self._events, self._contexts = {}, []
         self.carveouts = {}  # each kernel's preferred share of shared memory
 
@@ -67,6 +69,8 @@ class Driver:
             return 0, b"the driver's words"
         if status := self.status_of(name):
             return status, None
+        if name == "cuGraphLaunch":
+            return (self.launch_graph(*args),)
         if name == "cuEventQuery":
             return (0 if self.machine.advance() and not self.running else driver.NOT_READY,)
         handler = getattr(self, name, None)
@@ -105,7 +109,18 @@ class Driver:
     def cuDevicePrimaryCtxGetState(self, ordinal):
         return 0, 1
 
+    def cuCtxResetPersistingL2Cache(self):
+        """The driver does it with a kernel that it tells no one of."""
+        self.program_calls("cuCtxResetPersistingL2Cache")
+        self.launch_unannounced()
+
+    def launch_unannounced(self):
+        tracing, self.tracing, inside, self._inside = self.tracing, False, self._inside, None
+        self.observe(Launch(0, name="cuptiprof_of_the_driver", context=self.context, start=0, end=0))
+        self.tracing, self._inside = tracing, inside
+
     def cuDeviceGetCount(self):
+        self.program_calls("cuDeviceGetCount")
         return 1
 
     def cuDeviceGetName(self, size, ordinal):
@@ -234,36 +249,6 @@ class Driver:
     def cuEventElapsedTime(self, first, second):
         return (self._events[second][0].end - self._events[first][0].end) / 1e6
 
-    # Graphs
-
-    def cuStreamBeginCapture(self, stream, mode):
-        self._capturing[stream] = []
-
-    def cuStreamIsCapturing(self, stream):
-        return stream in self._capturing
-
-    def cuStreamEndCapture(self, stream):
-        return self._new(self._capturing.pop(stream))
-
-    def cuGraphGetNodes(self, graph, count):
-        return self._objects[graph][:count], len(self._objects[graph])
-
-    def cuGraphNodeGetType(self, node):
-        return getattr(real.CUgraphNodeType, f"CU_GRAPH_NODE_TYPE_{node[1].get('kind', 'KERNEL')}")
-
-    def cuGraphInstantiate(self, graph, flags):
-        executable = self._new(self._objects[graph])
-        self.program_calls("cuGraphInstantiateWithFlags", graph, output=executable)
-        return executable
-
-    def cuDeviceGetGraphMemAttribute(self, ordinal, key):
-        return 0
-
-    def cuGraphLaunch(self, graph, stream):
-        """Its kernels keep the SMs of the stream that they were captured on."""
-        for name, work in self._objects[graph]:
-            self.note_launch(name, stream, **{key: value for key, value in work.items() if key != "kind"})
-
     # Kernels
 
     def cuModuleLoadDataEx(self, terminated, *options):
@@ -346,8 +331,8 @@ class Driver:
             "sms": len(self._sms.get(stream, range(SMS))),
             "context": self._green.get(stream, self.context or PRIMARY),
         }
-        if stream in self._capturing:
-            return self._capturing[stream].append((name, {**placed, **work, "in_graph": True}))
+        if self.cuStreamIsCapturing(stream):
+            return self.capture(stream, name, {**placed, **work})
         launch = Launch(stream, name=name, **{**placed, **work})
         if stream in self.windows:
             launch.window = window = self.windows[stream].accessPolicyWindow

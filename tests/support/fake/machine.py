@@ -53,6 +53,8 @@ class Launch(Step):
     name: str = ""
     reads: tuple = ()
     writes: tuple = ()
+    shape: tuple = (1,) * 6
+    flops: dict = field(default_factory=dict)  # what each of those counters reads
     laps: int = 1
     tagged: bool = False
     sms: int = SMS

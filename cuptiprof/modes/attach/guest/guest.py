@@ -16,18 +16,22 @@ from cuptiprof.engine.job import Job
 from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.engine.watch import Watch, watched, writing
 from cuptiprof.errors import Error
+from cuptiprof.gpu.device import current_context
 from cuptiprof.leaving import leave_at_once
 from cuptiprof.modes.attach.brief import Brief
 from cuptiprof.modes.attach.guest import startup
 from cuptiprof.modes.attach.guest.endings import end_ancestors, failure_as_data
-from cuptiprof.modes.attach.guest.launches import Launches
-from cuptiprof.modes.attach.guest.marks import Marks
+from cuptiprof.modes.attach.guest.launches import CommandLaunches
+from cuptiprof.modes.attach.guest.loop import ProgramSteps
+from cuptiprof.modes.attach.guest.marks import Mark, Marks
 from cuptiprof.modes.attach.guest.picker import Picker
 from cuptiprof.modes.attach.guest.ranges import Ranges
 from cuptiprof.modes.attach.guest.station import Station
 from cuptiprof.modes.attach.guest.tally import Tally
+from cuptiprof.modes.attach.guest.tracing import Tracing
 from cuptiprof.modes.attach.guest.voice import Voice, open_voice
 from cuptiprof.modes.attach.mode import ProgramMode, Unit
+from cuptiprof.modes.launches import ending_a_pass
 from cuptiprof.result import Process
 from cuptiprof.workloads.kernels import OWN_PREFIX
 
@@ -61,10 +65,13 @@ class Guest:
         self._watch.native = native
         self._station = station = Station(job, brief, process, voice, self._give_way)
         self._picker = Picker(self._mode.choice, Tally(brief.run_folder / "tally"), station.ledger)
-        self._launches = Launches(job, station, self._picker, self._marks, self._watch)
+        self._launches: CommandLaunches | None = None  # these three need the subscriber
+        self._tracing: Tracing | None = None
+        self._steps: ProgramSteps | None = None
         self._ranges = Ranges(job, station, self._picker, self._marks, self._hold_other_threads)
         self._work: set[str] = set()  # the driver functions that give the GPU work
         self._watched: set[str] = set()  # those that the watch must hear
+        self._end_pass: set[str] = set()  # those that no pass over launches may be open for
         self._functions: set[str] = set()  # all that are always heard
 
     @property
@@ -80,10 +87,13 @@ class Guest:
         self._station.on_start = after_cupti
         os.register_at_fork(after_in_child=self._station.forget_in_forked_child)
         with self._guarded():
-            by_kernel = self._mode.unit is Unit.LAUNCH
+            by_kernel = self._mode.counts_launches
             own = (*_FOLLOWED, *startup.MAKES_CONTEXT) if self._watch.native else _FOLLOWED
-            self._watched = watched(writes=True) if by_kernel else set()
-            self._functions = self._watched | {name for name in driver_functions() if name.startswith(own)}
+            self._watched = watched(writes=True) if by_kernel and not self._mode.step else set()
+            self._end_pass = ending_a_pass() if by_kernel else set()
+            self._functions = (
+                self._watched | self._end_pass | {name for name in driver_functions() if name.startswith(own)}
+            )
             self._work = writing()
             self._subscriber = Subscriber(
                 launch=self._on_launch if by_kernel else None,
@@ -95,6 +105,16 @@ class Guest:
                 forked=self._on_call_in_forked_child,
                 lock=self._lock,
             )
+            self._make_parts(self._subscriber)
+
+    def _make_parts(self, subscriber: Subscriber) -> None:
+        job, station, picker, marks = self._job, self._station, self._picker, self._marks
+        if self._mode.traces:
+            self._tracing = Tracing(self._mode, station, picker, marks, self._voice, subscriber)
+        if self._mode.step:
+            self._steps = ProgramSteps(job, station, picker, subscriber, self._tracing)
+        if self._mode.counts_launches:
+            self._launches = CommandLaunches(job, station, picker, marks, self._watch, subscriber)
 
     def finish(self) -> None:
         """At the process's exit."""
@@ -125,7 +145,9 @@ class Guest:
             return
         self._on_launched(False)  # in case an interrupt kept the last one's end from us
         with self._guarded():
-            if not self._stopped and self._launches.before(launch):
+            if not self._stopped:
+                self._before_work()
+            if not self._stopped and self._launches and self._launches.before(launch):
                 self._lock.acquire()
                 self._launching = threading.get_ident()
             else:
@@ -137,7 +159,8 @@ class Guest:
         with self._guarded():
             self._launching = None
             self._lock.release()
-            self._launches.after(succeeded=succeeded)
+            if self._launches and not self._stopped:
+                self._launches.after(succeeded=succeeded)
             self._between_measurements()
 
     def _on_nvtx(self, call: NvtxCall) -> None:
@@ -145,15 +168,24 @@ class Guest:
             return
         with self._guarded():
             mark = self._marks.apply(call)
-            if self._stopped or not mark or self._mode.unit is not Unit.NVTX_RANGE:
+            if self._stopped or not mark:
                 return
-            if call.edge in (Edge.POP, Edge.END):
-                self._ranges.end_mark(mark, capturing=self._capturing)
-            elif not self._capturing:  # nothing runs in a capture
-                self._ranges.begin_mark(mark)
-            elif self._subscriber and not self._subscriber.capturing_here:
-                self._ranges.miss(mark)
+            ends = call.edge in (Edge.POP, Edge.END)
+            if self._mode.unit is Unit.NVTX_RANGE:
+                self._on_range(mark, ends=ends)
+            elif self._steps and ends:
+                self._steps.end_mark(mark)
+            elif self._steps and not self._capturing:
+                self._steps.begin_mark(mark)
             self._between_measurements()
+
+    def _on_range(self, mark: Mark, *, ends: bool) -> None:
+        if ends:
+            self._ranges.end_mark(mark, capturing=self._capturing)
+        elif not self._capturing:  # nothing runs in a capture
+            self._ranges.begin_mark(mark)
+        elif self._subscriber and not self._subscriber.capturing_here:
+            self._ranges.miss(mark)
 
     def _on_call(self, call: DriverCall) -> None:
         if self._deaf:
@@ -162,10 +194,12 @@ class Guest:
         if self._watch.native:
             self.startup.hear(call)
         if call.function in self._work:
-            if call.entering and (self._wants_work or not self._watched):
+            if call.entering and (self._wants_work or not self._launches):
                 self._act(self._before_work)
         elif call.function.startswith(_FOLLOWED):
             self._act(lambda: self._follow(call))
+        elif call.entering and call.function in self._end_pass and self._station.ranges.counting:
+            self._act(self._station.save)
         if call.function in self._watched and not self._stopped:
             self._watch.hear(call)
 
@@ -183,12 +217,17 @@ class Guest:
     @property
     def _wants_work(self) -> bool:
         """Whether something is to be done before the program next gives the GPU work."""
+        if self._tracing:
+            return not self._tracing.has_begun
         return self._station.needs_priming or (self._mode.unit is not Unit.LAUNCH and self._ranges.waits_for_work)
 
     def _before_work(self) -> None:
         if self._capturing or not self._wants_work:
             return
-        if not self._station.needs_priming:
+        if self._tracing:
+            if current_context():
+                self._tracing.begin()
+        elif not self._station.needs_priming:
             self._ranges.count_if_possible()
         elif self._ranges.in_chosen_context():
             self._station.prime()
@@ -204,7 +243,14 @@ class Guest:
         elif name.startswith(_ENDS_CAPTURE):
             self._ranges.capture_ended()
         elif call.entering and name.startswith(_ENDS_CONTEXT):
+            self._end_work_in_context()
             self._station.close()
+
+    def _end_work_in_context(self) -> None:
+        if self._tracing:
+            self._tracing.flush()
+        elif self._steps and self._steps.at_own_pace:
+            self._steps.end_if_over(anyway=True)
 
     def _on_call_in_forked_child(self) -> None:
         """It can use CUDA only if its parent had not, and CUPTI's threads did not come with it."""
@@ -223,7 +269,12 @@ class Guest:
     def _between_measurements(self) -> None:
         if self._stopped or self._capturing or self._launching:
             return
-        if not self._station.ranges.open and (self._picker.exhausted or not self._voice.is_read):
+        if self._steps:
+            self._steps.end_if_over()
+        if self._tracing:
+            self._tracing.note_change()
+        is_done = self._steps.done if self._steps else self._picker.exhausted
+        if not self._station.ranges.open and (is_done or not self._voice.is_read):
             self._stop()
             if self._mode.kill and self._picker.exhausted:
                 self._voice.tell("killed", True)
@@ -231,12 +282,12 @@ class Guest:
                 leave_at_once(0)
             return
         self._station.give_way()
-        if self._subscriber and self._mode.unit is not Unit.LAUNCH:
+        if self._subscriber and not self._watched:
             self._subscriber.listen_for(self._wanted_functions)
 
     @property
     def _wanted_functions(self) -> set[str]:
-        """By range, the program's launches and copies mostly go unheard, and so at their own pace."""
+        """By range or by step, the program's copies and launches mostly go unheard, and so at their own pace."""
         return self._functions | self._work if self._wants_work else self._functions
 
     # Endings
@@ -254,6 +305,11 @@ class Guest:
 
     def _stop(self) -> None:
         if not self._stopped:
+            if self._tracing:
+                self._tracing.flush()
+                self._tracing.close()
+            if self._steps:
+                self._steps.end_if_over(anyway=True)
             self._station.finish()
             self._say_goodbye()
 
@@ -268,7 +324,12 @@ class Guest:
 
     def _give_up(self, error: BaseException, *, interrupted: bool) -> None:
         """What has been counted is read out, if the GPU allows."""
-        self._launches.let_go()
+        if self._launches:
+            self._launches.let_go()
+        if self._tracing:
+            self._tracing.close()
+        if self._station.steps:
+            self._station.steps.abandon()
         stuck = self._is_stuck(interrupted=interrupted)
         if not stuck:
             with suppress(Exception):
@@ -290,7 +351,7 @@ class Guest:
         session = self._station.session
         if not session or not session.gpu.busy:
             return False
-        if interrupted and not (self._mode.unit is Unit.LAUNCH and self._station.replays_launches):
+        if interrupted and not self._station.replays_launches:
             session.gpu.settle(session.gpu.timeout)  # it is the program's own work
         return session.gpu.busy
 
@@ -305,5 +366,6 @@ class Guest:
         if self._subscriber:
             self._subscriber.fall_silent()
         self._voice.tell("seen", list(self._picker.seen))
+        self._voice.tell("marks", list(self._marks.seen))
         with suppress(Error):
             self._voice.end(self._station.results.result())

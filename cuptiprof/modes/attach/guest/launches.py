@@ -1,115 +1,74 @@
-"""By kernel: each launch that the filters pick gets a range, as it runs or from replays before it."""
+"""Which of a command's launches are measured, and what they are called."""
 
 from __future__ import annotations
 
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Sequence
+from typing import Any
 
-from cuptiprof.binaries.signature import demangle
-from cuptiprof.binaries.spellings import SPELLINGS
-from cuptiprof.cupti.callbacks import Intercepted
+from cuptiprof.cupti.callbacks import Intercepted, Subscriber
 from cuptiprof.engine.job import Job
-from cuptiprof.engine.nesting import OpenRange
-from cuptiprof.engine.watch import Hazard, Watch
-from cuptiprof.gpu.device import current_context, current_ordinal, in_partition
+from cuptiprof.engine.progress import Progress
+from cuptiprof.engine.watch import Watch
+from cuptiprof.gpu.device import current_context, current_ordinal
+from cuptiprof.gpu.graph_nodes import Node
 from cuptiprof.modes import single_launch
 from cuptiprof.modes.attach.guest.marks import Marks
 from cuptiprof.modes.attach.guest.picker import Picker
-from cuptiprof.modes.attach.guest.station import NO_TURN, Station
-from cuptiprof.modes.attach.mode import WITHOUT_REPLAY, ProgramMode
-from cuptiprof.modes.single_launch import PassedOver
-from cuptiprof.result import GRAPH
-
-_PARTITION = Hazard("they ran in a green context, which CUPTI does not count by itself. Use --nvtx around them")
-_IN_GRAPH = Hazard("-k cannot see the kernels inside a graph. Use -k 'graph launch' to measure graphs whole")
+from cuptiprof.modes.attach.guest.station import Station
+from cuptiprof.modes.attach.mode import ProgramMode
+from cuptiprof.modes.launches import Launches
 
 
-class Launches:
-    """Between `before` and `after`, a launch that runs once has the GPU to itself."""
+class CommandLaunches(Launches):
+    """Applies `run`'s filters."""
 
-    def __init__(self, job: Job[ProgramMode], station: Station, picker: Picker, marks: Marks, watch: Watch) -> None:
-        self._job, self._choice = job, job.mode.choice
-        self._station, self._picker, self._marks, self._watch = station, picker, marks, watch
-        self._passed_over = PassedOver(station.results, WITHOUT_REPLAY)
-        self._under_way: OpenRange | None = None
-        self._alone = ExitStack()
+    WITHOUT_REPLAY = "--replay application, --step, --set one-pass and --nvtx each measure without replaying a launch."
+    FASTER = (
+        "Each launch is being replayed. --step NAME, --replay application and --set one-pass replay none, and are "
+        "about 50 times as fast; --set time gives times alone."
+    )
 
-    def before(self, launch: Intercepted) -> bool:
-        """Returns whether the launch itself is being counted, so that `after` must follow."""
-        if single_launch.only_goes_into_graph(launch) or not (key := self._pick(launch)):
-            return False
-        if launch.during_capture:
-            self._passed_over.add(launch, single_launch.CAPTURE)
-        elif launch.context != current_context() or in_partition():
-            self._passed_over.add(launch, _PARTITION)
-        elif not self._station.take():
-            self._passed_over.add(launch, Hazard(NO_TURN))
-        else:
-            with ExitStack() as alone:
-                self._measure(launch, key, quiet=alone.enter_context(self._watch.alone()))
-                if self._under_way:
-                    self._alone = alone.pop_all()
-        return self._under_way is not None
+    def __init__(
+        self,
+        job: Job[ProgramMode],
+        station: Station,
+        picker: Picker,
+        marks: Marks,
+        watch: Watch,
+        subscriber: Subscriber,
+    ) -> None:
+        super().__init__(job, station, watch, subscriber)
+        self._mode, self._choice = job.mode, job.mode.choice
+        self._station, self._picker, self._marks = station, picker, marks
+        self.steps = station.steps
+        if not job.mode.rerun and not job.mode.step:  # else the runs or the steps are what is counted
+            self.progress = Progress("launches", self._choice.count if self._choice.count_by == "all" else None)
 
-    def after(self, *, succeeded: bool) -> None:
-        with self._alone:
-            launch, self._under_way = self._under_way, None
-            if launch:
-                self._station.leave(launch, keep=succeeded)
+    def _may_pick(self) -> bool:
+        return self._picker.started and self._in_chosen_ranges() and bool(current_context())
 
-    def let_go(self) -> None:
-        """After a failure, other threads must not be kept waiting."""
-        self._under_way = None
-        self._alone.close()
+    def _matches(self, symbol: str | None) -> bool | None:
+        return self._choice.matches(symbol)
+
+    def _opens(self, nodes: Sequence[Node]) -> bool:
+        return not self._mode.whole_graphs and super()._opens(nodes)
 
     def _pick(self, launch: Intercepted) -> str | None:
-        name = single_launch.name_of(launch)
-        if not self._picker.offered(name) or not self._in_chosen_ranges() or not current_context():
+        if not self._picker.offered(single_launch.name_of(launch)) or not self._may_pick():
             return None
-        if self._job.device not in (None, device := current_ordinal()):
+        if self._job.device not in (None, device := current_ordinal()) or self._matches(launch.symbol) is False:
             return None
-        if self._choice.kernel and not self._choice.kernel.found_in(self._as_searched(launch)):
-            if not launch.symbol:
-                self._passed_over.add(launch, _IN_GRAPH)
+        if single_launch.is_collective(launch.symbol):
+            self.passed_over.add(launch, single_launch.COLLECTIVE)
             return None
-        if single_launch.is_collective(launch):
-            self._passed_over.add(launch, single_launch.COLLECTIVE)
-            return None
-        shape = f"<<<{launch.shape[:3]}, {launch.shape[3:]}>>>" if launch.shape else ""
-        what = f"{demangle(launch.symbol or name)}{shape} on GPU {device}"
-        return self._picker.pick(what, gpu=str(device), shape=f"{shape}{launch.shared_bytes}")
+        return self._picker.pick_launch(launch.symbol, launch.shape, launch.shared_bytes, device)
 
     def _in_chosen_ranges(self) -> bool:
         return not self._choice.nvtx or self._choice.nvtx.takes_launch(self._marks.around())
 
-    def _as_searched(self, launch: Intercepted) -> str:
-        spell = SPELLINGS.get(self._choice.name_base or "", demangle)
-        return spell(launch.symbol) if launch.symbol else GRAPH
-
-    def _measure(self, launch: Intercepted, key: str, *, quiet: bool) -> None:
-        station, collector = self._station, self._station.collector
-        device = collector.session.device
-        hazard = None if quiet else single_launch.STUCK_THREAD
-        if station.replays_launches:
-            hazard = hazard or single_launch.hazard_of_replay(launch, self._watch, device)
-        if hazard:
-            self._passed_over.add(launch, hazard)
-            return
-        grid = single_launch.describe(launch, device)
-        path = (*self._enclosing_names(), grid.name)
-        evidence = {**station.number(), **({"nvtx": self._marks.as_evidence()} if self._job.mode.hears_nvtx else {})}
-        if not station.replays_launches:
-            self._under_way = OpenRange(path, grid, evidence, key)
-            station.enter(self._under_way)
-            station.resume()
-            return
-
-        def replay() -> None:
-            measured = single_launch.replay(launch, grid, collector, station.cache, self._job, self._watch)
-            station.add(replace(each, path=path, evidence=each.evidence | evidence) for each in measured)
-
-        station.measuring(replay)
-
-    def _enclosing_names(self) -> list[str]:
-        marks = (*self._marks.started, *self._marks.stack) if self._job.mode.nvtx else ()
-        return [str(mark.label) for mark in marks if not mark.is_a_librarys]
+    def _place(self) -> tuple[Sequence[str], dict[str, Any]]:
+        evidence = {
+            **self._station.number(),
+            **({"nvtx": self._marks.as_evidence()} if self._mode.records_nvtx else {}),
+        }
+        return self._marks.names() if self._mode.nvtx else (), evidence

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from cuptiprof.cupti.activity import Activity
 from cuptiprof.cupti.collection import ImagePlace, ImageStore
 from cuptiprof.cupti.keyed import KeyedImages, Slot
-from cuptiprof.engine.assemble import Measured
+from cuptiprof.cupti.records import Activity
+from cuptiprof.engine.assemble import Measured, in_pass_order
 from cuptiprof.engine.grids import Run
 from cuptiprof.engine.nesting import OpenRange
 from cuptiprof.errors import some
@@ -45,15 +45,12 @@ class Ledger:
         images = self._path.with_suffix(".images")
         images.touch()
         store = ImageStore(images.open("r+b", buffering=0), [ImagePlace(*each) for each in saved.get("places", ())])
-        self.images = KeyedImages(store, {key: Slot(*slot) for key, slot in saved.get("slots", {}).items()})
+        slots = {key: [Slot(*slot) for slot in each] for key, each in saved.get("slots", {}).items()}
+        self.images = KeyedImages(store, slots)
         self._awaited = dict.fromkeys(self._entries)
         self._unmet = set(self._entries)
         self._extra: list[str] = []
         self._cut_otherwise: list[str] = []
-
-    def begin_repeat(self) -> None:
-        self.images.slots.clear()
-        self.images.store.places.clear()
 
     def choose(self, key: str) -> None:
         self._chosen.add(key)
@@ -83,9 +80,7 @@ class Ledger:
         runs = [Run({left.grid.name: [Activity(*each) for each in records]}) for records in entry.records]
         if whole.runs:
             runs[-1] = whole.runs[0]
-        passes = len(runs) // max(len(entry.counts), 1)  # those that were timed
-        in_order = [run for first in range(passes) for run in runs[first::passes]]
-        return replace(whole, runs=in_order, counts=list(entry.counts))
+        return replace(whole, runs=in_pass_order(runs, len(entry.counts)), counts=list(entry.counts))
 
     def differences(self) -> Iterator[tuple[str, list[str]]]:
         """Each way in which this run was unlike the first, with the keys."""
@@ -102,7 +97,7 @@ class Ledger:
         self.images.store.file.close()
         saved = {
             "chosen": list(self._chosen.union(self._extra)),  # so that a difference is told once
-            "entries": {key: asdict(entry) for key, entry in self._entries.items() if key not in self._awaited},
+            "entries": {key: vars(entry) for key, entry in self._entries.items() if key not in self._awaited},
             "reached_count": self.reached_count,
             "pass_of": self.pass_of,
             "noise_floor": self.noise_floor,

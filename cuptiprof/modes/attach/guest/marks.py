@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from cuptiprof.cupti.nvtx import Edge, NvtxCall
@@ -25,6 +28,7 @@ _LIBRARIES = (
     "tsl",
     "xla",
 )
+_MOST_SEEN = 20
 
 
 @dataclass(eq=False)
@@ -47,6 +51,7 @@ class Marks:
     def __init__(self) -> None:
         self._pushed: dict[int, list[Mark]] = {}  # each thread's, of all domains
         self._started: dict[int, Mark] = {}
+        self.seen: dict[str, None] = {}  # the first few names
 
     def apply(self, call: NvtxCall) -> Mark | None:
         """Returns the range that has begun or ended. A pop or an end that matches none is ignored, as by NVTX."""
@@ -60,6 +65,8 @@ class Marks:
                 stack.remove(mark)
             return mark
         mark = Mark(Label(call.domain, call.name), thread, pushed=call.edge is Edge.PUSH)
+        if len(self.seen) < _MOST_SEEN:
+            self.seen[str(mark.label)] = None
         if mark.pushed:
             self._pushed.setdefault(thread, []).append(mark)
         else:
@@ -74,9 +81,26 @@ class Marks:
     def started(self) -> list[Mark]:
         return list(self._started.values())
 
-    def around(self) -> Around:
-        return Around([each.label for each in self.stack], [each.label for each in self.started])
+    def names(self, *, of_any_thread: bool = False) -> list[str]:
+        """Of the program's own ranges. PyTorch's backward pass runs on a thread of its own, inside its caller's."""
+        borrows = of_any_thread or _is_autograd(threading.get_native_id())
+        stack = self._all_pushed() if borrows else self.stack
+        return [str(mark.label) for mark in (*self.started, *stack) if not mark.is_a_librarys]
+
+    def _all_pushed(self) -> list[Mark]:
+        return [mark for stack in self._pushed.values() for mark in stack]
+
+    def around(self, *, of_any_thread: bool = False) -> Around:
+        stack = self._all_pushed() if of_any_thread else self.stack
+        return Around([each.label for each in stack], [each.label for each in self.started])
 
     def as_evidence(self) -> dict[str, Any]:
         pushed, started = self.around()
         return {"thread": threading.get_native_id(), "pushed": [*map(list, pushed)], "started": [*map(list, started)]}
+
+
+@functools.lru_cache(256)
+def _is_autograd(thread: int) -> bool:
+    with suppress(OSError):
+        return Path(f"/proc/self/task/{thread}/comm").read_bytes().startswith(b"pt_autograd")
+    return False

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
+from cuptiprof.engine.job import is_within
 from cuptiprof.modes.attach.choice import Choice
 from cuptiprof.modes.attach.guest.ledger import Ledger
 from cuptiprof.modes.attach.guest.tally import Tally
+from cuptiprof.modes.single_launch import kind_of
 
 _MOST_SEEN = 20
 
@@ -34,6 +37,14 @@ class Picker:
             self._to_skip_first = self._tally.add_one("offered") <= self._choice.skip_before_match
         return self.started
 
+    def start_over(self) -> None:
+        """For filters that apply within each step."""
+        self._tally = Tally()
+        self._to_skip_first = self._choice.skip_before_match > 0
+
+    def pick_launch(self, symbol: str | None, shape: Sequence[int], shared_bytes: int, device: int) -> str | None:
+        return self.pick(f"{kind_of(symbol, shape)} on GPU {device}", gpu=str(device), shape=f"{shape} {shared_bytes}")
+
     def pick(self, what: str, *, gpu: str = "", shape: str = "") -> str | None:
         """For one that has passed the filters by name. Returns its key if it is to be measured."""
         self._occurrences[what] += 1
@@ -60,7 +71,6 @@ class Picker:
             return False
         if not choice.skip and not choice.count:
             return True
-        place = self._tally.add_one(f"matched {groups.get(choice.count_by, '')}") - choice.skip
-        last = choice.count or place
-        self.exhausted = self._ends_with_count and place >= last
-        return 0 < place <= last
+        matched = self._tally.add_one(f"matched {groups.get(choice.count_by, '')}")
+        self.exhausted = self._ends_with_count and matched >= choice.skip + (choice.count or 0)
+        return is_within(matched, choice.skip, choice.count)

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 
 from cuptiprof import limits
 from cuptiprof.engine.grids import GridInfo
 from cuptiprof.engine.job import Job
 from cuptiprof.engine.nesting import OpenRange
-from cuptiprof.errors import some
 from cuptiprof.gpu.device import current_context, current_ordinal, in_partition
 from cuptiprof.modes.attach.guest.marks import Mark, Marks
 from cuptiprof.modes.attach.guest.picker import Picker
 from cuptiprof.modes.attach.guest.station import NO_TURN, Station
 from cuptiprof.modes.attach.mode import ProgramMode
-from cuptiprof.modes.single_launch import CAPTURE
+from cuptiprof.modes.single_launch import CAPTURE, PassedOver
 
 _PROFILER_RANGE = "profiler range"
 _MOST_NAMED = 100
@@ -38,7 +36,7 @@ class Ranges:
         self._threads: dict[OpenRange, int] = {}  # that pushed each open one
         self._ended_in_capture: list[OpenRange] = []
         self._profiler_range: OpenRange | None = None
-        self._skipped: dict[str, Counter[str]] = {}  # by reason
+        self._passed_over = PassedOver(station.results)
 
     @property
     def waits_for_work(self) -> bool:
@@ -82,12 +80,12 @@ class Ranges:
             return
         for each in station.ranges.open[:]:
             station.leave(each, keep=False)
-            self._name_skipped(each.path[-1], NO_TURN)
+            self._passed_over.add_range(each.path[-1], NO_TURN)
 
     def miss(self, mark: Mark) -> None:
         """For a range that begins while another thread captures a graph."""
         if self._is_chosen(mark):
-            self._name_skipped(str(mark.label), CAPTURE.reason)
+            self._passed_over.add_range(str(mark.label), CAPTURE)
 
     def _is_chosen(self, mark: Mark) -> bool:
         if not self._picker.offered(str(mark.label)) or (mark.is_a_librarys and not self._filter.include):
@@ -133,11 +131,3 @@ class Ranges:
                     if beside.path[-1] not in names and len(names) < _MOST_NAMED:
                         names.append(beside.path[-1])
         self._threads[entered] = thread
-
-    def _name_skipped(self, name: str, reason: str) -> None:
-        names = self._skipped.setdefault(reason, Counter())
-        names[name] += 1
-        message = (
-            f"{names.total():,} of the program's ranges, such as {some(list(names), 3)}, ran unmeasured: {reason}."
-        )
-        self._station.results.omit(reason, message, ranges=dict(names.most_common(_MOST_NAMED)))

@@ -7,12 +7,15 @@ import os
 import shlex
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from cuptiprof.modes.attach import traces
 from cuptiprof.modes.attach.brief import Brief
 from cuptiprof.modes.attach.log import LogWriter
 from cuptiprof.modes.attach.merge import merge
+from cuptiprof.modes.attach.mode import read_job
 from cuptiprof.result import Process, Result
 from cuptiprof.result.journal import Journal
 
@@ -32,19 +35,27 @@ class OwnFile(Journal):
 
     is_read = True
 
-    def __init__(self, output: str, process: Process) -> None:
-        stem, suffix = os.path.splitext(output)
+    def __init__(self, brief: Brief, process: Process) -> None:
+        self._brief, self._process = brief, process
+        self._trace: list[Any] = []
+        stem, suffix = os.path.splitext(brief.output)
         self._name = f"{stem}-{process.host}-{process.pid}{suffix}"
         self._failed = False
         super().__init__(self._name)
 
     def tell(self, kind: str, data: Any = None) -> None:
         self._failed |= kind in ("failure", "interrupted")
+        if kind == "trace":
+            self._trace.append(data)
         if kind in ("note", "failure"):
             with suppress(OSError):
                 os.write(2, f"cuptiprof: {data if kind == 'note' else data['message']}\n".encode(errors="replace"))
 
     def end(self, result: Result) -> None:
+        if self._trace:
+            job = read_job(self._brief.keywords)
+            timed = traces.timed_result(self._trace, result, self._process, job, traces.new_picker(job))
+            result = replace(result, ranges=timed.ranges)
         if result.ranges or result.omissions:
             merge([result], complete=not self._failed).save(self._name)
             self.tell("note", f"Saved {self._name}. `cuptiprof report` merges such files.")
@@ -68,7 +79,7 @@ def open_voice(brief: Brief, process: Process) -> Voice:
     try:
         voice: Voice = LogWriter(brief.run_folder, process, time.time_ns())
     except OSError:
-        voice = OwnFile(brief.output, process)
+        voice = OwnFile(brief, process)
     log = logging.getLogger("cuptiprof")
     log.handlers, log.propagate = [_Notes(voice)], False
     return voice

@@ -1,0 +1,123 @@
+"""Activity records as CUPTI writes them. A cupti-python object for each would cost a program 0.1 ms a kernel."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from cuptiprof.cupti import abi
+
+KERNEL = 10  # a kind of record
+_COPIES = {1: "memcpy", 2: "memset"}
+_BUFFER_BYTES = 1 << 20
+_NAME_WORD = abi.KernelRecord.name.offset // 8
+# Launched by each pop, and never recorded within a range. CUPTI unloads it, and gives its name to a later kernel.
+_CUPTIS_OWN = "WaitNs"
+
+
+class Activity(NamedTuple):
+    """When one kernel, copy or fill ran."""
+
+    order: int  # of the API call that launched it
+    start: int
+    end: int
+    name: str
+    stream: int | None = None  # None for a graph's nodes, which run on streams of the driver's choice
+    context: int | None = None  # CUPTI's id for it; None for a copy or a fill, which needs no SM
+    device: int = 0
+    shared_bytes: int | None = None  # of an SM's memory that was set aside as shared
+    registers: int | None = None  # that each thread was launched with
+    shape: tuple[int, ...] = ()  # grid, then block
+
+
+class Records(NamedTuple):
+    """A full buffer, with all that another process needs to read it."""
+
+    data: bytes
+    sizes: Mapping[int, int]  # of each kind of record
+    names: Mapping[int, str]  # of the kernels, by address
+
+    def activities(self) -> Iterator[Activity]:
+        offset = 0
+        while offset < len(self.data):
+            kind = int.from_bytes(self.data[offset : offset + 4], "little")
+            if kind == KERNEL:
+                yield self._kernel(offset)
+            elif kind in _COPIES:
+                copy = abi.CopyRecord.from_buffer_copy(self.data, offset)
+                stream = None if copy.graphId else copy.streamId
+                yield Activity(copy.correlationId, copy.start, copy.end, _COPIES[kind], stream, None, copy.deviceId)
+            offset += self.sizes[kind]
+
+    def _kernel(self, offset: int) -> Activity:
+        record = abi.KernelRecord.from_buffer_copy(self.data, offset)
+        name = self.names[record.name]
+        return Activity(
+            order=record.correlationId,
+            start=record.start,
+            end=record.end,
+            name="" if name == _CUPTIS_OWN else name,
+            stream=None if record.graphId else record.streamId,
+            context=record.contextId,
+            device=record.deviceId,
+            shared_bytes=record.sharedMemoryExecuted,
+            registers=record.registersPerThread,
+            shape=(record.gridX, record.gridY, record.gridZ, record.blockX, record.blockY, record.blockZ),
+        )
+
+
+class _Buffers:
+    """Lends CUPTI its buffers. There is one in a process, since CUPTI may return a buffer at any time."""
+
+    def __init__(self) -> None:
+        self.receive: Callable[[Records], object] | None = None
+        self.callbacks = abi.BufferRequest(self._lend), abi.BufferReturn(self._take_back)
+        self._lent: dict[int, abi.Image] = {}
+
+    def _lend(self, address: ctypes.Array[ctypes.c_void_p], size: ctypes.Array[ctypes.c_size_t], most: object) -> None:
+        buffer = abi.Image(_BUFFER_BYTES)
+        self._lent[buffer.address] = buffer
+        address[0], size[0] = buffer.address, buffer.size
+        most[0] = 0  # type: ignore[index]  # records: as many as fit
+
+    def _take_back(self, context: object, stream: int, address: int, size: int, filled: int) -> None:
+        if filled and (receive := self.receive):
+            receive(_read(address, filled))
+        self._lent.pop(address, None)
+
+
+_buffers = _Buffers()
+
+
+def deliver_to(receive: Callable[[Records], object] | None) -> None:
+    """`receive` is called on any thread. With None, records are dropped."""
+    _buffers.receive = receive
+    if receive:
+        abi.call("cuptiActivityRegisterCallbacks", *_buffers.callbacks)
+
+
+def _read(address: int, filled: int) -> Records:
+    """This runs beside the program and holds Python, so it does as little as it can for each record."""
+    data = ctypes.string_at(address, filled)
+    words = memoryview(data)[: filled - filled % 8].cast("Q")
+    sizes: dict[int, int] = {}
+    names: set[int] = set()
+    at, end = 0, len(words)
+    while at < end and (kind := words[at] & 0xFFFFFFFF):
+        if kind not in sizes:
+            sizes[kind] = _size_of_record(address, filled, 8 * at)
+        if kind == KERNEL:
+            names.add(words[at + _NAME_WORD])
+        at += sizes[kind] >> 3
+    texts = {name: ctypes.string_at(name).decode(errors="replace") if name else "" for name in names}
+    return Records(data[: 8 * at], sizes, texts)
+
+
+def _size_of_record(address: int, filled: int, offset: int) -> int:
+    """It depends on CUPTI's version. Each record starts on a multiple of 8 bytes."""
+    record = ctypes.c_void_p(address + offset)
+    buffer = ctypes.c_void_p(address), ctypes.c_size_t(filled)
+    if abi.status_of("cuptiActivityGetNextRecord", *buffer, ctypes.byref(record)):
+        return filled - offset + -filled % 8  # it is the last
+    return (record.value or 0) - address - offset

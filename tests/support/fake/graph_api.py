@@ -1,0 +1,113 @@
+"""The driver's graphs. A graph is a list of nodes, each of which runs after those that it names."""
+
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
+
+from cuda.bindings import driver as real
+
+from cuptiprof.cupti.callbacks import LaunchConfig
+
+
+@dataclass
+class Node:
+    """A launch that was captured. `kind=` among its work makes it another kind, and `after=` gives its edges."""
+
+    name: str
+    work: dict
+    kind: str = "KERNEL"
+    after: list = field(default_factory=list)  # places in its graph
+
+
+class Graphs:
+    """The part of `Fake` that captures, describes and launches graphs."""
+
+    def __init__(self):
+        self.obeys_replacements = True  # of the graph among a launch's arguments
+        self._capturing = {}  # the nodes so far, on each stream that is being captured
+        self._graph_order = 0
+
+    def graph_of(self, work, stream=5):
+        """As a program would: it captures what `work(stream)` launches, makes it executable, and destroys the graph."""
+        self.program_calls("cuStreamBeginCapture_v2")
+        self.cuStreamBeginCapture(stream, 0)
+        work(stream)
+        source = self.cuStreamEndCapture(stream)
+        self.program_calls("cuStreamEndCapture")
+        executable = self.cuGraphInstantiate(source, 0)
+        self.cuGraphDestroy(source)
+        return executable
+
+    def update_graph(self, executable, other):
+        self._objects[executable] = self._objects[other]
+        self.program_calls("cuGraphExecUpdate_v2", executable, other)
+
+    def capture(self, stream, name, work):
+        nodes = self._capturing[stream]
+        kind, after = work.pop("kind", "KERNEL"), work.pop("after", [len(nodes) - 1] if nodes else [])
+        nodes.append(self._new(Node(name, work, kind, after)))
+
+    def cuStreamBeginCapture(self, stream, mode):
+        self._capturing[stream] = []
+
+    def cuStreamIsCapturing(self, stream):
+        return stream in self._capturing
+
+    def cuStreamEndCapture(self, stream):
+        return self._new(self._capturing.pop(stream))
+
+    def cuGraphCreate(self, flags):
+        return self._new([])
+
+    def cuGraphClone(self, graph):
+        self.live.append("cuGraphDestroy of a copy")
+        return self._new((*(self._new(replace(self._objects[node])) for node in self._objects[graph]),))
+
+    def cuGraphDestroy(self, graph):
+        if isinstance(self._objects.pop(graph), tuple):
+            self.live.remove("cuGraphDestroy of a copy")
+
+    def cuGraphGetNodes(self, graph, count):
+        return self._objects[graph][:count], len(self._objects[graph])
+
+    def cuGraphGetEdges_v2(self, graph, count):
+        nodes = self._objects[graph]
+        edges = [(nodes[place], node) for node in nodes for place in self._objects[node].after]
+        return [earlier for earlier, _ in edges[:count]], [later for _, later in edges[:count]], [], len(edges)
+
+    def cuGraphNodeGetType(self, node):
+        return getattr(real.CUgraphNodeType, f"CU_GRAPH_NODE_TYPE_{self._objects[node].kind}")
+
+    def cuGraphKernelNodeGetParams(self, node):
+        work = self._objects[node].work
+        names = ("gridDimX", "gridDimY", "gridDimZ", "blockDimX", "blockDimY", "blockDimZ")
+        shape = dict(zip(names, work["shape"], strict=True))
+        return SimpleNamespace(
+            func=node, kern=0, ctx=work["context"], sharedMemBytes=0, kernelParams=0, extra=0, **shape
+        )
+
+    def cuGraphKernelNodeGetAttribute(self, node, key):
+        return real.CUkernelNodeAttrValue()
+
+    def cuFuncGetName(self, node):
+        return self._objects[node].name.encode()
+
+    def cuGraphExecGetFlags(self, executable):
+        return 0
+
+    def cuGraphInstantiate(self, graph, flags):
+        executable = self._new(self._objects[graph])
+        self.program_calls("cuGraphInstantiateWithFlags", graph, output=executable)
+        return executable
+
+    def cuDeviceGetGraphMemAttribute(self, ordinal, key):
+        return 0
+
+    def run_graph(self, graph, stream):
+        """Its kernels keep the SMs of the stream that they were captured on."""
+        self._graph_order = next(self._orders)
+        for node in map(self._objects.get, self._objects[graph]):
+            self.note_launch(node.name, stream, **node.work, in_graph=True)
+
+    def launch_node(self, config, function, *arguments):
+        node, stream = self._objects[function.value], LaunchConfig.from_address(config.value).hStream
+        self.note_launch(node.name, stream or 0, **node.work)
