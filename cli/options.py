@@ -27,6 +27,7 @@ def _choice(*values: str) -> click.Choice[str]:
 device = click.option("--device", type=int, metavar="N", help="The GPU, counted among the visible ones.")
 chip = click.option("--chip", metavar="NAME", help="A chip such as GH100, in place of this machine's GPU.")
 full = click.option("--full", is_flag=True, help="Show every range in detail, however many there are.")
+by = click.option("--by", type=_choice("kernel", "range", "launch"), help="A row for each kernel, range or launch.")
 
 formats = _all_of(
     click.option("--format", "form", type=_choice("table", "json", "csv"), default="table", help="What to print."),

@@ -40,37 +40,52 @@ def print_data(form: str, data: Any, rows: Iterable[Mapping[str, Any]], blocks: 
         print_blocks(blocks)
 
 
-def print_result(result: Result, form: str, *, full: bool = False, stream: TextIO | None = None) -> None:
-    from cuptiprof.export import rows
+def print_result(
+    result: Result, form: str, *, full: bool = False, by: str | None = None, stream: TextIO | None = None
+) -> None:
+    from cuptiprof.export.rows import to_csv
     from cuptiprof.report import contents
-    from cuptiprof.result import file as result_file
 
     if form == "table":
-        print_blocks(contents.describe(result, full=full), stream)
+        print_blocks(contents.describe(result, full=full, by=by), stream)
     else:
-        (stream or sys.stdout).write(result_file.dumps(result) if form == "json" else rows.to_csv(rows.flatten(result)))
+        (stream or sys.stdout).write(_json(result, by) if form == "json" else to_csv(_rows(result, by)))
 
 
-def print_results(results: Mapping[str, Result], form: str, *, full: bool) -> None:
-    from cuptiprof.export import rows
+def print_results(results: Mapping[str, Result], form: str, *, full: bool, by: str | None = None) -> None:
+    from cuptiprof.export.rows import to_csv
     from cuptiprof.report import comparisons, contents
     from cuptiprof.report.document import Heading
-    from cuptiprof.result import file as result_file
 
     if form == "json":
-        print(f"[{','.join(map(result_file.dumps, results.values()))}]")
+        print(f"[{','.join(_json(each, by) for each in results.values())}]")
     elif form == "csv":
-        sys.stdout.write(
-            rows.to_csv({"file": name, **row} for name, each in results.items() for row in rows.flatten(each))
-        )
+        sys.stdout.write(to_csv({"file": name, **row} for name, each in results.items() for row in _rows(each, by)))
     else:
-        blocks = list(comparisons.side_by_side(results))
+        paired = by == "launch" if by else comparisons.fit_side_by_side(results)
+        blocks = list(comparisons.side_by_side(results)) if paired else []
         for name, each in results.items():
-            blocks += [
-                Heading(name),
-                *(contents.describe(each, full=True) if full else [*contents.summary(each), *contents.notices(each)]),
-            ]
+            blocks.append(Heading(name))
+            if paired and not full:
+                blocks += [*contents.summary(each), *contents.notices(each)]
+            else:
+                blocks += contents.describe(each, full=full, by=by)
         print_blocks(blocks)
+
+
+def _json(result: Result, by: str | None) -> str:
+    from cuptiprof.export import summaries
+    from cuptiprof.result import file as result_file
+
+    if by is None or by == "launch":
+        return result_file.dumps(result)
+    return json.dumps(summaries.as_data(result, by), indent=1, allow_nan=False) + "\n"
+
+
+def _rows(result: Result, by: str | None) -> Iterable[Mapping[str, Any]]:
+    from cuptiprof.export import rows, summaries
+
+    return rows.flatten(result) if by is None or by == "launch" else summaries.flatten(result, by)
 
 
 def complain(message: str) -> None:

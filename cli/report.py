@@ -16,14 +16,19 @@ from .exports import Exports
 @click.option("--merge", is_flag=True, help="Join results of `run` into one, in every format.")
 @options.formats
 @options.full
+@options.by
 @options.pictures
 @options.trace
-def report(paths: tuple[str, ...], form: str, csv: bool, full: bool, merge: bool, **targets: str | None) -> None:
+def report(
+    paths: tuple[str, ...], form: str, csv: bool, full: bool, by: str | None, merge: bool, **targets: str | None
+) -> None:
     """Saved results as a table, CSV, a page or a plot. It needs no GPU.
 
     Several files stand side by side, except that the tables and pages of one job's ranks are merged.
     With --html, --plot or --trace, no table is printed.
     """
+    from cuptiprof.analysis.kernel_summary import require_by_kernel
+    from cuptiprof.errors import shown
     from cuptiprof.modes.attach import merge as merging
     from cuptiprof.result.file import load
 
@@ -33,6 +38,9 @@ def report(paths: tuple[str, ...], form: str, csv: bool, full: bool, merge: bool
     names = [os.path.basename(path).removesuffix(".json") for path in paths]
     results = dict(zip(names if len(set(names)) == len(names) else paths, map(load, paths), strict=True))
     parts = list(results.values())
+    if by == "kernel":
+        for path, result in zip(paths, parts, strict=True):
+            require_by_kernel(result, shown(path, 200))
     if merge and (obstacle := merging.obstacle_to_merging(parts)):
         raise click.UsageError(f"These files cannot be merged: {obstacle}. Leave --merge out to set them side by side.")
     if merge or (form == "table" and len(parts) > 1 and merging.are_ranks_of_one_job(parts)):
@@ -41,6 +49,6 @@ def report(paths: tuple[str, ...], form: str, csv: bool, full: bool, merge: bool
     if exports and form == "table":
         print(f"Wrote {', '.join(filter(None, targets.values()))}", file=sys.stderr)
     elif len(results) == 1:
-        output.print_result(next(iter(results.values())), form, full=full)
+        output.print_result(next(iter(results.values())), form, full=full, by=by)
     else:
-        output.print_results(results, form, full=full)
+        output.print_results(results, form, full=full, by=by)

@@ -45,7 +45,7 @@ def test_layers_import_only_downwards():
         parts = path.relative_to(ROOT).with_suffix("").parts
         own = next((part for part in parts if part in MAY_IMPORT), "ground")
         tree = ast.parse(path.read_text())
-        lazily = {"report", "export"} if path.name == "display.py" else set()
+        lazily = {"analysis", "report", "export"} if path.name == "display.py" else set()
         for nodes, allowed in ((ast.walk(tree), MAY_IMPORT[own] | lazily), (tree.body, MAY_IMPORT[own])):
             for top, *rest in imports(nodes):
                 upward = top == "cuptiprof" and rest and rest[0] in MAY_IMPORT and rest[0] not in {own, *allowed}

@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from cuptiprof.analysis.contention import ENEMY, TOGETHER, VICTIM
+from cuptiprof.analysis.folding import LAUNCHES, folded
+from cuptiprof.analysis.kernel_summary import require_by_kernel
 from cuptiprof.analysis.traffic import BUSY, LATENCY, Traffic, distinct_values_of, values_of
 from cuptiprof.errors import InputError, shown, some
 from cuptiprof.formulas import counts_all_clients
@@ -65,8 +67,14 @@ class Comparison:
     only_new: Sequence[Range]
 
 
-def compare(old: Result, new: Result) -> Comparison:
-    """What changed from one result to another. Ranges are paired by path, occurrence, sweep point and rank."""
+def compare(old: Result, new: Result, *, by: Literal["kernel"] | None = None) -> Comparison:
+    """What changed from one result to another. Ranges are paired by path, occurrence, sweep point and rank.
+
+    With `by="kernel"`, all the launches of one name are summed, and paired by that name.
+    """
+    if by not in (None, "kernel"):
+        raise InputError(f"Results cannot be compared by {shown(by)}. Give by='kernel', or leave it out.")
+    old, new = _to_pair(old, "old", by), _to_pair(new, "new", by)
     before, after = _by_key(old, "old"), _by_key(new, "new")
     pairs = [(before[key], each) for key, each in after.items() if key in before]
     warnings = [
@@ -85,9 +93,16 @@ def compare(old: Result, new: Result) -> Comparison:
     )
 
 
-def _by_key(result: Result, side: str) -> dict[object, Range]:
+def _to_pair(result: Result, side: str, by: str | None) -> Result:
     if not isinstance(result, Result):
         raise InputError(f"The {side} result is {shown(result)}, not a Result. Open a file with cuptiprof.load(path).")
+    if not by:
+        return result
+    require_by_kernel(result, f"The {side} result", otherwise="compare without --by")
+    return folded(result)
+
+
+def _by_key(result: Result, side: str) -> dict[object, Range]:
     found: dict[object, Range] = {}
     for key, each in result.keyed():
         if found.setdefault(key, each) is not each:
@@ -182,10 +197,11 @@ def _waited(grid: Grid) -> bool:
 def _noise_floor(traffic: Traffic, name: str, unit: str) -> float:
     if unit in ("percent", "nanosecond"):
         return _NEGLIGIBLE_POINTS if unit == "percent" else _NEGLIGIBLE_NS
+    launches = traffic[LAUNCHES] or 1  # each one in a sum brings its own noise
     if name.startswith("dram") and unit in ("byte", "sector"):
-        return (traffic.floor("dram__bytes_read.sum") or 0) / (SECTOR_BYTES if unit == "sector" else 1)
+        return launches * (traffic.floor("dram__bytes_read.sum") or 0) / (SECTOR_BYTES if unit == "sector" else 1)
     all_clients = counts_all_clients(name) and unit in ("sector", "request")
-    return (traffic.floor() or 0) if all_clients else 0
+    return launches * (traffic.floor() or 0) if all_clients else 0
 
 
 def judge(old: Samples, new: Samples, least: float = 0) -> tuple[Verdict, str | None]:

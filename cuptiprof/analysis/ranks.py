@@ -49,16 +49,16 @@ def overall(result: Result) -> RankTimes | None:
         times = rank_times(result)
         ranks = {rank for each in times for rank in each.nanoseconds}
         common = {each.path: each for each in times if each.nanoseconds.keys() == ranks}
-        for each in (each for path, each in common.items() if _is_outermost(path, common)):
+        for each in (each for path, each in common.items() if is_outermost(path, common)):
             for rank, nanoseconds in each.nanoseconds.items():
                 totals[rank] = totals.get(rank, 0) + nanoseconds * each.occurrences
     else:
         paths = {each.path for each in result.ranges}
         for measured in result.ranges:
-            if measured.rank is not None and _is_outermost(measured.path, paths):
+            if measured.rank is not None and is_outermost(measured.path, paths):
                 totals[measured.rank] = totals.get(measured.rank, 0) + (measured.time_ns.median or 0)
     return RankTimes((), totals) if len(totals) > 1 else None
 
 
-def _is_outermost(path: tuple[str, ...], paths: Container[tuple[str, ...]]) -> bool:
+def is_outermost(path: tuple[str, ...], paths: Container[tuple[str, ...]]) -> bool:
     return not any(path[:end] in paths for end in range(1, len(path)))

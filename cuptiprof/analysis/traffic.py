@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cuptiprof.formulas import L2_SECTORS, PORTABLE, spellings
-from cuptiprof.result import Range, RangeSettings, Result, Value
+from cuptiprof.result import Range, RangeSettings, Result, Samples, Value
 from cuptiprof.units import SECTOR_BYTES
 
 SPAN, LATENCY, BUSY = TIMES = "span_ns", "latency_ns", "duration_ns"
@@ -38,6 +39,20 @@ def called(each: Range, metric: str) -> str:
     return {LATENCY: "time", BUSY: "busy"}.get(metric, metric)
 
 
+def kernel_time(each: Range) -> Samples:
+    """The time in which kernels ran: one grid's busy time, or the span of several."""
+    return each.grids[0].duration_ns if len(each.grids) == 1 else each.span_ns
+
+
+@functools.cache
+def dram_sources(direction: str) -> tuple[tuple[str, int], ...]:
+    """Every name that DRAM's reads or writes go by, each with the bytes in one of its units."""
+    portable = f"dram.{direction}_bytes"
+    (counter,) = PORTABLE[portable].counters
+    sizes = {counter.replace("bytes", "sectors"): SECTOR_BYTES, counter: 1, portable: 1}
+    return tuple((spelling, size) for name, size in sizes.items() for spelling in spellings(name))
+
+
 @dataclass(frozen=True)
 class Traffic:
     """One range, with the result that it belongs to."""
@@ -53,10 +68,10 @@ class Traffic:
         return None
 
     def dram_bytes(self, direction: str) -> float | None:
-        (counter,) = PORTABLE[f"dram.{direction}_bytes"].counters
-        if (sectors := self[counter.replace("bytes", "sectors")]) is not None:
-            return sectors * SECTOR_BYTES
-        return self[counter]
+        for name, size in dram_sources(direction):
+            if (count := self[name]) is not None:
+                return count * size
+        return None
 
     def floor(self, name: str = L2_SECTORS) -> float | None:
         """What a full grid that does nothing is charged on this GPU."""
@@ -69,9 +84,7 @@ class Traffic:
 
     @property
     def kernel_ns(self) -> float | None:
-        """The time in which kernels ran: one grid's busy time, or the span of several."""
-        grids = self.range.grids
-        return grids[0].duration_ns.median if len(grids) == 1 else self.range.span_ns.median
+        return kernel_time(self.range).median
 
     @property
     def contended(self) -> bool:

@@ -99,9 +99,6 @@ class Rows:
         )
 
 
-Chart = Curves | Rows
-
-
 def _evenly_spaced(values: Sequence[float]) -> bool:
     distinct = sorted(set(values))
     return len(distinct) > 2 and math.isclose(distinct[1] - distinct[0], distinct[-1] - distinct[-2], rel_tol=0.05)

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from cuptiprof.export.charts import Axis, Chart, Curves, Rows
-from cuptiprof.export.markup import escape
+from cuptiprof.export.charts import Axis, Curves, Rows
+from cuptiprof.export.figures import Chart
+from cuptiprof.export.markup import escape, to_html
+from cuptiprof.export.roofline import X_NAME, Y_NAME, Place, Roofline
 from cuptiprof.report import cells
+from cuptiprof.report.document import Table
 
 _COLOURS = 8  # classes in page.css
 
 
 def draw(chart: Chart) -> str:
-    body = _curves(chart) if isinstance(chart, Curves) else _rows(chart)
+    if isinstance(chart, Roofline):
+        body = f'<div class="roofline">{_roofline(chart)}{_spot_legend(chart)}</div>'
+    else:
+        body = _curves(chart) if isinstance(chart, Curves) else _rows(chart)
     return f"<figure><figcaption>{escape(chart.title)}</figcaption>{body}</figure>"
 
 
@@ -59,6 +65,49 @@ def _curves(chart: Curves) -> str:
         f"{''.join(shapes)}</svg>{''.join(notes)}</div>"
         f'{_x_labels(x)}<div class="x-name">{escape(chart.x_name)}</div></div>'
     )
+
+
+def _roofline(chart: Roofline) -> str:
+    x, y = chart.x, chart.y
+
+    def line(kind: str, *ends: Place) -> str:
+        points = " ".join(f"{_at(x, across)},{100 - _at(y, up):.2f}" for across, up in ends)
+        return f'<polyline class="{kind}" points="{points}"/>'
+
+    def position(place: Place) -> str:
+        return f"left:{_at(x, place[0])}%;bottom:{_at(y, place[1])}%"
+
+    def label(kind: str, place: Place, text: object) -> str:
+        return f'<span class="{kind}" style="{position(place)}">{escape(text)}</span>'
+
+    shapes = [line("grid", (x.low, at), (x.high, at)) for at, _ in y.ticks]
+    shapes += [line("grid", (at, y.low), (at, y.high)) for at, _ in x.ticks]
+    shapes.append(line("line slope", *chart.slope))
+    notes = [f'<span class="y-label" style="bottom:{_at(y, at)}%">{escape(text)}</span>' for at, text in y.ticks]
+    notes.append(f'<span class="mark-label">{Y_NAME}</span>')
+    text, middle = chart.slope_label
+    notes.append(label("roof-label", middle, text))
+    for roof in chart.roofs:
+        colour = f"c{roof.colour % _COLOURS}"
+        shapes.append(line(f"line {colour}", *chart.line(roof)))
+        notes.append(label(f"roof-label {colour}", (x.high, roof.peak), roof.label))
+    for spot, place in chart.placed:
+        style = f"{position(place)};width:{spot.diameter:.0f}pt;height:{spot.diameter:.0f}pt"
+        notes.append(f'<i class="spot c{spot.colour % _COLOURS}" style="{style}" title="{escape(spot.name)}"></i>')
+    for spot, place, beside in chart.numbers():
+        shapes.append(line("leader", place, beside))
+        notes.append(label("spot-number", beside, spot.number))
+    return (
+        '<div class="curves"><div class="area">'
+        f'<svg viewBox="0 0 100 100" preserveAspectRatio="none" role="img" aria-label="{escape(chart.title)}">'
+        f"{''.join(shapes)}</svg>{''.join(notes)}</div>"
+        f'{_x_labels(x)}<div class="x-name">{X_NAME}</div></div>'
+    )
+
+
+def _spot_legend(chart: Roofline) -> str:
+    rows = [(str(spot.number), spot.name, cells.percent(spot.share_pct), spot.remark) for spot in chart.spots]
+    return to_html([Table(("", "", "time", ""), rows, "rlrl")])
 
 
 def _rows(chart: Rows) -> str:

@@ -8,12 +8,15 @@ from itertools import pairwise
 
 from cuptiprof.analysis.contention import ContentionPoint, contention_points
 from cuptiprof.analysis.rates import signals, thinned
-from cuptiprof.export.charts import Chart, Curves, Dot, Row, Rows, Series
+from cuptiprof.export import summary_figures
+from cuptiprof.export.charts import Curves, Dot, Row, Rows, Series
+from cuptiprof.export.roofline import Roofline
 from cuptiprof.report import cells, ranges
 from cuptiprof.result import Range, Result, Samples, Timeline
 from cuptiprof.units import format_bytes, format_time
 
 _MOST_PANELS, _MOST_ROWS, _MOST_SERIES, _MOST_STEPS = 6, 16, 8, 600
+Chart = Curves | Rows | Roofline
 Measure = tuple[str, Range, Samples]  # a series' name, the range, and its samples
 
 
@@ -23,7 +26,9 @@ def main_figure(results: Mapping[str, Result]) -> list[Chart]:
     for number, (name, result) in enumerate(results.items()):
         for chart in _charts(result):
             prefix = f"{name}: " * (len(results) > 1)
-            if isinstance(chart, Curves):
+            if isinstance(chart, Roofline):
+                merged[chart.title, number] = replace(chart, title=prefix + chart.title)
+            elif isinstance(chart, Curves):
                 earlier = merged.get(key := (chart.title, chart.x_name))
                 series = [replace(each, name=f"{prefix}{each.name}".removesuffix(": ")) for each in chart.series]
                 series[:0] = earlier.series if isinstance(earlier, Curves) else []
@@ -64,7 +69,11 @@ def _charts(result: Result) -> Iterator[Chart]:
     if result.timeline:
         yield from _over_time(result.timeline)
         return
-    panels = _contention(found) if (found := contention_points(result)) else _ranges(result)
+    found = contention_points(result)
+    if not found and (summed := summary_figures.chart(result)):
+        yield summed
+        return
+    panels = _contention(found) if found else _ranges(result)
     for title, unit, measures in panels:
         if measures := [each for each in measures if each[2].median is not None]:
             yield _curves(result, title, unit, measures) or _bars(title, unit, measures)

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from cuptiprof.analysis.contention import contention_points
+from cuptiprof.analysis.kernel_summary import has_many_launches, launches_by_name
 from cuptiprof.analysis.traffic import Traffic
-from cuptiprof.export import figures
+from cuptiprof.export import figures, summary_figures
 from cuptiprof.export.drawing import draw
 from cuptiprof.export.flow import draw_flow
 from cuptiprof.export.markup import escape, to_html
-from cuptiprof.report import cells, comparisons, contents, sparklines
+from cuptiprof.report import cells, comparisons, contents, names, sparklines, totals
 from cuptiprof.report.document import Block, Table, Text
 from cuptiprof.result import Range, Result
 
 _MOST_DRAWN = 3  # ranges
 _MOST_IN_DETAIL = 200
 _MOST_WORKLOADS = 40
+_NAME_LENGTH = 60
 # Settings that are too long, or that another one spells out.
 _UNLISTED = ("pass_of", "labels", "sections", "listed", "clock")
 _HEAD = """<!doctype html>
@@ -36,11 +39,13 @@ def to_page(results: Mapping[str, Result]) -> str:
         columns = (f'<div><h3 class="file">{escape(name)}</h3>{html}</div>' for name, html in parts.items())
         return f'<div class="columns">{"".join(columns)}</div>'
 
-    main = _grid(map(draw, figures.main_figure(results)), stacked=bool(first.timeline))
+    charts = figures.main_figure(results)
+    main = _grid(map(draw, charts), stacked=bool(first.timeline))
+    paired = several and comparisons.fit_side_by_side(results)
     sections = {
         "Findings": each(lambda result: to_html(contents.notices(result)) or to_html([Text("None.", quiet=True)])),
-        _main_title(first): main and main + to_html([_main_caption(first)]),
-        "Side by side": to_html(comparisons.side_by_side(results)) if several else "",
+        _main_title(first): main and main + to_html([_main_caption(first, charts)]),
+        "Side by side": to_html(comparisons.side_by_side(results)) if paired else "",
         "Memory flow": each(lambda result: "".join(draw_flow(Traffic(result, one)) for one in _featured(result))),
         "When each grid ran": each(_schedules),
         "Tables": each(_tables),
@@ -70,9 +75,11 @@ def _main_title(result: Result) -> str:
     return "Sweep" if any(each.point for each in result) else "At a glance"
 
 
-def _main_caption(result: Result) -> Text:
+def _main_caption(result: Result, charts: Sequence[figures.Chart]) -> Text:
     if result.timeline:
         return sparklines.caption(result.timeline)
+    if all(map(summary_figures.is_summed, charts)):
+        return Text(f"{summary_figures.caption(charts).capitalize()}.", quiet=True)
     return Text("Medians. Whiskers and bands reach from the least sample to the greatest.", quiet=True)
 
 
@@ -81,11 +88,15 @@ def _featured(result: Result) -> Sequence[Range]:
     if found := contention_points(result):
         return found[-1].victim, found[-1].contended
     longest = {id(each) for each in sorted(result.ranges, key=lambda each: -(each.span_ns.median or 0))[:_MOST_DRAWN]}
-    return [each for each in result.ranges if id(each) in longest][:_MOST_DRAWN]
+    featured = [each for each in result.ranges if id(each) in longest][:_MOST_DRAWN]
+    if not has_many_launches(result):
+        return featured
+    short = names.of_kernels((each.name for each in featured), _NAME_LENGTH)
+    return [replace(each, path=(*each.path[:-1], short[each.name])) for each in featured]
 
 
 def _schedules(result: Result) -> str:
-    if result.timeline:
+    if result.timeline or has_many_launches(result):
         return ""
     points = contention_points(result)
     featured = [points[-1].contended] if points else _featured(result)
@@ -94,9 +105,16 @@ def _schedules(result: Result) -> str:
 
 def _tables(result: Result) -> str:
     brief = list(contents.tables(result))
-    if len(result.ranges) > _MOST_IN_DETAIL or (full := list(contents.tables(result, full=True))) == brief:
-        return to_html(brief)
-    return f"{to_html(brief)}<details><summary>Every range in full</summary>{to_html(full)}</details>"
+    details: dict[str, Iterable[Block]] = {}
+    is_summed = has_many_launches(result)
+    if is_summed and any(len(each.path) > 1 for each in result.ranges):
+        details["By range"] = totals.describe(result, "range", full=False)
+    if len(result.ranges) <= _MOST_IN_DETAIL and (full := list(contents.tables(result, full=True))) != brief:
+        details["Every range in full"] = full
+    elif is_summed and len(launches_by_name(result)) > totals.MOST_ROWS + 1:
+        details["Every kernel"] = totals.describe(result, "kernel", full=True)
+    folded = (f"<details><summary>{title}</summary>{to_html(blocks)}</details>" for title, blocks in details.items())
+    return to_html(brief) + "".join(folded)
 
 
 def _method(result: Result) -> Iterator[Block]:

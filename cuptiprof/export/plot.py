@@ -12,14 +12,17 @@ from dataclasses import replace
 from typing import Any
 
 from cuptiprof.errors import InputError, shown
-from cuptiprof.export import figures
+from cuptiprof.export import figures, summary_figures
 from cuptiprof.export.charts import Axis, Curves, Rows
+from cuptiprof.export.roofline import X_NAME, Y_NAME, Roofline
 from cuptiprof.report import cells
 from cuptiprof.report.document import printable
 from cuptiprof.result import Result
 
 _FORMATS = ("png", "svg", "pdf")
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f7f7f", "#b5a800")
+_INK = "#1b1f24"
+_ROOFLINE_INCHES = 4.6
 _GREY = "#5d6670"
 _MARKERS = "osD^vPX*"  # so that series stay apart in grey
 _STYLE: Any = {
@@ -56,10 +59,9 @@ def to_plot(results: Mapping[str, Result], form: str) -> bytes:
     stacked = any(isinstance(chart, Curves) and chart.filled for chart in charts)
     marked = any(isinstance(chart, Curves) and chart.marks for chart in charts)
     longest = max((len(row.name) for chart in charts if isinstance(chart, Rows) for row in chart.rows), default=0)
-    columns = 1 if stacked or longest > 16 else 2 if len(charts) == 4 else min(len(charts), 3)
-    heights = [
-        (1.3 if stacked else 2.5) if isinstance(chart, Curves) else 0.75 + 0.25 * len(chart.rows) for chart in charts
-    ]
+    summed = list(map(summary_figures.is_summed, charts))
+    columns = 1 if stacked or any(summed) or longest > 16 else 2 if len(charts) == 4 else min(len(charts), 3)
+    heights = [_height(chart, stacked=stacked) for chart in charts]
     rows = [max(heights[at : at + columns]) for at in range(0, len(charts), columns)]
     output = io.BytesIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
@@ -69,7 +71,13 @@ def to_plot(results: Mapping[str, Result], form: str) -> bytes:
             math.ceil(len(charts) / columns), columns, height_ratios=[each - 0.55 for each in rows]
         )
         for number, chart in enumerate(charts):
-            axes = figure.add_subplot(grid[divmod(number, columns)])
+            cell = grid[divmod(number, columns)]
+            if isinstance(chart, Roofline):
+                parts = cell.subgridspec(2, 1, height_ratios=(_ROOFLINE_INCHES - 0.7, _legend_height(chart)))
+                _roofline(figure.add_subplot(parts[0]), chart)
+                _spot_legend(figure.add_subplot(parts[1]), chart)
+                continue
+            axes = figure.add_subplot(cell)
             axes.set_title(_text(chart.title, 40 if columns > 1 else 80), pad=14 if marked else 6)
             if isinstance(chart, Curves):
                 _curves(axes, chart, legend=stacked or number == 0)
@@ -80,9 +88,20 @@ def to_plot(results: Mapping[str, Result], form: str) -> bytes:
             _scale(axes, "x", x, margin=0.04 * (isinstance(chart, Curves) and not stacked))
         gpus = ", ".join(dict.fromkeys(str(result.environment.get("gpu", "")) for result in results.values()))
         spread = "samples cover the whole GPU" if stacked else "medians, with the least and greatest sample"
+        spread = summary_figures.caption(charts) if all(summed) else spread
         figure.supxlabel(_text(f"{gpus}; {spread}", 120), x=0.995, ha="right", fontsize=7, color=_GREY)
         figure.savefig(output, format=form, dpi=200, metadata={"Date": None} if form == "svg" else None)
     return output.getvalue()
+
+
+def _height(chart: figures.Chart, *, stacked: bool) -> float:
+    if isinstance(chart, Roofline):
+        return _ROOFLINE_INCHES + _legend_height(chart)
+    return (1.3 if stacked else 2.5) if isinstance(chart, Curves) else 0.75 + 0.25 * len(chart.rows)
+
+
+def _legend_height(chart: Roofline) -> float:
+    return 0.17 * len(chart.spots)
 
 
 def _text(text: str, most: int) -> str:
@@ -92,7 +111,7 @@ def _text(text: str, most: int) -> str:
 def _scale(axes: Any, name: str, axis: Axis, margin: float) -> None:
     """With a margin, so that markers at the ends are whole."""
     if axis.log:
-        axes.set_xscale("log", base=2)
+        getattr(axes, f"set_{name}scale")("log", base=2)
         axes.minorticks_off()
         room = (axis.high / axis.low) ** margin
         ends = (axis.low / room, axis.high * room)
@@ -121,10 +140,47 @@ def _curves(axes: Any, chart: Curves, *, legend: bool) -> None:
         axes.legend(lines, [_text(series.name, 40) for series in chart.series], fontsize=7.5)
 
 
+def _roofline(axes: Any, chart: Roofline) -> None:
+    axes.set_title(_text(chart.title, 80))
+    axes.plot(*zip(*chart.slope, strict=True), color=_INK, linewidth=1.4)
+    beside = {"textcoords": "offset points", "ha": "right", "va": "bottom", "fontsize": 7.5}
+    axes.annotate(*chart.slope_label, xytext=(-12, 8), color=_INK, **beside)
+    for roof in chart.roofs:
+        axes.plot(*zip(*chart.line(roof), strict=True), color=_colour(roof.colour), linewidth=1.4)
+        axes.annotate(roof.label, (chart.x.high, roof.peak), xytext=(0, 1.5), color=_colour(roof.colour), **beside)
+    for spot, place, number in chart.numbers():
+        axes.scatter(*place, s=spot.diameter**2, color=_colour(spot.colour), alpha=0.45, linewidth=0, zorder=3)
+        leader = {"arrowstyle": "-", "color": _GREY, "linewidth": 0.6, "shrinkA": 0, "shrinkB": spot.diameter / 2}
+        axes.annotate(
+            str(spot.number), place, number, ha="center", va="center_baseline", fontsize=7, weight="bold",
+            color=_INK, zorder=4, arrowprops=None if number == place else leader,
+        )  # fmt: skip
+    axes.set_xlabel(X_NAME)
+    axes.set_ylabel(Y_NAME)
+    axes.grid()
+    _scale(axes, "x", chart.x, margin=0)
+    _scale(axes, "y", chart.y, margin=0)
+
+
+def _spot_legend(axes: Any, chart: Roofline) -> None:
+    axes.set_axis_off()
+    axes.set_ylim(len(chart.spots) - 0.5, -0.5)
+    line = {"va": "center", "fontsize": 8}
+    for at, spot in enumerate(chart.spots):
+        axes.text(0.02, at, str(spot.number), ha="right", weight="bold", color=_colour(spot.colour), **line)
+        axes.text(0.04, at, _text(spot.name, 48), **line)
+        axes.text(0.69, at, cells.percent(spot.share_pct), ha="right", **line)
+        axes.text(0.72, at, spot.remark, color=_GREY, **line)
+
+
+def _colour(number: int) -> str:
+    return _COLOURS[number % len(_COLOURS)]
+
+
 def _rows(axes: Any, chart: Rows) -> None:
     for number, row in enumerate(chart.rows):
         spans = [(start, end - start) for start, end in row.spans]
-        axes.broken_barh(spans, (number - 0.35, 0.7), color=_COLOURS[row.colour % len(_COLOURS)], linewidth=0)
+        axes.broken_barh(spans, (number - 0.35, 0.7), color=_colour(row.colour), linewidth=0)
         if row.spread and row.spread[0] != row.spread[1]:
             axes.plot(row.spread, (number, number), color="black", linewidth=0.8, marker="|", markersize=4)
         axes.text(1.02, number, row.text, transform=axes.get_yaxis_transform(), va="center")

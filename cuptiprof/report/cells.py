@@ -19,6 +19,15 @@ def percent(value: float) -> str:
     return f"{value:.1f}%"
 
 
+def with_prefix(value: float) -> str:
+    """Three digits and an SI prefix, ready for a unit: "61.2 T"."""
+    prefixes = ["", "k", "M", "G", "T", "P"]
+    while abs(value) >= 999.5 and len(prefixes) > 1:
+        value /= 1000
+        del prefixes[0]
+    return f"{value:.3g} {prefixes[0]}".rstrip()
+
+
 def format_for(unit: str) -> Format:
     """A short form that carries its unit."""
     return {"byte": format_bytes, "percent": percent, "nanosecond": format_time, "byte/second": format_bandwidth}.get(
@@ -72,3 +81,8 @@ def clipped(text: str, most: int) -> str:
 
 def plural(count: object, word: str) -> str:
     return f"{count} {word}" + ("" if count == 1 else "es" if word.endswith(("s", "ch")) else "s")
+
+
+def counted(count: int, word: str) -> str:
+    """The same for a number that may run to thousands."""
+    return plural(count if count < 1000 else f"{count:,}", word)

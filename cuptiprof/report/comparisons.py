@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
 
 from cuptiprof.analysis.comparison import Change, Comparison
+from cuptiprof.analysis.kernel_summary import has_many_launches
 from cuptiprof.analysis.thresholds import Outcome
 from cuptiprof.analysis.traffic import TIMES, called, distinct_values_of
 from cuptiprof.errors import some
@@ -30,8 +31,7 @@ def describe(comparison: Comparison, outcomes: Sequence[Outcome], result: Result
     for _, group in groupby(shown, lambda change: (change.range.key, change.range.rank)):
         changes = sorted(group, key=lambda change: change.metric not in headline)
         yield Heading(cells.title(changes[0].range))
-        rows = [(_label(each.range, each.grid, each.metric), *_figures(each), each.verdict) for each in changes]
-        yield Table(("metric", "old", "new", "change", "verdict"), rows, "lrrrl")
+        yield table(changes)
     counts = Counter(each.verdict for each in comparison.changes)
     yield Heading(", ".join(f"{count:,} {verdict}" for verdict, count in counts.most_common()) or "No range in common")
     yield from (Text(f"unsure: {why}.", quiet=True) for why in dict.fromkeys(each.reason for each in shown) if why)
@@ -43,20 +43,32 @@ def describe(comparison: Comparison, outcomes: Sequence[Outcome], result: Result
     yield from remarks(comparison, outcomes)
 
 
-def remarks(comparison: Comparison, outcomes: Sequence[Outcome]) -> Iterator[Block]:
+def table(changes: Sequence[Change]) -> Table:
+    rows = [(_label(each.range, each.grid, each.metric), *_figures(each), each.verdict) for each in changes]
+    return Table(("metric", "old", "new", "change", "verdict"), rows, "lrrrl")
+
+
+def pairing_hint(old: Result, new: Result) -> Iterator[Block]:
+    if has_many_launches(old) and has_many_launches(new):
+        yield Text("Launches were paired one by one. --by kernel sums them by name.", quiet=True)
+
+
+def remarks(
+    comparison: Comparison, outcomes: Sequence[Outcome], title: Callable[[Range], str] = cells.title
+) -> Iterator[Block]:
     yield from (Notice(Finding("runs-differ", "warning", message)) for message in comparison.warnings)
     for outcome in outcomes:
-        yield from _outcome(outcome)
+        yield from _outcome(outcome, title)
 
 
-def _outcome(outcome: Outcome) -> Iterator[Block]:
+def _outcome(outcome: Outcome, title: Callable[[Range], str]) -> Iterator[Block]:
     verdict = "BROKEN" if outcome.broken else outcome.verdict
     yield Heading(f"Limit {outcome.threshold.text}: {verdict} ({cells.plural(outcome.checked, 'value')} checked)")
     doubtful = [(each, f", not counted: {why}") for each, why in outcome.doubtful[:_MOST_LISTED]]
     for each, remark in [*((each, "") for each in outcome.broken[:_MOST_LISTED]), *doubtful]:
         old, new, change = _figures(each)
         label = _label(each.range, each.grid, each.metric)
-        yield Text(f"{cells.title(each.range)}, {label}: {old} -> {new} ({change}){remark}")
+        yield Text(f"{title(each.range)}, {label}: {old} -> {new} ({change}){remark}")
 
 
 def _label(each: Range, grid: str | None, metric: str) -> str:
@@ -66,15 +78,20 @@ def _label(each: Range, grid: str | None, metric: str) -> str:
 
 def _figures(change: Change) -> tuple[str, str, str]:
     form = cells.format_for(change.unit)
+    return cells.number(change.old.median, form), cells.number(change.new.median, form), moved(change)
+
+
+def moved(change: Change) -> str:
     if change.unit == "percent":
-        moved = cells.number(change.difference, "{:+.1f} points".format)
-    else:
-        moved = (
-            "from 0"
-            if change.percent and math.isinf(change.percent)
-            else cells.number(change.percent, "{:+.1f}%".format)
-        )
-    return cells.number(change.old.median, form), cells.number(change.new.median, form), moved
+        return cells.number(change.difference, "{:+.1f} points".format)
+    if change.percent and math.isinf(change.percent):
+        return "from 0"
+    return cells.number(change.percent, "{:+.1f}%".format)
+
+
+def fit_side_by_side(results: Mapping[str, Result]) -> bool:
+    """Many launches would take a table each, so there each result's summary stands alone."""
+    return not any(map(has_many_launches, results.values()))
 
 
 def side_by_side(results: Mapping[str, Result]) -> Iterator[Block]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from cuptiprof.analysis.contention import contention_points
-from cuptiprof.report import cells, contention, processes, ranges, sparklines
+from cuptiprof.analysis.kernel_summary import has_many_launches
+from cuptiprof.report import cells, contention, idle, processes, ranges, sparklines, totals
 from cuptiprof.report.document import Block, Notice, Text
-from cuptiprof.result import Finding, RangeSettings, Result
+from cuptiprof.result import Finding, Range, RangeSettings, Result
 from cuptiprof.result.settings import CUDA_EVENTS
 
 _MOST_NOTICES = 3  # of one code; a long run can have thousands that differ only in their numbers
@@ -19,18 +20,25 @@ _PER_KERNEL_CACHE = {
 _CACHE_WORDS = {"cold": "cold cache", "warm": "warm cache", "keep": "cache as found", "mixed": "mixed cache"}
 
 
-def describe(result: Result, *, full: bool = False) -> list[Block]:
-    """With `full`, every range gets its own tables, however many there are."""
+def describe(result: Result, *, full: bool = False, by: str | None = None) -> list[Block]:
+    """With `full`, every range gets its own tables, however many there are.
+
+    `by` is "kernel", "range" or "launch". Without it, many launches are summed up by kernel.
+    """
     over_time = sparklines.describe(result.timeline) if result.timeline else ()
-    return [*summary(result), *over_time, *tables(result, full=full), *notices(result)]
+    return [*summary(result), *over_time, *tables(result, full=full, by=by), *notices(result)]
 
 
 def summary(result: Result) -> Iterator[Block]:
     environment, settings = result.environment, RangeSettings.of(result.settings)
-    parts = [f"{environment.get('gpu', 'unknown GPU')} ({environment.get('chip', '?')})"]
-    if settings.cache:
+    times_only = "time" in settings.sets and not settings.passes
+    chip = f" ({environment['chip']})" if "chip" in environment else ""
+    parts = [f"{environment.get('gpu', 'unknown GPU')}{chip}"]
+    if settings.cache and not times_only:
         parts.append(_CACHE_WORDS.get(settings.cache, settings.cache))
-    if settings.passes is not None and not result.timeline:
+    if times_only:
+        parts.append("times only" + (f", {settings.repeat} repeats" if (settings.repeat or 1) > 1 else ""))
+    elif settings.passes is not None and not result.timeline:
         parts.append(f"{cells.plural(settings.repeat, 'repeat')}, {cells.plural(settings.passes, 'pass')}")
     if settings.serial:
         parts.append("one stream")
@@ -38,7 +46,9 @@ def summary(result: Result) -> Iterator[Block]:
         parts.append(f"{settings.fetch_granularity}-byte L2 fetches")
     if environment or result.ranges:
         yield Text(" | ".join(parts), quiet=True)
-    if settings.per_kernel and settings.restored is False:
+    if settings.per_kernel and times_only:
+        yield Text("Kernels ran as usual, at the program's own pace.", quiet=True)
+    elif settings.per_kernel and settings.restored is False:
         state = "with L2 emptied first" if settings.cache == "cold" else "with L2 as the program left it"
         yield Text(f"Kernels were serialized: each launch ran by itself, {state}.", quiet=True)
     elif settings.per_kernel:
@@ -56,18 +66,25 @@ def summary(result: Result) -> Iterator[Block]:
         yield Text(f"Times include launch latency: they are from {settings.timing}.", quiet=True)
 
 
-def tables(result: Result, *, full: bool = False) -> Iterator[Block]:
+def tables(result: Result, *, full: bool = False, by: str | None = None) -> Iterator[Block]:
+    by = by or ("kernel" if has_many_launches(result) else "launch")
+    summed = by != "launch" and bool(result.ranges)
+    if summed:
+        yield from totals.describe(result, by, full=full)
     yield from processes.describe(result)
-    yield from (contention if contention_points(result) else ranges).describe(result, full=full)
+    if full or not summed:
+        yield from (contention if contention_points(result) else ranges).describe(result, full=full)
+    if not summed:
+        yield from idle.describe(result)
 
 
 def notices(result: Result) -> Iterator[Block]:
     """Warnings first. A finding that several ranges share appears once."""
     yield from map(Notice, result.omissions)
-    places: dict[Finding, list[str]] = {}
+    places: dict[Finding, list[Range]] = {}
     for each in result.ranges:
         for finding in each.findings:
-            places.setdefault(finding, []).append(cells.title(each))
+            places.setdefault(finding, []).append(each)
     by_code: dict[str, list[Finding]] = {}
     for finding in sorted(places, key=lambda finding: finding.level != "warning"):
         by_code.setdefault(finding.code, []).append(finding)
@@ -79,7 +96,7 @@ def notices(result: Result) -> Iterator[Block]:
             yield Text(f"{code} also in {_where(rest, 0)}; JSON and CSV have each one's numbers.", quiet=True)
 
 
-def _where(places: Sequence[str], total: int) -> str:
+def _where(places: Sequence[Range], total: int) -> str:
     if len(places) == total:
         return "" if total == 1 else "all ranges"
-    return cells.clipped(places[0], 44) + (f" and {len(places) - 1} more" if len(places) > 1 else "")
+    return cells.clipped(cells.title(places[0]), 44) + (f" and {len(places) - 1} more" if len(places) > 1 else "")

@@ -34,6 +34,7 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     align: str = "l"
+    folds: bool = False  # whether a header may take two lines, to make room
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from cuptiprof.analysis.kernel_summary import is_by_kernel
 from cuptiprof.analysis.ranks import RankTimes, overall, rank_times
-from cuptiprof.report import cells
+from cuptiprof.report import cells, names
 from cuptiprof.report.document import Block, Table, Text
 from cuptiprof.result import Process, Result
 from cuptiprof.units import format_time
 
 _MOST_ROWS = 16
+_KERNEL_LENGTH = 40
 
 
 def are_several(result: Result) -> bool:
@@ -36,7 +38,9 @@ def describe(result: Result) -> Iterator[Block]:
     yield from _more(len(rows), "process")
     if times := rank_times(result):
         header = ("time across ranks", "fastest", "median", "slowest", "in rank")
-        yield Table(header, list(map(_row, times[:_MOST_ROWS])))
+        kernels = [each.path[-1] for each in times if each.path] if is_by_kernel(result) else []
+        short = names.of_kernels(kernels, _KERNEL_LENGTH)
+        yield Table(header, [_row(each, short) for each in times[:_MOST_ROWS]])
         yield from _more(len(times), "range")
     if (total := overall(result)) and total.median:
         excess = total.nanoseconds[total.slowest] / total.median - 1
@@ -44,9 +48,10 @@ def describe(result: Result) -> Iterator[Block]:
         yield Text(f"The slowest is rank {total.slowest}: {excess:.1%} over the median rank, in {within}.")
 
 
-def _row(times: RankTimes) -> list[str]:
+def _row(times: RankTimes, short: Mapping[str, str]) -> list[str]:
     figures = (min(times.nanoseconds.values()), times.median, times.nanoseconds[times.slowest])
-    return [cells.clipped("/".join(times.path), 72), *map(format_time, figures), str(times.slowest)]
+    path = "/".join(short.get(name, name) for name in times.path)
+    return [cells.clipped(path, 72), *map(format_time, figures), str(times.slowest)]
 
 
 def _more(count: int, what: str) -> Iterator[Block]:

@@ -46,8 +46,13 @@ def _wrap(text: str, width: int, indent: str = "") -> list[str]:
 
 
 def _table(table: Table, width: int) -> Iterator[str]:
-    rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
-    widths = [max(map(_cells, column)) for column in zip(*rows, strict=True)]
+    header, *body = ([printable(cell) for cell in row] for row in (table.header, *table.rows))
+    headers = [header]
+    if table.folds and sum(_widths([header, *body])) + len(_GAP) * (len(header) - 1) > width:
+        parts = [cell.rpartition(" ") for cell in header]
+        headers = [[first for first, _, _ in parts], [last for _, _, last in parts]]
+    rows = [*headers, *body]
+    widths = _widths(rows)
     # Where the table is too wide, a long first cell takes a line of its own.
     room = width - sum(widths[1:]) - len(_GAP) * (len(widths) - 1)
     if widths[0] > room >= 8:
@@ -63,7 +68,11 @@ def _table(table: Table, width: int) -> Iterator[str]:
             padding = " " * (size - _cells(cell))
             cells.append(cell + padding if table.align[index : index + 1] == "l" else padding + cell)
         line = _GAP.join(cells).rstrip()
-        yield line if number else click.style(line, dim=True)
+        yield line if number >= len(headers) else click.style(line, dim=True)
+
+
+def _widths(rows: Iterable[Iterable[str]]) -> list[int]:
+    return [max(map(_cells, column)) for column in zip(*rows, strict=True)]
 
 
 def _cells(text: str) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cuptiprof.errors import InputError, shown
 from cuptiprof.files import PathLike
@@ -15,6 +15,9 @@ from cuptiprof.result import keys
 from cuptiprof.result.settings import RangeSettings
 from cuptiprof.units import parse_number
 from cuptiprof.version import VERSION
+
+if TYPE_CHECKING:
+    from cuptiprof.result.display import SummaryRow
 
 Point = Mapping[str, int | float | str]
 UNDEFINED = "undefined"  # the `code` of a rate with no requests behind it
@@ -268,6 +271,18 @@ class Result:
         from cuptiprof.result import display
 
         return display.as_rows(self)
+
+    def by_kernel(self) -> list[SummaryRow]:
+        """A row for each kernel name, longest total first. The result must have been measured by kernel."""
+        from cuptiprof.result import display
+
+        return display.as_summary(self, "kernel")
+
+    def by_range(self) -> list[SummaryRow]:
+        """A row for each range's path, longest total first. A range includes those inside it."""
+        from cuptiprof.result import display
+
+        return display.as_summary(self, "range")
 
     def __str__(self) -> str:
         from cuptiprof.result import display

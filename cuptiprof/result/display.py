@@ -1,10 +1,13 @@
-"""A result as text, HTML and rows. Only this file imports upwards, and only when a result is shown."""
+"""A result as text, HTML, rows and sums. Only this file imports upwards, and only when a result is shown."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cuptiprof.result.data import Result
+
+if TYPE_CHECKING:
+    from cuptiprof.analysis.kernel_summary import SummaryRow as SummaryRow
 
 
 def as_text(result: Result) -> str:
@@ -24,3 +27,9 @@ def as_rows(result: Result) -> list[dict[str, Any]]:
     from cuptiprof.export import rows
 
     return list(rows.flatten(result))
+
+
+def as_summary(result: Result, by: str) -> list[SummaryRow]:
+    from cuptiprof.analysis import kernel_summary
+
+    return kernel_summary.summarize(result, by)

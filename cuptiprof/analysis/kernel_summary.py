@@ -1,0 +1,180 @@
+"""A row for each kernel name, or for each range's path."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from cuptiprof.analysis import roofline
+from cuptiprof.analysis.ranks import is_outermost
+from cuptiprof.analysis.sums import UNCOUNTED, Sums, Work, added, ratio, total
+from cuptiprof.analysis.traffic import kernel_time
+from cuptiprof.errors import InputError, shown
+from cuptiprof.formulas import FLOPS
+from cuptiprof.result import GRAPH, Grid, Range, Result, Samples
+
+FEW_LAUNCHES = 8  # up to this many, a row for each says more than a summary
+OUTSIDE = "(no range)"  # the row of the launches that no range encloses
+L2_HIT, L2_HIT_ESTIMATE = "l2.read_hit_pct", "l2.read_hit_estimate_pct"
+Path = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class SummaryRow:
+    """All the launches of one kernel, or in one range. None marks what was not measured."""
+
+    name: str
+    launches: int  # where ranges were measured whole: how often this one was
+    time_ns: float | None  # in all
+    share_pct: float | None
+    bound: roofline.Bound | None
+    mean_ns: float | None
+    peak_pct: float | None  # the greatest of `loads`
+    dram_bytes: float | None  # read and written
+    dram_bytes_per_second: float | None
+    l2_hit_pct: float | None
+    l2_hit_is_estimate: bool
+    flops: float | None
+    flops_per_second: float | None
+    flops_per_dram_byte: float | None
+    launches_without_time: int
+    launches_without_counters: int  # because they ran inside a graph that was measured whole
+    flops_by_precision: Mapping[str, float]
+    loads: Mapping[str, float]  # percent of the peak, for those of dram, l2, l1 and compute that are known
+    metrics: Mapping[str, float | None]
+
+    def keys(self) -> list[str]:
+        return [each.name for each in fields(self)]
+
+    def __getitem__(self, key: str) -> Any:
+        return vars(self)[key]
+
+
+def is_by_kernel(result: Result) -> bool:
+    return bool(result.settings.get("per_kernel"))
+
+
+def has_many_launches(result: Result) -> bool:
+    """Whether a summary should lead. It should not in a sweep, whose points it would add together."""
+    if not is_by_kernel(result) or any(each.point for each in result.ranges):
+        return False
+    launches = sum(len(_kernels_inside(each)) or 1 for each in result.ranges[: FEW_LAUNCHES + 1])
+    return launches > FEW_LAUNCHES
+
+
+def require_by_kernel(result: Result, called: str = "This result", otherwise: str = "use --by range") -> None:
+    if result.ranges and not is_by_kernel(result):
+        raise InputError(
+            f"{called} has totals over ranges, which cannot be split by kernel. "
+            f"Measure again with --per-kernel (per_kernel=True in Python), or {otherwise}."
+        )
+
+
+def summarize(result: Result, by: str) -> list[SummaryRow]:
+    if by not in ("kernel", "range"):
+        raise InputError(f"A result cannot be summed up by {shown(by)}. Give 'kernel' or 'range'.")
+    return by_kernel(result) if by == "kernel" else by_range(result)
+
+
+def by_kernel(result: Result) -> list[SummaryRow]:
+    require_by_kernel(result)
+    groups = launches_by_name(result)
+    return _rows(result, groups.items(), groups.values())
+
+
+def by_range(result: Result) -> list[SummaryRow]:
+    """A range includes those inside it, so shares are of the outermost ones' time."""
+    groups = _launches_by_path(result) if is_by_kernel(result) else _ranges_by_path(result)
+    named = [("/".join(path) if path else OUTSIDE, work) for path, work in groups.items()]
+    return _rows(result, named, (work for path, work in groups.items() if is_outermost(path, groups)))
+
+
+def launches_by_name(result: Result) -> dict[str, list[Work]]:
+    groups = defaultdict(list)
+    for each in result.ranges:
+        if kernels := _kernels_inside(each):
+            for grid in kernels:
+                groups[grid.name].append(Work(grid.duration_ns, grid.duration_ns, UNCOUNTED))
+        else:
+            groups[each.name].append(_launch(each))
+    return groups
+
+
+def _launches_by_path(result: Result) -> dict[Path, list[Work]]:
+    innermost = defaultdict(list)
+    for each in result.ranges:
+        innermost[each.path[:-1]].append(_launch(each))
+    groups: dict[Path, list[Work]] = defaultdict(list)
+    for path, launches in innermost.items():
+        for enclosing in [path[:end] for end in range(1, len(path) + 1)] or [()]:
+            groups[enclosing] += launches
+    return groups
+
+
+def _ranges_by_path(result: Result) -> dict[Path, list[Work]]:
+    groups = defaultdict(list)
+    for each in result.ranges:
+        groups[each.path or (each.name,)].append(Work(each.time_ns, kernel_time(each), each))
+    return groups
+
+
+def _kernels_inside(each: Range) -> Sequence[Grid]:
+    """Those of a graph, where they are known."""
+    is_known = each.name == GRAPH and any(grid.name != GRAPH and grid.facts.get("symbol") for grid in each.grids)
+    return each.grids if is_known else ()
+
+
+def _launch(each: Range) -> Work:
+    """A graph lies wholly inside its ranges, so for them its counters count."""
+    if kernels := _kernels_inside(each):
+        time = Samples((total([grid.duration_ns.median for grid in kernels]),))
+        return Work(time, time, each, len(kernels))
+    time = kernel_time(each)
+    return Work(time, time, each)
+
+
+def _rows(
+    result: Result, groups: Iterable[tuple[str, Sequence[Work]]], outermost: Iterable[Sequence[Work]]
+) -> list[SummaryRow]:
+    """Longest first."""
+    whole_ns = total([total(Sums(work).times) for work in outermost])
+    dram_peak = roofline.peaks(result).get("dram")
+    rows = [_row(name, work, whole_ns, dram_peak) for name, work in groups]
+    return sorted(rows, key=lambda row: -(row.time_ns or 0))
+
+
+def _row(name: str, work: Sequence[Work], whole_ns: float | None, dram_peak: float | None) -> SummaryRow:
+    sums = Sums(work)
+    launches = [each.launches for each in work]
+    time_ns = total(sums.times)
+    metrics = {metric: sums.value(metric) for metric in sums.metrics}
+    dram_bytes = sums.dram_bytes()
+    bandwidth = sums.per_second(dram_bytes)
+    by_precision = {precision: count for precision in FLOPS if (count := metrics.get(precision)) is not None}
+    flops = added([sums.column(precision) for precision in by_precision]) or [None] * len(work)
+    exact_hit_pct = sums.value(L2_HIT)
+    hit_pct = sums.value(L2_HIT_ESTIMATE) if exact_hit_pct is None else exact_hit_pct
+    loads = roofline.loads(sums, bandwidth, dram_peak)
+    return SummaryRow(
+        name=name,
+        launches=sum(launches),
+        time_ns=time_ns,
+        share_pct=100 * time_ns / whole_ns if whole_ns and time_ns is not None else None,
+        bound=roofline.bound(loads, ratio(sums.kernel_times, launches)),
+        mean_ns=ratio(sums.times, launches),
+        peak_pct=max(loads.values(), default=None),
+        dram_bytes=total(dram_bytes),
+        dram_bytes_per_second=bandwidth,
+        l2_hit_pct=hit_pct,
+        l2_hit_is_estimate=exact_hit_pct is None and hit_pct is not None,
+        flops=total(list(by_precision.values())),
+        flops_per_second=sums.per_second(flops),
+        flops_per_dram_byte=ratio(flops, dram_bytes),
+        launches_without_time=sum(count for count, time in zip(launches, sums.times, strict=True) if time is None),
+        launches_without_counters=sum(each.counters is UNCOUNTED for each in work),
+        flops_by_precision=by_precision,
+        loads=loads,
+        metrics=metrics,
+    )

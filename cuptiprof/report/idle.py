@@ -1,0 +1,40 @@
+"""How long the GPU sat idle between kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cuptiprof.analysis.idle import LONG_GAP_NS, Idleness, idleness
+from cuptiprof.report import cells, processes
+from cuptiprof.report.document import Block, Text
+from cuptiprof.result import Result
+from cuptiprof.units import format_time
+
+_MOST_PROCESSES = 8
+
+
+def describe(result: Result) -> Iterator[Block]:
+    """A line for each process, since each has a GPU and a clock of its own. Nothing without the evidence."""
+    found = idleness(result)
+    several = bool(found) and processes.are_several(result)
+    if len(found) > _MOST_PROCESSES:
+        found.sort(key=lambda each: -each.idle_ns / each.wall_ns)
+    for each in found[:_MOST_PROCESSES]:
+        share = f"{format_time(each.idle_ns)} of {format_time(each.wall_ns)} ({each.idle_ns / each.wall_ns:.0%})"
+        yield Text(f"No kernel{_owner(each) if several else ''} ran for {share}.{_long_gaps(each)}")
+    if rest := found[_MOST_PROCESSES:]:
+        yield Text(f"and {cells.plural(len(rest), 'more process')}, none of them more idle", quiet=True)
+
+
+def _owner(each: Idleness) -> str:
+    if not each.process:
+        return ""
+    device = "" if each.process.device is None else f" on GPU {each.process.device}"
+    return f" of {processes.called(each.process)}{device}"
+
+
+def _long_gaps(each: Idleness) -> str:
+    if not each.long_gaps:
+        return ""
+    gaps = f"{cells.counted(len(each.long_gaps), 'gap')} over {format_time(LONG_GAP_NS)}"
+    return f" Of that, {format_time(sum(each.long_gaps))} is in {gaps}: start-up, or the host's own work."

@@ -1,0 +1,156 @@
+"""The first screen: a row for each kernel name or range, longest first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from cuptiprof.analysis.kernel_summary import L2_HIT, L2_HIT_ESTIMATE, OUTSIDE, SummaryRow, is_by_kernel, summarize
+from cuptiprof.analysis.sums import total
+from cuptiprof.formulas import LOADS
+from cuptiprof.report import cells, idle, names, ranges
+from cuptiprof.report.document import Block, Table, Text
+from cuptiprof.result import RangeSettings, Result, Value
+from cuptiprof.units import format_time
+
+MOST_ROWS = 15
+_MOST_METRICS = 6
+_WIDTH = 100
+_LEAST_FOR_NAMES, _MOST_FOR_NAMES = 32, 64
+_PARTS = {"dram": "DRAM", "l2": "L2", "l1": "L1", "compute": "compute"}
+Columns = dict[str, list[str]]  # by header
+
+
+def describe(result: Result, by: str, *, full: bool) -> Iterator[Block]:
+    rows = summarize(result, by)
+    shown = rows if full or len(rows) <= MOST_ROWS + 1 else rows[:MOST_ROWS]
+    rest = rows[len(shown) :]
+    named = _named_metrics(result, rows)
+    heads = metric_heads(result, list(named)) if len(named) <= _MOST_METRICS else {}
+    extra = {head: [_metric(row, name, named[name]) for row in shown] for name, head in heads.items()}
+    figures = _times(result, shown) | _rates(shown)
+    if len(figures) <= 3:
+        figures["mean"] = [cells.number(row.mean_ns, format_time) for row in shown]
+    if room_for_names(figures | extra) > _LEAST_FOR_NAMES:
+        figures, extra = figures | extra, {}
+    shorten = names.of_kernels if by == "kernel" else names.of_ranges
+    short = shorten((row.name for row in rows), room_for_names(figures))
+    labels = {by: [short[row.name] for row in shown]}
+    yield table(labels | figures, [_rest(rest, by)] if rest else [])
+    if extra:
+        yield table(labels | extra)
+    yield from spelled_out(result, heads)
+    if len(named) > _MOST_METRICS:
+        yield Text(f"--by {by} --csv has each row's {len(named):,} metrics.", quiet=True)
+    yield from _caveats(result, rows, by)
+    idle_lines = list(idle.describe(result))
+    yield from idle_lines
+    if is_by_kernel(result) and not idle_lines:
+        yield Text("--set time shows how long the GPU sat idle between kernels.", quiet=True)
+    yield from _for_a_verdict(result, rows)
+
+
+def table(columns: Columns, last_rows: Sequence[Sequence[str]] = ()) -> Table:
+    rows = [*zip(*columns.values(), strict=True), *([*row, *[""] * (len(columns) - len(row))] for row in last_rows)]
+    align = "".join("l" if not at or head in ("bound", "verdict") else "r" for at, head in enumerate(columns))
+    return Table(list(columns), rows, align, folds=True)
+
+
+def room_for_names(columns: Columns) -> int:
+    """What these columns leave of a line, with their headers folded."""
+    widths = [max(map(len, (*head.rsplit(" ", 1), *column))) for head, column in columns.items()]
+    return min(max(_WIDTH - sum(widths) - 2 * len(widths), _LEAST_FOR_NAMES), _MOST_FOR_NAMES)
+
+
+def metric_heads(result: Result, metrics: Sequence[str]) -> dict[str, str]:
+    """A long metric name is a numbered column, which `spelled_out` explains."""
+    room = 48 // max(len(metrics), 1)
+    heads = {name: ranges.SHORT.get(name) or _label(result, name) for name in metrics}
+    fitting = {head for name, head in heads.items() if name in ranges.SHORT or (head == name and len(head) <= room)}
+    return {name: head if head in fitting else f"({number})" for number, (name, head) in enumerate(heads.items(), 1)}
+
+
+def spelled_out(result: Result, heads: Mapping[str, str]) -> Iterator[Block]:
+    for name, head in heads.items():
+        if head not in (name, ranges.SHORT.get(name)):
+            yield Text(f"{head} {_label(result, name)}", quiet=True)
+
+
+def _label(result: Result, metric: str) -> str:
+    return str((result.settings.get("labels") or {}).get(metric, metric))
+
+
+def _times(result: Result, rows: Sequence[SummaryRow]) -> Columns:
+    return {
+        "launches" if is_by_kernel(result) else "count": [f"{row.launches:,}" for row in rows],
+        "time": [cells.number(row.time_ns, format_time) for row in rows],
+        "share": [cells.number(row.share_pct, cells.percent) for row in rows],
+    }
+
+
+def _rates(rows: Sequence[SummaryRow]) -> Columns:
+    """Less the columns that no row has."""
+    whole_percent = "{:.0f}%".format
+    columns = {
+        "DRAM GB/s": [cells.number(row.dram_bytes_per_second, _gigabytes) for row in rows],
+        "L2 hit": ["~" * row.l2_hit_is_estimate + cells.number(row.l2_hit_pct, whole_percent) for row in rows],
+        "FLOP/s": [cells.number(row.flops_per_second, cells.with_prefix) for row in rows],
+        "of peak": [cells.number(row.peak_pct, whole_percent) for row in rows],
+        "bound": [row.bound or cells.MISSING for row in rows],
+    }
+    return {head: column for head, column in columns.items() if set(column) - {cells.MISSING}}
+
+
+def _gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.0f}" if size >= 1e10 else f"{size / 1e9:.1f}"
+
+
+def _named_metrics(result: Result, rows: Sequence[SummaryRow]) -> dict[str, Value]:
+    """Those that were asked for and have no column yet, each with a value that gives its unit."""
+    settings = RangeSettings.of(result.settings)
+    asked = [*settings.metrics, *["l1.load_hit_pct"] * ("l1" in settings.sets)]
+    collected = set[str]().union(*(row.metrics for row in rows)) - {L2_HIT, L2_HIT_ESTIMATE}
+    return {
+        name: next(each.metrics[name] for each in result.ranges if name in each.metrics)
+        for name in asked
+        if name in collected
+    }
+
+
+def _metric(row: SummaryRow, name: str, example: Value) -> str:
+    return cells.short(replace(example, samples=(row.metrics.get(name),)))
+
+
+def _rest(rows: Sequence[SummaryRow], by: str) -> list[str]:
+    label = cells.counted(len(rows), f"more {by}")
+    if by == "range":  # they may lie inside each other, and inside those above
+        return [label]
+    time_ns = total([row.time_ns for row in rows])
+    share = total([row.share_pct for row in rows])
+    launches = sum(row.launches for row in rows)
+    return [label, f"{launches:,}", cells.number(time_ns, format_time), cells.number(share, cells.percent)]
+
+
+def _caveats(result: Result, rows: Sequence[SummaryRow], by: str) -> Iterator[Block]:
+    if any(row.l2_hit_is_estimate for row in rows):
+        yield Text(f"~ marks an estimate, from {L2_HIT_ESTIMATE}.", quiet=True)
+    in_graphs = sum(row.launches_without_counters for row in rows)
+    if in_graphs and any(each.metrics for each in result.ranges):
+        launches = cells.counted(in_graphs, "launch")
+        yield Text(f"No counters for {launches} inside graphs, which were measured whole.", quiet=True)
+    if by == "kernel" and (untimed := sum(row.launches_without_time for row in rows)):
+        yield Text(f"No time was recorded for {cells.counted(untimed, 'launch')}.", quiet=True)
+    if by == "range" and [row.name for row in rows] == [OUTSIDE]:
+        yield Text("No launch was inside a range. With --nvtx, `run` records the ranges around each.", quiet=True)
+    elif by == "range" and is_by_kernel(result):
+        yield Text("A range's time is the sum of its kernels', with those of the ranges inside it.", quiet=True)
+    elif by == "range":
+        yield Text("A range includes those inside it. Rates are over the time in which kernels ran.", quiet=True)
+
+
+def _for_a_verdict(result: Result, rows: Sequence[SummaryRow]) -> Iterator[Block]:
+    known = [part for part in LOADS if any(part in row.loads for row in rows)]
+    if len(known) == len(LOADS) or "roofline" in RangeSettings.of(result.settings).sets:
+        return
+    partly = f"Only the peak of {' and '.join(_PARTS[part] for part in known)} was measured. " if known else ""
+    yield Text(f"{partly}--set roofline shows FLOP/s, and what bounds each row.", quiet=True)
