@@ -14,9 +14,7 @@ _GELU = "at::native::GeluCUDAKernelImpl(at::TensorIteratorBase&, at::native::Gel
 _COPY = "at::native::direct_copy_kernel_cuda(at::TensorIteratorBase&)" + _LAMBDAS % (7, "float")
 _VECTORIZED = "at::native::vectorized_elementwise_kernel<%d, %s, std::array<char*, 2ul> >"
 _REDUCE = "at::native::reduce_kernel<512, 1, at::native::ReduceOp<float, at::native::%s, unsigned int, float, 4> >"
-_XMMA = (
-    "sm90_xmma_gemm_bf16bf16_bf16f32_f32_%s_n_tilesize%s_warpgroupsize1x1x1_execute_segment_k_off_kernel__5x_cublas"
-)
+_XMMA = "sm90_xmma_gemm_bf16bf16_bf16f32_f32_%s_n_tilesize%s_warpgroupsize1x1x1_execute_segment_k_off_kernel__5x_cublas"
 NAMES = {
     "nvjet": "nvjet_tst_128x128_64x6_2x1_v_bz_NNT",
     "gelu": _VECTORIZED % (8, _GELU % (4, "c10::BFloat16")),
