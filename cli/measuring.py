@@ -44,6 +44,7 @@ class Measurement:
         self.dry_run, self._chip = given["dry_run"], given["chip"]
         self._form = "csv" if given["csv"] else given["form"]
         self._full, self._strict = given["full"], given["strict"]
+        self._by = given.get("by")
         self.exports = Exports(given)
         self.stream: TextIO | None = None  # for the result, if not stdout
         self.inputs = [*given["section"], *(text[1:] for text in given["metrics"] if text.startswith("@"))]
@@ -100,7 +101,7 @@ class Measurement:
             self.show(result)
 
     def show(self, result: Result) -> None:
-        output.print_result(result, self._form, full=self._full, stream=self.stream)
+        output.print_result(result, self._form, full=self._full, by=self._by, stream=self.stream)
 
 
 def _cache(given: dict[str, Any]) -> str | None:

@@ -72,7 +72,7 @@ of_program = _all_of(
     click.option("--graphs", type=_choice("kernels", "whole"),
                  help="By kernel, whether a CUDA graph's kernels are counted one by one.  [default: kernels]"),
     click.option("--record-nvtx", is_flag=True, help="Keep the NVTX ranges around each launch in the result."),
-    click.option("--by", type=_choice("kernel", "range", "launch")),
+    by,
     click.option("--runs-may-differ", is_flag=True, help="With --replay application, keep what all runs share."),
     click.option("--any-status", is_flag=True, help="With --replay application, go on after a run that fails."),
 )

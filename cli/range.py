@@ -21,6 +21,7 @@ from .measuring import Measurement
     type=click.Choice(("kernel", "step")),
     help="With --per-kernel, `step` runs all the work once for each pass.",
 )
+@options.by
 @options.measuring
 def range_(work: tuple[str, ...], **given: Any) -> int:
     """Counters over one range that spans all the workloads.
@@ -33,7 +34,7 @@ def range_(work: tuple[str, ...], **given: Any) -> int:
     Your own kernel, from PTX, a cubin or a .cu file:
       cuptiprof range 'k.ptx:saxpy<<<4096,256>>>(f32[1M]=random, f32[1M], 2.0, 1M)'
     """
-    measurement = Measurement(given)
+    measurement = Measurement({**given, "per_kernel": given["per_kernel"] or given["by"] == "kernel"})
     from cuptiprof.modes.ranges import RangeMode, measure_ranges
     from cuptiprof.workloads.catalog import DEFAULT_PAIR
 

@@ -9,7 +9,7 @@ import atexit
 import threading
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -281,7 +281,7 @@ class Profiler:
         collector.session.gpu.hosted = True
         restorer = ProgramRestorer(collector.session, Undo.REPLAYS) if job.restore else Restorer()
         if opened.kernels:
-            yield from opened.kernels.runs(restorer)
+            yield from self._runs_by_kernel(opened.kernels, restorer)
             return
         cache = job.cache or DEFAULTS["replayed ranges"]
         loop = Loop(collector, cache, repeat=job.repeat, restorer=restorer, setup=job.setup, progress=job.progress)
@@ -292,6 +292,14 @@ class Profiler:
             self._loop = None
         settings = collector.settings(cache, job.repeat, restored=restorer.restores)
         self._results.add_measured(loop.measured, collector, settings)
+
+    def _runs_by_kernel(self, kernels: ByKernel, restorer: Restorer) -> Iterator[None]:
+        """Where no launch is replayed, a body that has entered no range is measured whole."""
+        with closing(kernels.runs(restorer)) as runs:
+            for _ in runs:
+                is_whole = not self._job.replays_launches and not self._names_in_loop
+                with kernels.range(None) if is_whole else nullcontext():
+                    yield
 
     @contextmanager
     def range(self, name: str) -> Iterator[None]:

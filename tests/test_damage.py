@@ -250,9 +250,7 @@ def test_one_of_several_ranks_refuses_to_replay_before_anything_runs(fake, run, 
 @pytest.mark.parametrize(("kind", "launches"), [("KERNEL", 4), ("MEM_ALLOC", 1), ("HOST", 1)])
 def test_a_graph_that_cannot_run_twice_is_launched_once_and_named(fake, kind, launches):
     def work():
-        fake.cuStreamBeginCapture(5, 0)
-        fake.note_launch("node", 5, kind=kind)
-        fake.launch_graph(fake.cuGraphInstantiate(fake.cuStreamEndCapture(5), 0))
+        fake.launch_graph(fake.graph_of(lambda stream: fake.launch("node", stream, kind=kind)))
 
     result = by_kernel(work)
     assert fake.launched.count("node") == launches

@@ -67,6 +67,7 @@ CASES = {
     "slowed-by-metric": (lambda: changed("stream", last=lambda each: replace(each, metrics=SASS)), "slowed kernels"),
     "overlapping-ranges": (lambda: changed("stream", last=with_evidence(overlapping=["load"])), "had load open"),
     "cache-lost": (lambda: changed("stream", last=with_evidence(cache_lost=True)), "empties L2"),
+    "whole-graph": (lambda: changed("stream", last=with_evidence(whole_graph="calls the host")), "it calls the host"),
     "left-partition": (lambda: changed("contend", last=with_evidence(escaped=["victim"])), "graph=True"),
     "other-context": (lambda: changed("stream", last=with_evidence(elsewhere=["scale"])), "scale ran in another"),
 }
@@ -151,12 +152,13 @@ def test_memory_report_explains_the_headline():
 @pytest.mark.parametrize("chip", chip_names())
 def test_sets_resolve_on_every_chip(chip):
     found = find_chip(chip)
+    most_passes = {"dram": 1, "one-pass": 1, "time": 0, "roofline": 10 if chip.startswith("GB") else 6}
     for name in SETS:
         if name == "dram" and not formulas.PORTABLE["dram.read_bytes"].on(found):
             continue
         plan = make_plan(found, Selection(sets=(name,)))
         assert not any(metric.unavailable for metric in plan.metrics)
-        assert plan.passes <= {"dram": 1, "one-pass": 1}.get(name, 9)
+        assert plan.passes <= most_passes.get(name, 9)
     collected = set(make_plan(found, Selection()).config.metrics)
     assert {each for level in (L1, L2) for each in level.counters() if "ltcfabric" not in each} <= collected
 

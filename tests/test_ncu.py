@@ -207,7 +207,6 @@ def test_a_section_in_a_folder_of_ones_own(ncu, tmp_path):
         ("--kernel-id :7::", "ncu's own ids"),
         ("--kernel-id 7", "CONTEXT:STREAM"),
         ("-k a --kernel-id ::b:", "named twice"),
-        ("--graph-profiling node", "measured whole"),
         ("--devices 0,1", "one GPU"),
         ("--mode attach", "launch-and-attach"),
         ("--target-processes-filter exclude-tree:x", "exclude:"),
@@ -348,12 +347,20 @@ def test_an_executable_script_keeps_its_own_interpreter(ncu, tmp_path):
     assert "env ./app.py" in ncu("--dry-run ./app.py").err
 
 
-def test_a_graph_is_one_result_and_that_is_said(ncu, tmp_path):
-    graph = "FAKE.cuStreamBeginCapture(5, 0); FAKE.note_launch('node', 5); graph = FAKE.cuStreamEndCapture(5)"
-    (tmp_path / "g.py").write_text(f"{graph}; FAKE.launch_graph(FAKE.cuGraphInstantiate(graph, 0))")
-    done = ncu(f"--csv --metrics {SECTORS} g.py")
-    assert ([row["Kernel Name"] for row in done.rows], "is one result here" in done.err) == (["graph"], True)
-    assert "cannot see the kernels inside" in " ".join(ncu(f"--metrics {SECTORS} -k node g.py").err.split())
+@pytest.mark.parametrize(
+    ("options", "kind", "names", "noted"),
+    [
+        ("", "KERNEL", ["first", "second"], False),
+        ("--graph-profiling node -k second", "KERNEL", ["second"], False),
+        ("--graph-profiling graph", "KERNEL", ["graph"], False),
+        ("", "WAIT_EVENT", ["graph"], True),
+    ],
+)
+def test_a_graphs_kernels_are_results_unless_it_is_whole(ncu, tmp_path, options, kind, names, noted):
+    work = f"lambda stream: (FAKE.launch('first', stream), FAKE.launch('second', stream, kind={kind!r}))"
+    (tmp_path / "g.py").write_text(f"FAKE.launch_graph(FAKE.graph_of({work}))")
+    done = ncu(f"--csv --metrics {SECTORS} {options} g.py")
+    assert ([row["Kernel Name"] for row in done.rows], "are one result here" in done.err) == (names, noted)
 
 
 def test_every_pass_runs_when_the_status_is_not_checked(ncu, tmp_path):

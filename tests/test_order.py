@@ -89,9 +89,7 @@ def test_ranges_that_run_once_are_cut_into_pieces(fake, cache, flush):
     assert fake.told() == f"( {flush}[ a ] [ b ] [ ] {flush}[ c ] )"
 
 
-@pytest.mark.parametrize(
-    ("cache", "replay"), [(None, "restore flush [ update ]"), ("warm", "restore flush update [ update ]")]
-)
+@pytest.mark.parametrize(("cache", "replay"), [(None, "restore flush update"), ("warm", "restore flush update update")])
 def test_a_single_launch_is_replayed_and_undone_before_it_goes_ahead(fake, setup, cache, replay):
     data = fake.array(MIB)
     options = {"metrics": TWO_PASSES, "repeat": 1, "per_kernel": True, "setup": setup, "cache": cache}

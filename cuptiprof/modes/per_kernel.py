@@ -103,11 +103,16 @@ class PerKernel(Launches):
         self._path: tuple[str, ...] | None = None  # of the enclosing range
 
     def runs(self, restorer: Restorer, point: Point | None = None) -> Generator[None, None, None]:
-        """Yields each time that the work must run."""
+        """Yields each time that the work must run. At a `point` of workloads, launches are numbered afresh."""
         restorer.subscriber = self._subscriber
         self._own.point = point or {}
-        before = len(self._own.results)
-        yield from self._by_step(restorer) if self._filter.by_step else self._twice(restorer)
+        before, matched = len(self._own.results), self._matched
+        self._matched = matched if point is None else 0
+        try:
+            yield from self._by_step(restorer) if self._filter.by_step else self._twice(restorer)
+        finally:
+            self._own.point = {}
+            self._matched = self._matched if point is None else matched
         if restorer.evidence and len(self._own.results) > before:
             self._own.results.add_evidence(restorer.evidence)
 

@@ -9,7 +9,7 @@ from cuptiprof.analysis.kernel_summary import has_many_launches
 from cuptiprof.report import cells, contention, idle, processes, ranges, sparklines, totals
 from cuptiprof.report.document import Block, Notice, Text
 from cuptiprof.result import Finding, Range, RangeSettings, Result
-from cuptiprof.result.settings import CUDA_EVENTS
+from cuptiprof.result.settings import COUNTER, CUDA_EVENTS
 
 _MOST_NOTICES = 3  # of one code; a long run can have thousands that differ only in their numbers
 _PER_KERNEL_CACHE = {
@@ -48,13 +48,16 @@ def summary(result: Result) -> Iterator[Block]:
         yield Text(" | ".join(parts), quiet=True)
     if settings.per_kernel and times_only:
         yield Text("Kernels ran as usual, at the program's own pace.", quiet=True)
-    elif settings.per_kernel and settings.restored is False:
+    elif settings.per_kernel and (settings.by_step or settings.restored is False):
         state = "with L2 emptied first" if settings.cache == "cold" else "with L2 as the program left it"
         yield Text(f"Kernels were serialized: each launch ran by itself, {state}.", quiet=True)
     elif settings.per_kernel:
         state = _PER_KERNEL_CACHE.get(str(settings.cache), "")
         yield Text(f"Kernels were serialized: each launch was replayed by itself, {state}.", quiet=True)
-    if settings.times_apart:
+    if settings.by_step:
+        steps = f"Each occurrence of {settings.step!r}" if settings.step else "Each run of the work"
+        yield Text(f"{steps} took one pass, and no launch was replayed.", quiet=True)
+    if settings.times_apart and settings.clock != COUNTER:
         yield Text(
             "Times are from replays of their own, since timing and these metrics disturb each other.", quiet=True
         )

@@ -122,7 +122,7 @@ def kernels():
     }
     result = cuptiprof.profile([work, f"stream:size={size}", f"copy:size={size}"], metrics=METRICS, each=True)
     found |= {name: each.span_ns.median for name, each in zip(("profiled", "stream", "copy"), result, strict=True)}
-    return {**found, "environment": result.environment}
+    return found
 
 
 if __name__ == "__main__":

@@ -1,14 +1,26 @@
 import importlib.util
+import shlex
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.device import Host
-from support.tools import MIB
+from support.tools import MIB, TESTS, run_cli, tool
 
 import cuptiprof
 from cuptiprof.cupti.library import library
 from cuptiprof.formulas import SM_READS
 from cuptiprof.gpu.device import find_device
 from cuptiprof.gpu.partition import partitions
+
+BUILDS = {
+    "native": [],
+    "blas": ["-lcublas", "-cudart=shared"],
+    "streams": [],
+    "family": ["-lcuda"],
+    "graphs": [],
+    "many": [],
+}
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -38,3 +50,34 @@ def torch(device):
         pytest.skip(f"PyTorch is for CUDA {torch.version.cuda}, and CUPTI is {library().version}")
     yield torch
     torch.cuda.empty_cache()
+
+
+@pytest.fixture(scope="session")
+def built(device, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("native")
+    nvcc = tool("nvcc", in_wheels=False)
+
+    def build(name):
+        flags = [f"-arch=sm_{device.architecture}", *BUILDS[name]]
+        subprocess.run([nvcc, TESTS / f"programs/{name}.cu", *flags, "-o", folder / name], check=True)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(build, BUILDS))
+    return folder
+
+
+@pytest.fixture
+def measure(built, tmp_path):
+    """Checks that the program prints and ends as it does by itself."""
+
+    def measured(options, line, *, metrics=SM_READS, runs=1):
+        program, *arguments = line.split()
+        plain = subprocess.run([built / program, *arguments], capture_output=True, text=True, timeout=30)
+        chosen = ["--metrics", metrics] if metrics else []
+        words = [*shlex.split(options), *chosen, "-o", tmp_path / "r.json", built / program, *arguments]
+        done = run_cli("run", *words, timeout=40)
+        print(done.stderr)
+        assert (done.stdout, done.returncode) == (plain.stdout * runs, plain.returncode)
+        return cuptiprof.load(tmp_path / "r.json")
+
+    return measured

@@ -1,21 +1,18 @@
 """`run` and `ncu` on native programs: their output is a plain run's, and their counts are Nsight Compute's."""
 
 import csv
-import shlex
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pytest import approx
-from support.tools import COMMAND, MIB, TESTS, codes, ncu, run_cli, tool
+from support.tools import COMMAND, MIB, codes, mebibytes, ncu, run_cli, tool
 
 import cuptiprof
 from cuptiprof.formulas import L1_LOADS, SM_READ_HITS, SM_READS, SM_WRITES
 from cuptiprof.launch_metrics import LAUNCH_METRICS
 
-BUILDS = {"native": [], "blas": ["-lcublas", "-cudart=shared"], "streams": [], "family": ["-lcuda"]}
 SECTORS = [L1_LOADS, SM_READS, SM_WRITES]
 # A kernel that prints runs with another split under ncu than its activity record shows.
 SHARED_SPLIT = ("launch__shared_mem_config_size", "launch__occupancy_limit_shared_mem")
@@ -33,43 +30,9 @@ dist.destroy_process_group()
 """
 
 
-@pytest.fixture(scope="module")
-def built(device, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("native")
-    nvcc = tool("nvcc", in_wheels=False)
-
-    def build(name):
-        flags = [f"-arch=sm_{device.architecture}", *BUILDS[name]]
-        subprocess.run([nvcc, TESTS / f"programs/{name}.cu", *flags, "-o", folder / name], check=True)
-
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(build, BUILDS))
-    return folder
-
-
-@pytest.fixture
-def measure(built, tmp_path):
-    """Checks that the program prints and ends as it does by itself."""
-
-    def measured(options, line, *, metrics=SM_READS, runs=1):
-        program, *arguments = line.split()
-        plain = subprocess.run([built / program, *arguments], capture_output=True, text=True, timeout=30)
-        words = [*shlex.split(options), "--metrics", metrics, "-o", tmp_path / "r.json", built / program, *arguments]
-        done = run_cli("run", *words, timeout=40)
-        print(done.stderr)
-        assert (done.stdout, done.returncode) == (plain.stdout * runs, plain.returncode)
-        return cuptiprof.load(tmp_path / "r.json")
-
-    return measured
-
-
-def mebibytes(ranges):
-    return [round(each[SM_READS].median * 32 / MIB, 2) for each in ranges]
-
-
 @pytest.mark.parametrize("line", ["native", "blas", "streams", "family fork 16 threads spawn"])
 def test_sectors_and_launch_facts_are_ncus(measure, built, line):
-    result = measure("", line, metrics=",".join([*SECTORS, SM_READ_HITS, *LAUNCH_METRICS]))
+    result = measure("--graphs whole", line, metrics=",".join([*SECTORS, SM_READ_HITS, *LAUNCH_METRICS]))
     program, *arguments = line.split()
     rows = ncu([*SECTORS, *LAUNCH_METRICS], [built / program, *arguments], "--graph-profiling", "graph")
     assert len(result.ranges) == len(rows) > 2

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from cuptiprof.formulas import SM_READS
 from cuptiprof.result import file as result_file
 
 TESTS = Path(__file__).parents[1]
@@ -81,3 +82,8 @@ def ncu(metrics, command, *options):
 def codes(found, level=None):
     """The codes of a result's or a range's findings."""
     return {finding.code for finding in found.findings if level in (None, finding.level)}
+
+
+def mebibytes(ranges):
+    """What the SMs read from L2 in each."""
+    return [round(each[SM_READS].median * 32 / MIB, 2) for each in ranges]
