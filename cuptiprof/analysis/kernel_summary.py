@@ -96,7 +96,8 @@ def launches_by_name(result: Result) -> dict[str, list[Work]]:
     for each in result.ranges:
         if kernels := _kernels_inside(each):
             for grid in kernels:
-                groups[grid.name].append(Work(grid.duration_ns, grid.duration_ns, UNCOUNTED))
+                name = grid.facts.get("kernel", grid.name)  # its own name also has its place among its like
+                groups[name].append(Work(grid.duration_ns, grid.duration_ns, UNCOUNTED))
         else:
             groups[each.name].append(_launch(each))
     return groups
@@ -121,16 +122,16 @@ def _ranges_by_path(result: Result) -> dict[Path, list[Work]]:
 
 
 def _kernels_inside(each: Range) -> Sequence[Grid]:
-    """Those of a graph, where they are known."""
-    is_known = each.name == GRAPH and any(grid.name != GRAPH and grid.facts.get("symbol") for grid in each.grids)
-    return each.grids if is_known else ()
+    """Those of a graph that was measured whole, where they are known. Its first grid is the graph itself."""
+    return each.grids[1:] if each.name == GRAPH else ()
 
 
 def _launch(each: Range) -> Work:
     """A graph lies wholly inside its ranges, so for them its counters count."""
     if kernels := _kernels_inside(each):
         time = Samples((total([grid.duration_ns.median for grid in kernels]),))
-        return Work(time, time, each, len(kernels))
+        busy = each.grids[0].duration_ns  # less than that sum where its branches ran side by side
+        return Work(time, busy, each, len(kernels))
     time = kernel_time(each)
     return Work(time, time, each)
 

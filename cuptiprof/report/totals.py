@@ -137,7 +137,9 @@ def _caveats(result: Result, rows: Sequence[SummaryRow], by: str) -> Iterator[Bl
     in_graphs = sum(row.launches_without_counters for row in rows)
     if in_graphs and any(each.metrics for each in result.ranges):
         launches = cells.counted(in_graphs, "launch")
-        yield Text(f"No counters for {launches} inside graphs, which were measured whole.", quiet=True)
+        yield Text(
+            f"No counters for {launches} in graphs that were measured whole. --by launch has each graph's.", quiet=True
+        )
     if by == "kernel" and (untimed := sum(row.launches_without_time for row in rows)):
         yield Text(f"No time was recorded for {cells.counted(untimed, 'launch')}.", quiet=True)
     if by == "range" and [row.name for row in rows] == [OUTSIDE]:

@@ -57,8 +57,8 @@ def values(given):
     }
 
 
-def grid(name, ns):
-    return Grid(name, duration_ns=Samples(samples(ns)), facts={} if name == GRAPH else {"symbol": name})
+def grid(name, ns, **facts):
+    return Grid(name, duration_ns=Samples(samples(ns)), facts={} if name == GRAPH else {"symbol": name, **facts})
 
 
 def launch(name, ns, metrics=None, counts=None, *, inside=(), **more):
@@ -68,9 +68,15 @@ def launch(name, ns, metrics=None, counts=None, *, inside=(), **more):
     return Range(name, (*inside, name), span_ns=span, metrics=values(metrics), counts=values(counts), **more)
 
 
-def graph(kernels, metrics=None, **more):
-    grids = tuple(grid(name, ns) for name, ns in kernels)
-    return launch(GRAPH, sum(ns for _, ns in kernels), metrics, grids=grids, **more)
+def graph(kernels, metrics=None, *, busy_ns=None, evidence=None, **more):
+    """One that was measured whole: a grid for itself, and then one for each (name, time) in it."""
+    busy_ns = busy_ns or sum(ns for _, ns in kernels)
+    grids, seen = [grid(GRAPH, busy_ns)], Counter()
+    for name, ns in kernels:
+        seen[name] += 1
+        grids.append(grid(name if seen[name] == 1 else f"{name} #{seen[name]}", ns, symbol=name, kernel=name))
+    evidence = {"whole_graph": "was asked for whole", **(evidence or {})}
+    return launch(GRAPH, busy_ns, metrics, grids=tuple(grids), evidence=evidence, **more)
 
 
 def loads(*percentages):
