@@ -103,10 +103,25 @@ def launches_by_name(result: Result) -> dict[str, list[Work]]:
     return groups
 
 
+def ranges_around(launch: Range) -> Path:
+    """From the outermost in. Its path has them if it was named after them, and else its evidence may."""
+    recorded = launch.evidence.get("nvtx")
+    if len(launch.path) > 1 or launch.settings.nvtx or not recorded:
+        return launch.path[:-1]
+    return tuple(map(_range_name, (*recorded["started"], *recorded["pushed"])))
+
+
+def _range_name(label: Sequence[str]) -> str:
+    """As it would stand in a path."""
+    domain, name = [*label, "", ""][:2]
+    name = name or "(unnamed)"
+    return f"{domain}@{name}" if domain else name
+
+
 def _launches_by_path(result: Result) -> dict[Path, list[Work]]:
     innermost = defaultdict(list)
     for each in result.ranges:
-        innermost[each.path[:-1]].append(_launch(each))
+        innermost[ranges_around(each)].append(_launch(each))
     groups: dict[Path, list[Work]] = defaultdict(list)
     for path, launches in innermost.items():
         for enclosing in [path[:end] for end in range(1, len(path) + 1)] or [()]:

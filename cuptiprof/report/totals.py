@@ -46,7 +46,7 @@ def describe(result: Result, by: str, *, full: bool) -> Iterator[Block]:
     idle_lines = list(idle.describe(result))
     yield from idle_lines
     if is_by_kernel(result) and not idle_lines:
-        yield Text("--set time shows how long the GPU sat idle between kernels.", quiet=True)
+        yield Text("--set time or --step shows how long the GPU sat idle between kernels.", quiet=True)
     yield from _for_a_verdict(result, rows)
 
 
@@ -142,8 +142,12 @@ def _caveats(result: Result, rows: Sequence[SummaryRow], by: str) -> Iterator[Bl
         )
     if by == "kernel" and (untimed := sum(row.launches_without_time for row in rows)):
         yield Text(f"No time was recorded for {cells.counted(untimed, 'launch')}.", quiet=True)
+    if any(each.point for each in result.ranges):
+        yield Text("The sweep's points are added together. --by launch keeps them apart.", quiet=True)
     if by == "range" and [row.name for row in rows] == [OUTSIDE]:
-        yield Text("No launch was inside a range. With --nvtx, `run` records the ranges around each.", quiet=True)
+        were_recorded = any(each.settings.nvtx or "nvtx" in each.evidence for each in result.ranges)
+        hint = "" if were_recorded else " `run --record-nvtx` keeps the NVTX ranges around each."
+        yield Text(f"No launch was inside a range.{hint}", quiet=True)
     elif by == "range" and is_by_kernel(result):
         yield Text("A range's time is the sum of its kernels', with those of the ranges inside it.", quiet=True)
     elif by == "range":
