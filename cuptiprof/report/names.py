@@ -8,12 +8,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count, zip_longest
 
+from cuptiprof.report.document import printable
 from cuptiprof.report.templates import gist
 
 _CUT = ".."
 _MOST_MARKS = 3
 _LEAST_STEM = 10  # characters
 _SCOPE = re.compile(r"\b\w+::")
+_TEMPLATE = re.compile(r"\w<")
 _TOKEN = re.compile(r"[^\W_]+")
 _CONSTANT = re.compile(r"\d+[ul]*|true|false")
 _LABEL_OF_SIZE = re.compile(r"^[a-z]{4,}(?=\d+x\d)")  # as in tilesize128x64
@@ -23,7 +25,8 @@ _LABEL_OF_SIZE = re.compile(r"^[a-z]{4,}(?=\d+x\d)")  # as in tilesize128x64
 class _Draft:
     """A short name in the making. Its marks are words of the whole name that tell it from its like."""
 
-    whole: str
+    name: str
+    whole: str  # as it is printed, with control characters spelled out
     stem: str
     arguments: Sequence[str] | None = None  # for a template
     marks: list[str] = field(default_factory=list)
@@ -46,14 +49,16 @@ def of_kernels(names: Iterable[str], most: int) -> dict[str, str]:
 
 def of_ranges(paths: Iterable[str], most: int) -> dict[str, str]:
     """The same for users' own text, which is only ever cut."""
-    return _distinct([_Draft(path, path) for path in sorted(set(paths))], most)
+    return _distinct([_Draft(path, printable(path), printable(path)) for path in sorted(set(paths))], most)
 
 
 def _kernel_draft(name: str, most: int) -> _Draft:
-    unscoped = _SCOPE.sub("", name)
-    if "<" not in name or (len(unscoped) <= most and unscoped.count("<") == 1):
-        return _Draft(name, unscoped or name)
-    return _Draft(name, *gist(name))
+    whole = printable(name)
+    unscoped = _SCOPE.sub("", whole)
+    is_template = whole == name and _TEMPLATE.search(name)
+    if not is_template or (len(unscoped) <= most and unscoped.count("<") == 1):
+        return _Draft(name, whole, unscoped or whole)
+    return _Draft(name, whole, *gist(name))
 
 
 def _distinct(drafts: Sequence[_Draft], most: int) -> dict[str, str]:
@@ -64,14 +69,14 @@ def _distinct(drafts: Sequence[_Draft], most: int) -> dict[str, str]:
         else:
             _mark(alike, _MOST_MARKS)
     groups = _groups(drafts, lambda draft: draft.written(most))
-    short = {alike[0].whole: alike[0].written(most) for alike in groups if len(alike) == 1}
+    short = {alike[0].name: alike[0].written(most) for alike in groups if len(alike) == 1}
     taken = set(short.values())
     for alike in (alike for alike in groups if len(alike) > 1):
         endings = (f" [{number}]" for number in count(1))
         for draft in alike:
             numbered = (draft.written(most - len(ending)) + ending for ending in endings)
-            short[draft.whole] = next(name for name in numbered if name not in taken)
-            taken.add(short[draft.whole])
+            short[draft.name] = next(name for name in numbered if name not in taken)
+            taken.add(short[draft.name])
     return short
 
 
