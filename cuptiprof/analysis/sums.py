@@ -67,7 +67,7 @@ class Sums:
 
     def value(self, name: str) -> float | None:
         """A sum if the metric is a count, a ratio of sums if the counts behind it are here, and else a mean."""
-        if is_additive(name) or (name in PORTABLE and not PORTABLE[name].under):
+        if is_count(name):
             return total(self.column(name))
         exact = self.rate(name)
         return self.mean(name) if exact is None else exact
@@ -107,6 +107,10 @@ class Sums:
                 pairs = zip(found, self.column(name), strict=True)
                 found = [count * size if known is None and count is not None else known for known, count in pairs]
         return found
+
+
+def is_count(name: str) -> bool:
+    return is_additive(name) or (name in PORTABLE and not PORTABLE[name].under)
 
 
 def total(column: Column) -> float | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from cuptiprof.analysis.comparison import Change, Comparison
 from cuptiprof.analysis.folding import LAUNCHES
+from cuptiprof.analysis.sums import total
 from cuptiprof.analysis.thresholds import Outcome
 from cuptiprof.analysis.traffic import SPAN
 from cuptiprof.errors import some
@@ -45,7 +46,7 @@ def describe(comparison: Comparison, outcomes: Sequence[Outcome], result: Result
     if shown:
         yield totals.table({"kernel": [short[each.name] for each in shown]} | figures)
     if rest := kernels[len(shown) :]:
-        gain = _signed_time(sum(each.gain_ns or 0 for each in rest))
+        gain = cells.number(total([each.gain_ns for each in rest]), _signed_time)
         yield Text(f"and {cells.counted(len(rest), 'more kernel')}, {gain} together. --full shows all.", quiet=True)
     if full:
         for each in (each for each in kernels if each.changes):
@@ -121,8 +122,11 @@ def _change(change: Change | None) -> str:
 def _in_all(kernels: Sequence[_Kernel]) -> str:
     if not kernels:
         return "Neither result has a kernel"
-    old, new = (sum(each.time_ns[side] or 0 for each in kernels) for side in (0, 1))
-    change = f" ({new / old - 1:+.1%})" if old else ""
     verdicts = Counter(each.verdict for each in kernels).most_common()
     counts = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts)
-    return f"All kernels: {format_time(old)} -> {format_time(new)}{change}; {counts}"
+    if not (timed := [each for each in kernels if each.gain_ns is not None]):
+        return f"No kernel has a time in both results; {counts}"
+    which = "All kernels" if len(timed) == len(kernels) else f"The {cells.counted(len(timed), 'kernel')} with times"
+    old, new = (sum(each.time_ns[side] or 0 for each in timed) for side in (0, 1))
+    change = f" ({new / old - 1:+.1%})" if old else ""
+    return f"{which}: {format_time(old)} -> {format_time(new)}{change}; {counts}"
