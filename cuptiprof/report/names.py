@@ -15,7 +15,7 @@ _CUT = ".."
 _MOST_MARKS = 3
 _LEAST_STEM = 10  # characters
 _SCOPE = re.compile(r"\b\w+::")
-_TEMPLATE = re.compile(r"\w<")
+_TEMPLATE = re.compile(r"[^<]*\w<")
 _TOKEN = re.compile(r"[^\W_]+")
 _CONSTANT = re.compile(r"\d+[ul]*|true|false")
 _LABEL_OF_SIZE = re.compile(r"^[a-z]{4,}(?=\d+x\d)")  # as in tilesize128x64
@@ -55,7 +55,7 @@ def of_ranges(paths: Iterable[str], most: int) -> dict[str, str]:
 def _kernel_draft(name: str, most: int) -> _Draft:
     whole = printable(name)
     unscoped = _SCOPE.sub("", whole)
-    is_template = whole == name and _TEMPLATE.search(name)
+    is_template = whole == name and _TEMPLATE.match(name)
     if not is_template or (len(unscoped) <= most and unscoped.count("<") == 1):
         return _Draft(name, whole, unscoped or whole)
     return _Draft(name, whole, *gist(name))
