@@ -1,5 +1,6 @@
 """Results by kernel, built from figures that a test chooses."""
 
+import re
 from collections import Counter
 
 from cuptiprof.formulas import LOADS, SM_READ_HITS, SM_READS
@@ -117,3 +118,17 @@ def training(steps=3):
         metrics |= {"flops.fp64": 0, "l2.read_hit_pct": 5 * place}
         step.append(launch(name, ns, metrics, counts, inside=("step", "forward" if place < 9 else "backward")))
     return by_kernel(step * steps, sets=["roofline"], passes=4)
+
+
+def saved(result, folder, name="r"):
+    result.save(path := folder / f"{name}.json")
+    return path
+
+
+def table_rows(text):
+    """A row's other cells, by its first. Of several tables with that row, the first one counts."""
+    rows = {}
+    for first, *others in (re.split(r"\s{2,}", line) for line in text.splitlines()):
+        if others:
+            rows.setdefault(first, others)
+    return rows
