@@ -96,16 +96,32 @@ def launches_by_name(result: Result) -> dict[str, list[Work]]:
     for each in result.ranges:
         if kernels := _kernels_inside(each):
             for grid in kernels:
-                groups[grid.name].append(Work(grid.duration_ns, grid.duration_ns, UNCOUNTED))
+                name = grid.facts.get("kernel", grid.name)  # its own name also has its place among its like
+                groups[name].append(Work(grid.duration_ns, grid.duration_ns, UNCOUNTED))
         else:
             groups[each.name].append(_launch(each))
     return groups
 
 
+def ranges_around(launch: Range) -> Path:
+    """From the outermost in. Its path has them if it was named after them, and else its evidence may."""
+    recorded = launch.evidence.get("nvtx")
+    if len(launch.path) > 1 or launch.settings.nvtx or not recorded:
+        return launch.path[:-1]
+    return tuple(map(_range_name, (*recorded["started"], *recorded["pushed"])))
+
+
+def _range_name(label: Sequence[str]) -> str:
+    """As it would stand in a path."""
+    domain, name = [*label, "", ""][:2]
+    name = name or "(unnamed)"
+    return f"{domain}@{name}" if domain else name
+
+
 def _launches_by_path(result: Result) -> dict[Path, list[Work]]:
     innermost = defaultdict(list)
     for each in result.ranges:
-        innermost[each.path[:-1]].append(_launch(each))
+        innermost[ranges_around(each)].append(_launch(each))
     groups: dict[Path, list[Work]] = defaultdict(list)
     for path, launches in innermost.items():
         for enclosing in [path[:end] for end in range(1, len(path) + 1)] or [()]:
@@ -121,16 +137,16 @@ def _ranges_by_path(result: Result) -> dict[Path, list[Work]]:
 
 
 def _kernels_inside(each: Range) -> Sequence[Grid]:
-    """Those of a graph, where they are known."""
-    is_known = each.name == GRAPH and any(grid.name != GRAPH and grid.facts.get("symbol") for grid in each.grids)
-    return each.grids if is_known else ()
+    """Those of a graph that was measured whole, where they are known. Its first grid is the graph itself."""
+    return each.grids[1:] if each.name == GRAPH else ()
 
 
 def _launch(each: Range) -> Work:
     """A graph lies wholly inside its ranges, so for them its counters count."""
     if kernels := _kernels_inside(each):
         time = Samples((total([grid.duration_ns.median for grid in kernels]),))
-        return Work(time, time, each, len(kernels))
+        busy = each.grids[0].duration_ns  # less than that sum where its branches ran side by side
+        return Work(time, busy, each, len(kernels))
     time = kernel_time(each)
     return Work(time, time, each)
 

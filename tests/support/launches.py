@@ -1,5 +1,6 @@
 """Results by kernel, built from figures that a test chooses."""
 
+import re
 from collections import Counter
 
 from cuptiprof.formulas import LOADS, SM_READ_HITS, SM_READS
@@ -57,8 +58,8 @@ def values(given):
     }
 
 
-def grid(name, ns):
-    return Grid(name, duration_ns=Samples(samples(ns)), facts={} if name == GRAPH else {"symbol": name})
+def grid(name, ns, **facts):
+    return Grid(name, duration_ns=Samples(samples(ns)), facts={} if name == GRAPH else {"symbol": name, **facts})
 
 
 def launch(name, ns, metrics=None, counts=None, *, inside=(), **more):
@@ -68,9 +69,15 @@ def launch(name, ns, metrics=None, counts=None, *, inside=(), **more):
     return Range(name, (*inside, name), span_ns=span, metrics=values(metrics), counts=values(counts), **more)
 
 
-def graph(kernels, metrics=None, **more):
-    grids = tuple(grid(name, ns) for name, ns in kernels)
-    return launch(GRAPH, sum(ns for _, ns in kernels), metrics, grids=grids, **more)
+def graph(kernels, metrics=None, *, busy_ns=None, evidence=None, **more):
+    """One that was measured whole: a grid for itself, and then one for each (name, time) in it."""
+    busy_ns = busy_ns or sum(ns for _, ns in kernels)
+    grids, seen = [grid(GRAPH, busy_ns)], Counter()
+    for name, ns in kernels:
+        seen[name] += 1
+        grids.append(grid(name if seen[name] == 1 else f"{name} #{seen[name]}", ns, symbol=name, kernel=name))
+    evidence = {"whole_graph": "was asked for whole", **(evidence or {})}
+    return launch(GRAPH, busy_ns, metrics, grids=tuple(grids), evidence=evidence, **more)
 
 
 def loads(*percentages):
@@ -111,3 +118,17 @@ def training(steps=3):
         metrics |= {"flops.fp64": 0, "l2.read_hit_pct": 5 * place}
         step.append(launch(name, ns, metrics, counts, inside=("step", "forward" if place < 9 else "backward")))
     return by_kernel(step * steps, sets=["roofline"], passes=4)
+
+
+def saved(result, folder, name="r"):
+    result.save(path := folder / f"{name}.json")
+    return path
+
+
+def table_rows(text):
+    """A row's other cells, by its first. Of several tables with that row, the first one counts."""
+    rows = {}
+    for first, *others in (re.split(r"\s{2,}", line) for line in text.splitlines()):
+        if others:
+            rows.setdefault(first, others)
+    return rows
