@@ -40,8 +40,9 @@ def called(each: Range, metric: str) -> str:
 
 
 def kernel_time(each: Range) -> Samples:
-    """The time in which kernels ran: one grid's busy time, or the span of several."""
-    return each.grids[0].duration_ns if len(each.grids) == 1 else each.span_ns
+    """The time in which kernels ran: one grid's or graph's busy time, or the span of several."""
+    is_one = len(each.grids) == 1 or any("kernel" in grid.facts for grid in each.grids[1:2])
+    return each.grids[0].duration_ns if is_one else each.span_ns
 
 
 @functools.cache

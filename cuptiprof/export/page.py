@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cuptiprof.analysis.contention import contention_points
-from cuptiprof.analysis.kernel_summary import has_many_launches, launches_by_name
+from cuptiprof.analysis.kernel_summary import has_many_launches, launches_by_name, ranges_around
 from cuptiprof.analysis.traffic import Traffic
 from cuptiprof.export import figures, summary_figures
 from cuptiprof.export.drawing import draw
@@ -107,7 +107,7 @@ def _tables(result: Result) -> str:
     brief = list(contents.tables(result))
     details: dict[str, Iterable[Block]] = {}
     is_summed = has_many_launches(result)
-    if is_summed and any(len(each.path) > 1 for each in result.ranges):
+    if is_summed and any(map(ranges_around, result.ranges)):
         details["By range"] = totals.describe(result, "range", full=False)
     if len(result.ranges) <= _MOST_IN_DETAIL and (full := list(contents.tables(result, full=True))) != brief:
         details["Every range in full"] = full

@@ -90,10 +90,15 @@ def _check_timeline(timeline: Timeline) -> None:
 def _plain(value: Any) -> dict[str, Any]:
     if isinstance(value, Mapping):
         return dict(value)
-    fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    fields = {name: getattr(value, name) for name in _field_names(value.__class__)}
     if isinstance(value, Value) and not value.code:
         del fields["code"]
     return {"median": value.median, **fields} if isinstance(value, Samples) else fields
+
+
+@functools.cache
+def _field_names(kind: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)]
 
 
 def _plain_range(each: Range, shared: RangeSettings) -> dict[str, Any]:

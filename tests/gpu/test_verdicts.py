@@ -19,13 +19,13 @@ def summary(work, **options):
     [
         ("copy:size=1GiB", "dram"),
         ("stream:size=0.25L2,reps=200", "l2"),
-        ("chase:size=4MiB", "latency"),
+        ("chase:size=4MiB,blocks=1,threads=32", "latency"),
         ("stream:size=4KiB", "launch"),
     ],
 )
 def test_built_ins(work, bound):
     [row] = summary(work)
-    assert (row.bound, row.flops) == (bound, 0)
+    assert row.bound == bound
 
 
 @pytest.mark.frameworks

@@ -67,7 +67,7 @@ class Tracing:
             return None
         if mode.choice.nvtx and not mode.choice.nvtx.takes_launch(self._marks.around(of_any_thread=True)):
             return None
-        return self._marks.names(of_any_thread=True) if mode.nvtx else []
+        return self._marks.names(of_any_thread=True) if mode.nvtx or mode.records_nvtx else []
 
     def _log(self, records: Records) -> None:
         begun = [self._stretches.popleft() for _ in range(len(self._stretches))]
