@@ -3,8 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.scripts import PRELUDE, SECTORS
 from support.tools import TESTS, tool
 
+import cuptiprof
 from cuptiprof.cli import main
 from cuptiprof.cupti import library
 from cuptiprof.engine import session
@@ -85,6 +87,19 @@ def run(fake, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "train.py").write_text(SCRIPT)
     return lambda *arguments: cli("run", "-o", "r.json", *arguments)
+
+
+@pytest.fixture
+def measure(run, tmp_path):
+    """The result of `run` on some code after `PRELUDE`."""
+
+    def measured(code, *options, status=0, metrics=SECTORS):
+        (tmp_path / "p.py").write_text(PRELUDE + code)
+        done = run(*(["--metrics", metrics] if metrics else []), *options, "p.py")
+        assert done.code == status, done.err
+        return cuptiprof.load("r.json")
+
+    return measured
 
 
 @pytest.fixture(scope="session")

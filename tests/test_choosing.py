@@ -1,32 +1,13 @@
 """Which of a program's launches and ranges `run` measures, in one run and across several."""
 
 import pytest
+from support.scripts import HITS, SECTORS, by_path, sectors
 from support.tools import codes
 
-import cuptiprof
 from cuptiprof.binaries.spellings import SPELLINGS
 from cuptiprof.gpu import driver
 from cuptiprof.modes.attach.nvtx_filter import Around, Label, parse_expression
 
-PRELUDE = """
-import threading
-from builtins import FAKE
-push, pop, start = FAKE.nvtx, lambda domain=None: FAKE.nvtx(None, domain), FAKE.nvtx_start
-run = FAKE.runs = getattr(FAKE, "runs", 0) + 1
-
-def read(sectors, name="read", blocks=1):
-    data = FAKE.array(32 * sectors)
-    data.read(name=name, shape=(blocks, 1, 1, 96, 1, 1))
-    return data
-
-def in_a_thread(work):
-    (thread := threading.Thread(target=work)).start()
-    thread.join()
-
-def profiler(word):
-    FAKE.program_calls(f"cuProfiler{word}")
-"""
-SECTORS, HITS = "l2.read_sectors", "l2.read_hit_pct"
 MARKED = """
 read(1)
 push("step"); read(2); push("attention"); read(4, "softmax"); pop(); pop()
@@ -37,25 +18,6 @@ push("scan", "CCCL"); read(32); pop("CCCL")
 STOPPED = """
 read(1); profiler("Start"); read(2); read(4); profiler("Stop"); read(8); profiler("Start"); read(16)
 """
-
-
-@pytest.fixture
-def measure(run, tmp_path):
-    def measured(code, *options, status=0, metrics=SECTORS):
-        (tmp_path / "p.py").write_text(PRELUDE + code)
-        done = run("--metrics", metrics, *options, "p.py")
-        assert done.code == status, done.err
-        return cuptiprof.load("r.json")
-
-    return measured
-
-
-def sectors(result):
-    return [each[SECTORS].median for each in result]
-
-
-def by_path(result):
-    return {"/".join(each.path): each[SECTORS].median for each in result}
 
 
 @pytest.mark.parametrize(

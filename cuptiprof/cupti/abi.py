@@ -75,6 +75,14 @@ class Image:
         if isinstance(contents, bytes):
             ctypes.memmove(self.address, contents, self.size)
 
+    def resized(self, size: int) -> Image:
+        """For new contents: itself if it has that size, and else another."""
+        return self if size == self.size else Image(size)
+
+    @property
+    def view(self) -> memoryview:
+        return memoryview(self._words).cast("B")[: self.size]
+
     def __bytes__(self) -> bytes:
         return ctypes.string_at(self.address, self.size)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 _CARRIER = signal.SIGURG  # which hardly a program uses
 _DELAY_SECONDS = 0.05
+_TIMER = "cuptiprof-interrupt"
 
 
 def is_the_programs(error: BaseException) -> bool:
@@ -36,8 +37,15 @@ def raise_later(error: BaseException) -> None:
 
     before = signal.signal(_CARRIER, raise_it)
     timer = threading.Timer(_DELAY_SECONDS, signal.pthread_kill, [threading.get_ident(), _CARRIER])
-    timer.name = "cuptiprof-interrupt"
+    timer.name = _TIMER
     timer.start()
+
+
+def raise_now() -> None:
+    """Outside a callback: raises what `raise_later` was given, if that has not happened yet."""
+    for thread in threading.enumerate():
+        if thread.name == _TIMER:
+            thread.join()
 
 
 def catch_those_at_entry() -> None:

@@ -7,11 +7,12 @@ has an image to itself here, and a range's passes are joined by its key.
 from __future__ import annotations
 
 import math
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import zstandard
 
 from cuptiprof.cupti import abi
 from cuptiprof.cupti.collection import ImageStore, note_pass
@@ -34,7 +35,9 @@ class KeyedImages:
     store: ImageStore
     slots: dict[str, list[Slot]] = field(default_factory=dict)
     next_key: str = ""  # of the range that is about to be pushed
+    any_pass_first: bool = False  # which spares going round the passes, but only the first has a range's time
     _rows: dict[str, list[float]] = field(default_factory=dict)  # that have been worked out
+    _unpacked: list[abi.Image] = field(default_factory=lambda: [abi.Image(0), abi.Image(0)])
 
     def clear(self) -> None:
         self.slots.clear()
@@ -46,7 +49,7 @@ class KeyedImages:
             self._rows.update(zip(places, chip.evaluate(data, config.metrics, places.values()), strict=True))
             return
         batch = len(self.store.places)
-        self.store.put(batch, zlib.compress(bytes(data), 1))  # the other passes' counters are zeros
+        self.store.put(batch, zstandard.compress(data.view, 1))  # the other passes' counters are zeros
         for key, place in places.items():
             self.slots.setdefault(key, []).append(Slot(pass_number, batch, place))
             self._rows.pop(key, None)
@@ -76,19 +79,22 @@ class KeyedImages:
         for first, *later in ranges:
             for slot in later:
                 moves[slot.batch].append((slot.place, first.place))
-        joined = self._image(batch)
+        joined = self._unpack(batch, 0)
         combiner = abi.combiner_open(joined.address).pCounterDataCombiner
         try:
             for other, places in moves.items():
-                data = self._image(other)
+                data = self._unpack(other, 1)
                 for source, target in places:
                     abi.combiner_add(combiner, target, 1, data.address, source, 1)
         finally:
             abi.combiner_close.attempt(combiner)
         return joined
 
-    def _image(self, batch: int) -> abi.Image:
-        return abi.Image(zlib.decompress(self.store.take(batch)))
+    def _unpack(self, batch: int, place: int) -> abi.Image:
+        packed = self.store.take(batch)
+        image = self._unpacked[place] = self._unpacked[place].resized(zstandard.frame_content_size(packed))
+        zstandard.ZstdDecompressor().stream_reader(packed).readinto(image.view)
+        return image
 
 
 class KeyedCollection:
@@ -104,7 +110,9 @@ class KeyedCollection:
         images: KeyedImages,
         wait: Callable[[], None],
         pass_of: Mapping[str, int],
+        most_ranges: int | None = None,
     ) -> None:
+        self._capacity = min(profiler.capacity, most_ranges or profiler.capacity)
         self._profiler, self._config, self._chip = profiler, profiler.config, chip
         self._images, self._wait = images, wait
         self.pass_of = dict(pass_of)
@@ -121,7 +129,7 @@ class KeyedCollection:
     @property
     def room(self) -> int | None:
         """In the open batch, if there is one."""
-        return self._profiler.capacity - len(self._batch) if self._data else None
+        return self._capacity - len(self._batch) if self._data else None
 
     def begin(self, run: int) -> None:
         self._keys = []
@@ -135,13 +143,14 @@ class KeyedCollection:
         self._wait()
         passes, soonest = self._config.passes, self._profiler.next_pass
         self._pass_number = min(wanted, key=lambda number: (number - soonest) % passes)
-        data = self._profiler.new_image(self._profiler.capacity)
+        data = self._profiler.new_image(self._capacity)
         self._profiler.start_at(self._pass_number, data)
         self._data, self._batch = data, []
 
     def _wanted_passes(self) -> set[int]:
         taken = {slot.pass_number for slot in self._images.slots.get(self._images.next_key, ())}
-        return (taken and set(range(self._config.passes)) - taken) or {0}
+        lacking = set(range(self._config.passes)) - taken
+        return lacking if lacking and (taken or self._images.any_pass_first) else {0}
 
     def push(self) -> None:
         self._keys.append(self._images.next_key)

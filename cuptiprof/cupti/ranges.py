@@ -27,7 +27,8 @@ class RangeProfiler:
         self.pushed = 0  # ranges in the current pass
         self._handle = abi.range_enable(context).pRangeProfilerObject
         self._started = self._inside = False
-        self._blank = -1, b""  # an empty image, and the ranges that it has room for
+        self._image = abi.Image(0)
+        self._sizes: dict[int, int] = {}  # of images, by the ranges that they have room for
 
     def close(self) -> None:
         if self._inside:
@@ -36,13 +37,17 @@ class RangeProfiler:
             abi.range_stop.attempt(self._handle)
         abi.range_disable.attempt(self._handle)  # exiting without this crashes CUPTI 13.4
 
-    def new_image(self, ranges: int) -> abi.Image:
-        if self._blank[0] != ranges:  # making one takes milliseconds, and the next is most often the same
+    def image_bytes(self, ranges: int) -> int:
+        if ranges not in self._sizes:  # asking takes milliseconds
             names = abi.names(self.config.metrics)
-            data = abi.Image(abi.range_data_size(self._handle, names, len(names), ranges, ranges).counterDataSize)
-            abi.range_data_reset(self._handle, data.size, data.address)
-            self._blank = ranges, bytes(data)
-        return abi.Image(self._blank[1])
+            self._sizes[ranges] = abi.range_data_size(self._handle, names, len(names), ranges, ranges).counterDataSize
+        return self._sizes[ranges]
+
+    def new_image(self, ranges: int) -> abi.Image:
+        """It takes the place of the last one, since fresh memory is slow to touch."""
+        self._image = self._image.resized(self.image_bytes(ranges))
+        abi.range_data_reset(self._handle, self._image.size, self._image.address)
+        return self._image
 
     def start(self, data: abi.Image) -> None:
         """Begins pass `next_pass`, to be decoded into `data`."""

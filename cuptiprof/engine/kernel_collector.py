@@ -23,6 +23,7 @@ _RANGES_OF_A_LAUNCH = 4  # at most: a flush, the kernel, and the clock's marker 
 # Room for a range costs 1.4 ms when the counters are taken, and a new batch 20 ms.
 _FEW, _MANY = 32, 256
 _MOST_SLOTS = 2048  # ranges times passes
+_MOST_IMAGE_BYTES = 128 << 20  # a range takes from 10 KB, to over 1 MB with FLOPs
 _MISCOUNTED = (
     "The driver ran a kernel of its own among the program's, so a batch of counts could not be assigned to launches. "
     "From here on each launch gets a pushed range, which is slower."
@@ -45,6 +46,7 @@ class KernelCollector(KeyedCollector):
         self.may_need_clock = False  # set it where the passes must be known before any launch has been seen
         self._wants_records = any(metric.name in FROM_RECORDS for metric in plan.metrics)
         self._counting = False
+        self._is_behind_all = False  # a flush has just been queued, and waits for all earlier work
 
     @property
     def _traces(self) -> bool:
@@ -96,9 +98,19 @@ class KernelCollector(KeyedCollector):
         self._numbers_ranges = ranges is not None  # they are the repeats of one launch
         if self._numbers_ranges or not self._runs_again:
             self.images.clear()
-        context, config = self.session.context, self.plan.config
-        self._profiler = self._profiler or RangeProfiler(context, config, self.capacity, automatic=self.automatic)
-        self._collection = self._new_collection(self._profiler, ranges)
+        self._profiler = self._profiler or self._new_profiler()
+        # Twice the room, since a warm cache runs each launch twice.
+        most = None if ranges is None else 2 * _RANGES_OF_A_LAUNCH * (ranges + self._idle_ranges_wanted)
+        self._collection = KeyedCollection(
+            self._profiler, self.plan.chip, self.images, self._gpu.wait, self.pass_of, most
+        )
+
+    def _new_profiler(self) -> RangeProfiler:
+        profiler = RangeProfiler(self.session.context, self.plan.config, self.capacity, automatic=self.automatic)
+        if self.capacity > _FEW:
+            fitting = self.capacity * _MOST_IMAGE_BYTES // profiler.image_bytes(self.capacity)
+            profiler.capacity = min(self.capacity, max(fitting, _FEW))
+        return profiler
 
     def begin_pass(self, number: int, cache: CachePolicy) -> None:
         self._pushed = 0
@@ -137,13 +149,16 @@ class KernelCollector(KeyedCollector):
         self.let_pass()
         with self.clock.paused():
             self.session.flusher.flush()
+        self._is_behind_all = self.automatic and self._counting
 
     def push(self, grids: Sequence[GridInfo]) -> None:
         self._pushed += 1
         self._let_marker_pass()
         if self._timing:
             self.clock.begin(grids)
-        self._gpu.wait()  # an automatic range does not wait for copies
+        if not self._is_behind_all:
+            self._gpu.wait()  # an automatic range waits for earlier kernels, but not for copies
+        self._is_behind_all = False
         if self._counting:
             self._collection.push()
 

@@ -29,3 +29,5 @@ class CallbackGuard:
     def raise_failure(self) -> None:
         if self.failure and not interrupts.is_the_programs(self.failure):
             raise self.failure
+        if self.failure:
+            interrupts.raise_now()  # or it could fall in the next measurement's callbacks, again and again

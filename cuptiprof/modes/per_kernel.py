@@ -23,7 +23,7 @@ from cuptiprof.engine.restorer import Restorer
 from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.engine.threads import other_threads
 from cuptiprof.engine.watch import Hazard, Watch, watched
-from cuptiprof.errors import InputError
+from cuptiprof.errors import InputError, WorkloadError
 from cuptiprof.modes import single_launch
 from cuptiprof.modes.callback_guard import CallbackGuard
 from cuptiprof.modes.launches import Launches, ending_a_pass
@@ -152,6 +152,8 @@ class PerKernel(Launches):
                     steps.begin()
                     yield
                     self._as_ourselves(steps.end)
+                if self._guard.failure:
+                    raise WorkloadError("An interrupt was caught inside the work, so its pass is void. Measure again.")
                 if steps.number == 1:
                     restorer.warmed_up()
                     own.kernels.prime(own.cache)

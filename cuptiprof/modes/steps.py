@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -20,7 +20,7 @@ from cuptiprof.modes.counters import Counters
 from cuptiprof.modes.single_launch import kind_of
 from cuptiprof.result import GRAPH
 
-_UNLIKE = "the steps' kernels differ, so this launch has only the counters of the first pass"
+_UNLIKE = "the steps' kernels differ, so this launch has only the counters of one pass"
 _CUT_SHORT = "the program ended before the step that would have counted it"
 
 
@@ -94,19 +94,29 @@ class Steps:
 
     def _phases(self) -> Iterator[Phase | int]:
         yield Phase.WARM_UP
-        may_end_early = self._tries > 1
-        yield from [Phase.PACE] * (not may_end_early)  # first, it also leaves L2 as the work itself would
-        for _ in range(self._tries):
-            self._attempt = attempt = _Attempt(self.number + 1)
-            for _ in range(self._repeat):
-                self._counters.kernels.images.clear()
-                yield from self._counters.kernels.stages
-                self._end_repeat(attempt)
-            self._finished = attempt
-            if not attempt.differences:
-                break
-        yield from [Phase.PACE] * may_end_early
+        tries = self._tries
+        may_end_early = tries > 1
+        if not may_end_early:
+            collector = self._counters.kernels
+            collector.images.any_pass_first = self._picked.total() > collector.capacity
+            yield Phase.PACE  # first, it also leaves L2 as the work itself would
+        while tries:
+            was_automatic = self._counters.kernels.automatic
+            attempt = yield from self._one_attempt()
+            if self._counters.kernels.automatic == was_automatic:  # else its ranges were of two kinds
+                tries = tries - 1 if attempt.differences else 0
+        if may_end_early:
+            yield Phase.PACE
         yield Phase.DONE
+
+    def _one_attempt(self) -> Generator[int, None, _Attempt]:
+        self._attempt = attempt = _Attempt(self.number + 1)
+        for _ in range(self._repeat):
+            self._counters.kernels.images.clear()
+            yield from self._counters.kernels.stages
+            self._end_repeat(attempt)
+        self._finished = attempt
+        return attempt
 
     def begin(self) -> None:
         self.inside, self._names, self._picked = True, Names(), Counter[str]()
@@ -131,7 +141,7 @@ class Steps:
             first = self._attempt.launches.setdefault(launch.key, replace(whole, runs=[], counts=[]))
             self._attempt.runs.setdefault(launch.key, []).extend(whole.runs)
             if first.grids[0].timed_by_counter != launch.grid.timed_by_counter:
-                self._attempt.differences[Names.kind(launch.key)] = "followed a graph that was measured whole"
+                self._attempt.differences[Names.kind(launch.key)] = "ranges of two kinds"
 
     def end(self) -> None:
         """A program's step in which nothing was picked, as when it only captured a graph, does not count."""
@@ -210,7 +220,7 @@ class Steps:
         examples = [f"{_clipped(kind)}: {words}" for kind, words in attempt.differences.items()]
         message = (
             f"The steps' kernels differ. {some(examples, 3, '; ')}. Passes are never joined from unlike work, so those "
-            "launches have only their time and the counters of the first pass."
+            "launches have only the counters of one pass."
         )
         return message, list(attempt.differences)
 

@@ -29,9 +29,11 @@ def test_every_launch_has_its_own_count(measure, options, metrics, steps, runs):
     assert (result.settings["restored"], result.omissions) == (False, ())
 
 
-def test_times_alone_have_every_launch_and_the_gaps(measure):
-    result = measure("--set time --step step", f"many {LAUNCHES} 3", metrics=None)
-    assert [each.grids[0].facts["grid"][0] for each in result] == 2 * [1 + number % 97 for number in range(LAUNCHES)]
+@pytest.mark.parametrize(("options", "steps"), [("", 3), ("--step step", 2)])
+def test_times_alone_have_every_launch_and_the_gaps(measure, options, steps):
+    result = measure(f"--set time {options}", f"many {LAUNCHES} 3", metrics=None)
+    blocks = [1 + number % 97 for number in range(LAUNCHES)]
+    assert [each.grids[0].facts["grid"][0] for each in result] == steps * blocks
     assert sum(each.evidence["idle_ns"] for each in result) > 0
 
 

@@ -4,17 +4,16 @@
 #include <cstdlib>
 #include <nvtx3/nvToolsExt.h>
 
-__global__ void count(int* data) { data[blockIdx.x * blockDim.x + threadIdx.x] += 1; }
+__device__ int data[97 * 256];
+__global__ void count() { data[blockIdx.x * blockDim.x + threadIdx.x] += 1; }
 
 int main(int, char** arguments) {
-  int *data, total;
-  cudaMalloc(&data, 97 * 256 * sizeof(int));
-  cudaMemset(data, 0, 97 * 256 * sizeof(int));
   for (int step = 0; step < atoi(arguments[2]); step++) {
     nvtxRangePushA("step");
-    for (int launch = 0; launch < atoi(arguments[1]); launch++) count<<<1 + launch % 97, 256>>>(data);
+    for (int launch = 0; launch < atoi(arguments[1]); launch++) count<<<1 + launch % 97, 256>>>();
     nvtxRangePop();
   }
-  cudaMemcpy(&total, data, sizeof total, cudaMemcpyDeviceToHost);
+  int total;
+  cudaMemcpyFromSymbol(&total, data, sizeof total);
   printf("%d\n", total);
 }

@@ -124,7 +124,9 @@ class Gathering:
         unmatched = [log for log in self.logs if log.failure or not log.identity]
         logs = {id(log): log for log in (*measured, *unmatched)}.values()
         losses = [] if running else [finding for log in self.logs for finding in _losses(log)]
-        omissions = [each for log in logs for each in self._omissions(log) if each.code != RUNS_DIFFER]
+        omissions = [each for log in logs for each in self._omissions(log)]
+        if self._reruns:  # `_differences` has those of every run
+            omissions = [each for each in omissions if each.code != RUNS_DIFFER]
         omissions += [*losses, *self._differences, *self._refused()]
         return merge([*parts, Result("run", (), omissions=tuple(omissions))], complete=complete and not losses)
 

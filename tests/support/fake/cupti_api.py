@@ -230,6 +230,9 @@ class Cupti:
         self._counters = abi.strings(params.pMetricNames, params.numMetrics)
         params.counterDataSize = 8
 
+    def cuptiRangeProfilerCounterDataImageInitialize(self, params):
+        ctypes.c_uint64.from_address(params.pCounterData).value = 0
+
     def cuptiRangeProfilerSetConfig(self, params):
         self._image = ctypes.c_uint64.from_address(params.pCounterDataImage)
         if not self.capacity:

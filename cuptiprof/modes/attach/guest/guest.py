@@ -115,6 +115,7 @@ class Guest:
             self._steps = ProgramSteps(job, station, picker, subscriber, self._tracing)
         if self._mode.counts_launches:
             self._launches = CommandLaunches(job, station, picker, marks, self._watch, subscriber)
+        subscriber.listen_for(self._wanted_functions)
 
     def finish(self) -> None:
         """At the process's exit."""

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 
-_NEEDED = ("cuptiprof", "cuda", "cupti", "numpy", "pynvml", "regex")
+_NEEDED = ("cuptiprof", "cuda", "cupti", "numpy", "pynvml", "regex", "zstandard")
 _PATH = os.environ.get("CUPTIPROF_PATH", "").split(os.pathsep)
 
 

@@ -1,0 +1,179 @@
+"""By kernel with no launch replayed: each run of a step takes one pass."""
+
+import os
+import signal
+import time
+from contextlib import nullcontext, suppress
+
+import pytest
+from support.scripts import HITS, SECTORS, sectors
+from support.tools import MIB, codes
+
+import cuptiprof
+from cuptiprof.engine import progress
+from cuptiprof.formulas import FLOPS, SM_READ_HITS, SM_READS
+
+TWO_PASSES = [SM_READS, SM_READ_HITS]
+BY_STEP = {"per_kernel": True, "replay": "step", "metrics": TWO_PASSES, "repeat": 1}
+
+
+def loop(body, steps=8):
+    return f"for step in range({steps}):\n    push('step'); {body}; pop()\n"
+
+
+def counts(result, name=SM_READS):
+    return [each[name].median for each in result]
+
+
+@pytest.mark.parametrize("launches", [3, 700])
+@pytest.mark.parametrize("cache", ["cold", "keep"])
+def test_each_launch_gets_its_own_values_from_every_pass(fake, launches, cache):
+    data = fake.array(MIB)
+    sizes = [1 + number % 97 for number in range(launches)]
+
+    def work():
+        data.read(size=4096, name="first")
+        for size in sizes:
+            data.read(size=32 * size, hold_ns=1_000_000 * size)
+
+    _, *result = cuptiprof.profile(work, cache=cache, **BY_STEP)
+    assert counts(result) == sizes
+    assert counts(result, SM_READ_HITS) == (sizes if cache == "keep" else [0] * launches)
+    assert [each.time_ns.median // 1_000_000 for each in result] == sizes
+    assert fake.launched.count("first") == 4  # a warm-up, one at its own pace, and two passes
+    assert "save" not in fake.story
+
+
+def test_many_launches_waste_no_pass(fake):
+    cuptiprof.profile(lambda: [fake.launch("tiny") for _ in range(1000)], **BY_STEP)
+    assert fake.told().count("( )") <= 1
+
+
+def test_repeats_are_samples(fake):
+    data, runs = fake.array(MIB), iter(range(1, 100))
+    result = cuptiprof.profile(lambda: data.read(size=32 * next(runs)), **{**BY_STEP, "metrics": SM_READS, "repeat": 3})
+    assert result.ranges[0][SM_READS].samples == (3, 4, 5)
+
+
+@pytest.mark.parametrize("options", [BY_STEP, {"per_kernel": True, "set": "time"}], ids=["step", "time"])
+@pytest.mark.parametrize(("ranged", "paths"), [(False, [("a",), ("b",)]), (True, [("inner", "b")])])
+def test_the_body_of_replays_is_whole_unless_it_has_ranges(fake, options, ranged, paths):
+    with cuptiprof.Profiler(**options) as prof:
+        for _ in prof.replays():
+            fake.launch("a")
+            with prof.range("inner") if ranged else nullcontext():
+                fake.launch("b")
+    assert [each.path for each in prof.result] == paths
+
+
+def test_a_step_needs_the_loop(fake):
+    with cuptiprof.Profiler(**BY_STEP) as prof, pytest.raises(cuptiprof.InputError, match="replays"), prof.range("a"):
+        pass
+
+
+def test_restore_leaves_the_effect_of_one_run(fake):
+    data = fake.array(MIB)
+    cuptiprof.profile(data.update, restore=True, **BY_STEP)
+    fake.machine.drain()
+    assert data.allocation.version == 1
+
+
+def test_flops_and_peaks(fake):
+    [counter] = FLOPS["flops.tensor_bf16"].counters
+    work = {counter: 1000, "sm__sass_thread_inst_executed_op_ffma_pred_on.sum": 7}
+    result = cuptiprof.profile(lambda: fake.launch("gemm", flops=work), per_kernel=True, replay="step", set="roofline")
+    [row] = result.by_kernel()
+    assert {name: count for name, count in row.flops_by_precision.items() if count} == {
+        "flops.tensor_bf16": 1000,
+        "flops.fp32": 14,
+    }
+    peaks = result.environment["peaks"]
+    assert peaks["flops.tensor_bf16"] / peaks["flops.fp32"] == ((1 << 20) / 2) / (2 * (1 << 14))  # dense, and FMAs
+
+
+def test_a_kernel_that_nobody_announced_shifts_no_count(fake, caplog):
+    data = fake.array(MIB)
+
+    def work():
+        data.read(size=32)
+        fake.note_launch("hidden")
+        data.read(size=64)
+
+    result = cuptiprof.profile(work, **{**BY_STEP, "metrics": SM_READS, "repeat": 2})
+    assert [each[SM_READS].samples for each in result] == [(1, 1), (2, 2)]
+    assert "a kernel of its own" in caplog.text
+
+
+@pytest.mark.parametrize("caught", [False, True])
+def test_an_interrupt_in_a_callback_ends_the_measurement(fake, monkeypatch, caught):
+    def work():
+        with suppress(KeyboardInterrupt) if caught else nullcontext():
+            fake.launch("kernel")
+            time.sleep(0.2 * caught)
+
+    start = fake.cuptiRangeProfilerStart
+    monkeypatch.setattr(fake, "cuptiRangeProfilerStart", lambda at: (start(at), os.kill(os.getpid(), signal.SIGINT)))
+    with pytest.raises(cuptiprof.WorkloadError if caught else KeyboardInterrupt):
+        cuptiprof.profile(work, **BY_STEP)
+    assert fake.launched.count("kernel") == 3
+
+
+def test_a_programs_loop_runs_each_launch_once(fake, measure):
+    result = measure(
+        "read(9)\n" + loop("read(1 + step); read(20, 'other')"), "--step", "step", metrics=f"{SECTORS},{HITS}"
+    )
+    assert (sectors(result), counts(result, HITS)) == ([2, 20], [0, 0])
+    assert (fake.launched.count("other"), result.omissions) == (8, ())
+    assert result.ranges[1].evidence["busy_ns"] > 0
+    assert "Each occurrence of 'step' took one pass" in str(result)
+
+
+def test_a_loop_that_settles_late_is_tried_again(measure):
+    result = measure(
+        loop("read(step + 1); step == 1 and read(50, 'tune')"), "--step", "step", metrics=f"{SECTORS},{HITS}"
+    )
+    assert ([each.name for each in result], result.omissions) == (["read"], ())
+
+
+def test_steps_that_differ_are_named_and_never_joined(measure):
+    body = "read(4, 'same'); [read(8, 'growing') for _ in range(1 + step)]"
+    result = measure(loop(body), "--step", "step", metrics=f"{SECTORS},{HITS}")
+    assert [(each.name, each[HITS].median) for each in result] == [("same", 0), *[("growing", None)] * 6]
+    [omission] = result.omissions
+    assert (omission.code, "6 in step 6 and 7 in step 7" in omission.message) == ("runs-differ", True)
+
+
+def test_a_loop_that_ends_early_keeps_its_first_pass(measure):
+    result = measure(loop("read(4)", steps=2), "--step", "step", metrics=f"{SECTORS},{HITS}")
+    assert (counts(result, HITS), result.ranges[0].time_ns.median > 0) == ([None], True)
+    assert ("not-measured" in codes(result), "2 of the 3 steps" in result.omissions[0].message) == (True, True)
+
+
+def test_a_step_that_never_comes_names_the_ranges_seen(run):
+    done = run("--step", "stpe", "--set", "dram", "train.py")
+    assert ("stpe" in done.err, "step" in done.err.replace("--step", "")) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--step step --replay application", "Leave --replay application out"),
+        ("--step step --replay kernel", "replays nothing"),
+        ("--step step --cache warm", "keep or cold"),
+        ("--set time --repeat 2", "Leave --repeat out"),
+        ("--set time --cache cold", "Use keep"),
+    ],
+)
+def test_what_does_not_go_together_is_refused(run, options, words):
+    done = run(*options.split(), "train.py")
+    assert (done.code, done.out, words in " ".join(done.err.split())) == (2, "", True)
+
+
+@pytest.mark.parametrize(("total", "notes"), [(20, []), (44, ["4 of 44 launches done, and about 10 s to go. Faster."])])
+def test_progress_is_told_only_of_work_over_ten_seconds(monkeypatch, caplog, total, notes):
+    clock = (ticks / 4 for ticks in range(100))
+    monkeypatch.setattr(progress, "time", type("Time", (), {"monotonic": lambda: next(clock)}))
+    told = progress.Progress("launches", total)
+    for _ in range(total):
+        told.advance("Faster.")
+    assert caplog.messages == notes

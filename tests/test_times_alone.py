@@ -1,0 +1,54 @@
+"""The set `time`: kernels run as usual, and the counters are never touched."""
+
+import pytest
+from support.tools import MIB
+
+import cuptiprof
+from cuptiprof.cupti.records import Activity
+from cuptiprof.engine.pace import paced
+
+PROGRAM = """
+read(1, "before")
+for _ in range(3):
+    push("step"); read(2, "a"); push("inner"); read(4, "b"); pop(); pop()
+FAKE.launch_graph(FAKE.graph_of(lambda stream: FAKE.launch("node", stream)))
+"""
+ALL = ["before", *["a", "b"] * 3, "node"]
+
+
+@pytest.mark.parametrize(
+    ("options", "paths"),
+    [
+        ("", ALL),
+        ("-k ^b -s 1 -c 2", ["b", "b"]),
+        ("--step step", ["a", "b", "a", "b"]),
+        ("--nvtx-include inner/", ["step/inner/b"] * 3),
+        ("--by range", ["before", *["step/a", "step/inner/b"] * 3, "node"]),
+        ("--record-nvtx", ["before", *["step/a", "step/inner/b"] * 3, "node"]),
+    ],
+)
+def test_a_programs_launches_are_timed_as_they_ran(fake, measure, options, paths):
+    result = measure(PROGRAM, "--set", "time", *options.split(), metrics=None)
+    assert ["/".join(each.path) for each in result] == paths
+    assert [name for name in fake.launched if not name.startswith("cuptiprof")] == ALL
+    assert not [name for name in fake.calls if "RangeProfiler" in name or name == "cuptiProfilerInitialize"]
+    times = {(each.name, each.end - each.start) for each in fake.launches}
+    assert {(each.name, each.time_ns.median) for each in result} <= times
+
+
+def test_a_range_is_timed_without_counters(fake):
+    result = cuptiprof.profile(fake.array(MIB).read, set="time", repeat=3)
+    assert (len(result.ranges[0].span_ns.samples), result.ranges[0].metrics) == (3, {})
+    assert "cuptiProfilerInitialize" not in fake.calls
+
+
+def test_gaps_are_the_time_in_which_no_kernel_ran():
+    spans = [(100, 200), (150, 180), (190, 260), (300, 310)]
+    found = paced(Activity(order, *span, "kernel")._replace(shape=(1,) * 6) for order, span in enumerate(spans))
+    assert [(each.idle_ns, each.busy_ns) for each in found] == [(0, 100), (0, 0), (0, 60), (40, 10)]
+
+
+def test_refused_counters_offer_it(fake, cli):
+    fake.failing["cuptiProfilerInitialize"] = 35  # no permission
+    assert "--set time" in cli("range", "stream").err
+    assert cli("range", "stream", "--set", "time").code == 0
