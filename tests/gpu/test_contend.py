@@ -151,7 +151,7 @@ def test_plain_cuda_kernels_need_no_change(compiled):
 
 
 def test_window_tags_a_cubin(compiled, device):
-    cubin = compiled("cubin", "-arch=sm_{}{}".format(*device.capability))
+    cubin = compiled("cubin", f"-arch=sm_{device.architecture}")
     # Over many laps its blocks drift apart and hit by chance. A window changes those hits, and is then refused.
     result = cuptiprof.contend(enemy=f"{cubin}:scan<<<400,512>>>(f32[30M], f32[1], 7680k, 2)", repeat=3)
     print(result)

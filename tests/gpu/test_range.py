@@ -152,7 +152,7 @@ def test_buffers_are_restored(compiled):
 
 def test_own_ptx_and_cubin(compiled, device, tmp_path):
     numpy.save(tmp_path / "x.npy", numpy.ones(MIB, numpy.float32))
-    cubin = compiled("cubin", "-arch=sm_{}{}".format(*device.capability))
+    cubin = compiled("cubin", f"-arch=sm_{device.architecture}")
     work = [
         f"{compiled('ptx')}:saxpy<<<4096,256>>>(f32[1M]=random, y:f32[1M]=arange, 2.0, 1048576)",
         f"{cubin}:saxpy<<<(4096,1),256>>>(@{tmp_path}/x.npy, y, 2, 1M)",

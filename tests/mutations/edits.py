@@ -211,4 +211,15 @@ EDITS = [
         "around.pushed, at_top=False",
     ),
     Edit("ranges are listed as they end", "modes/attach/merge.py", "each.evidence.get(ORDER, 0)", "0"),
+    Edit("by kernel, a flush gets no range", "cupti/keyed.py", "self._batch.append(None)", "pass"),
+    Edit("by kernel, passes are joined by place", "cupti/keyed.py", "(slot.place, first.place)", "(slot.place, 0)"),
+    Edit("by kernel, unlike steps are joined", "modes/steps.py", "collector.images.keep_first_pass(key)", "pass"),
+    Edit("by kernel, a graph runs beside its nodes", "modes/launches.py", "self.graphs.skip(graph)", "pass"),
+    Edit("by kernel, a graph's edges are ignored", "gpu/graph_nodes.py", "in _edges(graph):", "in ():"),
+    Edit(
+        "by kernel, an interrupt waits for the next step", "modes/callback_guard.py", "interrupts.raise_now()", "pass"
+    ),
+    Edit(
+        "by kernel, overlap counts as busy twice", "engine/pace.py", "max(last, record.start), 0)", "record.start, 0)"
+    ),
 ]

@@ -30,6 +30,9 @@ MEASURING = (
     "damage",
     "losses",
     "choosing",
+    "steps",
+    "graphs",
+    "times_alone",
 )
 
 
