@@ -1,24 +1,15 @@
 """By kernel with no launch replayed: each run of a step takes one pass."""
 
-import os
-import signal
-import time
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 
 import pytest
-from support.scripts import HITS, SECTORS, sectors
+from support.scripts import BY_STEP, HITS, SECTORS, TWO_PASSES, loop, sectors
 from support.tools import MIB, codes
 
 import cuptiprof
+from cuptiprof import limits
 from cuptiprof.engine import progress
 from cuptiprof.formulas import FLOPS, SM_READ_HITS, SM_READS
-
-TWO_PASSES = [SM_READS, SM_READ_HITS]
-BY_STEP = {"per_kernel": True, "replay": "step", "metrics": TWO_PASSES, "repeat": 1}
-
-
-def loop(body, steps=8):
-    return f"for step in range({steps}):\n    push('step'); {body}; pop()\n"
 
 
 def counts(result, name=SM_READS):
@@ -104,20 +95,6 @@ def test_a_kernel_that_nobody_announced_shifts_no_count(fake, caplog):
     assert "a kernel of its own" in caplog.text
 
 
-@pytest.mark.parametrize("caught", [False, True])
-def test_an_interrupt_in_a_callback_ends_the_measurement(fake, monkeypatch, caught):
-    def work():
-        with suppress(KeyboardInterrupt) if caught else nullcontext():
-            fake.launch("kernel")
-            time.sleep(0.2 * caught)
-
-    start = fake.cuptiRangeProfilerStart
-    monkeypatch.setattr(fake, "cuptiRangeProfilerStart", lambda at: (start(at), os.kill(os.getpid(), signal.SIGINT)))
-    with pytest.raises(cuptiprof.WorkloadError if caught else KeyboardInterrupt):
-        cuptiprof.profile(work, **BY_STEP)
-    assert fake.launched.count("kernel") == 3
-
-
 def test_a_programs_loop_runs_each_launch_once(fake, measure):
     result = measure(
         "read(9)\n" + loop("read(1 + step); read(20, 'other')"), "--step", "step", metrics=f"{SECTORS},{HITS}"
@@ -177,3 +154,49 @@ def test_progress_is_told_only_of_work_over_ten_seconds(monkeypatch, caplog, tot
     for _ in range(total):
         told.advance("Faster.")
     assert caplog.messages == notes
+
+
+def test_launches_that_are_not_picked_may_vary(measure):
+    body = "[data.read(size=32) for _ in range(step)]; push('attn'); data.read(size=64); data.read(size=96); pop()"
+    options = ["--step", "step", "--nvtx-include", "attn/"]
+    result = measure("data = read(64)\n" + loop(body), *options, metrics=",".join(TWO_PASSES))
+    assert (counts(result), counts(result, SM_READ_HITS), result.omissions) == ([2, 3], [2, 3], ())
+
+
+def test_launches_in_unlike_ranges_are_never_joined(measure):
+    body = "push(('generator', 'critic')[step % 2]); read(4); pop()"
+    result = measure(loop(body, 12), "--step", "step", "--nvtx", metrics=f"{SECTORS},{HITS}")
+    assert (counts(result, HITS), result.omissions[0].code) == ([None], "runs-differ")
+
+
+def test_a_number_in_a_ranges_name_does_not_make_it_unlike(measure):
+    result = measure(loop("push(f'batch {step}'); read(4); pop()"), "--step", "step", "--nvtx", metrics=HITS)
+    assert (counts(result, HITS), result.omissions) == ([0], ())
+
+
+def test_unlike_launches_in_many_batches_keep_their_times(fake):
+    launches = iter(range(700, 800))
+    result = cuptiprof.profile(lambda: [fake.launch("tiny") for _ in range(next(launches))], **BY_STEP)
+    assert "runs-differ" in codes(result)
+    assert all(each.time_ns.median for each in result)
+
+
+def test_a_graph_outside_the_ranges_shifts_no_gap(fake):
+    data = fake.array(MIB)
+    with cuptiprof.Profiler(**BY_STEP) as prof:
+        graph = fake.graph_of(lambda stream: data.read(stream, 32, hold_ns=9_000_000))
+        for _ in prof.replays():
+            fake.launch_graph(graph)
+            with prof.range("wanted"):
+                data.read(size=64)
+    assert prof.result.ranges[0].evidence["busy_ns"] < 1_000_000
+
+
+def test_a_step_whose_launches_cannot_be_measured_does_not_count(measure):
+    during_capture = "push('step'); FAKE.graph_of(lambda stream: FAKE.launch('eager', 9)); pop()\n"
+    assert sectors(measure(during_capture + loop("read(4)"), "--step", "step")) == [4]
+
+
+def test_the_limit_on_ranges_counts_a_launch_once(measure, monkeypatch):
+    monkeypatch.setattr(limits, "RANGES", 15)
+    assert sectors(measure(loop("[read(4) for _ in range(10)]"), "--step", "step", "--repeat", "3")) == [4] * 10

@@ -52,3 +52,16 @@ def test_refused_counters_offer_it(fake, cli):
     fake.failing["cuptiProfilerInitialize"] = 35  # no permission
     assert "--set time" in cli("range", "stream").err
     assert cli("range", "stream", "--set", "time").code == 0
+
+
+def test_kernels_are_waited_for_after_a_context_was_released(measure):
+    code = "read(1, 'a'); FAKE.program_calls('cuDevicePrimaryCtxRelease_v2', 0); read(1, 'b'); read(1, 'c')"
+    assert [each.name for each in measure(code, "--set", "time", metrics=None)] == ["a", "b", "c"]
+
+
+def test_skip_and_count_go_on_from_range_to_range(fake):
+    with cuptiprof.Profiler(per_kernel=True, set="time", launch_skip=2, launch_count=1) as prof:
+        for name in "abcd":
+            with prof.range(name):
+                fake.launch("kernel")
+    assert [each.path for each in prof.result] == [("c", "kernel")]

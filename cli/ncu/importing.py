@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from cuptiprof.binaries.spellings import SPELLINGS
@@ -58,9 +58,11 @@ def _matcher(text: str, *, whole: bool = False) -> Callable[[str], bool]:
     )
 
 
-def _titles(sections: Iterable[str]) -> set[str]:
-    named = [_matcher(name, whole=True) for name in sections]
-    return {subject.title for name, subject in SUBJECTS.items() if any(one(name) for one in named)}
+def _titles(sections: Sequence[str]) -> set[str]:
+    patterns = [_matcher(each, whole=True) for each in sections if each.startswith("regex:")]
+    names = {name for each in sections for name in each.lower().split(",")}
+    chosen = (name for name in SUBJECTS if name.lower() in names or any(matches(name) for matches in patterns))
+    return {SUBJECTS[name].title for name in chosen}
 
 
 def _with_only(each: Range, wanted: list[Callable[[str], bool]], titles: set[str]) -> Range:

@@ -172,8 +172,9 @@ class Subscriber:
 
     def hear_launches(self, wanted: bool) -> None:
         """Whether `launch` is called. Without it, the program launches at its own pace."""
-        self._hears_launches = wanted
-        self._enable()
+        with self._lock:  # which another thread may keep until it hears that its launch has returned
+            self._hears_launches = wanted
+            self._enable()
 
     def _enable(self) -> None:
         wanted = {name for name in DRIVER_IDS if self._hears_launches or "Capture" in name}
@@ -229,7 +230,8 @@ class Subscriber:
             _intercepted(function, data, during_capture=False).replace_graph(executable)
         elif is_launch and entering and self._launch and self._hears_launches:
             with self._lock:
-                self._launch(_intercepted(function, data, during_capture=self.capturing))
+                if self._hears_launches:  # still
+                    self._launch(_intercepted(function, data, during_capture=self.capturing))
         try:
             for listener, functions in self._listeners.items():
                 if function in functions:

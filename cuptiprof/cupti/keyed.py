@@ -54,10 +54,10 @@ class KeyedImages:
             self.slots.setdefault(key, []).append(Slot(pass_number, batch, place))
             self._rows.pop(key, None)
 
-    def keep_first_pass(self, key: str) -> None:
-        """For a range whose other passes may be of other work."""
+    def keep_one_pass(self, key: str) -> None:
+        """For a range whose passes may be of different work. The lowest is kept, since pass 0 has the time."""
         if len(self.slots.get(key, ())) > 1:
-            del self.slots[key][1:]
+            self.slots[key] = [min(self.slots[key])]
             self._rows.pop(key, None)
 
     def rows(self, chip: Chip, config: Config, keys: Sequence[str]) -> list[list[float]]:

@@ -95,6 +95,11 @@ class Watch:
             return subscriber.listening(self.hear, watched(writes=writes))
         return closing(Subscriber(call=self.hear, functions=watched(writes=writes)))
 
+    def listen_on(self, subscriber: Subscriber, *, writes: bool) -> None:
+        """Until it is next called."""
+        subscriber.listen_for(watched(writes=writes), self.hear)
+        self._in_driver.clear()  # the return of a call under way may go unheard
+
     def hear(self, call: DriverCall) -> None:
         """Takes a call of one of the `watched` functions."""
         role, thread = _roles()[call.function], threading.get_ident()

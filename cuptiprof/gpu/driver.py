@@ -106,6 +106,11 @@ def call_raw(name: str, *args: Any) -> None:
         raise failure(name, status) if status in FAULTS else Rejected(str(failure(name, status)))
 
 
+def prepared(name: str, *args: Any, raw: bool = False) -> functools.partial[Any]:
+    """A call with no Python left to run before it. It returns a status if `raw`, and else what `attempt` does."""
+    return functools.partial(getattr(_library() if raw else api(), name), *args)
+
+
 def release(name: str, *args: Any) -> None:
     """Frees or restores something. After a fault every call fails, and that must not hide the fault."""
     attempt(name, *args)

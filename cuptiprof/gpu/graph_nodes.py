@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import heapq
+from collections import deque
 from collections.abc import Callable, Iterator
 from graphlib import TopologicalSorter
 from typing import Any
 
-from cuptiprof.gpu import driver
-from cuptiprof.gpu.driver import api, attempt, call
+from cuptiprof.gpu.driver import api, attempt, call, failure, prepared
 from cuptiprof.gpu.module import Kernel
 
 # What a node may say of its launch, each with a field that is 0 or less where it says nothing. The other attributes
@@ -73,8 +73,8 @@ class KernelNode:
         extra = 0 if values else int(self._parameters.extra or 0)
         return tuple(map(ctypes.c_void_p, (self._config.getPtr(), self.kernel, values, extra)))
 
-    def launch(self, stream: int) -> None:
-        driver.call_raw(self.FUNCTION, *self.arguments(stream))
+    def prepare(self, stream: int) -> Callable[[], Any]:
+        return prepared(self.FUNCTION, *self.arguments(stream), raw=True)
 
 
 class CopyNode:
@@ -83,8 +83,8 @@ class CopyNode:
     def __init__(self, node: Any) -> None:
         self._copy = call("cuGraphMemcpyNodeGetParams", node)
 
-    def launch(self, stream: int) -> None:
-        call("cuMemcpy3DAsync", self._copy, stream)
+    def prepare(self, stream: int) -> Callable[[], Any]:
+        return prepared("cuMemcpy3DAsync", self._copy, stream)
 
 
 class FillNode:
@@ -93,16 +93,24 @@ class FillNode:
     def __init__(self, node: Any) -> None:
         self._fill = call("cuGraphMemsetNodeGetParams", node)
 
-    def launch(self, stream: int) -> None:
+    def prepare(self, stream: int) -> Callable[[], Any]:
         fill, bits = self._fill, 8 * self._fill.elementSize
         value = fill.value & ((1 << bits) - 1)
         if fill.height > 1:
-            call(f"cuMemsetD2D{bits}Async", fill.dst, fill.pitch, value, fill.width, fill.height, stream)
-        else:
-            call(f"cuMemsetD{bits}Async", fill.dst, value, fill.width, stream)
+            return prepared(f"cuMemsetD2D{bits}Async", fill.dst, fill.pitch, value, fill.width, fill.height, stream)
+        return prepared(f"cuMemsetD{bits}Async", fill.dst, value, fill.width, stream)
 
 
 Node = KernelNode | CopyNode | FillNode
+
+
+def launch_first(waiting: deque[Node], stream: int) -> None:
+    """Takes it out. Wherever an interrupt falls, the node is either launched or still waiting."""
+    launch = waiting[0].prepare(stream)
+    del waiting[0]  # Python runs no signal handler between this and the driver's call, as it could after a popleft()
+    outcome = launch()
+    if status := int(outcome[0] if isinstance(outcome, tuple) else outcome):
+        raise failure("a graph node's launch", status)
 
 
 def nodes_in_order(graph: Any, context: int) -> Iterator[Node]:

@@ -53,18 +53,15 @@ class Graphs:
             kernels = [node for node in known.nodes if isinstance(node, KernelNode)]
             if any(is_collective(node.symbol) for node in kernels):
                 raise Opaque("has NCCL's kernels, which wait for other ranks")
-            if not all(node.fits for node in kernels) or not self._stand_in():
+            if not all(node.fits for node in kernels) or not self.stand_in():
                 raise Opaque("cannot be replaced by plain launches on this driver")
         except (Opaque, Error) as why:
             self._opaque[executable] = str(why) if isinstance(why, Opaque) else "has a node that the driver hides"
             raise Opaque(self._opaque[executable]) from None
         return known.nodes
 
-    def skip(self, launch: Intercepted) -> None:
-        """For a graph whose `nodes` the caller is going to launch."""
-        launch.replace_graph(self._stand_in() or 0)
-
-    def _stand_in(self) -> int | None:
+    def stand_in(self) -> int | None:
+        """An empty graph, to take the place of one whose `nodes` the caller launches."""
         context = int(driver.call("cuCtxGetId", driver.call("cuCtxGetCurrent")))
         if context not in self._empty:
             empty = empty_graph()

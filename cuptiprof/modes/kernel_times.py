@@ -34,6 +34,7 @@ class KernelTimes:
         self._subscriber = self._session.scope.enter_context(closing(Subscriber()))
         self._calls = CallNumbers(self._subscriber)
         self._stretches: list[Stretch] = []
+        self._matched = 0  # in ranges outside `runs`, which skip and count as one
         self._launches: dict[str, tuple[tuple[str, ...], list[Paced]]] | None = None  # each one's ranges and repeats
 
     def runs(self, restorer: Restorer, point: Point | None = None) -> Generator[None, None, None]:
@@ -45,7 +46,7 @@ class KernelTimes:
                     restorer.restore()
                 if self._job.setup:
                     self._job.setup()
-                with self._one_run() if repeat else nullcontext():
+                with self._one_run(afresh=True) if repeat else nullcontext():
                     yield
                 if not repeat:
                     restorer.warmed_up()
@@ -55,7 +56,7 @@ class KernelTimes:
     def range(self, name: str | None) -> Iterator[None]:
         self._session.gpu.hosted = True
         if self._launches is None:
-            with self._gathering(1, {}), self._one_run(), self.range(name):
+            with self._gathering(1, {}), self._one_run(afresh=False), self.range(name):
                 yield
             return
         outer = self._stretches[-1].around
@@ -76,13 +77,13 @@ class KernelTimes:
         self._results.add(ranges, self._collector, timed_settings(self._collector.settings(KEEP, repeat)))
 
     @contextmanager
-    def _one_run(self) -> Iterator[None]:
+    def _one_run(self, *, afresh: bool) -> Iterator[None]:
         kernels: list[Paced] = []
         self._stretches = [Stretch(0, None)]
         with self._session.explaining(), at_own_pace(self._session, kernels):
             yield
         assert self._launches is not None
-        names, matched, pattern = Names(), 0, self._filter.pattern
+        names, matched, pattern = Names(), 0 if afresh else self._matched, self._filter.pattern
         for each in kernels:
             around = ranges_around(self._stretches, each.record)
             if around is None or (pattern and not pattern.found_in(demangle(each.record.name))):
@@ -91,3 +92,5 @@ class KernelTimes:
             if self._filter.takes(matched):
                 key = names.next(f"{around} {kind_of(each.record.name, each.record.shape)}")
                 self._launches.setdefault(key, (tuple(around), []))[1].append(each)
+        if not afresh:
+            self._matched = matched

@@ -15,12 +15,13 @@ from cuptiprof.engine.job import Job
 from cuptiprof.engine.nesting import OpenRange
 from cuptiprof.engine.progress import Progress
 from cuptiprof.engine.watch import Hazard, Watch
-from cuptiprof.gpu.graph_nodes import KernelNode, Node, Opaque
+from cuptiprof.gpu.graph_nodes import KernelNode, Node, Opaque, launch_first
 from cuptiprof.modes import single_launch
 from cuptiprof.modes.counters import Counters
 from cuptiprof.modes.graphs import Graphs, as_launch
 from cuptiprof.modes.single_launch import PassedOver
 from cuptiprof.modes.steps import Steps
+from cuptiprof.result import GRAPH
 
 # A capture forbids the wait that ends a pass, and for the others the driver launches a kernel unannounced.
 _ENDS_PASS = ("cuStreamBeginCapture", "cuCtxResetPersistingL2Cache", "cuLaunchGrid", "cuLaunchCooperativeKernelMulti")
@@ -64,8 +65,12 @@ class Launches(ABC):
         """Applies the filters, and returns a key for it if it is to be measured."""
 
     @abstractmethod
-    def _place(self) -> tuple[Sequence[str], dict[str, Any]]:
-        """For the launch that is being measured: the names of the ranges around it, and its evidence."""
+    def _around(self) -> Sequence[str]:
+        """The names of the ranges around a launch at this moment."""
+
+    def _evidence(self) -> dict[str, Any]:
+        """For the launch that is being measured."""
+        return {}
 
     def before(self, launch: Intercepted) -> bool:
         if single_launch.only_goes_into_graph(launch):
@@ -90,13 +95,14 @@ class Launches(ABC):
         self._under_way = None
         self._alone.close()
 
-    def _key(self, launch: Intercepted) -> str | None:
+    def _key(self, launch: Intercepted, graph_place: str = "") -> str | None:
         if not self.steps:
             return self._pick(launch)
         if not self.steps.is_heard:
             return None
-        key = self.steps.name(launch)
-        return key if self._pick(launch) and self.steps.takes(key) else None
+        kind = single_launch.kind_of(launch.symbol, launch.shape)
+        place = self.steps.place(kind, graph_place)
+        return self.steps.take(kind, self._around(), place) if self._pick(launch) else None
 
     # Graphs
 
@@ -117,9 +123,8 @@ class Launches(ABC):
                 self.passed_over.add(graph, Hazard(_IN_GRAPH.format(why)))
             self._begin(graph, self._key(graph), {"whole_graph": str(why)})
             return
-        if self.steps:
-            self.steps.name(graph)
-        keys = {node: self._key(as_launch(node, graph)) for node in nodes if isinstance(node, KernelNode)}
+        place = self.steps.place(GRAPH) if self.steps else ""
+        keys = {node: self._key(as_launch(node, graph), place) for node in nodes if isinstance(node, KernelNode)}
         if any(keys.values()) and self._can_measure(graph):
             self._launch_by_node(graph, nodes, keys)
         else:
@@ -127,17 +132,18 @@ class Launches(ABC):
 
     def _launch_by_node(self, graph: Intercepted, nodes: Sequence[Node], keys: dict[KernelNode, str | None]) -> None:
         self._counters.kernels.session.gpu.wait()  # as the graph would for its own last launch, on any stream
-        waiting = deque(nodes)
+        waiting, nothing = deque(nodes), self.graphs.stand_in() or 0
         try:
-            self.graphs.skip(graph)
+            graph.replace_graph(nothing)
             while waiting:
                 if isinstance(node := waiting[0], KernelNode):
                     self._begin(as_launch(node, graph), keys[node])
-                waiting.popleft().launch(graph.stream)
+                launch_first(waiting, graph.stream)
                 self.after(succeeded=True)
         finally:
-            for node in waiting:  # the program's work is done, whatever became of its measurement
-                node.launch(graph.stream)
+            graph.replace_graph(nothing)  # an interrupt may have come first
+            while waiting:  # the program's work is done, whatever became of its measurement
+                launch_first(waiting, graph.stream)
 
     # Single launches
 
@@ -155,6 +161,8 @@ class Launches(ABC):
         hazard = single_launch.CAPTURE if launch.during_capture else self._counters.take_for_launch(launch.context)
         if hazard:
             self.passed_over.add(launch, hazard)
+        elif self.steps:
+            self.steps.has_work = True
         return not hazard
 
     def _let_pass(self, launch: Intercepted) -> None:
@@ -175,12 +183,11 @@ class Launches(ABC):
             if hazard:
                 self.passed_over.add(launch, hazard)
                 return
-            around, placed = self._place()
-            path = (*around, single_launch.name_of(launch))
+            path, evidence = (*self._around(), single_launch.name_of(launch)), evidence | self._evidence()
             if self._replays:
-                counters.measuring(lambda: self._replay(launch, path, evidence | placed))
+                counters.measuring(lambda: self._replay(launch, path, evidence))
             else:
-                self._count(launch, key, path, evidence | placed)
+                self._count(launch, key, path, evidence)
                 self._alone = alone.pop_all()
         self._advance()
 

@@ -22,7 +22,7 @@ from cuptiprof.engine.progress import Progress
 from cuptiprof.engine.restorer import Restorer
 from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.engine.threads import other_threads
-from cuptiprof.engine.watch import Hazard, Watch, watched
+from cuptiprof.engine.watch import Hazard, Watch
 from cuptiprof.errors import InputError, WorkloadError
 from cuptiprof.modes import single_launch
 from cuptiprof.modes.callback_guard import CallbackGuard
@@ -94,7 +94,7 @@ class PerKernel(Launches):
         super().__init__(job, self._own, Watch(job.timeout, in_program=job.embedded), self._subscriber)
         self._session.scope.callback(self._session.gpu.when_idle, self.graphs.close)
         self._subscriber.hear_launches(False)
-        self._subscriber.listen_for(watched(writes=False), self._watch.hear)
+        self._watch.listen_on(self._subscriber, writes=False)
         self._subscriber.listen_for(ending_a_pass(), self._before_pass_must_end)
         self._inside: int | None = None  # the thread whose launches are our own
         self._launching: int | None = None  # the thread that keeps the lock until its launch has returned
@@ -151,12 +151,11 @@ class PerKernel(Launches):
                 with self._listening():
                     steps.begin()
                     yield
-                    self._as_ourselves(steps.end)
+                    self._as_ourselves(self._end_step)
                 if self._guard.failure:
                     raise WorkloadError("An interrupt was caught inside the work, so its pass is void. Measure again.")
                 if steps.number == 1:
                     restorer.warmed_up()
-                    own.kernels.prime(own.cache)
                     progress.total = steps.needed + 1
                     progress.start_clock()
                 if not steps.done:
@@ -170,20 +169,36 @@ class PerKernel(Launches):
             own.results.omit(object(), differences[0], code=RUNS_DIFFER, kernels=differences[1])
         self._warn_if_none(before)
 
+    def _end_step(self) -> None:
+        assert self.steps
+        self.steps.end()
+        if self.steps.number == 1:  # while launches are heard, since another thread's graph must not fall in the pass
+            self._own.kernels.prime(self._own.cache)
+
     @contextmanager
     def _abandoning_on_failure(self, steps: Steps) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
-            self.let_go()
             with ExitStack() as undo:
                 undo.callback(steps.abandon)
-                self._own.ranges.abandon(error)
+                self._abandon(error)
             raise
         finally:
             self._own.steps = self.steps = None
             self._own.ranges = NestedRanges(self._own.cache)
             self._subscriber.hear_launches(False)
+
+    def _abandon(self, error: BaseException) -> None:
+        """A pass that stayed open would be the end of the next graph, and it can close only on an idle GPU."""
+        self.let_go()
+        gpu = self._session.gpu
+        timed_out = gpu.busy and isinstance(error, WorkloadError)
+        try:
+            if self._own.ranges.counting and not timed_out:
+                gpu.settle(gpu.timeout)
+        finally:
+            self._own.ranges.abandon(error)
 
     def _set_up(self) -> None:
         if self._job.setup:
@@ -226,14 +241,14 @@ class PerKernel(Launches):
         self._guard.failure = None
         if other_threads() and not self._warming_up:  # what the program has pinned so far went unheard
             self._watch.pinned_earlier = arrays.pinned_bytes(arrays.live_objects(arrays.is_array))
-        self._subscriber.listen_for(watched(writes=not self.steps), self._watch.hear)
+        self._watch.listen_on(self._subscriber, writes=not self.steps)
         self._subscriber.hear_launches(True)
         try:
             yield
         finally:
             if not self._session.gpu.forked:
                 self._subscriber.hear_launches(False)
-                self._subscriber.listen_for(watched(writes=False), self._watch.hear)
+                self._watch.listen_on(self._subscriber, writes=False)
         self._guard.raise_failure()
 
     # Callbacks
@@ -245,8 +260,7 @@ class PerKernel(Launches):
                 if not self._guard.failure:
                     action()
             except BaseException as error:
-                self.let_go()
-                self._own.ranges.abandon(error)  # a pass that stayed open would be the end of the next graph
+                self._abandon(error)
                 raise
             finally:
                 self._inside = None
@@ -292,5 +306,5 @@ class PerKernel(Launches):
         self._matched += 1
         return str(self._matched) if self._filter.takes(self._matched) and not self._warming_up else None
 
-    def _place(self) -> tuple[Sequence[str], dict[str, Any]]:
-        return self._path or (), {}
+    def _around(self) -> Sequence[str]:
+        return self._path or ()

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from itertools import groupby
 
 from cuptiprof.cupti import activity
-from cuptiprof.cupti.callbacks import Intercepted
 from cuptiprof.engine.assemble import Measured, in_pass_order
 from cuptiprof.engine.grids import Run
 from cuptiprof.engine.nesting import OpenRange
@@ -36,11 +36,11 @@ class Names:
     """Gives a launch the key that it has in every step: its kind, and its place among those."""
 
     def __init__(self) -> None:
-        self._seen: Counter[str] = Counter()
+        self.seen: Counter[str] = Counter()
 
     def next(self, kind: str) -> str:
-        self._seen[kind] += 1
-        return f"{kind} #{self._seen[kind]}"
+        self.seen[kind] += 1
+        return f"{kind} #{self.seen[kind]}"
 
     @staticmethod
     def kind(key: str) -> str:
@@ -53,6 +53,7 @@ class _Attempt:
 
     first_step: int
     launches: dict[str, Measured] = field(default_factory=dict)
+    places: dict[str, str] = field(default_factory=dict)  # of each among all launches, picked or not
     kinds: Counter[str] | None = None  # how many of each the first step had, once it has ended
     differences: dict[str, str] = field(default_factory=dict)  # by kind, in words
     runs: dict[str, list[Run]] = field(default_factory=dict)  # of the repeat that is under way
@@ -60,7 +61,7 @@ class _Attempt:
 
 
 class Steps:
-    """Call `begin` and `end` around each step until `done`. Launches that `takes` takes must reach `add` by its end."""
+    """Call `begin` and `end` around each step until `done`. Launches that `take` takes must reach `add` by its end."""
 
     def __init__(self, counters: Counters, hear_launches: Callable[[bool], None], *, repeat: int, tries: int) -> None:
         """With several `tries`, the work is a program's own loop: it may need longer to settle, and may end early."""
@@ -68,6 +69,7 @@ class Steps:
         self._repeat, self._tries = repeat, tries
         self.number = 0  # of the steps that have ended
         self.inside = False
+        self.has_work = False  # set it when a launch of this step can be measured
         self._attempt: _Attempt | None = None
         self._finished: _Attempt | None = None
         self._pace: list[Paced] = []
@@ -98,7 +100,7 @@ class Steps:
         may_end_early = tries > 1
         if not may_end_early:
             collector = self._counters.kernels
-            collector.images.any_pass_first = self._picked.total() > collector.capacity
+            collector.images.any_pass_first = collector.automatic and self._picked.seen.total() > collector.capacity
             yield Phase.PACE  # first, it also leaves L2 as the work itself would
         while tries:
             was_automatic = self._counters.kernels.automatic
@@ -119,20 +121,28 @@ class Steps:
         return attempt
 
     def begin(self) -> None:
-        self.inside, self._names, self._picked = True, Names(), Counter[str]()
+        self.inside, self.has_work = True, False
+        self._heard, self._picked = Names(), Names()
         if isinstance(self._phase, int):
             self._counters.ranges.take_pass(self._phase, self._counters.kernels.images, reruns=True)
         elif self._phase is Phase.PACE:
             self._counters.measuring(self._begin_pace)
 
-    def name(self, launch: Intercepted) -> str:
-        """Call it for every launch of a step that `is_heard`."""
-        return self._names.next(kind_of(launch.symbol, launch.shape))
+    def place(self, kind: str, graph_place: str = "") -> str:
+        """Call it for every launch of a step that `is_heard`. A graph's kernels are numbered within it."""
+        return self._heard.next(graph_place + kind)
 
-    def takes(self, key: str) -> bool:
-        """For one that the filters have picked."""
-        self._picked[Names.kind(key)] += 1
-        return not self._attempt or self._attempt.kinds is None or key in self._attempt.launches
+    def take(self, kind: str, around: Sequence[str], place: str) -> str | None:
+        """For one that the filters have picked. Returns its key, unless the first step had no such launch."""
+        if around:
+            kind += " in " + re.sub(r"\d+", "N", "/".join(around))  # programs put the step's number in names
+        key = self._picked.next(kind)
+        if self._attempt and self._attempt.kinds is None:
+            self._attempt.places[key] = place
+        elif self._attempt and key not in self._attempt.launches:
+            self.has_work = True  # though of another kind
+            return None
+        return key
 
     def add(self, launches: Iterable[OpenRange]) -> None:
         for launch in launches:
@@ -143,13 +153,14 @@ class Steps:
             if first.grids[0].timed_by_counter != launch.grid.timed_by_counter:
                 self._attempt.differences[Names.kind(launch.key)] = "ranges of two kinds"
 
-    def end(self) -> None:
-        """A program's step in which nothing was picked, as when it only captured a graph, does not count."""
+    def end(self, *, cut_short: bool = False) -> None:
+        """A program's step with nothing to measure, as when it only captured a graph, does not count."""
         self._counters.save()
+        is_part_of_a_pass = cut_short and self.is_counted
         self.inside = False
         if self._phase is Phase.PACE:
             self._tracing.close()
-        elif not self._picked and self._tries > 1:
+        elif is_part_of_a_pass or (not self.has_work and self._tries > 1):
             return
         self.number += 1
         if self._attempt and isinstance(self._phase, int):
@@ -163,9 +174,10 @@ class Steps:
             self._tracing.__exit__(GeneratorExit, GeneratorExit(), None)
 
     def _compare(self, attempt: _Attempt) -> None:
-        attempt.kinds = first = self._picked if attempt.kinds is None else attempt.kinds
-        for kind in (kind for kind in first | self._picked if first[kind] != self._picked[kind]):
-            words = f"{first[kind]} in step {attempt.first_step} and {self._picked[kind]} in step {self.number}"
+        picked = self._picked.seen
+        attempt.kinds = first = picked if attempt.kinds is None else attempt.kinds
+        for kind in (kind for kind in first | picked if first[kind] != picked[kind]):
+            words = f"{first[kind]} in step {attempt.first_step} and {picked[kind]} in step {self.number}"
             attempt.differences.setdefault(kind, words)
 
     def _end_repeat(self, attempt: _Attempt) -> None:
@@ -173,7 +185,7 @@ class Steps:
         collector = self._counters.kernels
         unlike = {key for key in attempt.launches if Names.kind(key) in attempt.differences}
         for key in unlike:
-            collector.images.keep_first_pass(key)
+            collector.images.keep_one_pass(key)
             attempt.launches[key].missing = _UNLIKE
         keys = [key for key in attempt.launches if key not in unlike or not attempt.repeats]
         for key, counts in zip(keys, collector.counts_of(keys), strict=True):
@@ -197,9 +209,13 @@ class Steps:
             for launch in attempt.launches.values():
                 launch.missing = _CUT_SHORT
             self._end_repeat(attempt)
-        gaps = _gaps(self._pace, attempt.launches)
+        gaps = _gaps(self._pace)
         launches = [
-            replace(each, runs=in_pass_order(each.runs, len(each.counts)), evidence=each.evidence | gaps.get(key, {}))
+            replace(
+                each,
+                runs=in_pass_order(each.runs, len(each.counts)),
+                evidence=each.evidence | gaps.get(attempt.places[key], {}),
+            )
             for key, each in attempt.launches.items()
         ]
         return launches, attempt.repeats
@@ -225,16 +241,16 @@ class Steps:
         return message, list(attempt.differences)
 
 
-def _gaps(pace: Iterable[Paced], launches: Mapping[str, Measured]) -> dict[str, dict[str, int]]:
-    """Each launch's evidence. A graph that was measured whole has that of all its kernels."""
+def _gaps(pace: Iterable[Paced]) -> dict[str, dict[str, int]]:
+    """Each launch's evidence, by its `Steps.place`. A graph has that of all its kernels."""
     names, found = Names(), {}
     for _, group in groupby(pace, lambda each: each.record.order):
-        kernels = list(group)
-        if kernels[0].record.stream is None and (key := names.next(GRAPH)) in launches:
-            found[key] = {name: sum(each.evidence[name] for each in kernels) for name in kernels[0].evidence}
-            continue
+        kernels, graph_place = list(group), ""
+        if kernels[0].record.stream is None:
+            graph_place = names.next(GRAPH)
+            found[graph_place] = {name: sum(each.evidence[name] for each in kernels) for name in kernels[0].evidence}
         for each in kernels:
-            found[names.next(kind_of(each.record.name, each.record.shape))] = each.evidence
+            found[names.next(graph_place + kind_of(each.record.name, each.record.shape))] = each.evidence
     return found
 
 

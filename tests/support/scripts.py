@@ -1,5 +1,7 @@
 """Programs for `run` on the stand-in. Each is some code after `PRELUDE`."""
 
+from cuptiprof.formulas import SM_READ_HITS, SM_READS
+
 PRELUDE = """
 import threading
 from builtins import FAKE
@@ -19,6 +21,12 @@ def profiler(word):
     FAKE.program_calls(f"cuProfiler{word}")
 """
 SECTORS, HITS = "l2.read_sectors", "l2.read_hit_pct"
+TWO_PASSES = [SM_READS, SM_READ_HITS]
+BY_STEP = {"per_kernel": True, "replay": "step", "metrics": TWO_PASSES, "repeat": 1}
+
+
+def loop(body, steps=8):
+    return f"for step in range({steps}):\n    push('step'); {body}; pop()\n"
 
 
 def sectors(result):

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cuptiprof.errors import InputError, shown
+from cuptiprof.files import why
 from cuptiprof.modes.attach.command import Start
 
 _ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
@@ -71,8 +72,7 @@ def _spawn(start: Start, environment: Mapping[str, str], mask: Iterable[int], on
             start.arguments, executable=start.executable, env=environment, close_fds=False, preexec_fn=prepare
         )
     except OSError as error:
-        why = str(error.strerror).lower()
-        raise InputError(f"Cannot start {shown(start.arguments[0], 200)}: {why}. Try it by itself.") from None
+        raise InputError(f"Cannot start {shown(start.arguments[0], 200)}: {why(error)}. Try it by itself.") from None
 
 
 class _Witness:

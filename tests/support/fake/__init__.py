@@ -70,11 +70,15 @@ class Fake(Driver, Graphs, Cupti):
         ):
             monkeypatch.setattr(f"cuptiprof.gpu.{name}.api", lambda: Api(self))
         monkeypatch.setattr(driver, "call_raw", self.launch_again)
+        monkeypatch.setattr("cuptiprof.gpu.graph_nodes.prepared", self.prepared)
         monkeypatch.setattr(abi, "status_of", self.call_cupti)
         monkeypatch.setattr(activity, "binding", self.activity_api)
         monkeypatch.setattr(session, "inspect_system", lambda _: self.system)
         monkeypatch.setattr(child, "run_command", lambda *args: run_here(self, *args))
         self.forget()
+
+    def prepared(self, name, *args, raw=False):
+        return (lambda: self.launch_again(name, *args) or 0) if raw else driver.prepared(name, *args)
 
     def forget(self):
         for function in CACHED:

@@ -339,6 +339,8 @@ class Guest:
             self._station.abandon(error)
         except Exception as better:
             error = better
+        with suppress(Error):
+            self._station.add_steps()
         if interrupted:
             self._voice.tell("interrupted", True)
         else:

@@ -66,9 +66,9 @@ class CommandLaunches(Launches):
     def _in_chosen_ranges(self) -> bool:
         return not self._choice.nvtx or self._choice.nvtx.takes_launch(self._marks.around())
 
-    def _place(self) -> tuple[Sequence[str], dict[str, Any]]:
-        evidence = {
-            **self._station.number(),
-            **({"nvtx": self._marks.as_evidence()} if self._mode.records_nvtx else {}),
-        }
-        return self._marks.names() if self._mode.nvtx else (), evidence
+    def _around(self) -> Sequence[str]:
+        return self._marks.names() if self._mode.nvtx else ()
+
+    def _evidence(self) -> dict[str, Any]:
+        marks = {"nvtx": self._marks.as_evidence()} if self._mode.records_nvtx else {}
+        return {**self._station.number(), **marks}

@@ -65,7 +65,7 @@ class ProgramSteps:
 
     def _end(self, steps: Steps) -> None:
         before = steps.number
-        steps.end()
+        steps.end(cut_short=not self._is_over)
         if steps.number > before:
             self._progress.total = steps.needed
             self._progress.advance()

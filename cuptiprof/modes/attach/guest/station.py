@@ -190,7 +190,8 @@ class Station:
     def number(self) -> dict[str, int]:
         """For the evidence of a range that begins now."""
         order = next(self._order)
-        limits.require(order + 1, limits.RANGES, "ranges", "Choose some with -k, --nvtx-include or --launch-count.")
+        kept = self.steps.waiting if self.steps else order  # a launch has a range in each step, and one in the result
+        limits.require(kept + 1, limits.RANGES, "ranges", "Choose some with -k, --nvtx-include or --launch-count.")
         return {ORDER: order}
 
     def enter(self, entered: OpenRange) -> None:

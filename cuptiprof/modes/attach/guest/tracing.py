@@ -40,9 +40,11 @@ class Tracing:
         self.in_step = False  # one of those that are wanted
 
     def begin(self) -> None:
-        """Needs a current context."""
+        """Needs a current context, whose work `flush` will wait for."""
         self.has_begun = True
         self._station.take()
+        if self._tracer:
+            return
         if obstacle := activity.obstacle():
             raise UnavailableError(f"Kernels cannot be timed in this process: {obstacle}.")
         self._voice.start(self._station.results.result())
@@ -79,7 +81,8 @@ class Tracing:
                 tracer.flush(unfinished=False)
 
     def flush(self) -> None:
-        """Before a context goes."""
+        """Before a context goes. If the program goes on, `begin` again."""
+        self.has_begun = False
         if self._tracer:
             if session := self._station.session:
                 session.gpu.settle(session.gpu.timeout)
