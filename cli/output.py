@@ -54,7 +54,7 @@ def print_result(
 
 def print_results(results: Mapping[str, Result], form: str, *, full: bool, by: str | None = None) -> None:
     from cuptiprof.export.rows import to_csv
-    from cuptiprof.report import comparisons, contents
+    from cuptiprof.report import comparisons, contents, notices
     from cuptiprof.report.document import Heading
 
     if form == "json":
@@ -67,7 +67,7 @@ def print_results(results: Mapping[str, Result], form: str, *, full: bool, by: s
         for name, each in results.items():
             blocks.append(Heading(name))
             if paired and not full:
-                blocks += [*contents.summary(each), *contents.notices(each)]
+                blocks += [*contents.summary(each), *notices.describe(each)]
             else:
                 blocks += contents.describe(each, full=full, by=by)
         print_blocks(blocks)

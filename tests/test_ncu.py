@@ -311,6 +311,12 @@ def test_a_pattern_must_match_the_whole_of_an_imported_sections_identifier(ncu, 
     assert {row["Section Name"] for row in rows} == titles
 
 
+def test_imported_sections_may_be_a_list_in_any_case(ncu):
+    ncu("-c 1 -o saved app.py")
+    rows = ncu("-i saved --csv --section launchstats,Occupancy").rows
+    assert {row["Section Name"] for row in rows} == {"Launch Statistics", "Occupancy"}
+
+
 def test_a_result_of_the_first_release_keeps_its_kernels_names(ncu, tmp_path):
     (tmp_path / "old.json").write_bytes(gzip.decompress((DATA / "format-1/run.json.gz").read_bytes()))
     assert "cupy_fill" in {row["Kernel Name"] for row in ncu("-i old --csv").rows}

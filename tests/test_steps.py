@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 
 import pytest
-from support.scripts import BY_STEP, HITS, SECTORS, TWO_PASSES, loop, sectors
+from support.scripts import BY_STEP, HITS, PRELUDE, SECTORS, TWO_PASSES, loop, sectors
 from support.tools import MIB, codes
 
 import cuptiprof
@@ -200,3 +200,11 @@ def test_a_step_whose_launches_cannot_be_measured_does_not_count(measure):
 def test_the_limit_on_ranges_counts_a_launch_once(measure, monkeypatch):
     monkeypatch.setattr(limits, "RANGES", 15)
     assert sectors(measure(loop("[read(4) for _ in range(10)]"), "--step", "step", "--repeat", "3")) == [4] * 10
+
+
+def test_progress_counts_steps_up_to_the_last_pass(run, tmp_path, monkeypatch):
+    told = []
+    monkeypatch.setattr(progress.Progress, "advance", lambda self, *_: told.append(self.total))
+    (tmp_path / "p.py").write_text(PRELUDE + loop("read(4); step == 1 and read(50, 'tune')"))
+    run("--step", "step", "--metrics", ",".join(TWO_PASSES), "p.py")
+    assert told[:-1] == [3, 3, 5, 5, 5]  # the first try fails in step 3; the last note is of the command's runs

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from dataclasses import replace
 
 import pandas
 import pytest
@@ -11,7 +12,7 @@ from support.tools import recorded
 
 import cuptiprof
 from cuptiprof.formulas import SM_READ_HITS, SM_READS
-from cuptiprof.result import Process, Result
+from cuptiprof.result import Finding, Process, Result
 
 GRAPH_SCRIPT = """
 from builtins import FAKE
@@ -290,3 +291,14 @@ def test_steps_give_idle_time_beside_counters(fake):
     result = cuptiprof.profile(lambda: [data.read() for _ in range(9)], per_kernel=True, replay="step", set="dram")
     assert result.by_kernel()[0].dram_bytes is not None
     assert "No kernel ran for" in str(result)
+
+
+@pytest.mark.parametrize(("ns", "spelled_out"), [(500, False), (2000, True)])
+def test_a_summary_spells_out_only_the_warnings_on_much_of_the_time(cli, tmp_path, ns, spelled_out):
+    findings = (Finding("too-small", "warning", "Hardly any traffic."), Finding("write-hits", "note", "All hit."))
+    result = by_kernel([launch("plain", 1000)] * 9 + [replace(launch("odd", ns), findings=findings)])
+    text = str(result)
+    assert ("Hardly any traffic." in text, "too-small (1)" in text) == (spelled_out, not spelled_out)
+    assert ("All hit." in text, "write-hits (1)" in text) == (False, True)
+    result.save(tmp_path / "r.json")
+    assert "All hit." in cli("report", tmp_path / "r.json", "--by", "launch").out

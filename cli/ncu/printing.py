@@ -79,7 +79,7 @@ class Printer:
 
     def show(self, result: Result, processes: Sequence[Process] = (), saved: str | None = None) -> None:
         from cuptiprof.export import ncu_csv, ncu_text
-        from cuptiprof.report import contents
+        from cuptiprof.report import notices
 
         if self._quiet:
             return
@@ -89,8 +89,8 @@ class Printer:
         self._log.write(text)
         if self._mentions_graphs and any(each.name == GRAPH for each in result):
             logging.getLogger("cuptiprof").warning(_GRAPHS)
-        if notices := list(contents.notices(result)):
-            output.print_blocks(notices, sys.stderr)
+        if blocks := list(notices.describe(result)):
+            output.print_blocks(blocks, sys.stderr)
 
 
 def _progress(result: Result, processes: Sequence[Process], saved: str | None) -> Iterator[str]:

@@ -11,6 +11,7 @@ from cuptiprof.result import Result
 
 Bound = Literal["dram", "l2", "l1", "compute", "latency", "launch"]
 _BOUNDING_PCT = 50
+_KEEPS_UP = 0.9  # a tuned GEMM feeds its tensor cores through L1, so the two loads are about equal
 _LAUNCH_NS = 5000  # a kernel that is shorter spends much of its time starting and draining
 
 
@@ -33,6 +34,8 @@ def loads(sums: Sums, dram_bytes_per_second: float | None, dram_peak: float | No
 def bound(known: Mapping[str, float], mean_ns: float | None) -> Bound | None:
     """One busy part is enough to name it. To say that none is busy takes all four."""
     busiest = max(known, key=known.__getitem__, default=None)
+    if busiest == "l1" and known.get("compute", 0) >= max(_BOUNDING_PCT, _KEEPS_UP * known["l1"]):
+        return "compute"
     if busiest and known[busiest] >= _BOUNDING_PCT:
         return cast(Bound, busiest)
     if known.keys() != LOADS.keys() or mean_ns is None:

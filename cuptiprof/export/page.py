@@ -13,7 +13,7 @@ from cuptiprof.export import figures, summary_figures
 from cuptiprof.export.drawing import draw
 from cuptiprof.export.flow import draw_flow
 from cuptiprof.export.markup import escape, to_html
-from cuptiprof.report import cells, comparisons, contents, names, sparklines, totals
+from cuptiprof.report import cells, comparisons, contents, names, notices, sparklines, totals
 from cuptiprof.report.document import Block, Table, Text
 from cuptiprof.result import Range, Result
 
@@ -43,7 +43,7 @@ def to_page(results: Mapping[str, Result]) -> str:
     main = _grid(map(draw, charts), stacked=bool(first.timeline))
     paired = several and comparisons.fit_side_by_side(results)
     sections = {
-        "Findings": each(lambda result: to_html(contents.notices(result)) or to_html([Text("None.", quiet=True)])),
+        "Findings": each(lambda result: to_html(notices.describe(result)) or to_html([Text("None.", quiet=True)])),
         _main_title(first): main and main + to_html([_main_caption(first, charts)]),
         "Side by side": to_html(comparisons.side_by_side(results)) if paired else "",
         "Memory flow": each(lambda result: "".join(draw_flow(Traffic(result, one)) for one in _featured(result))),

@@ -94,6 +94,11 @@ class Steps:
         """Steps, for all the passes."""
         return 1 + self._repeat * len(self._counters.kernels.stages)
 
+    @property
+    def last_pass(self) -> int:
+        """The number of the step that will take it, unless the steps differ again."""
+        return self.needed - 2 + (self._attempt.first_step if self._attempt else 2)
+
     def _phases(self) -> Iterator[Phase | int]:
         yield Phase.WARM_UP
         tries = self._tries

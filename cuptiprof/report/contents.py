@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from cuptiprof.analysis.contention import contention_points
-from cuptiprof.analysis.kernel_summary import has_many_launches
-from cuptiprof.report import cells, contention, idle, processes, ranges, sparklines, totals
-from cuptiprof.report.document import Block, Notice, Text
-from cuptiprof.result import Finding, Range, RangeSettings, Result
+from cuptiprof.analysis.kernel_summary import has_many_launches, is_by_kernel
+from cuptiprof.report import cells, contention, idle, notices, processes, ranges, sparklines, totals
+from cuptiprof.report.document import Block, Text
+from cuptiprof.result import RangeSettings, Result
 from cuptiprof.result.settings import COUNTER, CUDA_EVENTS
 
-_MOST_NOTICES = 3  # of one code; a long run can have thousands that differ only in their numbers
 _PER_KERNEL_CACHE = {
     "cold": "with L2 emptied first",
     "warm": "straight after a run of its own",
@@ -26,7 +25,12 @@ def describe(result: Result, *, full: bool = False, by: str | None = None) -> li
     `by` is "kernel", "range" or "launch". Without it, many launches are summed up by kernel.
     """
     over_time = sparklines.describe(result.timeline) if result.timeline else ()
-    return [*summary(result), *over_time, *tables(result, full=full, by=by), *notices(result)]
+    summed = is_by_kernel(result) and _view(result, by) != "launch" and not full
+    return [*summary(result), *over_time, *tables(result, full=full, by=by), *notices.describe(result, summed=summed)]
+
+
+def _view(result: Result, by: str | None) -> str:
+    return by or ("kernel" if has_many_launches(result) else "launch")
 
 
 def summary(result: Result) -> Iterator[Block]:
@@ -70,7 +74,7 @@ def summary(result: Result) -> Iterator[Block]:
 
 
 def tables(result: Result, *, full: bool = False, by: str | None = None) -> Iterator[Block]:
-    by = by or ("kernel" if has_many_launches(result) else "launch")
+    by = _view(result, by)
     summed = by != "launch" and bool(result.ranges)
     if summed:
         yield from totals.describe(result, by, full=full)
@@ -79,27 +83,3 @@ def tables(result: Result, *, full: bool = False, by: str | None = None) -> Iter
         yield from (contention if contention_points(result) else ranges).describe(result, full=full)
     if not summed:
         yield from idle.describe(result)
-
-
-def notices(result: Result) -> Iterator[Block]:
-    """Warnings first. A finding that several ranges share appears once."""
-    yield from map(Notice, result.omissions)
-    places: dict[Finding, list[Range]] = {}
-    for each in result.ranges:
-        for finding in each.findings:
-            places.setdefault(finding, []).append(each)
-    by_code: dict[str, list[Finding]] = {}
-    for finding in sorted(places, key=lambda finding: finding.level != "warning"):
-        by_code.setdefault(finding.code, []).append(finding)
-    for code, findings in by_code.items():
-        shown = findings if len(findings) <= _MOST_NOTICES else findings[:1]
-        for finding in shown:
-            yield Notice(finding, _where(places[finding], len(result.ranges)))
-        if rest := [place for finding in findings[len(shown) :] for place in places[finding]]:
-            yield Text(f"{code} also in {_where(rest, 0)}; JSON and CSV have each one's numbers.", quiet=True)
-
-
-def _where(places: Sequence[Range], total: int) -> str:
-    if len(places) == total:
-        return "" if total == 1 else "all ranges"
-    return cells.clipped(cells.title(places[0]), 44) + (f" and {len(places) - 1} more" if len(places) > 1 else "")

@@ -28,7 +28,7 @@ EDITS = [
     Edit("ranges get their counts in reverse", "engine/loop.py", "collector.read(),", "collector.read()[::-1],"),
     Edit(
         "application replay's runs stay in repeat order",
-        "modes/attach/guest/ledger.py",
+        "engine/assemble.py",
         "[run for first in range(passes) for run in runs[first::passes]]",
         "runs",
     ),
@@ -59,7 +59,7 @@ EDITS = [
         "finish(self) -> None:\n        self._put_back()",
         "finish(self) -> None:\n        pass",
     ),
-    Edit("the launch count takes one too many", "modes/per_kernel.py", "0 < place", "0 <= place"),
+    Edit("the launch count takes one too many", "engine/job.py", "0 < number", "0 <= number"),
     Edit(
         "the idle grid's counts are taken for the work's",
         "engine/collector.py",
@@ -67,7 +67,7 @@ EDITS = [
         "rows[: len(rows) - self._idle_ranges]",
     ),
     Edit("the noise floor is the largest sample", "engine/collector.py", "statistics.median(", "max("),
-    Edit("ranges are read in the image's order", "cupti/ranges.py", "metrics, order)", "metrics, range(found))"),
+    Edit("ranges are read in the image's order", "cupti/ranges.py", ", key=numbers.__getitem__", ""),
     Edit(
         "every batch takes the same pass",
         "cupti/collection.py",
@@ -95,8 +95,8 @@ EDITS = [
     Edit(
         "records are not put in launch order",
         "cupti/activity.py",
-        "sorted(records, key=lambda each: each[:2])",
-        "records",
+        "sorted(found, key=lambda each: each[:2])",
+        "found",
     ),
     Edit(
         "busy time includes gaps", "engine/assemble.py", "busy_time(_spans(records))", "busy_time([_extent(records)])"
@@ -191,9 +191,10 @@ EDITS = [
         "self.open:\n            each.pieces",
         "self.open[-1:]:\n            each.pieces",
     ),
-    Edit("passes are joined by order, not by key", "cupti/keyed.py", "push(slot.number)", "push()"),
-    Edit("a later run stays in its open batch", "cupti/keyed.py", "slot.batch == self._batch if", "True if"),
-    Edit("launches are matched by name alone", "modes/attach/guest/launches.py", "name)}{shape} on", "name)} on"),
+    Edit("a later run stays in its open batch", "cupti/keyed.py", " and self._pass_number in wanted", ""),
+    Edit(
+        "launches are matched by name alone", "modes/attach/guest/picker.py", "(symbol, shape)} on", "(symbol, ())} on"
+    ),
     Edit("unlike pieces are joined", "modes/attach/guest/ledger.py", "entry.cuts != left.cuts", "False"),
     Edit("a thread launches between pieces", "modes/attach/guest/ranges.py", "self._hold_other_threads()", "pass"),
     Edit("a stop is ignored", "modes/attach/guest/picker.py", "self.started = starting", "self.started = True"),
@@ -213,12 +214,26 @@ EDITS = [
     Edit("ranges are listed as they end", "modes/attach/merge.py", "each.evidence.get(ORDER, 0)", "0"),
     Edit("by kernel, a flush gets no range", "cupti/keyed.py", "self._batch.append(None)", "pass"),
     Edit("by kernel, passes are joined by place", "cupti/keyed.py", "(slot.place, first.place)", "(slot.place, 0)"),
-    Edit("by kernel, unlike steps are joined", "modes/steps.py", "collector.images.keep_first_pass(key)", "pass"),
-    Edit("by kernel, a graph runs beside its nodes", "modes/launches.py", "self.graphs.skip(graph)", "pass"),
-    Edit("by kernel, a graph's edges are ignored", "gpu/graph_nodes.py", "in _edges(graph):", "in ():"),
+    Edit("by kernel, unlike steps are joined", "modes/steps.py", "collector.images.keep_one_pass(key)", "pass"),
     Edit(
-        "by kernel, an interrupt waits for the next step", "modes/callback_guard.py", "interrupts.raise_now()", "pass"
+        "by kernel, a graph runs beside its nodes",
+        "modes/launches.py",
+        "self.graphs.stand_in() or 0",
+        "graph.arguments[0].value",
     ),
+    Edit("by kernel, a graph's edges are ignored", "gpu/graph_nodes.py", "in _edges(graph):", "in ():"),
+    Edit("by kernel, a failure loses the steps", "modes/attach/guest/guest.py", "self._station.add_steps()", "pass"),
+    Edit("by kernel, an error leaves the pass open", "modes/per_kernel.py", "gpu.settle(gpu.timeout)", "pass"),
+    Edit("by kernel, ranges do not tell launches apart", "modes/steps.py", "if around:", "if False:"),
+    Edit("by kernel, part of a step is a step", "modes/steps.py", "cut_short and self.is_counted", "False"),
+    Edit(
+        "by kernel, a graph's kernels share their places",
+        "modes/launches.py",
+        "(node, graph), place)",
+        "(node, graph))",
+    ),
+    Edit("by kernel, a call's return is waited for", "engine/watch.py", "self._in_driver.clear()  #", "#"),
+    Edit("by kernel, a launch's end goes unheard", "cupti/callbacks.py", "with self._lock:  #", "if True:  #"),
     Edit(
         "by kernel, overlap counts as busy twice", "engine/pace.py", "max(last, record.start), 0)", "record.start, 0)"
     ),

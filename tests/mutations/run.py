@@ -32,6 +32,7 @@ MEASURING = (
     "choosing",
     "steps",
     "graphs",
+    "disturbances",
     "times_alone",
 )
 

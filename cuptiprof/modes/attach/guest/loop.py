@@ -66,8 +66,8 @@ class ProgramSteps:
     def _end(self, steps: Steps) -> None:
         before = steps.number
         steps.end(cut_short=not self._is_over)
-        if steps.number > before:
-            self._progress.total = steps.needed
+        if steps.number > before and not steps.done:
+            self._progress.total = steps.last_pass
             self._progress.advance()
             if steps.number == 1:
                 self._progress.start_clock()

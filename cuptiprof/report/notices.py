@@ -1,0 +1,58 @@
+"""What was left out of a result, and its findings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from cuptiprof.analysis.sums import total
+from cuptiprof.report import cells
+from cuptiprof.report.document import Block, Notice, Text
+from cuptiprof.result import Finding, Range, Result
+
+_MOST_NOTICES = 3  # of one code; a long run can have thousands that differ only in their numbers
+_LEAST_SHARE = 0.1  # of the time, for a warning to bear on a summary
+_OF_THE_SUMMARY = "whole-graph"
+
+
+def describe(result: Result, *, summed: bool = False) -> Iterator[Block]:
+    """Warnings first. A finding that several ranges share appears once.
+
+    Where launches are `summed`, findings that hardly bear on the sums are only counted.
+    """
+    yield from map(Notice, result.omissions)
+    places: dict[Finding, list[Range]] = {}
+    for each in result.ranges:
+        for finding in each.findings:
+            places.setdefault(finding, []).append(each)
+    by_code: dict[str, list[Finding]] = {}
+    for finding in sorted(places, key=lambda finding: finding.level != "warning"):
+        by_code.setdefault(finding.code, []).append(finding)
+    minor = []
+    for code, findings in by_code.items():
+        affected = [place for finding in findings for place in places[finding]]
+        if summed and not _bears_on_sums(findings[0], affected, result):
+            minor.append(f"{code} ({len(affected):,})")
+            continue
+        shown = findings if len(findings) <= _MOST_NOTICES else findings[:1]
+        for finding in shown:
+            yield Notice(finding, _where(places[finding], len(result.ranges)))
+        if rest := [place for finding in findings[len(shown) :] for place in places[finding]]:
+            yield Text(f"{code} also in {_where(rest, 0)}; JSON and CSV have each one's numbers.", quiet=True)
+    if minor:
+        yield Text(f"--by launch has findings on single launches: {', '.join(minor)}.", quiet=True)
+
+
+def _bears_on_sums(finding: Finding, affected: Sequence[Range], result: Result) -> bool:
+    if finding.level != "warning":
+        return finding.code == _OF_THE_SUMMARY
+    return not (time := _time(affected)) or time >= _LEAST_SHARE * _time(result.ranges)
+
+
+def _time(ranges: Sequence[Range]) -> float:
+    return total([each.time_ns.median for each in ranges if each.time_ns]) or 0
+
+
+def _where(places: Sequence[Range], of: int) -> str:
+    if len(places) == of:
+        return "" if of == 1 else "all ranges"
+    return cells.clipped(cells.title(places[0]), 44) + (f" and {len(places) - 1} more" if len(places) > 1 else "")
