@@ -111,18 +111,22 @@ def test_another_threads_graph_waits_while_the_counters_are_taken(fake, monkeypa
     ids=["copy", "launch"],
 )
 def test_a_range_may_end_during_another_threads_call(fake, call):
-    inside = threading.Event()
+    inside, paths = threading.Event(), []
 
     def slow_call():
         with fake.heard(*call):
             inside.set()
             time.sleep(0.2)
 
-    with cuptiprof.Profiler(per_kernel=True, kernel="wanted", metrics=SECTORS, repeat=1, timeout=2) as prof:
-        with prof.range("first"):
-            thread = started(slow_call)
-            inside.wait()
-        thread.join()
-        with prof.range("second"):
-            fake.launch("wanted")
-    assert [each.path for each in prof.result] == [("second", "wanted")]
+    def two_ranges():
+        with cuptiprof.Profiler(per_kernel=True, kernel="wanted", metrics=SECTORS, repeat=1, timeout=2) as prof:
+            with prof.range("first"):
+                thread = started(slow_call)
+                inside.wait()
+            thread.join()
+            with prof.range("second"):
+                fake.launch("wanted")
+        paths.extend(each.path for each in prof.result)
+
+    started(two_ranges).join(30)  # so that a deadlock fails the test
+    assert paths == [("second", "wanted")]

@@ -35,6 +35,19 @@ def test_each_launch_gets_its_own_values_from_every_pass(fake, launches, cache):
     assert "save" not in fake.story
 
 
+def test_launches_that_change_places_between_runs_get_every_pass(fake):
+    data, sizes = fake.array(MIB), list(range(1, 701))
+
+    def work():
+        sizes.append(sizes.pop(0))  # so that a batch has launches that lack different passes
+        for size in sizes:
+            data.read(size=32 * size, name=f"read{size}")
+
+    result = cuptiprof.profile(work, cache="keep", **BY_STEP)
+    assert sorted(counts(result)) == sorted(sizes)
+    assert None not in counts(result, SM_READ_HITS)
+
+
 def test_many_launches_waste_no_pass(fake):
     cuptiprof.profile(lambda: [fake.launch("tiny") for _ in range(1000)], **BY_STEP)
     assert fake.told().count("( )") <= 1

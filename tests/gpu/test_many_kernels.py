@@ -81,7 +81,9 @@ def test_a_models_counts_and_durations_are_ncus(torch, tmp_path):
     assert done.stdout == run_python(*program[1:])
     result = cuptiprof.load(tmp_path / "r.json")
     count = len(result.ranges)
-    rows = ncu([*sectors, RANGE_TIME], program, "--nvtx", "--nvtx-include", "step/", "-s", f"{4 * count}", "-c", f"{count}")
+    rows = ncu(
+        [*sectors, RANGE_TIME], program, "--nvtx", "--nvtx-include", "step/", "-s", f"{4 * count}", "-c", f"{count}"
+    )
     print([(each.time_ns.median, row[RANGE_TIME]) for each, row in zip(result, rows, strict=True)])
     for each, row in zip(result, rows, strict=True):
         assert [each[name].median for name in sectors] == approx([row[name] for name in sectors], rel=0.01), each.name
