@@ -1,5 +1,7 @@
 """Each driver and CUPTI call fails in turn."""
 
+import gc
+
 import pytest
 
 import cuptiprof
@@ -26,6 +28,14 @@ SCENES = {
 }
 # The failure of these leaves what they would have undone. Nothing can be done about that but to go on.
 UNDOING = {"cuCtxSetLimit", "cuCtxSetCurrent", "cuCtxPopCurrent"}
+
+
+@pytest.fixture(autouse=True)
+def without_pytests_objects():
+    """Each of the many restoring runs would search them all for the program's arrays."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.mark.parametrize("callers_context", [0, CALLERS_CONTEXT])
