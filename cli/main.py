@@ -30,6 +30,7 @@ from .output import complain
 from .range import range_
 from .report import report
 from .run import run as run_
+from .split import split
 from .timeline import timeline
 from .verify import verify
 
@@ -46,7 +47,7 @@ def cli() -> None:
     """
 
 
-for command in (range_, contend, run_, ncu, timeline, metrics, report, compare, doctor, verify):
+for command in (range_, contend, split, run_, ncu, timeline, metrics, report, compare, doctor, verify):
     cli.add_command(command)
 
 

@@ -45,11 +45,21 @@ compiling = _all_of(
     click.option("-D", "define", multiple=True, metavar="NAME[=VALUE]", help="A macro for .cu files."),
 )
 
+pair = _all_of(
+    click.option("--victim", multiple=True, metavar="WORKLOAD",
+                 help="The work to measure.  [default: a slow, small pointer chase]"),
+    click.option("--enemy", multiple=True, metavar="WORKLOAD", help="The work beside it.  [default: chase:size=4L2]"),
+)
+
+launching = _all_of(
+    click.option("--no-restore", is_flag=True, help="Do not put written buffers back between replays."),
+    compiling,
+)
+
 workloads = _all_of(
     click.option("--sweep", multiple=True, metavar="NAME=VALUES",
                  help="Set {NAME} or a built-in's option to each of a list, A..B (doubling) or A..B+STEP."),
-    click.option("--no-restore", is_flag=True, help="Do not put written buffers back between replays."),
-    compiling,
+    launching,
 )
 
 kernels = _all_of(
@@ -65,6 +75,8 @@ of_program = _all_of(
                       "kernel after the ranges around it."),
     click.option("--profiler-ranges", is_flag=True,
                  help="Measure from each cudaProfilerStart to its Stop, with the kernels running as usual."),
+    click.option("--victim", metavar="REGEX",
+                 help="In each range, the own L2 hits and misses of the kernels whose demangled name matches."),
     click.option("--replay", type=_choice("kernel", "application"),
                  help="`application` runs the command again for each pass and repeat, and restores no memory."),
     click.option("--step", metavar="[regex:]NAME",
@@ -94,16 +106,8 @@ choosing = _all_of(
     click.option("--no-children", is_flag=True, help="Only the command's own process."),
 )
 
-measuring = _all_of(
-    click.option("--metrics", multiple=True, metavar="NAMES", help="Metrics, or @FILE. May be repeated."),
-    click.option("--set", "set", multiple=True, metavar="NAME",
-                 help="A set: memory, l1, l2, dram, one-pass, roofline, time, basic, detailed or full."),
-    click.option("--section", multiple=True, metavar="NAME|FILE",
-                 help="One of ncu's section identifiers, or a section file, or part of one."),
+timing = _all_of(
     click.option("--repeat", type=int, metavar="N", help="Samples of each range: 10, but 1 for run and timeline."),
-    click.option("--cache", type=_choice("cold", "warm", "keep"), help="L2's state before an outermost range."),
-    click.option("--cache-control", type=_choice("all", "none"), help="ncu's names for --cache cold and keep."),
-    click.option("--fetch-granularity", type=int, metavar="32|64|128", help="Bytes that L2 fetches on a miss."),
     device,
     click.option("--timeout", metavar="SECONDS", help="The longest that one replay may take.  [default: 60]"),
     formats,
@@ -113,5 +117,17 @@ measuring = _all_of(
     click.option("--strict", is_flag=True, help="Exit 1 if there is a warning."),
     click.option("--dry-run", is_flag=True, help="Check the input and print the plan, without measuring."),
     chip,
+)
+
+measuring = _all_of(
+    click.option("--metrics", multiple=True, metavar="NAMES", help="Metrics, or @FILE. May be repeated."),
+    click.option("--set", "set", multiple=True, metavar="NAME",
+                 help="A set: memory, l1, l2, dram, one-pass, roofline, time, basic, detailed or full."),
+    click.option("--section", multiple=True, metavar="NAME|FILE",
+                 help="One of ncu's section identifiers, or a section file, or part of one."),
+    click.option("--cache", type=_choice("cold", "warm", "keep"), help="L2's state before an outermost range."),
+    click.option("--cache-control", type=_choice("all", "none"), help="ncu's names for --cache cold and keep."),
+    click.option("--fetch-granularity", type=int, metavar="32|64|128", help="Bytes that L2 fetches on a miss."),
+    timing,
 )
 # fmt: on

@@ -12,12 +12,13 @@ from cuptiprof.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from cuptiprof.analysis.comparison import compare
-    from cuptiprof.api import Profiler, contend, profile, reserve_sms, timeline
-    from cuptiprof.result import Finding, Grid, Range, Result, Samples, Timeline, Value
+    from cuptiprof.api import Profiler, contend, profile, reserve_sms, split, timeline
+    from cuptiprof.result import Cause, Finding, Grid, Range, Result, Samples, SharingPlan, Timeline, Value
     from cuptiprof.result.file import load
     from cuptiprof.workloads.spec import Launch
 
 __all__ = [
+    "Cause",
     "Error",
     "Finding",
     "Grid",
@@ -27,6 +28,7 @@ __all__ = [
     "Range",
     "Result",
     "Samples",
+    "SharingPlan",
     "Timeline",
     "UnavailableError",
     "Value",
@@ -37,6 +39,7 @@ __all__ = [
     "load",
     "profile",
     "reserve_sms",
+    "split",
     "timeline",
 ]
 
@@ -46,8 +49,8 @@ if os.path.exists(os.path.join(_root := os.path.dirname(__path__[0]), "ptx", "en
 
 _HOMES = {
     "analysis.comparison": ("compare",),
-    "api": ("Profiler", "contend", "profile", "reserve_sms", "timeline"),
-    "result": ("Finding", "Grid", "Range", "Result", "Samples", "Timeline", "Value"),
+    "api": ("Profiler", "contend", "profile", "reserve_sms", "split", "timeline"),
+    "result": ("Cause", "Finding", "Grid", "Range", "Result", "Samples", "SharingPlan", "Timeline", "Value"),
     "result.file": ("load",),
     "workloads.spec": ("Launch",),
 }

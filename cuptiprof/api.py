@@ -26,12 +26,14 @@ from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.errors import InputError, some
 from cuptiprof.files import PathLike
 from cuptiprof.gpu.device import find_device
-from cuptiprof.gpu.partition import default_counts, partitions
+from cuptiprof.gpu.partition import MOST_SMS, default_counts, keep_splits_possible, partitions
+from cuptiprof.metrics.sets import TIME
 from cuptiprof.modes.bare import BareRanges
 from cuptiprof.modes.contention.measure import measure_contention
 from cuptiprof.modes.contention.mode import ContentionMode
-from cuptiprof.modes.contention.placement import MOST_SMS
 from cuptiprof.modes.ranges import ByKernel, RangeMode, by_kernel, check_and_place, measure_points, measure_ranges
+from cuptiprof.modes.split.measure import measure_split
+from cuptiprof.modes.split.mode import SplitMode
 from cuptiprof.modes.timeline import DEFAULT_INTERVAL, TimelineMode, measure_timeline
 from cuptiprof.result import Result
 from cuptiprof.workloads.catalog import DEFAULT_ENEMY, DEFAULT_PAIR, DEFAULT_VICTIM
@@ -86,8 +88,9 @@ def contend(
     victim: WorkItem = DEFAULT_VICTIM,
     enemy: WorkItem = DEFAULT_ENEMY,
     *,
-    victim_sms: int | None = None,
-    enemy_sms: int | None = None,
+    why: bool = False,
+    victim_sms: int | str | None = None,
+    enemy_sms: int | str | None = None,
     share_sms: bool = False,
     gap: float | str = 0,
     attribution: str | None = None,
@@ -111,10 +114,35 @@ def contend(
 ) -> Result:
     """Measures the ranges `victim`, `enemy` and `together` (`after`, with `after=True`).
 
-    The victim's own figures are in `result["together"].grid("victim")`. Both sides run many times.
+    The victim's own figures are in `result["together"].grid("victim")`, and with `why` the parts of its slowdown
+    are in `result["together"].causes`. Both sides run many times.
     """
     given = locals()
     return measure_contention(Job.read(ContentionMode.read(given), given))
+
+
+@refuses_unknown_keywords
+def split(
+    victim: WorkItem = DEFAULT_VICTIM,
+    enemy: WorkItem = DEFAULT_ENEMY,
+    *,
+    max_slowdown: float | str | None = None,
+    include: Sequence[str] = (),
+    define: Defines = (),
+    repeat: int | None = None,
+    setup: Setup = None,
+    restore: bool | None = None,
+    device: int | None = None,
+    timeout: float | str | None = None,
+    progress: Progress = None,
+) -> Result:
+    """Times the pair in turn, on shared SMs, with priority and at every SM split. The plans are in `result.plans`.
+
+    It recommends the fastest enemy with the victim within `max_slowdown`, or else the shortest makespan. It reads no
+    counters. Both sides run many times.
+    """
+    given = {**locals(), "set": TIME}
+    return measure_split(Job.read(SplitMode.read(given), given))
 
 
 @refuses_unknown_keywords
@@ -150,10 +178,12 @@ def reserve_sms(*counts: int | None, device: int | None = None) -> tuple[int, ..
     """Makes SM partitions now, for `contend` or `sms=` later in this process. Returns the counts granted.
 
     Give the victim's and the enemy's counts, or each workload's; None takes the rest. With no counts, it makes
-    `contend`'s default pair. CUPTI before 13.3 allows no new partitions after the first measurement.
+    every split into two, and returns `contend`'s default. CUPTI before 13.3 allows none after the first measurement.
     """
     found = find_device(device)
     asked = [keywords.whole("An SM count", count, 1, MOST_SMS) for count in counts]
+    if not asked:
+        keep_splits_possible(found)
     return tuple(each.sm_count for each in partitions(found, asked or default_counts(found)))
 
 

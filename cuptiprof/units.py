@@ -116,6 +116,16 @@ def parse_seconds(given: str | float, what: str) -> float:
     return float(Fraction(match[1].replace("_", "")) * _SECONDS[match[2] or "s"])
 
 
+def parse_bandwidth(given: str, what: str, most: float) -> float:
+    """Bytes a second. Its prefixes are powers of 1000, as they are in reports."""
+    text = given.strip().lower()
+    match = re.fullmatch(rf"({_DECIMAL})\s*(?:([kmgt]?)b/s)?", text) if len(text) <= _LONGEST else None
+    rate = match and float(match[1].replace("_", "")) * 1000.0 ** _POWERS[match[2] or ""]
+    if rate is None or rate > most:
+        raise InputError(f"{what} is {shown(given)}, which is no rate that a GPU has. Write it like 800GB/s or 8e11.")
+    return rate
+
+
 def format_number(value: float) -> str:
     """Counts in full, and anything else to about four digits."""
     if value == int(value) or abs(value) >= 1000:

@@ -1,24 +1,27 @@
-"""Splits L2 reads between a victim and an enemy, and checks that the split can be believed.
+"""Splits L2 reads between a victim and an enemy, and checks how far the split can be believed.
 
-L2 counts reads by eviction class. A tagged enemy's fall in `evict_normal_demote`, so the rest are the victim's.
+L2 counts reads by eviction class. A tagged side's fall in `evict_normal_demote`, so the rest are the other's.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from cuptiprof.analysis.columns import Column, combine, median, median_change, minus, only, total
 from cuptiprof.analysis.contention import VICTIM
 from cuptiprof.formulas import SM_READ_HITS, SM_READ_MISSES, SM_READS
-from cuptiprof.result import NO_REQUESTS, UNDEFINED, Range, Samples, Value
+from cuptiprof.result import NO_REQUESTS, UNDEFINED, Range, Value
 from cuptiprof.units import SECTOR_BYTES
 
-OWN_METRICS = ("l2.read_hit_pct", "l2.read_miss_pct", "l2.read_sectors", "dram.read_bytes")
-METHODS = ("tag", "window", "difference")
+HIT, MISS, READS, DRAM = OWN_METRICS = ("l2.read_hit_pct", "l2.read_miss_pct", "l2.read_sectors", "dram.read_bytes")
+METHODS = ("tag", "window", "difference", "victim-tag", "victim-window")
 MOST_REQUEST_ERROR = 0.01
-MOST_CONTROL_POINTS = 5.0
 OVERTIME = "the enemy's work differed between passes, because the victim outlasted its fixed work"
+NO_READS = "the victim reads nothing from L2"
+_CALM_POINTS, _CALM_TIME_SHARE, _CALM_NS = 5.0, 0.1, 5000  # a tag that moves the run by more has disturbed it
+_LEAST_COVERAGE = 0.9
 
 _FAR = "lts__t_sectors_srcunit_ltcfabric_op_read_evict_{}_lookup_hit.sum"
 _FAR_NORMAL, _FAR_FIRST, _FAR_LAST = _FAR.format("normal"), _FAR.format("first"), _FAR.format("last")
@@ -32,8 +35,7 @@ TWINS = {
 # Reads of pinned host memory and of other GPUs' miss in L2 too.
 _NOT_DRAM = [f"lts__t_sectors_srcunit_tex_aperture_{where}_op_read_lookup_miss.sum" for where in ("sysmem", "peer")]
 COUNTERS = (*(name for pair in TWINS.items() for name in pair), _FAR_FIRST, _FAR_LAST, *_NOT_DRAM)
-
-Column = Sequence[float | None]
+NO_DRAM_BY_TAG = "a tagged victim's hits also cross between L2's halves, so its DRAM reads cannot be told from them"
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,15 @@ class Runs:
 
 
 @dataclass(frozen=True)
+class Tagged:
+    """One tag's runs: the tagged side alone, and both together."""
+
+    alone: Range
+    together: Range
+    steady: Sequence[bool]
+
+
+@dataclass(frozen=True)
 class Split:
     """Each side's own figures by one method, or why that method failed."""
 
@@ -55,82 +66,142 @@ class Split:
     victim: Mapping[str, Value] = field(default_factory=dict)
     enemy: Mapping[str, Value] = field(default_factory=dict)
     evidence: Mapping[str, Any] = field(default_factory=dict)
+    disturbance: float = 0  # of the run, by the tag. Up to 1 is too little to look for another method
+    hit_bounds: tuple[float, float] | None = None  # what a method that failed has shown all the same, in percent
 
 
-def by_tag(method: str, runs: Runs, tagged: Range, steady: Sequence[bool], pass_of: Mapping[str, int]) -> Split:
+def by_enemy_tag(method: str, runs: Runs, tag: Tagged, pass_of: Mapping[str, int]) -> Split:
+    """Whatever the enemy leaves untagged is charged to the victim, so that must be little beside the victim's reads."""
+    tagged, steady = tag.together, tag.steady
     if any(pass_of.get(whole) != pass_of.get(part) for whole, part in TWINS.items() if whole in tagged):
         return Split(method, "CUPTI put a counter and its tagged share in different passes")
+    if not (reads_alone := runs.victim[SM_READS].median):
+        return Split(method, NO_READS)
+    if (leak := median(_untagged(tag.alone, SM_READS)) or 0) > MOST_REQUEST_ERROR * reads_alone:
+        return Split(method, f"it does not cover {leak:,.0f} of the enemy's reads; the victim makes {reads_alone:,.0f}")
+    if failure := _class_in_use(runs.victim, reads_alone):
+        return Split(method, failure)
 
-    def untagged(name: str) -> Column:
-        return _each(_minus, tagged[name].samples, tagged[TWINS[name]].samples)
-
-    requests, fetched = untagged(SM_READS), untagged(SM_READ_MISSES)
-    error, failure = _request_check(runs.victim, requests, "untagged reads together")
-    if failure:
-        return Split(method, f"{failure}, so the tag does not cover just the enemy")
+    requests, fetched = _untagged(tagged, SM_READS), _untagged(tagged, SM_READ_MISSES)
     for name in _NOT_DRAM:
         if name in runs.victim and runs.victim[name].median:
-            enemys = [runs.enemy[name].median] * len(steady)
-            fetched = _each(_minus, fetched, _each(_minus, tagged[name].samples, enemys))
+            fetched = minus(fetched, minus(tagged[name].samples, [runs.enemy[name].median] * len(steady)))
     far: Column = []
     if _FAR_NORMAL in tagged:  # a miss that hits in the other half of L2 does not reach DRAM
-        classes = [untagged(_FAR_NORMAL), tagged[_FAR_FIRST].samples, tagged[_FAR_LAST].samples]
-        far = _each(lambda *hits: sum(hits), *classes)
-        fetched = _each(_minus, fetched, far)
-    victim = _figures(requests, untagged(SM_READ_HITS), _each(lambda sectors: sectors * SECTOR_BYTES, fetched))
+        far = total(_untagged(tagged, _FAR_NORMAL), tagged[_FAR_FIRST].samples, tagged[_FAR_LAST].samples)
+        fetched = minus(fetched, far)
+    victim = figures(requests, _untagged(tagged, SM_READ_HITS), combine(lambda each: each * SECTOR_BYTES, fetched))
     victim |= {"l2.far_hit_sectors": Value(tuple(far), "sector", "derived")} if far else {}
 
     # Where the enemy never hits, the control gives the victim's own rate. Otherwise only the joint one.
     own = _enemy_hit_check(runs) is None
     if own:
-        points = _median_change(victim["l2.read_hit_pct"].samples, _difference(runs)["l2.read_hit_pct"].samples)
+        control = figures([median(requests)] * len(steady), _less_enemy(runs, SM_READ_HITS), [])
+        points = median_change(victim[HIT].samples, control[HIT].samples)
     else:
-        points = _median_change(_joint_rate(tagged, steady), _joint_rate(runs.control, runs.steady))
+        points = _joint_change(runs, tag)
     if points is None:
         return Split(method, f"it could not be compared with the untagged control: {OVERTIME}")
-    if abs(points) > MOST_CONTROL_POINTS:
-        whose = "victim's" if own else "joint"
-        return Split(method, f"tagging moved the {whose} hit rate by {points:+.1f} points (the limit is 5)")
-    tagged_dram = _only(tagged["dram.read_bytes"].samples, steady)
-    control_dram = _only(runs.control["dram.read_bytes"].samples, runs.steady)
-    times = [each.grid(VICTIM).time_ns.samples for each in (tagged, runs.control)]
-    uncertainty = {
-        "hit_points": points,
-        "hit_basis": "victim" if own else "joint",
-        "dram_read_bytes": _median_change(tagged_dram, control_dram),
-        "time_ns": _median_change(*times),
+    enemy_dram = minus(only(tagged[DRAM].samples, steady), victim[DRAM].samples)
+    enemy = figures(tagged[TWINS[SM_READS]].samples, only(tagged[TWINS[SM_READ_HITS]].samples, steady), enemy_dram)
+    uncertainty = {"hit_points": points, "hit_basis": "victim" if own else "joint", **_changes(runs, [tag])}
+    evidence = {
+        "request_error_pct": 100 * ((median(requests) or 0) / reads_alone - 1),
+        "coverage_pct": 100 * (1 - leak / (tag.alone[SM_READS].median or 1)),
+        "uncertainty": uncertainty,
     }
-    enemy_dram = _each(_minus, tagged_dram, victim["dram.read_bytes"].samples)
-    enemy = _figures(tagged[TWINS[SM_READS]].samples, _only(tagged[TWINS[SM_READ_HITS]].samples, steady), enemy_dram)
-    return Split(method, None, victim, enemy, {"request_error_pct": error, "uncertainty": uncertainty})
+    return Split(method, None, victim, enemy, evidence, _disturbance(runs, uncertainty))
+
+
+def by_victim_tag(method: str, runs: Runs, tags: Sequence[Tagged]) -> Split:
+    """Each tag is on another part of the victim's data, so their counts add up."""
+    if not (reads_alone := runs.victim[SM_READS].median):
+        return Split(method, NO_READS)
+    if failure := _class_in_use(runs.enemy, reads_alone) or _class_in_use(runs.victim, reads_alone):
+        return Split(method, failure)
+    if (joint := _joint_change(runs, *tags)) is None:
+        return Split(method, f"it could not be compared with the untagged control: {OVERTIME}")
+
+    def tagged(ranges: Sequence[Range]) -> dict[str, Value]:
+        reads, hits = (total(*(each[TWINS[name]].samples for each in ranges)) for name in (SM_READS, SM_READ_HITS))
+        return figures(reads, hits, [], NO_DRAM_BY_TAG)
+
+    alone, victim = tagged([tag.alone for tag in tags]), tagged([tag.together for tag in tags])
+    coverage, rate = (alone[READS].median or 0) / reads_alone, victim[HIT].median or 0
+    if coverage < _LEAST_COVERAGE:
+        failure = f"it covers {coverage:.0%} of the victim's reads (TMA loads, such as cuBLAS's, escape it)"
+        return Split(method, failure, hit_bounds=(coverage * rate, coverage * rate + 100 * (1 - coverage)))
+
+    by_itself = median_change(alone[HIT].samples, runs.victim[HIT].samples) or 0
+    untagged = abs(1 - coverage) * max(rate, 100 - rate)  # the most that the other reads could move the rate
+    is_joint = abs(joint) > max(abs(by_itself), untagged)
+    points = joint if is_joint else max(by_itself, untagged, key=abs)
+    all_reads = combine(lambda reads: reads / coverage, victim[READS].samples)
+    victim[READS] = Value(tuple(all_reads), "sector", "derived")
+    uncertainty = {"hit_points": points, "hit_basis": "joint" if is_joint else "victim", **_changes(runs, tags)}
+    evidence = {"coverage_pct": 100 * coverage, "uncertainty": uncertainty}
+    return Split(method, None, victim, {}, evidence, _disturbance(runs, uncertainty))
 
 
 def by_difference(runs: Runs) -> Split:
     """If the enemy alone never hits, every hit together is the victim's."""
     if failure := _enemy_hit_check(runs):
         return Split("difference", failure)
-    requests = _only(_less_enemy(runs, SM_READS), runs.steady)
-    error, failure = _request_check(runs.victim, requests, "reads together, less the enemy's alone,")
-    if failure:
+    alone, together = runs.victim[SM_READS].median, median(only(_less_enemy(runs, SM_READS), runs.steady))
+    if not alone or together is None:
+        return Split("difference", OVERTIME if alone else NO_READS)
+    if abs(error := together / alone - 1) > MOST_REQUEST_ERROR:
+        failure = (
+            f"reads together, less the enemy's alone, were {together:,.0f}, and the victim alone makes {alone:,.0f}"
+        )
         return Split("difference", failure)
-    alone = runs.enemy["dram.read_bytes"]
+    dram = runs.enemy[DRAM]
     uncertainty = {
-        "hit_points": 100 * (runs.enemy[SM_READ_HITS].max or 0) / (runs.victim[SM_READS].median or 1),
+        "hit_points": 100 * (runs.enemy[SM_READ_HITS].max or 0) / alone,
         "hit_basis": "victim",
-        "dram_read_bytes": None if alone.max is None or alone.min is None else alone.max - alone.min,
+        "dram_read_bytes": None if dram.max is None or dram.min is None else dram.max - dram.min,
         "time_ns": 0,  # the run is its own untagged control
     }
-    return Split("difference", None, _difference(runs), {}, {"request_error_pct": error, "uncertainty": uncertainty})
+    fetched = only(_less_enemy(runs, DRAM), runs.steady)
+    victim = figures([alone] * len(runs.steady), _less_enemy(runs, SM_READ_HITS), fetched)
+    return Split("difference", None, victim, {}, {"request_error_pct": 100 * error, "uncertainty": uncertainty})
 
 
-def _difference(runs: Runs) -> dict[str, Value]:
-    requests = [runs.victim[SM_READS].median] * len(runs.steady)
-    dram = _only(_less_enemy(runs, "dram.read_bytes"), runs.steady)
-    return _figures(requests, _less_enemy(runs, SM_READ_HITS), dram)
+def figures(
+    requests: Column, hits: Column, dram_bytes: Column, no_dram: str = "this chip has no DRAM counters"
+) -> dict[str, Value]:
+    """One side's own metrics."""
+    rate = combine(lambda asked, found: 100 * found / asked if asked else None, requests, hits)
+    columns = (rate, combine(lambda each: 100 - each, rate), requests, dram_bytes)
+    own = {}
+    for name, unit, column in zip(OWN_METRICS, ("percent", "percent", "sector", "byte"), columns, strict=True):
+        reason, code, middle = OVERTIME if None in column else None, None, median(column) or 0
+        if not column:
+            reason = no_dram
+        elif unit == "byte" and middle < 0:
+            reason = "misses less far hits, counted in different passes, came out below zero; read it as none"
+        elif unit == "percent" and not any(requests):
+            reason, code = NO_REQUESTS, UNDEFINED
+        elif unit == "percent" and not 0 <= middle <= 100:
+            reason = (
+                f"uncertain by {abs(middle - 50) - 50:.2g} points or more: hits and reads are from different passes"
+            )
+        own[name] = Value(tuple(column), unit, "derived", reason, code)
+    return own
+
+
+def _untagged(each: Range, name: str) -> Column:
+    return minus(each[name].samples, each[TWINS[name]].samples)
 
 
 def _less_enemy(runs: Runs, name: str) -> Column:
-    return _each(_minus, runs.control[name].samples, [runs.enemy[name].median] * len(runs.steady))
+    return minus(runs.control[name].samples, [runs.enemy[name].median] * len(runs.steady))
+
+
+def _class_in_use(untagged: Range, victim_reads: float) -> str | None:
+    if (reads := untagged[TWINS[SM_READS]].median or 0) > MOST_REQUEST_ERROR * victim_reads:
+        return f"the {untagged.name} itself makes {reads:,.0f} reads in the tag's eviction class"
+    return None
 
 
 def _enemy_hit_check(runs: Runs) -> str | None:
@@ -142,49 +213,26 @@ def _enemy_hit_check(runs: Runs) -> str | None:
     return None
 
 
-def _request_check(victim: Range, requests: Column, what: str) -> tuple[float | None, str | None]:
-    alone, together = victim[SM_READS].median, Samples(tuple(requests)).median
-    if not alone:
-        return None, "the victim reads nothing from L2"
-    if together is None:
-        return None, OVERTIME
-    if abs(error := together / alone - 1) > MOST_REQUEST_ERROR:
-        return None, f"{what} were {together:,.0f}, and the victim alone makes {alone:,.0f}"
-    return 100 * error, None
+def _joint_change(runs: Runs, *tags: Tagged) -> float | None:
+    return _largest_change([only(tag.together[HIT].samples, tag.steady) for tag in tags], runs, HIT)
 
 
-def _figures(requests: Column, hits: Column, dram_bytes: Column) -> dict[str, Value]:
-    rate = _each(lambda asked, found: 100 * found / asked if asked else None, requests, hits)
-    columns = (rate, _each(lambda each: 100 - each, rate), requests, dram_bytes)
-    figures = {}
-    for name, unit, column in zip(OWN_METRICS, ("percent", "percent", "sector", "byte"), columns, strict=True):
-        reason, code = OVERTIME if None in column else None, None
-        if not column:
-            reason = "this chip has no DRAM counters"
-        elif unit == "byte" and (Samples(tuple(column)).median or 0) < 0:
-            reason = "misses less far hits, counted in different passes, came out below zero; read it as none"
-        elif unit == "percent" and not any(requests):
-            reason, code = NO_REQUESTS, UNDEFINED
-        figures[name] = Value(tuple(column), unit, "derived", reason, code)
-    return figures
+def _changes(runs: Runs, tags: Sequence[Tagged]) -> dict[str, float | None]:
+    """From the untagged control to the tagged run."""
+    control = runs.control.grid(VICTIM).time_ns.samples
+    times = (median_change(tag.together.grid(VICTIM).time_ns.samples, control) for tag in tags)
+    dram = _largest_change([only(tag.together[DRAM].samples, tag.steady) for tag in tags], runs, DRAM)
+    return {
+        "dram_read_bytes": dram,
+        "time_ns": max((each for each in times if each is not None), key=abs, default=None),
+    }
 
 
-def _joint_rate(together: Range, steady: Sequence[bool]) -> Column:
-    return _only(together["l2.read_hit_pct"].samples, steady)
+def _largest_change(tagged: Sequence[Column], runs: Runs, metric: str) -> float | None:
+    changes = (median_change(column, only(runs.control[metric].samples, runs.steady)) for column in tagged)
+    return max((each for each in changes if each is not None), key=abs, default=None)
 
 
-def _median_change(new: Column, old: Column) -> float | None:
-    return _each(_minus, [Samples(tuple(new)).median], [Samples(tuple(old)).median])[0]
-
-
-def _only(column: Column, keep: Sequence[bool]) -> Column:
-    return [value if kept else None for value, kept in zip(column, keep, strict=False)]
-
-
-def _minus(left: float, right: float) -> float:
-    return left - right
-
-
-def _each(function: Callable[..., float | None], *columns: Column) -> Column:
-    """Repeat by repeat. A missing value stays missing."""
-    return [None if None in values else function(*values) for values in zip(*columns, strict=False)]
+def _disturbance(runs: Runs, uncertainty: Mapping[str, Any]) -> float:
+    calm_ns = max(_CALM_TIME_SHARE * (runs.control.grid(VICTIM).time_ns.median or 0), _CALM_NS)
+    return float(max(abs(uncertainty["hit_points"]) / _CALM_POINTS, abs(uncertainty["time_ns"] or 0) / calm_ns))

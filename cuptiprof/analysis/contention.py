@@ -49,6 +49,15 @@ class ContentionPoint:
         alone, contended = self.victims
         return alone.time_ns, contended.time_ns
 
+    def on_whole_gpu(self, name: str) -> Samples:
+        """A metric or a time of the victim alone on all SMs. It is empty if the victim had them anyway."""
+        return Samples(tuple(self.victim.evidence.get("whole_gpu", {}).get(name, {}).get("samples", ())))
+
+    @property
+    def whole_gpu_time(self) -> Samples:
+        time = self.on_whole_gpu("latency_ns")
+        return time if time.values else self.times[0]
+
     @property
     def slowdown(self) -> float | None:
         alone, contended = (each.median for each in self.times)

@@ -6,23 +6,23 @@ import re
 
 _LOAD = re.compile(r"(?<![\w.$%])((?:@!?[\w$%]+\s+)?)((?:ld|cp\.async\.c[ag])(?:\.[\w:]+)+)\s+([^;]{1,1000});")
 _TAIL = re.compile(r"((?:\.L2::\d+B)?(?:\.v\d)?(?:\.[bsuf]\d+)?)$")
-_UNTAGGABLE = (".volatile", ".mmio", ".L2::cache_hint", ".L2::evict")
-_POLICY = "{ .reg .b64 %cuptiprof_tag; createpolicy.fractional.L2::evict_normal.b64 %cuptiprof_tag, 1.0;"
+_UNTAGGABLE = (".volatile", ".mmio", ".L2::cache_hint", ".L2::evict", ".cs.", ".lu.")
 _NEEDED_VERSION, _NEEDED_TARGET = (7, 4), 80
 
 
-def tag_loads(ptx: str) -> str:
-    """Gives every global load an explicit evict_normal policy. Comments must not contain instructions.
+def tag_loads(ptx: str, policy: str = "evict_normal") -> str:
+    """Gives every global load an explicit L2 policy. Comments must not contain instructions.
 
-    L2 counts such loads in a class of their own, `evict_normal_demote`. A load that already has an L2 policy keeps it.
+    L2 counts loads with evict_normal in a class of their own, `evict_normal_demote`. A load that has a policy keeps it.
     """
+    made = f".reg .b64 %cuptiprof_tag; createpolicy.fractional.L2::{policy}.b64 %cuptiprof_tag, 1.0;"
 
     def tagged(load: re.Match[str]) -> str:
         guard, operation, operands = load.groups()
         if ".global" not in operation or any(word in operation for word in _UNTAGGABLE):
             return load[0]
         hinted = _TAIL.sub(r".L2::cache_hint\1", operation, count=1)
-        return f"{_POLICY} {guard}{hinted} {operands}, %cuptiprof_tag; }}"
+        return f"{{ {made} {guard}{hinted} {operands}, %cuptiprof_tag; }}"
 
     def version(match: re.Match[str]) -> str:
         return ".version {}.{}".format(*max((int(match[1]), int(match[2])), _NEEDED_VERSION))

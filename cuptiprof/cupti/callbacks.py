@@ -62,6 +62,8 @@ class Intercepted:
     stream: int = 0
     during_capture: bool = False  # of a graph, on whichever stream. Waiting for the GPU would end that
     parameters: int = 0  # the address of the struct from which the driver takes its arguments
+    pointers: int = 0  # the address of its kernel's arguments' addresses
+    extra: int = 0  # or that of a list which leads to them all in one buffer
 
     def replace_graph(self, executable: int) -> None:
         """Has the driver launch another. No document promises this: see `Subscriber.replacing_graphs`."""
@@ -252,7 +254,16 @@ def _intercepted(function: str, data: Any, *, during_capture: bool) -> Intercept
         )
     *shape, shared_bytes = (getattr(shaped, name) for name in _SHAPE)
     symbol = (data.symbolName or b"?").decode(errors="replace")
-    kernel = parameters.f or 0
     return Intercepted(
-        function, arguments, symbol, tuple(shape), data.context, kernel, shared_bytes, stream, during_capture
+        function,
+        arguments,
+        symbol,
+        tuple(shape),
+        data.context,
+        kernel=parameters.f or 0,
+        shared_bytes=shared_bytes,
+        stream=stream,
+        during_capture=during_capture,
+        pointers=parameters.kernelParams or 0,
+        extra=getattr(parameters, "extra", None) or 0,
     )

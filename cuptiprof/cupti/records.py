@@ -29,6 +29,7 @@ class Activity(NamedTuple):
     shared_bytes: int | None = None  # of an SM's memory that was set aside as shared
     registers: int | None = None  # that each thread was launched with
     shape: tuple[int, ...] = ()  # grid, then block
+    block_shared_bytes: int = 0  # static and dynamic
 
 
 class Records(NamedTuple):
@@ -64,6 +65,7 @@ class Records(NamedTuple):
             shared_bytes=record.sharedMemoryExecuted,
             registers=record.registersPerThread,
             shape=(record.gridX, record.gridY, record.gridZ, record.blockX, record.blockY, record.blockZ),
+            block_shared_bytes=record.staticSharedMemory + record.dynamicSharedMemory,
         )
 
 

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from cuptiprof.cupti.collection import Collection, ImageStore, capacity_for
 from cuptiprof.cupti.keyed import KeyedCollection, KeyedImages
@@ -20,13 +20,15 @@ from cuptiprof.engine.flusher import idle_grid
 from cuptiprof.engine.grids import GridInfo, Run, Timed, untimed
 from cuptiprof.engine.session import Session
 from cuptiprof.formulas import L2_SECTORS, clashes_with_tracing, spellings
-from cuptiprof.metrics.plan import Plan
+from cuptiprof.metrics.plan import Plan, Selection, make_plan
+from cuptiprof.metrics.sets import TIME
 from cuptiprof.result import RangeSettings
 
 TIMES = -1  # in place of a pass's number: replays with the clock alone
 _NOISE_SAMPLES = 3
 _OPEN_ENDED = 128  # the batch size when the number of ranges is not known
 _IMAGES_IN_MEMORY = 32 << 20
+_Timer = TypeVar("_Timer", bound="TimeCollector")
 _CLASH = "tracing would add to the instructions counted"
 
 
@@ -248,6 +250,10 @@ class RangeCollector(Collector):
 
 class TimeCollector(RangeCollector):
     """Takes times alone. It never touches the counters."""
+
+    @classmethod
+    def of(cls: type[_Timer], session: Session) -> _Timer:
+        return cls(session, make_plan(session.chip, Selection(sets=(TIME,))))
 
     def expect(self, ranges: int | None) -> None:
         self._ranges = 0

@@ -47,11 +47,12 @@ class Launcher:
         restore: bool | None,
         serial: bool = False,
         urgent: str | None = None,
+        inherited: Buffers | None = None,
     ) -> None:
         """`restore` is the job's. The workload named `urgent` gets a stream of high priority."""
         self._session, gpu = session, session.gpu
         self._restores_all = bool(restore) and any(isinstance(spec, PythonSpec) for spec in specs)
-        self.buffers = Buffers(gpu, session.stream, specs, scope, restore=restore is not False)
+        self.buffers = Buffers(gpu, session.stream, specs, scope, restore=restore is not False, inherited=inherited)
         self.builder = RunnableBuilder(gpu, session.kernels, self.buffers, scope)
         self.gate = session.gate
         self._released = gpu.own(Event(timing=False), scope)

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from cuptiprof.binaries.programs import Programs
 from cuptiprof.binaries.source import Compiler
 from cuptiprof.engine.keywords import Keywords, texts
+from cuptiprof.errors import InputError, shown
 from cuptiprof.gpu.device import Device
+from cuptiprof.gpu.partition import MOST_SMS, nearest_count
 from cuptiprof.result import Point
+from cuptiprof.units import parse_count
 from cuptiprof.workloads.grammar import items_of, l2_bytes_of, parse_workloads
 from cuptiprof.workloads.spec import Spec, Work
-from cuptiprof.workloads.sweep import Sweep, expand
+from cuptiprof.workloads.sweep import Setting, Sweep, expand, values_of
 
 Defines = Sequence[str] | Mapping[str, object]  # ["TILE=32"] or {"TILE": 32}
 Points = list[tuple[Point, list[Spec]]]
@@ -27,6 +32,7 @@ class Workloads:
     sweep: Sweep = None
     include: tuple[str, ...] = ()
     define: tuple[str, ...] = ()
+    sides: tuple[str, ...] = ()  # the work's names, where a sweep such as victim.sms may set its SMs
 
     @classmethod
     def read(cls, work: Work, given: Keywords) -> Workloads:
@@ -36,8 +42,32 @@ class Workloads:
         """With no device, this checks all that does not depend on one, and compiles source for `capability`."""
         compiler = Compiler(device.architecture if device else capability or _ANY_CAPABILITY, self.include, self.define)
         programs = Programs(device, compiler)
-        expanded = expand(items_of(self.work), self.sweep, l2_bytes_of(device))
-        return [(point, parse_workloads(items, programs)) for point, items in expanded]
+        of_sms = {f"{side}{mark}sms": index for index, side in enumerate(self.sides) for mark in "._-"}
+        readers = {name: partial(_sm_counts, name, device) for name in of_sms}
+        points = []
+        for point, items, settings in expand(items_of(self.work), self.sweep, l2_bytes_of(device), readers):
+            specs = parse_workloads(items, programs)
+            for name, count in settings.items():
+                specs[of_sms[name]] = replace(specs[of_sms[name]], sms=parse_count(str(count), name, most=MOST_SMS))
+            points.append((point, specs))
+        return points
+
+
+def sms_in_share(text: str, device: Device | None, what: str) -> int:
+    """The SM count nearest to a share such as "25%". With no device, the share is only checked."""
+    try:
+        percent = float(text.strip().removesuffix("%"))
+    except ValueError:
+        percent = 0
+    if not 0 < percent < 100:
+        raise InputError(f"{what} is {shown(text)}. Give a share between 0 and 100%, such as 25%, or a count.")
+    return nearest_count(device, percent) if device else math.ceil(percent)
+
+
+def _sm_counts(name: str, device: Device | None, text: str) -> Sequence[Setting]:
+    """One part of a sweep over SMs, which may be in percent."""
+    values = values_of(text.replace("%", ""), l2_bytes_of(device))
+    return [sms_in_share(f"{value}%", device, name) for value in values] if "%" in text else values
 
 
 def _macros(given: Defines | None) -> tuple[str, ...]:

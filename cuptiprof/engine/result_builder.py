@@ -122,11 +122,11 @@ class ResultBuilder:
         try:
             yield
         except BaseException as error:
-            self._attach_partial(error, since)
+            self.attach_partial(error, since)
             raise
 
-    def _attach_partial(self, error: BaseException, since: Mark) -> None:
-        """Gives any exception, the user's own included, a `partial_result`."""
+    def attach_partial(self, error: BaseException, since: Mark = _BEGINNING, **fields: Any) -> None:
+        """Gives any exception, the user's own included, a `partial_result`, with these further fields."""
         if len(self) > since.ranges:
             with suppress(AttributeError):
-                error.partial_result = self.result(since, complete=False)  # type: ignore[attr-defined]
+                error.partial_result = replace(self.result(since, complete=False), **fields)  # type: ignore[attr-defined]

@@ -61,6 +61,8 @@ class Curves:
     def x(self) -> Axis:
         values = [dot.x for each in self.series for dot in each.dots]
         ends = [*values, *(at for at, _ in self.marks)]
+        if self.x_unit == "factor":
+            return _log_axis([1, 2, *ends], self.x_unit)
         if not self.filled and min(ends) > 0 and max(values) >= 16 * min(values) and not _evenly_spaced(values):
             return _log_axis(ends, self.x_unit)
         return _linear_axis(min(ends), max(ends), self.x_unit, tight=True)
@@ -133,6 +135,8 @@ def _log_axis(values: Sequence[float], unit: str) -> Axis:
 def _label(value: float, unit: str) -> str:
     if unit == "percent":
         return f"{value:g}%"
+    if unit == "factor":
+        return f"{value:g}x"
     if not value or unit in ("byte", "byte/second", "nanosecond"):
         return cells.format_for(unit)(value) if value else "0"
     power = min(max(int(math.log10(abs(value)) // 3), 0), 4) if abs(value) >= 10_000 else 0

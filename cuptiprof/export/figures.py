@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from cuptiprof.analysis.contention import ContentionPoint, contention_points
 from cuptiprof.analysis.rates import signals, thinned
-from cuptiprof.export import summary_figures
+from cuptiprof.export import split_figures, summary_figures
 from cuptiprof.export.charts import Curves, Dot, Row, Rows, Series
 from cuptiprof.export.roofline import Roofline
 from cuptiprof.report import cells, ranges
@@ -69,6 +69,9 @@ def _charts(result: Result) -> Iterator[Chart]:
     if result.timeline:
         yield from _over_time(result.timeline)
         return
+    if result.plans:
+        yield from split_figures.of_plans(result)
+        return
     found = contention_points(result)
     if not found and (summed := summary_figures.chart(result)):
         yield summed
@@ -77,6 +80,8 @@ def _charts(result: Result) -> Iterator[Chart]:
     for title, unit, measures in panels:
         if measures := [each for each in measures if each[2].median is not None]:
             yield _curves(result, title, unit, measures) or _bars(title, unit, measures)
+    if len(found) == 1 and found[0].contended.causes:
+        yield split_figures.of_causes(found[0].contended.causes)
 
 
 def _contention(found: Sequence[ContentionPoint]) -> Iterator[tuple[str, str, list[Measure]]]:

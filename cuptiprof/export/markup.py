@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 from collections.abc import Iterable
 
-from cuptiprof.report.document import Block, Heading, Notice, Table, Text, printable
+from cuptiprof.report.document import Block, Code, Heading, Notice, Table, Text, printable
 
 
 def escape(text: object) -> str:
@@ -22,6 +22,8 @@ def _element(block: Block) -> str:
             return f"<h3>{escape(text)}</h3>"
         case Text(text, quiet):
             return f'<p class="quiet">{escape(text)}</p>' if quiet else f"<p>{escape(text)}</p>"
+        case Code(text):
+            return '<pre class="scroll">' + "\n".join(map(escape, text.split("\n"))) + "</pre>"
         case Notice(finding, where):
             level, place = escape(finding.level), f" ({escape(where)})" if where else ""
             title = f"<strong>{level}: {escape(finding.code)}</strong>{place}"

@@ -70,6 +70,8 @@ def _grid(drawn: Iterable[str], *, stacked: bool = False) -> str:
 def _main_title(result: Result) -> str:
     if result.timeline:
         return "Over time"
+    if result.plans:
+        return "The trade-off"
     if contention_points(result):
         return "Alone against contended"
     return "Sweep" if any(each.point for each in result) else "At a glance"
@@ -96,7 +98,7 @@ def _featured(result: Result) -> Sequence[Range]:
 
 
 def _schedules(result: Result) -> str:
-    if result.timeline or has_many_launches(result):
+    if result.timeline or result.plans or has_many_launches(result):
         return ""
     points = contention_points(result)
     featured = [points[-1].contended] if points else _featured(result)

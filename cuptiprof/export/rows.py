@@ -8,15 +8,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from cuptiprof.analysis.contention import ENEMY, VICTIM
 from cuptiprof.analysis.traffic import values_of
 from cuptiprof.report.document import printable
-from cuptiprof.result import Finding, Range, Result, Value
+from cuptiprof.result import Finding, Range, Result, SharingPlan, Value
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def flatten(result: Result) -> Iterator[dict[str, Any]]:
-    """A row for each metric of each range and grid, for each time, for each finding, and for each timeline sample."""
+    """A row for each metric of each range and grid, and for each time, cause, finding, plan and timeline sample."""
     axes = list(dict.fromkeys(name for each in result.ranges for name in each.point))
     for each in result.ranges:
         who = _process_columns(each)
@@ -24,9 +25,12 @@ def flatten(result: Result) -> Iterator[dict[str, Any]]:
         yield from ({**key, **_row(*found), **who} for found in values_of(each))
         for grid in each.grids if len(each.grids) > 1 else ():
             yield {**key, **_row(grid.name, "overlap", Value((grid.overlap,), "", "derived")), **who}
+        for cause in each.causes:
+            yield {**key, **_row(VICTIM, f"cause.{cause.cause}_ns", Value(cause.ns.samples, "nanosecond", "derived"))}
         for finding in each.findings:
             yield {**key, **_finding_row(finding), **who}
     yield from ({"range": None, **_finding_row(finding)} for finding in result.omissions)
+    yield from (row for plan in result.plans for row in _plan_rows(plan))
     if not (timeline := result.timeline):
         return
     for name, value in timeline.metrics.items():
@@ -35,6 +39,16 @@ def flatten(result: Result) -> Iterator[dict[str, Any]]:
         ):
             row = _row(None, name, replace(value, samples=(sample,)))
             yield {"range": "sample", "occurrence": number, **row, "start_ns": start, "end_ns": end}
+
+
+def _plan_rows(plan: SharingPlan) -> Iterator[dict[str, Any]]:
+    columns = {"victim_sms": plan.victim_sms, "enemy_sms": plan.enemy_sms, "recommended": plan.recommended}
+    for grid, name, value in (
+        (VICTIM, "slowdown", Value((plan.victim_slowdown,), "", "derived")),
+        (ENEMY, "slowdown", Value((plan.enemy_slowdown,), "", "derived")),
+        (None, "makespan_ns", Value(plan.makespan_ns.samples, "nanosecond")),
+    ):
+        yield {"range": plan.plan, **_row(grid, name, value), **columns}
 
 
 def key_columns(each: Range, axes: Iterable[str]) -> dict[str, Any]:

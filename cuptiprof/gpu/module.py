@@ -67,6 +67,11 @@ class Kernel:
         attribute = _function_attribute("PREFERRED_SHARED_MEMORY_CARVEOUT")
         call("cuFuncSetAttribute", self.handle, attribute, -1 if percent is None else percent)
 
+    def allow_shared(self, size: int) -> None:
+        """Lets it be launched with that much dynamic shared memory. The limit is never lowered: launches share it."""
+        if size and size > self.attribute(_SHARED_LIMIT):
+            call("cuFuncSetAttribute", self.handle, _function_attribute(_SHARED_LIMIT), size)
+
     def blocks_per_sm(self, threads: int, shared_bytes: int = 0) -> int:
         """How many blocks of this size an SM holds at once."""
         return int(call("cuOccupancyMaxActiveBlocksPerMultiprocessor", self.handle, threads, shared_bytes))
@@ -82,8 +87,7 @@ class KernelCall:
         self.arguments = arguments
         self._values = [ctypes.create_string_buffer(value, len(value)) for value in arguments]
         self._pointers = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, self._values))
-        if shared_bytes and shared_bytes > kernel.attribute(_SHARED_LIMIT):  # never lowered: other calls share it
-            call("cuFuncSetAttribute", kernel.handle, _function_attribute(_SHARED_LIMIT), shared_bytes)
+        kernel.allow_shared(shared_bytes)
 
     def __call__(self, stream: Stream) -> None:
         pointers = ctypes.addressof(self._pointers) if self._values else 0

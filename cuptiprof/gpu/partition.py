@@ -9,6 +9,7 @@ import functools
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 from cuptiprof.errors import Error, InputError, UnavailableError
@@ -16,6 +17,7 @@ from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import Device
 from cuptiprof.gpu.driver import api, call
 
+MOST_SMS = 4096
 _NOT_SUPPORTED = 801
 
 
@@ -52,6 +54,24 @@ def keep_default_pair_possible(device: Device) -> None:
         _, primary_is_active = call("cuDevicePrimaryCtxGetState", device.ordinal)
         if primary_is_active:
             partitions(device, default_counts(device))
+
+
+def split_counts(device: Device) -> list[int]:
+    """Every SM count that can be granted to one side while the other has the rest."""
+    return list(accumulate(piece.sm.smCount for piece in _pieces(device.ordinal)[:-1]))
+
+
+def keep_splits_possible(device: Device) -> None:
+    """Makes every such pair while that is still allowed. On GH100 they take 0.06 s and 150 MiB."""
+    with suppress(Error):  # whoever needs one meets the same error
+        for count in split_counts(device):
+            partitions(device, [count, None])
+
+
+def nearest_count(device: Device, percent: float) -> int:
+    """The count nearest to that share of the SMs which leaves some for another partition."""
+    wanted = percent / 100 * device.sm_count
+    return min(split_counts(device), key=lambda count: abs(count - wanted), default=device.sm_count)
 
 
 def check_fit(device: Device, counts: Sequence[int | None]) -> list[range]:

@@ -46,6 +46,10 @@ class Stream:
         return self.partition.sm_count if self.partition else self.gpu_sm_count
 
     @property
+    def ordinal(self) -> int:
+        return self._gpu.device.ordinal
+
+    @property
     def gpu_sm_count(self) -> int:
         return self._gpu.device.sm_count
 
@@ -58,17 +62,24 @@ class Stream:
         call("cuStreamWriteValue32", self.handle, address, value, 0)
 
     def set_window(self, address: int, size: int, *, persisting: bool = False, share: float = 1.0) -> None:
-        """Gives accesses to a span of memory an L2 policy. A size of 0 removes the window."""
-        value, policy = api().CUstreamAttrValue(), api().CUaccessProperty
-        window = value.accessPolicyWindow
-        window.base_ptr, window.num_bytes, window.hitRatio = address, size, share
-        window.hitProp = policy.CU_ACCESS_PROPERTY_PERSISTING if persisting else policy.CU_ACCESS_PROPERTY_NORMAL
-        window.missProp = policy.CU_ACCESS_PROPERTY_STREAMING if persisting else policy.CU_ACCESS_PROPERTY_NORMAL
-        call("cuStreamSetAttribute", self.handle, _window_attribute(), value)
+        set_window(self.handle, address, size, persisting=persisting, share=share)
 
     def window_bytes(self) -> int:
-        value = call("cuStreamGetAttribute", self.handle, _window_attribute())
-        return int(value.accessPolicyWindow.num_bytes)
+        return window_bytes(self.handle)
+
+
+def set_window(stream: Any, address: int, size: int, *, persisting: bool = False, share: float = 1.0) -> None:
+    """Gives the accesses of a stream's later launches to a span of memory an L2 policy. A size of 0 removes it."""
+    value, policy = api().CUstreamAttrValue(), api().CUaccessProperty
+    window = value.accessPolicyWindow
+    window.base_ptr, window.num_bytes, window.hitRatio = address, size, share
+    window.hitProp = policy.CU_ACCESS_PROPERTY_PERSISTING if persisting else policy.CU_ACCESS_PROPERTY_NORMAL
+    window.missProp = policy.CU_ACCESS_PROPERTY_STREAMING if persisting else policy.CU_ACCESS_PROPERTY_NORMAL
+    call("cuStreamSetAttribute", stream, _window_attribute(), value)
+
+
+def window_bytes(stream: Any) -> int:
+    return int(call("cuStreamGetAttribute", stream, _window_attribute()).accessPolicyWindow.num_bytes)
 
 
 def lasting_streams(gpu: Gpu, layout: Sequence[Placing]) -> list[Stream]:

@@ -8,6 +8,7 @@ from cuptiprof.result import Point, Range, Samples, Value
 from cuptiprof.units import format_bandwidth, format_bytes, format_number, format_time
 
 MISSING = "n/a"
+_LEAST_POINTS = 0.05  # less would be shown as 0.0
 Format = Callable[[float], str]
 
 
@@ -17,6 +18,16 @@ def number(value: float | None, form: Format = format_number) -> str:
 
 def percent(value: float) -> str:
     return f"{value:.1f}%"
+
+
+def rate(samples: Samples, uncertainty: float = 0) -> str:
+    """A hit or miss rate. One that is uncertain, or that a repeat put outside 0 to 100%, says by how much."""
+    if samples.median is None:
+        return MISSING
+    excess = max(abs(value - 50) - 50 for value in samples.values)
+    points = max(abs(uncertainty), excess)
+    text = percent(samples.median if points >= _LEAST_POINTS else abs(samples.median))  # never -0.0%
+    return f"{text} +-{points:.1f}" if points >= _LEAST_POINTS else text
 
 
 def with_prefix(value: float) -> str:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from cuptiprof.analysis.attribution import OWN_METRICS
+from cuptiprof.analysis.attribution import DRAM, HIT, MISS, OWN_METRICS
 from cuptiprof.analysis.contention import ContentionPoint, common_sms, contention_points
-from cuptiprof.report import cells, ranges
+from cuptiprof.report import causes, cells, ranges
 from cuptiprof.report.document import Block, Heading, Table, Text
-from cuptiprof.result import Result, Samples, Value
+from cuptiprof.result import Range, Result, Samples, Value
 from cuptiprof.units import format_bytes, format_time
 
 _NOTABLE = 0.1  # of the victim's time
@@ -18,6 +18,8 @@ _METHODS = {
     "tag": "the enemy's loads carry an L2 eviction class of their own",
     "window": "an access-policy window gives the enemy's data an L2 eviction class of its own",
     "difference": "the enemy alone never hits, so every hit together is the victim's",
+    "victim-tag": "the victim's loads carry an L2 eviction class of their own",
+    "victim-window": "access-policy windows give the victim's data an L2 eviction class of its own",
 }
 
 
@@ -27,41 +29,79 @@ def describe(result: Result, *, full: bool) -> Iterator[Block]:
         yield from _sweep(result, found)
     for point in found if full or len(found) == 1 else ():
         yield from _answer(point)
+        yield from causes.describe(point)
         yield from _totals(point)
         yield from _evidence(result, point)
 
 
 def _answer(point: ContentionPoint) -> Iterator[Block]:
+    evidence = point.contended.evidence
     where = "after the enemy" if point.after else "beside the enemy"
-    before, now = (samples.median for samples in point.own("l2.read_miss_pct"))
-    parts = [] if before is None or now is None else [f"L2 miss rate {before:.1f}% -> {now:.1f}%"]
+    before, now = _rates(point, MISS)
+    parts = [] if cells.MISSING in (before, now) else [f"L2 miss rate {before} -> {now}"]
     parts += [f"{point.slowdown:.2f}x the time"] if point.slowdown else []
     place = f"[{cells.point_text(point.contended.point)}] " if point.contended.point else ""
     yield Heading(f"{place}The victim {where}: {', '.join(parts) or 'nothing was recorded'}")
-
-    def row(name: str, pair: tuple[Samples, Samples], form: cells.Format) -> list[str]:
-        return [name, *(text for each in pair for text in (cells.number(each.median, form), cells.spread(each, form)))]
-
-    rows = [
-        row("L2 hit rate", point.own("l2.read_hit_pct"), cells.percent),
-        row("L2 miss rate", point.own("l2.read_miss_pct"), cells.percent),
-        row("DRAM reads", point.own("dram.read_bytes"), format_bytes),
-        row("time", point.times, format_time),
-    ]
-    alone, contended = point.victims
-    if contended.waiting_ns.values:
-        rows.append(row("  waiting", (alone.waiting_ns, contended.waiting_ns), format_time))
-        rows.append(row("  busy", (alone.duration_ns, contended.duration_ns), format_time))
-    yield Table(("", "alone", "min .. max", point.word, "min .. max"), rows)
-    if (dram := point.own("dram.read_bytes")[1]).values and isinstance(dram, Value) and dram.reason:
+    yield _own_table(point)
+    if isinstance(dram := point.own(DRAM)[1], Value) and dram.reason and (dram.values or evidence.get("attribution")):
         yield Text(f"DRAM reads: {dram.reason}.", quiet=True)
-    evidence = point.contended.evidence
     if method := evidence.get("attribution"):
         yield Text(f"Split by {method}: {_METHODS.get(str(method), 'see the result file')}. {_uncertainty(evidence)}")
     elif point.after:
         yield Text("The victim ran by itself once the enemy had ended. This shows eviction, not concurrency.")
+    elif "bounds" in evidence:
+        apart = _between(evidence.get("bounds_if_apart", {}).get(MISS), cells.percent)
+        narrower = f" If neither side gains hits from the other, its miss rate is {apart}." * (apart != cells.MISSING)
+        yield Text(f"No method splits these reads, so the victim's share is what the counts prove.{narrower}")
     if size := point.contended.settings.persist_bytes:
         yield Text(f"The victim's data is in {format_bytes(size)} of persisting L2.")
+
+
+def _own_table(point: ContentionPoint) -> Table:
+    alone, contended = point.victims
+
+    def row(title: str, name: str, pair: tuple[Samples, Samples], form: cells.Format) -> list[str]:
+        whole = point.on_whole_gpu(name)
+        if name in (HIT, MISS):
+            medians = [cells.rate(whole), *_rates(point, name)]
+        else:
+            medians = [cells.number(each.median, form) for each in (whole, *pair)]
+        if name == DRAM:
+            medians[2] = _dram_reads(point)
+        return [title, *medians, cells.spread(pair[1], form)]
+
+    rows = [
+        row("L2 hit rate", HIT, point.own(HIT), cells.percent),
+        row("L2 miss rate", MISS, point.own(MISS), cells.percent),
+        row("DRAM reads", DRAM, point.own(DRAM), format_bytes),
+        row("time", "latency_ns", point.times, format_time),
+    ]
+    if contended.waiting_ns.values:
+        rows.append(row("  waiting", "waiting_ns", (alone.waiting_ns, contended.waiting_ns), format_time))
+        rows.append(row("  busy", "duration_ns", (alone.duration_ns, contended.duration_ns), format_time))
+    if not point.on_whole_gpu("latency_ns").values:
+        return Table(("", "alone", point.word, "min .. max"), [[title, *rest] for title, _, *rest in rows])
+    return Table(("", "whole GPU", f"alone, {alone.facts.get('sms_granted')} SMs", point.word, "min .. max"), rows)
+
+
+def _rates(point: ContentionPoint, name: str) -> tuple[str, str]:
+    """Alone and contended. The second has its uncertainty, or is an interval."""
+    evidence, (alone, contended) = point.contended.evidence, point.own(name)
+    if contended.median is None:
+        return cells.rate(alone), _between(evidence.get("bounds", {}).get(name), cells.percent)
+    return cells.rate(alone), cells.rate(contended, evidence.get("uncertainty", {}).get("hit_points", 0))
+
+
+def _dram_reads(point: ContentionPoint) -> str:
+    """A difference of two counts can fall below zero, and is then at least that far off."""
+    _, own = point.own(DRAM)
+    if own.median is None:
+        return _between(point.contended.evidence.get("bounds", {}).get(DRAM), format_bytes)
+    return format_bytes(own.median) + f" +-{format_bytes(-(own.min or 0))}" * (own.median < 0)
+
+
+def _between(bounds: Sequence[float] | None, form: cells.Format) -> str:
+    return " to ".join(map(form, bounds)) if bounds else cells.MISSING
 
 
 def _uncertainty(evidence: Mapping[str, Any]) -> str:
@@ -81,14 +121,17 @@ def _totals(point: ContentionPoint) -> Iterator[Block]:
     labels = point.contended.settings.labels
     scenarios = (point.victim, point.enemy, point.contended)
     rows = [
-        [str(labels.get(name, name)), *(cells.short(each.get(name)) for each in scenarios)]
-        for name in point.contended.metrics
+        [str(labels.get(name, name)), *(_total(each, name) for each in scenarios)] for name in point.contended.metrics
     ]
     yield Table(("", "victim alone", "enemy alone", point.contended.name), rows)
     for name, value in point.contended.metrics.items():
         if value.reason:
             yield Text(f"{name}: {value.reason}", quiet=True)
     yield from ranges.over_kernel_time(point.contended)
+
+
+def _total(each: Range, name: str) -> str:
+    return cells.rate(each[name]) if name in (HIT, MISS) and name in each else cells.short(each.get(name))
 
 
 def _evidence(result: Result, point: ContentionPoint) -> Iterator[Block]:
@@ -109,6 +152,8 @@ def _evidence(result: Result, point: ContentionPoint) -> Iterator[Block]:
         facts.append(f"The enemy's fixed work, in {work['unit']}: {work['amount']}.")
     if gap := together.settings.gap_ns:
         facts.append(f"It ran alone for {format_time(gap)} first.")
+    if (coverage := evidence.get("coverage_pct")) is not None:
+        facts.append(f"The tag covers {coverage:.1f}% of its side's reads.")
     if (error := evidence.get("request_error_pct")) is not None:
         facts.append(f"The reads charged to the victim differ by {abs(error):.2f}% from its reads alone.")
     if evidence.get("attribution"):
@@ -134,22 +179,21 @@ def _sweep(result: Result, found: list[ContentionPoint]) -> Iterator[Block]:
     rows = []
     for point in found:
         evidence = point.contended.evidence
-        points = (evidence.get("uncertainty") or {}).get("hit_points")
         rows.append(
             [
                 *(cells.point_value(axis, point.contended.point.get(axis, "")) for axis in axes),
-                *(cells.number(each.median, cells.percent) for each in point.own("l2.read_hit_pct")),
-                "" if points is None else f"{abs(points):.1f}",
-                cells.number(point.own("dram.read_bytes")[1].median, format_bytes),
+                *_rates(point, HIT),
+                _dram_reads(point),
                 cells.number(point.times[1].median, format_time),
                 cells.number(point.slowdown, "{:.2f}x".format),
                 str(evidence.get("attribution") or ("after" if point.after else "none")),
             ]
         )
     yield Heading("The victim's own figures")
-    yield Table([*axes, "hit alone", "contended", "+-", "DRAM reads", "time", "slower", "split"], rows, "r")
-    yield Text("Medians. +- is the split's uncertainty in points. --full shows each point with its spread.", quiet=True)
+    yield Table([*axes, "hit alone", "contended", "DRAM reads", "time", "slower", "split"], rows, "r")
+    yield Text("Medians. +- is the uncertainty. --full shows each point with its spread.", quiet=True)
     yield from _sweep_doubts(found)
+    yield from causes.across(found)
     if extra := [name for name in found[0].contended.metrics if name not in OWN_METRICS]:
         yield Heading("Totals over the whole GPU")
         yield from ranges.overview(result, [point.contended for point in found], extra)

@@ -6,7 +6,18 @@ from collections.abc import Iterator
 
 from cuptiprof.analysis.contention import contention_points
 from cuptiprof.analysis.kernel_summary import has_many_launches, is_by_kernel
-from cuptiprof.report import cells, contention, idle, notices, processes, ranges, sparklines, totals
+from cuptiprof.report import (
+    cells,
+    contention,
+    idle,
+    notices,
+    processes,
+    ranges,
+    sparklines,
+    split,
+    tagged_kernels,
+    totals,
+)
 from cuptiprof.report.document import Block, Text
 from cuptiprof.result import RangeSettings, Result
 from cuptiprof.result.settings import COUNTER, CUDA_EVENTS
@@ -69,11 +80,15 @@ def summary(result: Result) -> Iterator[Block]:
         yield Text("Partial result: the measurement ended early. These are the ranges that finished.")
     if settings.clock == CUDA_EVENTS and result.timeline:
         yield Text(f"Kernels cannot be placed on the timeline: their times are from {settings.timing}.", quiet=True)
-    elif settings.clock == CUDA_EVENTS:
+    elif settings.clock == CUDA_EVENTS and not result.plans:
         yield Text(f"Times include launch latency: they are from {settings.timing}.", quiet=True)
 
 
 def tables(result: Result, *, full: bool = False, by: str | None = None) -> Iterator[Block]:
+    if result.plans:
+        yield from split.describe(result)
+        return
+    yield from tagged_kernels.describe(result, full=full)
     by = _view(result, by)
     summed = by != "launch" and bool(result.ranges)
     if summed:

@@ -45,7 +45,14 @@ class Notice:
     where: str = ""
 
 
-Block = Heading | Text | Table | Notice
+@dataclass(frozen=True)
+class Code:
+    """Lines to be copied, which are never wrapped."""
+
+    text: str
+
+
+Block = Heading | Text | Table | Notice | Code
 
 
 def printable(text: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import click
 
-from cuptiprof.report.document import Block, Heading, Notice, Table, Text, printable
+from cuptiprof.report.document import Block, Code, Heading, Notice, Table, Text, printable
 
 _GAP = "  "
 _COLOURS = {"warning": "yellow", "note": "cyan"}
@@ -17,7 +17,9 @@ def to_text(blocks: Iterable[Block], width: int = 80, *, colour: bool = False) -
     lines: list[str] = []
     previous: Block | None = None
     for block in blocks:
-        continues = isinstance(previous, Heading) or (isinstance(block, Text) and not isinstance(previous, Notice))
+        continues = isinstance(previous, Heading) or (
+            isinstance(block, Text) and not isinstance(previous, Notice | Code)
+        )
         if previous and (isinstance(block, Heading) or not continues):
             lines.append("")
         lines += _lines(block, width)
@@ -32,6 +34,8 @@ def _lines(block: Block, width: int) -> Iterable[str]:
             return [click.style(line, bold=True) for line in _wrap(text, width)]
         case Text(text, quiet):
             return [click.style(line, dim=True) if quiet else line for line in _wrap(text, width)]
+        case Code(text):
+            return [printable(line) for line in text.split("\n")]
         case Notice(finding, where):
             title = click.style(
                 printable(f"{finding.level}: {finding.code}"), fg=_COLOURS.get(finding.level), bold=True

@@ -4,6 +4,7 @@ from cuptiprof.result.data import (
     GRAPH,
     NO_REQUESTS,
     UNDEFINED,
+    Cause,
     Finding,
     Grid,
     Launched,
@@ -12,6 +13,7 @@ from cuptiprof.result.data import (
     Range,
     Result,
     Samples,
+    SharingPlan,
     Timeline,
     Value,
 )
@@ -21,6 +23,7 @@ __all__ = [
     "GRAPH",
     "NO_REQUESTS",
     "UNDEFINED",
+    "Cause",
     "Finding",
     "Grid",
     "Launched",
@@ -31,6 +34,7 @@ __all__ = [
     "Result",
     "Samples",
     "Section",
+    "SharingPlan",
     "Timeline",
     "Value",
 ]

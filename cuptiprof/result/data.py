@@ -54,6 +54,10 @@ class Samples:
     def max(self) -> float | None:
         return max(self.values, default=None)
 
+    def as_dict(self) -> dict[str, Any]:
+        """As a result file has it."""
+        return {"median": self.median, "samples": list(self.samples)}
+
 
 @dataclass(frozen=True)
 class Value(Samples):
@@ -115,6 +119,32 @@ class Grid:
 
 
 @dataclass(frozen=True)
+class Cause:
+    """One part of a victim's slowdown. `evidence` has the experiment that it comes from."""
+
+    cause: str
+    ns: Samples
+    evidence: Annotated[Mapping[str, Any], keys.Experiment] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class SharingPlan:
+    """One way for two workloads to share a GPU. Slowdowns are against each alone on the whole of it.
+
+    They hold while both run again and again, and None marks a side that is starved. The makespan is of one call each.
+    """
+
+    plan: Literal["in-turn", "shared", "priority", "split"]
+    victim_sms: int
+    enemy_sms: int
+    victim_slowdown: float | None
+    enemy_slowdown: float | None
+    makespan_ns: Samples
+    recommended: bool = False
+    confirmed: bool = False  # it looked best at some point, and was therefore measured again
+
+
+@dataclass(frozen=True)
 class Process:
     """The process of a command that a range was measured in. `device` counts among the GPUs that it could see."""
 
@@ -142,6 +172,7 @@ class Range:
     evidence: Annotated[Mapping[str, Any], keys.Evidence] = field(default_factory=dict)
     settings: RangeSettings = _INHERITED
     process: Process | None = None  # from `run`
+    causes: tuple[Cause, ...] = ()  # from `contend --why`, in the order in which they were added
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -212,6 +243,7 @@ class Result:
     complete: bool = True
     tool_version: str = VERSION
     omissions: tuple[Finding, ...] = ()  # findings about work that has no range here
+    plans: tuple[SharingPlan, ...] = ()  # from `split`
 
     def __post_init__(self) -> None:
         if any(each.settings is _INHERITED for each in self.ranges):

@@ -25,6 +25,8 @@ def dumps(result: Result) -> str:
     """A line for each top-level key and each range, so that a file can be searched and compared."""
     head = {"format": FORMAT, **_plain(result)}
     del head["ranges"]
+    if not result.plans:
+        del head["plans"]
     lines = [f" {_encode(key)}: {_encode(value)},\n" for key, value in head.items()]
     ranges = range_lines(result.ranges, RangeSettings.of(result.settings))
     return "{\n" + "".join(lines) + ' "ranges": [\n' + ranges + ENDING
@@ -105,8 +107,9 @@ def _plain_range(each: Range, shared: RangeSettings) -> dict[str, Any]:
     """Its settings are written only where they are not the result's."""
     fields = _plain(each)
     del fields["settings"]
-    if not each.process:
-        del fields["process"]
+    for name in ("process", "causes"):
+        if not fields[name]:
+            del fields[name]
     return fields if each.settings == shared else {**fields, "settings": each.settings.as_dict()}
 
 

@@ -72,6 +72,38 @@ class Uncertainty(TypedDict):
     time_ns: float | None
 
 
+class Repeats(TypedDict):
+    """A value's median and its samples."""
+
+    median: float | None
+    samples: tuple[float | None, ...]
+
+
+class Experiment(TypedDict, total=False):
+    """The victim's time before a cause was added and with it, and what added it."""
+
+    before_ns: float | None
+    with_ns: float | None
+    sms: int
+    stand_in: str
+    pace_pct: float
+    alone_hz: float | None
+    contended_hz: float | None
+    stand_in_hz: float | None
+    obstacle: str
+
+
+class Remedy(TypedDict, total=False):
+    """What to try against a cause, and the victim's time with it."""
+
+    cause: str
+    action: str
+    persist_bytes: int
+    victim_sms: int
+    enemy_sms: int
+    latency_ns: Repeats
+
+
 class EnemyWork(TypedDict):
     """The fixed work that an enemy was given."""
 
@@ -93,7 +125,14 @@ class Evidence(TypedDict, total=False):
     attribution: str | None
     rejected: Mapping[str, str]
     request_error_pct: float
+    coverage_pct: float
     uncertainty: Uncertainty
+    bounds: Mapping[str, tuple[float, ...]]
+    bounds_if_apart: Mapping[str, tuple[float, ...]]
+    whole_gpu: Mapping[str, Repeats]
+    remedy: Remedy
+    calls: int
+    windowed_pct: float
     enemy_work: EnemyWork
     steady: tuple[bool, ...]
     shared_writes: tuple[str, ...]

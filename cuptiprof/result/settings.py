@@ -61,6 +61,8 @@ class RangeSettings:
     after: bool | None = None
     enemy_once: bool | None = None
     stagger_ns: int | None = None
+    victim: str | None = None  # the pattern of the kernels that `run` tagged
+    max_slowdown: float | None = _uncompared(default=None)
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> RangeSettings:

@@ -21,15 +21,27 @@ _CHUNK_ELEMENTS = 1 << 22
 class Buffers:
     """One sweep point's buffers, with the first contents of those that may be written and of kernels' variables."""
 
-    def __init__(self, gpu: Gpu, stream: Stream, specs: Sequence[Spec], scope: ExitStack, *, restore: bool) -> None:
+    def __init__(
+        self,
+        gpu: Gpu,
+        stream: Stream,
+        specs: Sequence[Spec],
+        scope: ExitStack,
+        *,
+        restore: bool,
+        inherited: Buffers | None = None,
+    ) -> None:
+        """It allocates only what `inherited` lacks."""
         self._gpu, self._stream, self._scope, self._restoring = gpu, stream, scope, restore
-        self._buffers: dict[BufferSpec, Buffer] = {}
-        for spec in dict.fromkeys(buffer for each in specs for buffer in each.buffers):
+        self._buffers: dict[BufferSpec, Buffer] = dict(inherited._buffers) if inherited else {}
+        self._zeroed: list[Buffer] = list(inherited._zeroed) if inherited else []  # these need no copy
+        self._originals: dict[int, Buffer] = dict(inherited._originals) if inherited else {}  # by where each goes
+        new = dict.fromkeys(buffer for each in specs for buffer in each.buffers if buffer not in self._buffers)
+        for spec in new:
             self._buffers[spec] = gpu.own(Buffer(spec.size), scope)
             self._fill(spec)
-        written = dict.fromkeys(buffer for each in specs for buffer in each.written if restore)
-        self._zeroed = [self[spec] for spec in written if spec.fill == "zeros"]  # these need no copy
-        self._originals: dict[int, Buffer] = {}  # by the address that each goes back to
+        written = dict.fromkeys(buffer for each in specs for buffer in each.written if restore and buffer in new)
+        self._zeroed += [self[spec] for spec in written if spec.fill == "zeros"]
         for spec in written:
             if spec.fill != "zeros":
                 self._keep_copy(self[spec].addresses)

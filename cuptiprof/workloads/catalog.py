@@ -10,6 +10,7 @@ from cuptiprof.lexing import split_top_level
 from cuptiprof.units import SECTOR_BYTES, parse_count
 from cuptiprof.workloads.arguments import Arguments
 from cuptiprof.workloads.spec import BufferSpec, BuiltinSpec
+from cuptiprof.workloads.stand_ins import RATES, parse_paced, parse_spin
 
 VECTOR_BYTES = 16
 DEFAULT_SIZE = "64MiB"
@@ -28,7 +29,7 @@ class Builtin:
 
     about: str
     options: tuple[str, ...]
-    reads: bool = True
+    reads: bool = True  # a number of sectors that follows from its size; so too `writes`
     writes: bool = False
     buffers: int = 1
     stride: int = 0  # the default gap between accesses; 0 for a kernel that touches every byte
@@ -43,6 +44,8 @@ BUILTINS = {
     "chase": Builtin("follows pointers, `stride` bytes a node", (*_GRID, "l1", "stride"), stride=128, word=8),
     "increment": Builtin("adds 1 to every word in place", (*_GRID, "l1", "buffer"), writes=True),
     "upload": Builtin("copies from the host", ("size", "reps", "buffer"), reads=False),
+    "paced": Builtin("reads and writes at set rates", (*_GRID, *RATES, "evict", "tensor"), reads=False),
+    "spin": Builtin("does arithmetic alone", (*_GRID[1:], "ops", "time", "shared"), reads=False),
 }
 
 
@@ -99,16 +102,13 @@ def parse_builtin(label: str, text: str, kind: str, given: dict[str, str], names
         raise InputError(
             f"size is {size:,} bytes, and chase needs from 1 to 2^32 nodes of stride={stride}. Change one."
         )
-    l1 = given.get("l1", "off").lower()
-    if l1 not in _SWITCH:
-        raise InputError(f"l1 is {shown(l1)}. Give on or off.")
 
     first = shared or BufferSpec(size, name=name)
     if name:
         names.named[name] = first
     # Nothing reads what `write` and `copy` store, so only a buffer with a name needs restoring from them.
     visible = kind == "increment" or (name is not None and kind in ("write", "upload"))
-    return BuiltinSpec(
+    spec = BuiltinSpec(
         label=label,
         text=text,
         buffers=(first, *(BufferSpec(size) for _ in range(builtin.buffers - 1))),
@@ -120,5 +120,17 @@ def parse_builtin(label: str, text: str, kind: str, given: dict[str, str], names
         stride=stride,
         blocks=count("blocks", (1 << 31) - 1),
         threads=count("threads", 1024),
-        l1=_SWITCH[l1],
+        l1=_switch(given, "l1", "off"),
     )
+    if kind == "paced":
+        return parse_paced(
+            spec, given, l2, evicts=_switch(given, "evict", "on"), tensor=_switch(given, "tensor", "off")
+        )
+    return parse_spin(spec, given) if kind == "spin" else spec
+
+
+def _switch(given: dict[str, str], key: str, default: str) -> bool:
+    text = given.get(key, default).lower()
+    if text not in _SWITCH:
+        raise InputError(f"{key} is {shown(text)}. Give on or off.")
+    return _SWITCH[text]

@@ -13,6 +13,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from cuptiprof import limits
@@ -20,10 +21,12 @@ from cuptiprof.binaries.programs import Programs
 from cuptiprof.binaries.signature import Signature
 from cuptiprof.errors import InputError, shown
 from cuptiprof.gpu.device import Device
+from cuptiprof.gpu.stream import Stream
 from cuptiprof.lexing import split_top_level
 from cuptiprof.units import format_bytes, parse_count
 from cuptiprof.workloads.arguments import Arguments
 from cuptiprof.workloads.catalog import BUILTINS, option_texts, parse_builtin
+from cuptiprof.workloads.frameworks import made_current
 from cuptiprof.workloads.spec import KernelSpec, Launch, PythonSpec, Shape, Spec, Work, WorkItem
 
 _NOMINAL_L2_BYTES = 32 << 20  # stands in while input is checked with no GPU
@@ -48,6 +51,13 @@ def items_of(work: Work) -> list[WorkItem]:
     if not items:
         raise InputError("The list of work is empty. Give a workload string, a function or a Launch.")
     return items
+
+
+def on_given_stream(item: WorkItem) -> WorkItem:
+    """A plain function as a `Launch`, which runs it with its stream as the frameworks' current one."""
+    if isinstance(item, str | Launch) or not callable(item) or not _accepts(item, 0):
+        return item
+    return Launch(lambda: item(), name=_python(item).label)  # it may have optional arguments, none for a stream
 
 
 def split_label(text: str) -> tuple[str | None, str]:
@@ -89,15 +99,13 @@ def parse_workloads(items: Sequence[WorkItem], programs: Programs) -> list[Spec]
 
 def _python(item: Launch | Callable[[], object]) -> PythonSpec:
     launch = item if isinstance(item, Launch) else None
-    function = item.function if isinstance(item, Launch) else item
+    function: Callable[..., object] = item.function if isinstance(item, Launch) else item
     own = getattr(function, "__name__", type(function).__name__)
-    try:
-        inspect.signature(function).bind(*([None] if launch else []))
-    except TypeError:
-        cure = "one argument, the stream" if launch else "no argument; wrap it in a lambda, or in Launch for a stream"
-        raise InputError(f"The function {own} must take {cure}.") from None
-    except ValueError:
-        pass  # a built-in function has no signature to check
+    if not launch or not _accepts(function, 1):
+        if not _accepts(function, 0):
+            cure = "the stream, or nothing" if launch else "no argument; wrap it in a lambda, or in Launch for a stream"
+            raise InputError(f"The function {own} must take {cure}.")
+        function = partial(_on_current_stream, function) if launch else function
     label = (launch and launch.name) or ("work" if own == "<lambda>" else own)
     return PythonSpec(
         label=str(label),
@@ -110,6 +118,21 @@ def _python(item: Launch | Callable[[], object]) -> PythonSpec:
         data=launch.data if launch else (),
         graph=bool(launch and launch.graph),
     )
+
+
+def _accepts(function: Callable[..., object], arguments: int) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * arguments)
+    except TypeError:
+        return False
+    except ValueError:
+        pass  # a built-in function has no signature to check
+    return True
+
+
+def _on_current_stream(function: Callable[[], object], stream: Stream) -> None:
+    with made_current(stream):
+        function()
 
 
 def _parse(text: str, names: Arguments, programs: Programs, l2_bytes: int) -> Spec:

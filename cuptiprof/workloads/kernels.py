@@ -14,7 +14,7 @@ from cuptiprof.gpu.module import Kernel, KernelCall, load_kernel
 from cuptiprof.gpu.stream import Stream
 
 OWN_PREFIX = "cuptiprof_"  # kernels with this prefix are bookkeeping, and stay out of results
-_CENSUS_SMS = 1024
+MOST_SM_IDS = 1024
 
 
 @functools.cache
@@ -51,7 +51,7 @@ class Kernels:
     def sm_ids(self, stream: Stream) -> tuple[int, ...]:
         """The SMs that a stream's blocks land on, by their own `%smid`."""
         with ExitStack() as scope:
-            seen = self._gpu.own(Buffer(4 * _CENSUS_SMS), scope)
+            seen = self._gpu.own(Buffer(4 * MOST_SM_IDS), scope)
             seen.fill(0, stream)
             self.helper("census", 16 * self._gpu.device.sm_count, 128, u64(seen.address))(stream)
             self._gpu.wait()

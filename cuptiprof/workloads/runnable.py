@@ -18,11 +18,11 @@ from cuptiprof.workloads.buffers import Buffers
 from cuptiprof.workloads.catalog import BUILTINS, VECTOR_BYTES, expected_sectors
 from cuptiprof.workloads.kernels import OWN_PREFIX, Kernels, source, u32, u64
 from cuptiprof.workloads.spec import BuiltinSpec, KernelSpec, PythonSpec, Spec
+from cuptiprof.workloads.stand_ins import PacedSpec, SpinSpec
 
-STREAM_FIX = """Launch on the stream that your function is given:
-    PyTorch:  with torch.cuda.stream(torch.cuda.ExternalStream(int(stream))): ...
-    CuPy:     with cupy.cuda.ExternalStream(int(stream)): ...
-Triton follows PyTorch's stream. Work that forks onto streams of its own can be captured: Launch(..., graph=True)."""
+STREAM_FIX = """A plain function must keep to PyTorch's or CuPy's current stream, which Triton follows.
+Give other code as Launch(function), with a function that takes the stream, and make an ExternalStream of int(stream).
+Work that forks onto streams of its own can be captured: Launch(..., graph=True)."""
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _LOADS_IN_FLIGHT = 4  # in the kernels that touch every byte
 _SHORTEST_CHAIN = 64
@@ -37,6 +37,10 @@ class Runnable:
     launches: int | None  # kernels and copies in one launch; None for Python code
     facts: dict[str, Any] = field(default_factory=dict)
     call: KernelCall | None = None
+
+    @property
+    def has_ptx(self) -> bool:
+        return self.spec.program.ptx_version is not None if isinstance(self.spec, KernelSpec) else bool(self.call)
 
 
 @dataclass(frozen=True)
@@ -61,8 +65,17 @@ class RunnableBuilder:
         blocks, threads = self.shape(spec, stream.sm_count)
         arguments = [*self.builtin_arguments(spec, blocks * threads, stream), *u32(spec.reps)]
         kernel = self.kernels.load(builtin_source(spec), spec.kind, f"{spec.kind}.ptx")
-        call = KernelCall(kernel, (blocks, 1, 1), (threads, 1, 1), arguments)
+        call = KernelCall(kernel, (blocks, 1, 1), (threads, 1, 1), arguments, self._shared_bytes(spec))
         return Runnable(spec, call, 1, {**describe(spec), "grid": list(call.grid), "block": list(call.block)}, call)
+
+    def rewritten(self, runnable: Runnable, rewrite: Callable[[str], str]) -> KernelCall:
+        """The same launch, of changed PTX. The runnable must have some."""
+        spec, plain = runnable.spec, runnable.call
+        if isinstance(spec, KernelSpec):
+            return self.user_call(spec, rewrite(spec.program.image.decode()).encode())
+        assert isinstance(spec, BuiltinSpec) and plain
+        kernel = self.kernels.load(rewrite(builtin_source(spec)), spec.kind, f"{spec.kind}.ptx")
+        return KernelCall(kernel, plain.grid, plain.block, plain.arguments, plain.shared_bytes)
 
     def user_call(self, spec: KernelSpec, image: bytes) -> KernelCall:
         kernel = self.kernels.load(image, spec.signature.symbol, spec.program.origin)
@@ -86,11 +99,17 @@ class RunnableBuilder:
             return blocks, spec.threads or 32 * min(max(nodes // (blocks * 32 * _SHORTEST_CHAIN), 1), 16)
         threads = spec.threads or 512
         filling = sm_count * min(max(self.gpu.device.threads_per_sm // 2 // threads, 1), 8)
+        if isinstance(spec, PacedSpec | SpinSpec):
+            return spec.blocks or filling, threads
         needed = -(-spec.size // (threads * (spec.stride or VECTOR_BYTES * _LOADS_IN_FLIGHT)))
         return spec.blocks or min(filling, needed), threads
 
     def builtin_arguments(self, spec: BuiltinSpec, threads: int, stream: Stream) -> list[bytes]:
         """All but `reps`. A chase's links depend on how many threads follow them, so this writes them too."""
+        if isinstance(spec, PacedSpec):
+            return spec.arguments(self.buffers[spec.buffers[0]].address, threads)
+        if isinstance(spec, SpinSpec):
+            return spec.arguments()
         addresses = u64(*(self.buffers[buffer].address for buffer in spec.buffers))
         if spec.kind != "chase":
             return [*addresses, *u64(spec.size, *([spec.stride] if spec.stride else []))]
@@ -102,6 +121,12 @@ class RunnableBuilder:
         self.gpu.wait()
         return [*addresses, *u64(nodes, spec.stride, scatter)]
 
+    def _shared_bytes(self, spec: BuiltinSpec) -> int:
+        size, most = spec.shared_bytes if isinstance(spec, SpinSpec) else 0, self.gpu.device.shared_bytes_per_block
+        if size > most:
+            raise InputError(f"shared is {size:,} bytes, and a block on this GPU can have {most:,}. Ask for less.")
+        return size
+
     def data_of(self, spec: Spec) -> list[AddressRange]:
         """Each piece of memory that a workload is known to use."""
         if isinstance(spec, PythonSpec):
@@ -110,14 +135,15 @@ class RunnableBuilder:
 
     def _graph_launcher(self, spec: PythonSpec) -> Callable[[Stream], None]:
         graph: Graph | None = None
+        call = _python_launcher(spec)
 
         def launch(stream: Stream) -> None:
             nonlocal graph
             if graph:
                 graph.launch(stream)
                 return
-            spec.function(stream)  # first-call work, such as a library's set-up, cannot be captured
-            graph = self.gpu.own(Graph(stream, lambda: spec.function(stream)), self.scope)
+            call(stream)  # first-call work, such as a library's set-up, cannot be captured
+            graph = self.gpu.own(Graph(stream, lambda: call(stream)), self.scope)
             if graph.is_empty:
                 raise InputError(f"{spec.label} launched nothing on its stream, so its graph is empty.\n{STREAM_FIX}")
 
@@ -134,6 +160,8 @@ class RunnableBuilder:
 
 
 def builtin_source(spec: BuiltinSpec) -> str:
+    if isinstance(spec, PacedSpec):
+        return spec.rewritten(source(spec.kind))
     return source(spec.kind).replace("ld.global.cg", "ld.global.ca") if spec.l1 else source(spec.kind)
 
 
@@ -142,7 +170,7 @@ def describe(spec: Spec) -> dict[str, Any]:
     facts: dict[str, Any] = {"footprint_bytes": sum(buffer.size for buffer in spec.buffers)} if spec.buffers else {}
     if isinstance(spec, KernelSpec):
         facts |= {"signature": str(spec.signature), "grid": list(spec.grid), "block": list(spec.block)}
-    if isinstance(spec, BuiltinSpec):
+    if isinstance(spec, BuiltinSpec) and spec.buffers:
         facts["size_bytes"] = spec.size
         if BUILTINS[spec.kind].reads or BUILTINS[spec.kind].writes:
             facts["read_sectors"], facts["write_sectors"] = expected_sectors(spec)

@@ -17,12 +17,13 @@ Shape = tuple[int, int, int]
 class Launch:
     """Python code that launches its GPU work on the stream that it is given.
 
-    `int(stream)` is the stream's handle, and the stream has `__cuda_stream__`. `data` lists the arrays that the
-    work reads (anything with `__cuda_array_interface__`); `contend` needs it for windows and for `persist`.
+    `int(stream)` is the stream's handle, and the stream has `__cuda_stream__`. A function that takes no argument runs
+    with it as PyTorch's and CuPy's current stream. `data` lists the arrays that the work reads (anything with
+    `__cuda_array_interface__`), for `contend`'s windows.
     With `graph`, the function runs once and is then captured on that stream, and the graph is launched in its place.
     """
 
-    function: Callable[[Any], object]
+    function: Callable[[Any], object] | Callable[[], object]
     _: KW_ONLY
     name: str | None = None
     data: Sequence[Any] = ()
@@ -30,7 +31,7 @@ class Launch:
 
     def __post_init__(self) -> None:
         if not callable(self.function):
-            raise InputError(f"Launch needs a function that takes a stream, not {shown(self.function)}.")
+            raise InputError(f"Launch needs a function, not {shown(self.function)}.")
         if self.graph not in (True, False):
             raise InputError(f"graph is {shown(self.graph)}. Choose from True, False.")
         if not isinstance(self.data, list | tuple):

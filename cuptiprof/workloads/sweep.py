@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
+from typing import NamedTuple
 
 from cuptiprof import limits
 from cuptiprof.errors import InputError, shown
@@ -19,14 +20,23 @@ from cuptiprof.workloads.spec import WorkItem
 
 Setting = int | float | str
 Sweep = str | Iterable[str] | Mapping[str, str | Iterable[Setting]] | None
+Readers = Mapping[str, Callable[[str], Sequence[Setting]]]  # in place of `values_of`, for some names
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _NAME = re.compile(r"[A-Za-z_][\w-]*(?:\.[A-Za-z_]\w*)?", re.ASCII)
 _CURE = "Use a larger step, or fewer sweeps."
 
 
-def expand(items: Sequence[WorkItem], sweep: Sweep, l2_bytes: int) -> list[tuple[Point, list[WorkItem]]]:
-    """Each point with its workloads. With no sweep there is one point, which is empty."""
-    axes = _axes(sweep, l2_bytes)
+class Expanded(NamedTuple):
+    """One point with its workloads. `settings` are those of its values that are left to the caller."""
+
+    point: Point
+    items: list[WorkItem]
+    settings: Point
+
+
+def expand(items: Sequence[WorkItem], sweep: Sweep, l2_bytes: int, readers: Readers) -> list[Expanded]:
+    """With no sweep there is one point, which is empty. A name with a reader is the caller's, unless a text has it."""
+    axes = _axes(sweep, l2_bytes, readers)
     limits.require(math.prod(map(len, axes.values())), limits.SWEEP_POINTS, "sweep points", _CURE)
     texts = {index: item for index, item in enumerate(items) if isinstance(item, str)}
     for text in texts.values():
@@ -34,7 +44,8 @@ def expand(items: Sequence[WorkItem], sweep: Sweep, l2_bytes: int) -> list[tuple
     named = {
         word for text in texts.values() for body in _PLACEHOLDER.findall(text) for word in re.findall(r"\w+", body)
     }
-    options = {name: _option_for(name, texts) for name in axes if name not in named}
+    callers = [name for name in axes if name in readers and name not in named]
+    options = {name: _option_for(name, texts) for name in axes if name not in named and name not in callers}
     for first, second in itertools.combinations(options, 2):
         if options[first] == options[second]:
             raise InputError(f"The sweeps {first} and {second} set the same option. Keep one.")
@@ -45,11 +56,12 @@ def expand(items: Sequence[WorkItem], sweep: Sweep, l2_bytes: int) -> list[tuple
         filled = {index: _fill(text, point, l2_bytes) for index, text in texts.items()}
         for name, (index, option) in options.items():
             filled[index] = _with_option(filled[index], option, point[name])
-        points.append((point, [filled.get(index, item) for index, item in enumerate(items)]))
-    return list(points)
+        work = [filled.get(index, item) for index, item in enumerate(items)]
+        points.append(Expanded(point, work, {name: point[name] for name in callers}))
+    return points
 
 
-def _axes(sweep: Sweep, l2_bytes: int) -> dict[str, list[Setting]]:
+def _axes(sweep: Sweep, l2_bytes: int, readers: Readers) -> dict[str, list[Setting]]:
     pairs: list[tuple[str, object]] = []
     if isinstance(sweep, Mapping):
         pairs = list(sweep.items())
@@ -71,7 +83,7 @@ def _axes(sweep: Sweep, l2_bytes: int) -> dict[str, list[Setting]]:
         parts = split_top_level(str(given)) if single else map(str, given)  # type: ignore[call-overload]
         values: dict[Setting, None] = {}
         for part in parts:
-            values |= dict.fromkeys(_values(part, l2_bytes))
+            values |= dict.fromkeys(readers[name](part) if name in readers else values_of(part, l2_bytes))
             limits.require(len(values), limits.SWEEP_POINTS, "sweep points", _CURE)
         if not values:
             raise InputError(f"The sweep {name} has no values. Give a list, A..B, or A..B+STEP.")
@@ -79,10 +91,11 @@ def _axes(sweep: Sweep, l2_bytes: int) -> dict[str, list[Setting]]:
     return axes
 
 
-def _values(text: str, l2_bytes: int) -> list[Setting]:
+def values_of(text: str, l2_bytes: int) -> list[Setting]:
+    """One value, or a range of them."""
     first, dots, rest = text.partition("..")
     if not dots:
-        is_word = re.fullmatch(r"[A-Za-z_]\w*", text) and text.lower() != "l2"
+        is_word = re.fullmatch(r"[A-Za-z_]\w*|[\d.]+[kKMGT]?B/s|[\d.]+[num]?s", text) and text.lower() != "l2"
         return [text if is_word else _plain(parse_number(text, l2_bytes))]
     last, *step_text = re.split(r"(?<!\d[eE])\+", rest, maxsplit=1)
     start, stop = parse_number(first, l2_bytes), parse_number(last, l2_bytes)

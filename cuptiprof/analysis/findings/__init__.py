@@ -28,6 +28,7 @@ RULES: dict[str, tuple[Literal["warning", "note"], Rule]] = {
     "left-partition": ("warning", setup.left_partition),
     "other-context": ("warning", setup.other_context),
     "not-attributable": ("warning", setup.not_attributable),
+    "partly-tagged": ("warning", setup.partly_tagged),
     "shared-buffer": ("warning", setup.shared_buffer),
     "restore-fills-cache": ("warning", setup.restore_fills_cache),
     "cache-lost": ("warning", setup.cache_lost),

@@ -12,6 +12,7 @@ from cuptiprof.units import format_bytes
 
 _VICTIM_OVERLAP = 0.95
 _RANGE_OVERLAP = 0.5
+_TAGGED_PCT = 95
 
 
 def gpu_shared(traffic: Traffic) -> Iterator[Remark]:
@@ -26,6 +27,8 @@ def gpu_shared(traffic: Traffic) -> Iterator[Remark]:
 def no_overlap(traffic: Traffic) -> Iterator[Remark]:
     grids = traffic.range.grids
     if len(grids) < 2 or traffic.settings.serial or traffic.settings.per_kernel or traffic.result.timeline:
+        return
+    if traffic.settings.victim:  # a program runs its kernels as it likes
         return
     if traffic.contended:
         overlap = traffic.range.grid(VICTIM).overlap or 0
@@ -83,10 +86,29 @@ def not_attributable(traffic: Traffic) -> Iterator[Remark]:
     evidence = traffic.range.evidence
     if evidence.get("rejected") and not evidence.get("attribution"):
         reasons = " ".join(f"Not by {method}: {reason}." for method, reason in evidence["rejected"].items())
+        advice = " --after shows what the enemy evicts, for any pair." * traffic.contended
         yield Remark(
-            f"The counts are totals over both grids; the victim's time is its own. {reasons} "
-            "--after shows what the enemy evicts, for any pair.",
+            f"The counts are totals over both grids; the victim's time is its own. {reasons}{advice}",
             methods=list(evidence["rejected"]),
+        )
+
+
+def partly_tagged(traffic: Traffic) -> Iterator[Remark]:
+    evidence = traffic.range.evidence
+    if not traffic.settings.victim or not evidence.get("attribution"):
+        return
+    coverage, windowed = evidence.get("coverage_pct"), evidence.get("windowed_pct", 100)
+    if coverage is None and windowed < _TAGGED_PCT:
+        yield Remark(
+            f"A launch has one window, and that held {windowed:.0f}% of the memory behind the victim's arguments. "
+            "Reads of the rest are left out of its figures. A range with the victim alone shows how many those are.",
+            windowed_pct=windowed,
+        )
+    elif coverage is not None and coverage < _TAGGED_PCT:
+        yield Remark(
+            f"{coverage:.0f}% of the victim's reads were tagged, and its figures in every range are of those alone. "
+            "A launch has one window, which TMA loads escape. `contend` tags the rest in further runs.",
+            coverage_pct=coverage,
         )
 
 

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from cuptiprof.analysis import tagged_kernels
 from cuptiprof.cupti.host import Chip
 from cuptiprof.engine import keywords
 from cuptiprof.engine.job import Job, Mode, read_selection
@@ -43,6 +44,18 @@ class StepName(NamedTuple):
         return self.pattern.found_in(str(label)) if self.pattern else self.text in (label.name, str(label))
 
 
+class VictimName(NamedTuple):
+    """The kernels that are tagged."""
+
+    text: str
+    pattern: Expression
+
+    @classmethod
+    def read(cls, text: str | None) -> VictimName | None:
+        pattern = keywords.pattern("victim", text)
+        return cls(str(text), pattern) if pattern else None
+
+
 @dataclass(frozen=True)
 class ProgramMode(Mode):
     """A command that launches its own work."""
@@ -62,15 +75,19 @@ class ProgramMode(Mode):
     runs_may_differ: bool
     any_status: bool  # it is run again whatever it exits with
     kill: bool  # it is ended once the count is reached
+    victim: VictimName | None
+    whole_program: bool  # one more range runs from its first kernel to its end
 
     @classmethod
     def read(cls, given: Keywords) -> ProgramMode:
+        victim = VictimName.read(given["victim"])
+        whole_program = bool(victim) and not given["nvtx"] and not given["profiler_ranges"]
         return cls(
             workloads=None,
             command=Command(given["script"], tuple(given["arguments"]), given["is_module"]),
             unit=_unit(given),
             choice=Choice.read(given),
-            nvtx=given["nvtx"] or given["by"] == "range",
+            nvtx=given["nvtx"] or given["by"] == "range" or whole_program,
             records_nvtx=any(given[name] for name in ("record_nvtx", "nvtx", "nvtx_include", "nvtx_exclude")),
             step=None if given["step"] is None else StepName.read(given["step"]),
             times_alone=read_selection(given).times_alone,
@@ -79,6 +96,8 @@ class ProgramMode(Mode):
             runs_may_differ=given["runs_may_differ"],
             any_status=given["any_status"],
             kill=keywords.flag("kill", given["kill"]),
+            victim=victim,
+            whole_program=whole_program,
         )
 
     @property
@@ -107,6 +126,8 @@ class ProgramMode(Mode):
             raise InputError("--cache warm runs each range twice, which a program's own work cannot. Use keep or cold.")
         if by_range and not self.rerun and job.repeat > 1:
             raise InputError("--repeat over a program's ranges runs it again. Add --replay application.")
+        if self.victim and self.times_alone:
+            raise InputError("--victim counts L2 reads, and the set `time` has no counters. Give another set, or none.")
         if self.kill and (not self.choice.count or self.choice.count_by != "all"):
             raise InputError("--kill ends the program once --launch-count is reached. Give a count, over all launches.")
 
@@ -124,29 +145,43 @@ class ProgramMode(Mode):
 
     def plans(self, chip: Chip, selection: Selection) -> list[Plan]:
         once = self.runs_once
-        plan = make_plan(chip, selection if selection or not once else replace(selection, sets=("one-pass",)))
+        if self.victim:
+            plan = _with_victim(chip, selection, once=once)
+        else:
+            plan = make_plan(chip, selection if selection or not once else replace(selection, sets=("one-pass",)))
         if once and plan.passes > 1:
             why = "a program's ranges run once"
             if self.unit is Unit.LAUNCH:
                 why = f"this is one of {rank_count()} ranks, where a replay could repeat a collective or undo a write"
             by_step = " or --step NAME for a pass in each step" * (self.unit is Unit.LAUNCH)
+            fewer = "leave them out" if self.victim else "use --set one-pass"
             raise InputError(
                 f"These metrics need {plan.passes} passes, and {why}.\n"
-                f"Add --replay application to run the program once for each pass{by_step}, or use --set one-pass."
+                f"Add --replay application to run the program once for each pass{by_step}, or {fewer}."
             )
         return [plan]
+
+
+def _with_victim(chip: Chip, selection: Selection, *, once: bool) -> Plan:
+    counters = tagged_kernels.ONE_PASS_COUNTERS if once else tagged_kernels.EXACT_COUNTERS
+    if not all(name in chip for name in counters):
+        raise InputError(f"--victim needs L2 reads by eviction class, which {chip.name} does not count. Leave it out.")
+    totals = ("l2.read_sectors", *["l2.read_hit_pct"] * (not once), "dram.read_bytes", "dram.write_bytes")
+    return make_plan(chip, selection or replace(selection, metrics=totals), also=counters)
 
 
 def _unit(given: Keywords) -> Unit:
     by_kernel = given["per_kernel"] or given["replay"] == "kernel" or given["by"] in ("kernel", "launch")
     of_kernels = by_kernel or any(given[name] is not None for name in ("kernel", "invocation", "step"))
+    if given["victim"] is not None and of_kernels:
+        raise InputError("--victim keeps kernels running together, and by kernel each runs alone. Give one of the two.")
     if given["profiler_ranges"]:
         if of_kernels or given["nvtx"] or given["nvtx_include"] or given["nvtx_exclude"]:
             raise InputError("--profiler-ranges counts all between a start and a stop. Give no kernel or NVTX option.")
         return Unit.PROFILER_RANGE
     if given["step"] is not None and given["replay"] == "kernel":
         raise InputError("--step replays nothing. Leave --replay kernel out.")
-    return Unit.NVTX_RANGE if given["nvtx"] and not of_kernels else Unit.LAUNCH
+    return Unit.NVTX_RANGE if (given["nvtx"] or given["victim"] is not None) and not of_kernels else Unit.LAUNCH
 
 
 def read_job(given: Keywords) -> Job[ProgramMode]:

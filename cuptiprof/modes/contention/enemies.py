@@ -9,24 +9,30 @@ from __future__ import annotations
 import math
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import ExitStack
 
 from cuptiprof.analysis.contention import ENEMY, VICTIM
-from cuptiprof.binaries.rewrite import tag_loads
 from cuptiprof.engine.launcher import MOST_HELD, Launcher
 from cuptiprof.engine.session import Session
 from cuptiprof.errors import InputError, WorkloadError, shown
 from cuptiprof.gpu.gate import Flag
 from cuptiprof.gpu.memory import Buffer
 from cuptiprof.gpu.module import KernelCall
+from cuptiprof.gpu.stream import Stream
+from cuptiprof.modes.contention.tags import Rewrite
 from cuptiprof.workloads.enemy import as_enemy
 from cuptiprof.workloads.kernels import u32, u64
 from cuptiprof.workloads.runnable import builtin_source
-from cuptiprof.workloads.spec import BuiltinSpec, KernelSpec
+from cuptiprof.workloads.spec import BuiltinSpec
 
 _STOP_OFFSET = 4  # in enemy.ptx's state
 _RAMP_SECONDS, _HOLD_BACK_SECONDS = 20e-6, 20e-6
 _HOST_LATENCY_NS = 200_000  # how much queued work hides the host's time to notice and launch more
+
+
+class EnemyCapped(WorkloadError):
+    """The enemy gave up before the victim ended."""
 
 
 class Enemy(ABC):
@@ -44,15 +50,11 @@ class Enemy(ABC):
         self.cap = session.gpu.timeout / 2  # seconds
         self.victim_shared_bytes: int | None = None  # of an SM's memory that the victim sets aside, if known
 
-    @property
-    @abstractmethod
-    def taggable(self) -> bool: ...
-
     def learn(self, launches: int, nanoseconds: float) -> None:  # noqa: B027
         """Takes in what one plain launch of the enemy did."""
 
     @abstractmethod
-    def prepare(self, *, alone: bool, tagged: bool) -> None:
+    def prepare(self, *, alone: bool, rewrite: Rewrite | None) -> None:
         """Before the range, and before the cache is set up."""
 
     @abstractmethod
@@ -70,8 +72,8 @@ class Enemy(ABC):
     def work_done(self) -> int:
         """After the run. It is more than `amount` if there was overtime."""
 
-    def _capped(self) -> WorkloadError:
-        return WorkloadError(
+    def _capped(self) -> EnemyCapped:
+        return EnemyCapped(
             f"The enemy reached its time cap of {self.cap:.3g} s before the victim ended.\n"
             "The victim probably found no room beside it. Give the enemy fewer blocks, or each its own SMs; "
             "a slow victim needs a larger --timeout."
@@ -90,7 +92,6 @@ class _Resident(Enemy):
 
     unit = "laps"
     head_start = 0.0
-    taggable = True
 
     def __init__(
         self, session: Session, launcher: Launcher, spec: BuiltinSpec, scope: ExitStack, *, once: bool
@@ -100,17 +101,18 @@ class _Resident(Enemy):
         self._spec, self._plain = spec, self._runnable.call
         self._state = session.gpu.own(Buffer(16), scope)
         self.amount = spec.reps
-        self._sources = {False: as_enemy(builtin_source(spec), spec.kind)}
+        self._sources: dict[Rewrite | None, str] = {}
         self._check_room()
 
-    def _kernel_call(self, *, tagged: bool) -> KernelCall:
+    def _kernel_call(self, rewrite: Rewrite | None) -> KernelCall:
         kind = self._spec.kind
-        if tagged not in self._sources:
-            self._sources[tagged] = as_enemy(tag_loads(builtin_source(self._spec)), kind)
-        kernel = self._session.kernels.load(self._sources[tagged], f"{kind}_enemy", f"{kind}.ptx")
+        if rewrite not in self._sources:
+            ptx = builtin_source(self._spec)
+            self._sources[rewrite] = as_enemy(rewrite(ptx) if rewrite else ptx, kind)
+        kernel = self._session.kernels.load(self._sources[rewrite], f"{kind}_enemy", f"{kind}.ptx")
         control = u64(self._state.address, self._gate.address(Flag.READY), round(self.cap * 1e9))
         arguments = [*control, *self._plain.arguments[:-1], *u32(self.amount)]
-        return KernelCall(kernel, self._plain.grid, self._plain.block, arguments)
+        return KernelCall(kernel, self._plain.grid, self._plain.block, arguments, self._plain.shared_bytes)
 
     def _shared_percent(self) -> int | None:
         """On shared SMs it divides their memory as the victim does, which could otherwise never join it there."""
@@ -122,7 +124,7 @@ class _Resident(Enemy):
 
     def _check_room(self) -> None:
         blocks, threads, sms = self._plain.grid[0], self._plain.block[0], self._stream.sm_count
-        most = self._kernel_call(tagged=False).kernel.blocks_per_sm(threads) * sms
+        most = self._kernel_call(None).kernel.blocks_per_sm(threads, self._plain.shared_bytes) * sms
         why = f"all its blocks must run at once, and its {sms} SMs hold"
         if not self._stream.partition:
             victim = self._victim.runnable.call
@@ -135,8 +137,8 @@ class _Resident(Enemy):
                 f"Use blocks={most} or fewer."
             )
 
-    def prepare(self, *, alone: bool, tagged: bool) -> None:
-        self._call = self._kernel_call(tagged=tagged)
+    def prepare(self, *, alone: bool, rewrite: Rewrite | None) -> None:
+        self._call = self._kernel_call(rewrite)
         self._call.kernel.prefer_shared(self._shared_percent())
         self._state.fill(0, self._stream)
         if alone or self.once:
@@ -162,7 +164,7 @@ class _Relaunched(Enemy):
 
     def __init__(self, session: Session, launcher: Launcher, *, once: bool) -> None:
         super().__init__(session, launcher, once=once)
-        self._variants = {False: self._runnable.launch}
+        self._variants: dict[Rewrite | None, Callable[[Stream], None]] = {None: self._runnable.launch}
         self._reserve = 1  # launches that are still queued when the host is told to add more
         self._held = 1  # launches that can be queued while the stream is held
         # The victim's pause needs room on an SM. If it had to wait for that, the wait would be missing from the
@@ -171,24 +173,16 @@ class _Relaunched(Enemy):
         self._hold_back = session.kernels.pause(hold_back) if hold_back else None
         self.head_start = hold_back + _RAMP_SECONDS
 
-    @property
-    def taggable(self) -> bool:
-        spec = self._runnable.spec
-        return isinstance(spec, KernelSpec) and spec.program.ptx_version is not None
-
     def learn(self, launches: int, nanoseconds: float) -> None:
         self.once = self.once or not launches  # launching nothing again would not help
         self._held = max(MOST_HELD // max(launches, 1), 1)
         self._reserve = 0 if self.once else min(math.ceil(_HOST_LATENCY_NS / max(nanoseconds, 1)), self._held)
         self.amount = 1 + self._reserve
 
-    def prepare(self, *, alone: bool, tagged: bool) -> None:
-        if tagged not in self._variants:
-            spec = self._runnable.spec
-            assert isinstance(spec, KernelSpec)
-            rewritten = tag_loads(spec.program.image.decode())
-            self._variants[tagged] = self._launcher.builder.user_call(spec, rewritten.encode())
-        self._launch = self._variants[tagged]
+    def prepare(self, *, alone: bool, rewrite: Rewrite | None) -> None:
+        if rewrite and rewrite not in self._variants:
+            self._variants[rewrite] = self._launcher.builder.rewritten(self._runnable, rewrite)
+        self._launch = self._variants[rewrite]
         self._extending = not alone and not self.once
 
     def victim_queued(self) -> None:

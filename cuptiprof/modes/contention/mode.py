@@ -6,21 +6,25 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cuptiprof.analysis import attribution
-from cuptiprof.analysis.contention import SIDES, VICTIM
+from cuptiprof.analysis.contention import SIDES
 from cuptiprof.cupti.host import Chip
 from cuptiprof.engine import keywords
 from cuptiprof.engine.job import Job, Mode
 from cuptiprof.engine.keywords import Keywords
 from cuptiprof.engine.launcher import check_sms
-from cuptiprof.engine.points import Workloads
+from cuptiprof.engine.points import sms_in_share
 from cuptiprof.errors import InputError, shown
 from cuptiprof.gpu.device import Device
+from cuptiprof.gpu.partition import MOST_SMS
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
-from cuptiprof.modes.contention.placement import MOST_SMS
-from cuptiprof.modes.contention.windows import unknown_data
+from cuptiprof.modes.contention.sides import as_side, read_pair
 from cuptiprof.units import format_bytes, format_time, parse_count, parse_seconds
-from cuptiprof.workloads.grammar import l2_bytes_of, split_label
-from cuptiprof.workloads.spec import PythonSpec, Spec, WorkItem
+from cuptiprof.workloads.grammar import l2_bytes_of
+from cuptiprof.workloads.spec import PythonSpec, Spec
+
+# What `--why` counts of the enemy. The first four are in the order of a stand-in's rates.
+TRAFFIC = ("l2.read_sectors", "l2.write_sectors", "dram.read_bytes", "dram.write_bytes")
+INSTRUCTIONS = "sm__inst_executed.sum"
 
 
 @dataclass(frozen=True)
@@ -29,25 +33,28 @@ class ContentionMode(Mode):
 
     needs_counters = True
 
-    sms: dict[str, int | None]  # asked for by option, for each side
+    sms: dict[str, int | str | None]  # asked for by option, for each side
     share_sms: bool
     gap: float  # seconds
     attribution: str | None
     after: bool
     enemy_once: bool
     persist: int | str | None
+    why: bool
 
     @classmethod
     def read(cls, given: Keywords) -> ContentionMode:
+        after = keywords.flag("after", given["after"])
         return cls(
-            workloads=Workloads.read([_labelled(side, given[side]) for side in SIDES], given),
-            sms={side: keywords.whole(f"{side}_sms", given[f"{side}_sms"], 1, MOST_SMS) for side in SIDES},
+            workloads=read_pair(given, placed=not after),
+            sms={side: _asked_sms(f"{side}_sms", given[f"{side}_sms"]) for side in SIDES},
             share_sms=keywords.flag("share_sms", given["share_sms"]),
             gap=parse_seconds(given["gap"], "gap"),
             attribution=keywords.one_of("attribution", given["attribution"], attribution.METHODS),
-            after=keywords.flag("after", given["after"]),
+            after=after,
             enemy_once=keywords.flag("enemy_once", given["enemy_once"]),
             persist=given["persist"],
+            why=keywords.flag("why", given["why"]),
         )
 
     def check_options(self, job: Job[Any], device: Device | None) -> None:
@@ -55,6 +62,8 @@ class ContentionMode(Mode):
             raise InputError(
                 "--after measures the victim by itself, so there is nothing to attribute. Give one of the two."
             )
+        if self.after and self.why:
+            raise InputError("--why explains a slowdown beside the enemy, and --after has none. Give one of the two.")
         if self.gap >= job.timeout / 2:
             raise InputError(
                 f"gap is {format_time(self.gap * 1e9)}, over half the time-out of {job.timeout:g} s. Raise --timeout."
@@ -62,24 +71,18 @@ class ContentionMode(Mode):
         self.persist_bytes(device)
 
     def check_workloads(self, specs: list[Spec], device: Device | None) -> list[Spec]:
-        specs = [self._as_side(side, spec) for side, spec in zip(SIDES, specs, strict=True)]
+        specs = [
+            replace(as_side(side, spec), sms=self._sm_count(side, spec, device))
+            for side, spec in zip(SIDES, specs, strict=True)
+        ]
+        if self.persist is not None and isinstance(specs[0], PythonSpec) and not specs[0].takes_stream:
+            raise InputError("persist needs the victim on a stream of contend's. Give it as Launch(function).")
         check_sms(device, specs)
         return specs
 
-    def _as_side(self, side: str, spec: Spec) -> Spec:
-        if not isinstance(spec, PythonSpec):
-            return replace(spec, label=side, text=split_label(spec.text)[1], sms=self._sm_count(side, spec))
-        if not spec.takes_stream and not self.after:
-            raise InputError(
-                f"The {side} must run on the stream that contend gives it. Write cuptiprof.Launch(function), "
-                "with a function that takes the stream. A plain function works with after=True."
-            )
-        if side == VICTIM and self.persist is not None and not spec.data:
-            raise InputError(f"persist needs a window over the victim's data, but {unknown_data(side)}.")
-        return replace(spec, label=side, text=f"python:{spec.label}", sms=self._sm_count(side, spec))
-
-    def _sm_count(self, side: str, spec: Spec) -> int | None:
-        option = self.sms[side]
+    def _sm_count(self, side: str, spec: Spec, device: Device | None) -> int | None:
+        asked = self.sms[side]
+        option = sms_in_share(asked, device, f"{side}_sms") if isinstance(asked, str) else asked
         if option and spec.sms and option != spec.sms:
             raise InputError(f"The {side} has sms={spec.sms}, and --{side}-sms says {option}. Give one of the two.")
         if self.share_sms and (option or spec.sms):
@@ -89,7 +92,11 @@ class ContentionMode(Mode):
     def plans(self, chip: Chip, selection: Selection) -> list[Plan]:
         """The user's metrics get untagged passes of their own: among them, CUPTI could part a counter from its twin."""
         totals = [make_plan(chip, selection)] if selection else []
-        return [*totals, make_plan(chip, Selection(attribution.OWN_METRICS), also=attribution.COUNTERS)]
+        split = make_plan(chip, Selection(attribution.OWN_METRICS), also=attribution.COUNTERS)
+        if not self.why:
+            return [*totals, split]
+        of_enemy = Selection((*TRAFFIC, *[INSTRUCTIONS] * self.share_sms), explained=False)
+        return [*totals, split, make_plan(chip, of_enemy)]
 
     def settings(self, device: Device | None) -> dict[str, int]:
         return {"gap_ns": self.gap_ns, "persist_bytes": self.persist_bytes(device)}
@@ -110,6 +117,10 @@ class ContentionMode(Mode):
         return size
 
 
-def _labelled(side: str, item: WorkItem) -> WorkItem:
-    """So that a sweep can name it, as in enemy.size."""
-    return f"{side}={split_label(item)[1]}" if isinstance(item, str) else item
+def _asked_sms(name: str, given: object) -> int | str | None:
+    """A count, or a share as text, which only a device can turn into one."""
+    if isinstance(given, str) and given.strip().endswith("%"):
+        sms_in_share(given, None, name)
+        return given
+    is_count = isinstance(given, str) and given.strip().isdecimal() and len(given) < 10
+    return keywords.whole(name, int(str(given)) if is_count else given, 1, MOST_SMS)

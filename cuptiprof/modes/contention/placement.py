@@ -9,8 +9,6 @@ from cuptiprof.gpu.device import Device
 from cuptiprof.gpu.partition import Partition, PartitionsUnavailable, default_counts, partitions
 from cuptiprof.workloads.spec import Spec
 
-MOST_SMS = 4096
-
 
 @dataclass(frozen=True)
 class Placement:

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import math
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
+from cuptiprof.analysis.columns import median
 from cuptiprof.analysis.contention import ENEMY, VICTIM
-from cuptiprof.analysis.intervals import busy_time
-from cuptiprof.binaries.signature import plain_name
 from cuptiprof.engine.assemble import Measured
 from cuptiprof.engine.cache import DEFAULTS, KEEP
 from cuptiprof.engine.clock import Clock
@@ -20,16 +17,16 @@ from cuptiprof.engine.grids import GridInfo, Ready, Timed, untimed
 from cuptiprof.engine.job import Job
 from cuptiprof.engine.launcher import MOST_HELD, Launcher
 from cuptiprof.engine.loop import Loop
-from cuptiprof.engine.restorer import Restorer, Undo
+from cuptiprof.engine.restorer import Restorer
 from cuptiprof.engine.session import Session
-from cuptiprof.errors import InputError, WorkloadError
+from cuptiprof.engine.sm_clock import SmClock
 from cuptiprof.gpu.gate import Flag
-from cuptiprof.gpu.memory import AddressRange
 from cuptiprof.gpu.module import KernelCall
 from cuptiprof.modes.contention.enemies import make_enemy
+from cuptiprof.modes.contention.holding import Solo, holding, run_solo
 from cuptiprof.modes.contention.mode import ContentionMode
 from cuptiprof.modes.contention.scenarios import UNTAGGED, Scenario
-from cuptiprof.workloads.runnable import STREAM_FIX
+from cuptiprof.modes.contention.tags import REWRITES, Tags
 
 _MARGIN = 1.3  # the enemy's fixed work over what the warm-up needed
 _CALIBRATION_RUNS = 8
@@ -42,27 +39,22 @@ class ScenarioSamples:
     measured: Measured
     steady: list[bool]  # for each repeat: the enemy did just its fixed work in every pass
     amount: int  # of that work
-
-
-class _Solo(NamedTuple):
-    """One side's run by itself, past any first-call work."""
-
-    launches: int
-    gpu_ns: int
-    host_seconds: float
-    shared_bytes: int | None  # the most of an SM's memory that one of its kernels set aside, if that is known
+    clock_hz: float | None = None  # of the SMs, in a scenario that is clocked
 
 
 class ScenarioRunner:
     """Launches the two sides as each scenario says, with an enemy that it has sized to outlast the victim."""
 
-    def __init__(self, job: Job[ContentionMode], session: Session, launcher: Launcher, scope: ExitStack) -> None:
+    def __init__(
+        self, job: Job[ContentionMode], session: Session, launcher: Launcher, tags: Tags, scope: ExitStack
+    ) -> None:
         self._job, self._mode = job, job.mode
         self._session, self._gpu, self._gate = session, session.gpu, launcher.gate
         self._launcher, self._sides = launcher, launcher.workloads
         self.enemy = make_enemy(session, launcher, scope, once=job.mode.enemy_once or job.mode.after)
         self.cache = (job.cache or DEFAULTS["contention"]).among_others()
-        self.window: AddressRange | None = None  # over the enemy's data, for a scenario that is tagged by one
+        self._tags = tags
+        self._sm_clock = SmClock(session, self._sides[VICTIM].stream, scope) if job.mode.why else None
         self._may_block = any((grid.launches or MOST_HELD) >= MOST_HELD for grid in launcher.grids)
         self._rehearsed = False
 
@@ -89,21 +81,25 @@ class ScenarioRunner:
         # Blocks change sides of L2 from one replay to the next. The victim's DRAM reads are one pass's misses less
         # another's far hits, so all passes must start on the same side: an odd pass gets a spare replay.
         even = job.repeat + job.repeat % 2
-        restorer = self._launcher.restorer(Undo.ALL)
+        restorer = self._tags.restorer()
         loop = Loop(collector, KEEP, repeat=even, restorer=restorer, setup=job.setup, progress=job.progress)
         work: dict[Scenario, list[int]] = {scenario: [] for scenario in scenarios}
+        clocks: dict[Scenario, list[float | None]] = {scenario: [] for scenario in scenarios}
         with closing(loop.replays()) as replays:
             for _ in replays:
                 if not self._rehearsed:
-                    self._rehearse(collector.clock, restorer)
+                    self._rehearse(collector.clock, restorer, scenarios)
+                    self._rehearsed = True
                 for scenario in scenarios:
                     if scenario is not scenarios[0]:
                         loop.prepare()
                     done = self._measure(loop, scenario)
                     if loop.measuring:
                         work[scenario].append(done)
+                    if loop.measuring and scenario.clocked and self._sm_clock:
+                        clocks[scenario].append(self._sm_clock.read())
         samples = {
-            scenario: self._without_spares(measured, work[scenario], even)
+            scenario: replace(self._without_spares(measured, work[scenario], even), clock_hz=median(clocks[scenario]))
             for scenario, measured in zip(scenarios, loop.measured, strict=True)
         }
         return samples, max(done for each in work.values() for done in each)
@@ -122,12 +118,12 @@ class ScenarioRunner:
             [side] = scenario.sides
             with loop.range(scenario.name, grids) as timed:
                 if scenario.victim_held:
-                    self._launch_held_victim(timed)
+                    self._launch_held_victim(scenario, timed)
                 else:
                     self._sides[side].launch(timed)
             return 0
         with (
-            self._windowed(scenario),
+            self._tags.on_enemy(scenario.tag_on(ENEMY)),
             self._gate.guarded(),
             loop.range(scenario.name, grids, meanwhile=self.enemy.top_up) as timed,
         ):
@@ -145,7 +141,11 @@ class ScenarioRunner:
 
     def _prepare(self, scenario: Scenario) -> None:
         if scenario.extended:
-            self.enemy.prepare(alone=VICTIM not in scenario.sides, tagged=scenario.tag == "tag")
+            tag = scenario.tag_on(ENEMY)
+            self.enemy.prepare(alone=VICTIM not in scenario.sides, rewrite=REWRITES.get(tag.how) if tag else None)
+        self._tags.victim_launch(scenario.tag_on(VICTIM))  # loading its code could wait for a running enemy
+        if scenario.clocked and self._sm_clock:
+            self._sm_clock.clear()
         self.cache.prepare(self._empty_cache, fill=lambda: self._run_plainly(VICTIM))
         self._gpu.wait()
         for _ in range(self._launches_in_gap if scenario.enemy_first else 0):
@@ -164,64 +164,48 @@ class ScenarioRunner:
         """The victim is queued first, behind the enemy's ready flag."""
         with self._holding():
             if VICTIM in scenario.sides:
-                self._queue_victim(Flag.READY, self._pause, timed)
+                self._queue_victim(scenario, Flag.READY, self._pause, timed)
                 self.enemy.victim_queued()
             with timed(ENEMY):
                 self.enemy.launch()
 
-    def _launch_held_victim(self, timed: Timed) -> None:
+    def _launch_held_victim(self, scenario: Scenario, timed: Timed) -> None:
         """As it is launched beside the enemy, so that the two times can be set against each other."""
         with self._holding():
-            self._queue_victim(Flag.GO, self._short_pause, timed)
+            self._queue_victim(scenario, Flag.GO, self._short_pause, timed)
             self._gate.set(Flag.GO)
 
-    def _queue_victim(self, flag: Flag, pause: KernelCall, timed: Timed) -> None:
+    def _queue_victim(self, scenario: Scenario, flag: Flag, pause: KernelCall, timed: Timed) -> None:
         """It is held until all of it is queued, so the host's speed plays no part in its time."""
         victim = self._sides[VICTIM]
         victim.stream.wait_for(self._gate.address(flag))
         if self._mode.gap or self.enemy.head_start:
             pause(victim.stream)
-        victim.launch(timed)
+        with self._sm_clock.around() if scenario.clocked and self._sm_clock else nullcontext(), timed(VICTIM):
+            self._tags.victim_launch(scenario.tag_on(VICTIM))(victim.stream)
 
-    @contextmanager
-    def _holding(self) -> Iterator[None]:
-        """Goes around launches on held streams, and releases those if anything goes wrong."""
-        gate = self._gate
-        with gate.guarded(), gate.watched(self._patience) if self._may_block else nullcontext():
-            yield
-        if gate.forced:
-            raise WorkloadError(
-                "A workload waited for the GPU while its stream was held back for the enemy. It synchronizes "
-                "(.item(), .cpu(), synchronize, a new allocation) or queues over a thousand launches.\n"
-                "Remove the wait or capture the work in a CUDA graph. after=True (--after) works with any code."
-            )
+    def _holding(self) -> AbstractContextManager[None]:
+        return holding(self._gate, self._patience if self._may_block else None)
 
-    @contextmanager
-    def _windowed(self, scenario: Scenario) -> Iterator[None]:
-        stream = self._sides[ENEMY].stream
-        if scenario.tag != "window" or not self.window or stream.window_bytes():  # never in place of the user's
-            yield
+    def _rehearse(self, clock: Clock, restorer: Restorer, scenarios: Sequence[Scenario]) -> None:
+        """Checks where each side's work lands, and finds how much the enemy must do, if it is to run at all."""
+        victim = self._solo(clock, VICTIM, restorer)
+        self._short_pause = self._session.kernels.pause(0)
+        self._patience = 1.0 + 5 * victim.host_seconds
+        if all(scenario.name == VICTIM for scenario in scenarios):
             return
-        stream.set_window(self.window.start, self.window.size)
-        yield
-        stream.set_window(0, 0)
-
-    def _rehearse(self, clock: Clock, restorer: Restorer) -> None:
-        """Checks where each side's work lands, and finds how much the enemy must do."""
-        victim, enemy = (self._solo(clock, side, restorer) for side in (VICTIM, ENEMY))
-        self._rehearsed = True
+        enemy = self._solo(clock, ENEMY, restorer)
         self._launches_in_gap = max(math.ceil(self._mode.gap_ns / enemy.gpu_ns), 1) if enemy.gpu_ns else 1
         if not self._mode.after:
             self._size_enemy(victim, enemy)
 
-    def _size_enemy(self, victim: _Solo, alone: _Solo) -> None:
+    def _size_enemy(self, victim: Solo, alone: Solo) -> None:
         enemy, gap = self.enemy, self._mode.gap
         enemy.learn(alone.launches, alone.gpu_ns)
         enemy.victim_shared_bytes = victim.shared_bytes
         longest_wait_ns = victim.launches * alone.gpu_ns  # if each of its kernels queues behind one of the enemy's
         enemy.cap = min(enemy.cap, gap + max(2.0, (1000 * victim.gpu_ns + 2 * longest_wait_ns) / 1e9))
         self._pause = self._session.kernels.pause(gap + enemy.head_start)
-        self._short_pause = self._session.kernels.pause(0)
         for _ in range(_CALIBRATION_RUNS):
             self._patience = 1.0 + 5 * (victim.host_seconds + alone.host_seconds * enemy.amount)
             self._prepare(UNTAGGED)
@@ -235,22 +219,7 @@ class ScenarioRunner:
         if not enemy.once:
             enemy.amount = math.ceil(enemy.amount * _MARGIN)
 
-    def _solo(self, clock: Clock, side: str, restorer: Restorer) -> _Solo:
+    def _solo(self, clock: Clock, side: str, restorer: Restorer) -> Solo:
         self._run_plainly(side)
         restorer.check()
-        workload = self._sides[side]
-        clock.begin([workload.grid])
-        started = time.monotonic()
-        workload.launch(clock.launching)
-        self._gpu.wait()
-        seconds = time.monotonic() - started
-        clock.end()
-        self._gpu.wait()
-        [run] = clock.read()
-        records, stream = run.records[side], workload.grid.stream
-        strays = clock.strays(records, stream) if stream and not self._mode.after else []
-        if strays:
-            names = ", ".join(dict.fromkeys(plain_name(each.name)[:60] for each in strays[:3]))
-            raise InputError(f"The {side} launched work on another stream ({names}).\n{STREAM_FIX}")
-        shared_bytes = max((each.shared_bytes for each in records if each.shared_bytes is not None), default=None)
-        return _Solo(len(records), busy_time([(each.start, each.end) for each in records]), seconds, shared_bytes)
+        return run_solo(self._gpu, clock, self._sides[side], must_keep_to_stream=not self._mode.after)

@@ -4,9 +4,8 @@ import re
 import zlib
 from collections import Counter
 
-from support.fake.machine import SECTOR
+from support.fake.machine import CYCLES_A_NS, SECTOR
 
-CYCLES_A_NS = 2
 PEAKS = {"tensor": 1 << 20, "other": 1 << 14}  # a cycle
 NOISE_SECTORS = 1000  # that L2's other clients add to any range
 _SM_READS = re.compile(r"lts__t_sectors_srcunit_tex_op_read(_evict_normal_demote)?(?:_lookup_(hit|miss))?\.sum")
@@ -28,7 +27,10 @@ def traffic(launches, far_share=0):
         sectors = {"all": launch.read_sectors, "hit": launch.hits - far, "far": far}
         sectors["miss"] = sectors["all"] - sectors["hit"]
         total.update({f"read {kind}": count for kind, count in sectors.items()})
-        total.update({f"tagged {kind}": count * launch.tagged for kind, count in sectors.items()})
+        tagged, found = launch.tagged_reads
+        far = round(far_share * found)
+        total.update({"tagged all": tagged, "tagged hit": found - far, "tagged far": far})
+        total["tagged miss"] += tagged - found + far
         total.update(launch.flops)
         total["written"] += launch.write_sectors
     return total
@@ -38,6 +40,8 @@ def count(name, sectors, stray, nanoseconds):
     """`stray` is traffic of other clients that no other range has, so that no repeat reads quite like the last."""
     if match := _SM_READS.fullmatch(name):
         return sectors[f"{'tagged' if match[1] else 'read'} {match[2] or 'all'}"]
+    if "_demote" in name and (match := _SM_READS.fullmatch(name.replace("_requests_", "_sectors_"))):
+        return sectors[f"tagged {match[2] or 'all'}"] / 4
     if match := _FAR_HITS.fullmatch(name):
         return {None: sectors["read far"], "normal": sectors["read far"], "normal_demote": sectors["tagged far"]}.get(
             match[1], 0

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 from cuptiprof.cupti import abi, callbacks, nvtx, records
 from support.fake import counts
+from support.fake.driver_api import MOST_POINTERS
 from support.fake.machine import HOST_NS
 
 POP_NS = 40_000  # the host's part of every range
@@ -104,6 +105,10 @@ class Cupti:
         """Launches a kernel as a program would: a subscriber is told first, and may launch it too."""
         self._announced.append(lambda: self.note_launch(symbol, stream, shape=shape, **work))
         parameters = callbacks.LAUNCH_PARAMETERS["cuLaunchKernel"](len(self._announced), *shape, hStream=int(stream))
+        accesses = (*work.get("reads", ()), *work.get("writes", ()))
+        addresses = (ctypes.c_uint64 * MOST_POINTERS)(*[each.allocation.address for each in accesses][:MOST_POINTERS])
+        argument = ctypes.c_void_p(ctypes.addressof(addresses))
+        parameters.kernelParams = ctypes.addressof(argument)
         with self.heard("cuLaunchKernel", parameters, symbol):
             return self._announced[parameters.f - 1]()
 

@@ -2,7 +2,9 @@
 
 import ctypes
 import itertools
+import math
 import os
+import struct
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -14,6 +16,7 @@ from cuptiprof.gpu import device, driver
 from support.fake.machine import SECTOR, SMS, Access, Allocation, Launch, Step
 
 PRIMARY = 7000
+MOST_POINTERS = 4
 ATTRIBUTES = {
     "COMPUTE_CAPABILITY_MAJOR": 9,
     "COMPUTE_CAPABILITY_MINOR": 0,
@@ -32,6 +35,7 @@ ATTRIBUTES = {
     "MAX_REGISTERS_PER_MULTIPROCESSOR": 65536,
     "RESERVED_SHARED_MEMORY_PER_BLOCK": 1024,
 }
+SPIN_BURST_NS = 1000
 _PROGRAMS = {}  # by image
 
 
@@ -44,6 +48,7 @@ class Function:
     tagged: bool
     built_in: bool
     variables: list  # the addresses of its module's, all of which it reads and writes
+    evict_first: bool = False  # its loads leave other data in L2
 
 
 class Driver:
@@ -71,6 +76,8 @@ class Driver:
             return status, None
         if name == "cuGraphLaunch":
             return (self.launch_graph(*args),)
+        if name == "cuFuncGetParamInfo":  # of a program's kernel, whose one parameter is a struct of addresses
+            return (1, None, None) if args[1] else (0, 0, 8 * MOST_POINTERS)
         if name == "cuEventQuery":
             return (0 if self.machine.advance() and not self.running else driver.NOT_READY,)
         handler = getattr(self, name, None)
@@ -260,8 +267,9 @@ class Driver:
     def cuModuleGetFunction(self, module, symbol):
         (image, variables), name = self._objects[module], symbol.decode()
         [signature] = (each for each in _PROGRAMS[image].kernels if each.symbol == name)
-        tagged, built_in = b"createpolicy" in image, b".param .u32 reps" in image
-        return self._new(Function(name, signature.parameters, tagged, built_in, list(variables.values())))
+        tagged, built_in = b"createpolicy.fractional.L2::evict_normal" in image, b".param .u32 reps" in image
+        evict_first = b"L2::evict_first" in image or b"ld.global.cs" in image
+        return self._new(Function(name, signature.parameters, tagged, built_in, list(variables.values()), evict_first))
 
     def cuModuleGetGlobal(self, module, symbol):
         return self._objects[module][1][symbol.decode()], 4
@@ -269,6 +277,10 @@ class Driver:
     def cuFuncGetAttribute(self, key, function):
         known = {"MAX_THREADS_PER_BLOCK": 1024, "NUM_REGS": 40, "SHARED_SIZE_BYTES": 200}
         return known.get(key.name.removeprefix("CU_FUNC_ATTRIBUTE_"), 0)
+
+    def cuMemGetAddressRange(self, address):
+        allocation = self.machine.allocation_at(address)
+        return allocation.address, allocation.size
 
     def cuFuncSetAttribute(self, function, key, value):
         if "CARVEOUT" in key.name:
@@ -284,19 +296,26 @@ class Driver:
             int.from_bytes(ctypes.string_at(address, parameter.size), "little")
             for address, parameter in zip(addresses, function.parameters, strict=True)
         ]
-        work = self._built_in(function.name, values) if function.built_in else self._other(function, values, stream)
-        self.launch(function.name, stream, shape[:6], tagged=function.tagged, **work)
+        if function.built_in:
+            work = self._built_in(function.name, values, math.prod(shape[:6]) // 32)
+        else:
+            work = self._other(function, values, stream)
+        self.launch(function.name, stream, shape[:6], tagged=function.tagged, evicts=not function.evict_first, **work)
 
     def access(self, address, size, sectors=None):
         return Access(self.machine.allocation_at(address), size, -(-size // SECTOR) if sectors is None else sectors)
 
-    def _built_in(self, name, values):
+    def _built_in(self, name, values, warps):
         """What one of the kernels in ptx/ does with these arguments."""
         kind, work = name.removesuffix("_enemy"), {"laps": values[-1]}
         if kind != name:
             state, flags, _, *values = values
             work |= {"state": state, "abort_flag": flags + 4}
             work["action"] = lambda launch: self.machine.store(flags, 1, launch.start)  # it is ready
+        if kind == "spin":
+            return {**work, "lap_ns": values[1] * max(values[0], SPIN_BURST_NS)}
+        if kind == "paced":
+            return {**work, **self._paced(values, warps)}
         address, size = values[:2]
         if kind == "copy":
             return {**work, "reads": [self.access(address, values[2])], "writes": [self.access(*values[1:3])]}
@@ -307,6 +326,22 @@ class Driver:
         whole = [self.access(address, size)] if size else []
         return {**work, "reads": whole * (kind != "write"), "writes": whole * (kind in ("write", "increment"))}
 
+    def _paced(self, values, warps):
+        address, near_read_bytes, near_write_bytes, far_bytes, *shares, period, steps, tensor, _ = values
+        near_read, near_write, far_read, far_write = (round(each / 2**32 * steps * warps * 64) for each in shares)
+        near = Allocation(address, near_read_bytes + near_write_bytes)  # its parts are cached each by itself
+        far = Allocation(address + near.size, 2 * far_bytes)
+        reads, writes = (
+            [Access(part, part.size, sectors) for part, sectors in zip((near, far), flows, strict=True) if sectors]
+            for flows in ((near_read, far_read), (near_write, far_write))
+        )
+        return {"reads": reads, "writes": writes, "lap_ns": period * steps, "tensor": bool(tensor)}
+
+    def _stamp(self, launch, address):
+        machine = self.machine
+        words = struct.unpack("<4I", struct.pack("<QQ", machine.cycles_at(launch.start), launch.start))
+        machine.allocation_at(address).words.update(zip(range(0, 16, 4), words, strict=True))
+
     def _other(self, function, values, stream):
         """A user's kernel reads every buffer that it is given, and writes those that it may."""
         if function.name == "cuptiprof_pause":
@@ -314,6 +349,8 @@ class Driver:
         if function.name == "cuptiprof_census":
             seen = {4 * sm: 1 for sm in self._sms.get(stream, range(SMS))}
             return {"action": lambda launch: self.machine.allocation_at(values[0]).words.update(seen)}
+        if function.name == "cuptiprof_stamp":
+            return {"action": lambda launch: self._stamp(launch, values[0])}
         if function.name.startswith("cuptiprof_"):
             return {}
         variables = [self.access(address, 4, sectors=0) for address in function.variables]
@@ -331,13 +368,19 @@ class Driver:
             "sms": len(self._sms.get(stream, range(SMS))),
             "context": self._green.get(stream, self.context or PRIMARY),
         }
+        if stream in self.windows:
+            placed["window"] = self.windows[stream].accessPolicyWindow
         if self.cuStreamIsCapturing(stream):
             return self.capture(stream, name, {**placed, **work})
         launch = Launch(stream, name=name, **{**placed, **work})
-        if stream in self.windows:
-            launch.window = window = self.windows[stream].accessPolicyWindow
+        launch.urgent = self.priorities.get(stream, 0) < 0
+        if window := launch.window:
             inside = (0 <= each.allocation.address - int(window.base_ptr) < window.num_bytes for each in launch.reads)
-            launch.tagged |= window.hitProp == real.CUaccessProperty.CU_ACCESS_PROPERTY_NORMAL and all(inside)
+            inside = [each for each, is_inside in zip(launch.reads, inside, strict=True) if is_inside]
+            if window.hitProp == real.CUaccessProperty.CU_ACCESS_PROPERTY_PERSISTING:
+                launch.persisting = inside
+            elif not launch.by_tma:
+                launch.windowed = inside
         self.launches.append(launch)
         self.story.append(name)
         self.observe(launch)

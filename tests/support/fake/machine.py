@@ -13,6 +13,8 @@ SMS = 132
 EMPTY_NS = 500  # a launch that touches no memory
 HOST_NS = 1000  # from one launch to the host's next
 HIT_NS, MISS_NS = 0.01, 0.04  # for each sector, on the whole GPU
+CYCLES_A_NS = 2
+TENSOR_SLOWNESS = 1.25
 
 
 @dataclass(eq=False)
@@ -69,6 +71,15 @@ class Launch(Step):
     state: int | None = None  # a built-in enemy's, as in enemy.ptx
     abort_flag: int | None = None
     window: object = None  # its stream's, at the launch
+    windowed: tuple = ()  # those of `reads` that it tags
+    persisting: tuple = ()  # and those that it keeps in L2, whatever runs beside them
+    by_tma: bool = False  # so no window tags it
+    evicts: bool = True  # else it takes no room in L2 from others
+    urgent: bool = False  # it does not wait for a kernel that fills the SMs
+    tensor: bool = False  # it lowers the clock of every kernel that starts beside it
+    lap_ns: int = 0  # the time of each lap, where that is set
+    slowness: float = 1  # from what ran beside it
+    hits_by_access: dict = field(default_factory=dict)  # in the first lap, and in each later one
     found: tuple = ()  # the version of each allocation that it read
     first_hits: int = 0
     later_hits: int = 0  # in each lap after the first
@@ -84,6 +95,15 @@ class Launch(Step):
     @property
     def hits(self):
         return self.first_hits + (self.laps - 1) * self.later_hits
+
+    @property
+    def tagged_reads(self):
+        """Its tagged sectors, and how many of them hit."""
+        if self.tagged:
+            return self.read_sectors, self.hits
+        hits = (self.hits_by_access.get(each, (0, 0)) for each in self.windowed)
+        sectors = self.laps * sum(each.sectors for each in self.windowed)
+        return sectors, sum(first + (self.laps - 1) * later for first, later in hits)
 
     @property
     def footprint(self):
@@ -124,6 +144,10 @@ class Machine:
         self._running = []
         self._launches = 0
         self._host_can_see = False
+        self._cycles = self._stamped = 0
+        # By what share a kernel is slowed: for each sector a nanosecond that another moves through L2 or DRAM, and by
+        # another's large blocks on all SMs.
+        self.interference = {"l2": 0, "dram": 0, "sm": 0}
 
     def allocation_at(self, address):
         return next((each for each in self.allocations.values() if 0 <= address - each.address < each.size), None)
@@ -189,7 +213,7 @@ class Machine:
             if None in ends or (step.flag and not self.load(step.flag)):
                 continue
             released = self._written.get(step.flag, 0) if step.flag else 0
-            if isinstance(step, Launch) and step.reads:
+            if isinstance(step, Launch) and step.reads and not step.urgent:
                 ends += [each.end for each in self._running if each.fills_sms and each.context == step.context]
             ready.append((max(step.queued, released, self.now if step.flag else 0, *ends), step))
         return ready
@@ -207,21 +231,53 @@ class Machine:
     def _touch_memory(self, launch):
         beside = [each for each in self._running if each.end is None or each.end > launch.start]
         self._running = beside
-        fits = sum(each.footprint for each in (launch, *beside)) <= self.cache.capacity
+        crowding = [each for each in beside if each.evicts]
+        fits = sum(each.footprint for each in (launch, *crowding)) <= self.cache.capacity
+        launch.slowness = self._slowness_beside(beside)
         launch.found = tuple(access.allocation.version for access in launch.reads)
         for access in launch.reads:
-            launch.first_hits += round(access.sectors * self.cache.use(access.allocation, access.size))
-            launch.later_hits += access.sectors * fits
+            first = round(access.sectors * self._use(launch, access))
+            later = access.sectors * (access.size <= self.cache.capacity if launch.lap_ns else fits)
+            if access in launch.persisting:
+                first = later = access.sectors
+            launch.hits_by_access[access] = first, later
+            launch.first_hits += first
+            launch.later_hits += later
         for access in launch.writes:
-            self.cache.use(access.allocation, access.size)
+            self._use(launch, access)
             access.allocation.version += 1
         if launch.reads or launch.writes:  # so that no two runs of a kernel take quite the same time
             self._launches += 1
             launch.hold_ns += self._launches
 
+    def _use(self, launch, access):
+        return self.cache.use(access.allocation, access.size) if launch.evicts else 0
+
+    def _slowness_beside(self, others):
+        """Each of `interference`'s effects multiplies a kernel's time."""
+        slowness = TENSOR_SLOWNESS if any(each.tensor for each in others) else 1
+        for other in others:
+            lap_ns = other.lap_ns or self._time_of(other) / other.laps
+            accesses = (*other.reads, *other.writes)
+            to_dram = sum(each.sectors for each in accesses if each.size > self.cache.capacity)
+            slowness *= 1 + self.interference["l2"] * sum(each.sectors for each in accesses) / lap_ns
+            slowness *= 1 + self.interference["dram"] * to_dram / lap_ns
+            slowness *= 1 + self.interference["sm"] * (other.sms == SMS and other.shape[3] > 512)
+        return slowness
+
+    def cycles_at(self, time):
+        """An SM's count, which is right from one stamp to the next."""
+        lowered = any(each.tensor and (each.end is None or each.end > time) for each in self._running)
+        self._cycles += round(CYCLES_A_NS * (time - self._stamped) / (TENSOR_SLOWNESS if lowered else 1))
+        self._stamped = time
+        return self._cycles
+
     def _time_of(self, launch):
+        if launch.lap_ns:
+            return launch.hold_ns + round(launch.laps * launch.lap_ns * (1 if launch.state else launch.slowness))
         slow = launch.read_sectors - launch.hits + launch.write_sectors
-        return launch.hold_ns + (1 + launch.patched) * round((HIT_NS * launch.hits + MISS_NS * slow) * SMS / launch.sms)
+        on_all_sms = (HIT_NS * launch.hits + MISS_NS * slow) * launch.slowness
+        return launch.hold_ns + (1 + launch.patched) * round(on_all_sms * SMS / launch.sms)
 
     def _end_enemies(self):
         """A built-in enemy does its fixed laps, and then more until it is told to stop."""

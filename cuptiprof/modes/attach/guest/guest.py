@@ -96,7 +96,7 @@ class Guest:
             )
             self._work = writing()
             self._subscriber = Subscriber(
-                launch=self._on_launch if by_kernel else None,
+                launch=self._on_launch if by_kernel else self._tag_launch if self._mode.victim else None,
                 launched=self._on_launched,
                 nvtx=self._on_nvtx if self.hears_nvtx else None,
                 call=self._on_call,
@@ -154,7 +154,18 @@ class Guest:
             else:
                 self._between_measurements()
 
+    def _tag_launch(self, launch: Intercepted) -> None:
+        if self._deaf or (launch.symbol or "").startswith(OWN_PREFIX):
+            return
+        if self._ranges.program_is_due and not self._capturing:
+            self._act(self._ranges.begin_program)
+        with self._guarded():
+            if self._station.victim and not self._stopped:
+                self._station.victim.before(launch)
+
     def _on_launched(self, succeeded: bool) -> None:
+        if self._station.victim and self._inside != threading.get_ident():
+            self._station.victim.after()
         if self._launching != threading.get_ident() or self._inside == self._launching:
             return
         with self._guarded():

@@ -15,7 +15,7 @@ from cuptiprof.modes.attach.guest.station import NO_TURN, Station
 from cuptiprof.modes.attach.mode import ProgramMode
 from cuptiprof.modes.single_launch import CAPTURE, PassedOver
 
-_PROFILER_RANGE = "profiler range"
+_PROFILER_RANGE, _PROGRAM = "profiler range", "program"
 _MOST_NAMED = 100
 
 
@@ -37,6 +37,7 @@ class Ranges:
         self._ended_in_capture: list[OpenRange] = []
         self._profiler_range: OpenRange | None = None
         self._passed_over = PassedOver(station.results)
+        self.program_is_due = job.mode.whole_program
 
     @property
     def waits_for_work(self) -> bool:
@@ -65,6 +66,11 @@ class Ranges:
         elif not starting and self._profiler_range:
             ended, self._profiler_range = self._profiler_range, None
             self._end(ended, capturing=capturing)
+
+    def begin_program(self) -> None:
+        """It stays open until the process ends."""
+        self.program_is_due = False
+        self._begin((_PROGRAM,), _PROGRAM, {})
 
     def capture_ended(self) -> None:
         while self._ended_in_capture:

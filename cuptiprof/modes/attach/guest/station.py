@@ -32,6 +32,7 @@ from cuptiprof.modes.attach.brief import Brief
 from cuptiprof.modes.attach.guest.ledger import Ledger
 from cuptiprof.modes.attach.guest.startup import import_slow_modules
 from cuptiprof.modes.attach.guest.turns import Turn
+from cuptiprof.modes.attach.guest.victim import Victim
 from cuptiprof.modes.attach.guest.voice import OwnFile, Voice
 from cuptiprof.modes.attach.merge import ORDER
 from cuptiprof.modes.attach.mode import ProgramMode, Unit
@@ -66,6 +67,7 @@ class Station:
         runs_once = not self._mode.counts_launches or self._mode.rerun or self._mode.step
         self.cache = job.cache or DEFAULTS["ranges that run once" if runs_once else "single launches"]
         self.ranges = NestedRanges(self.cache)
+        self.victim = Victim(job.mode.victim) if job.mode.victim else None
         self.steps: Steps | None = None  # set it before the first `take`
         self.session: Session | None = None
         self.on_start: Callable[[], object] = lambda: None  # once CUPTI has started what it needs
@@ -294,7 +296,13 @@ class Station:
             step=mode.step and mode.step.text,
             by_step=bool(mode.step and mode.counts_launches) or None,
             program=str(mode.command),
+            victim=mode.victim and mode.victim.text,
         )
+        if victim := self.victim:
+            self.results.add(
+                (victim.assemble(each, self.collector.plan) for each in measured), self.collector, settings
+            )
+            return
         self.results.add_measured(measured, self.collector, timed_settings(settings) if mode.traces else settings)
 
     def give_way(self) -> None:
@@ -344,6 +352,8 @@ class Station:
         self.add_steps()
         self._leave_context()
         self._scope.close()
+        if self.victim and (message := self.victim.complaint()):
+            self.results.omit(message, message)
         if ledger := self.ledger:
             for message, keys in ledger.differences():
                 self.results.omit(message, message, code=RUNS_DIFFER, run=ledger.run + 1, ranges=keys[:100])

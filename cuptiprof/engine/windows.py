@@ -1,0 +1,117 @@
+"""Access-policy windows: over data that is known, or over what each launch's own arguments point to."""
+
+from __future__ import annotations
+
+import threading
+from bisect import bisect_right
+from collections.abc import Sequence
+from contextlib import suppress
+
+from cuptiprof.cupti.callbacks import Intercepted
+from cuptiprof.engine.arrays import is_array, live_objects, on_gpu, pool_blocks
+from cuptiprof.errors import Error
+from cuptiprof.gpu.arguments import memory_behind, parameter_sizes
+from cuptiprof.gpu.memory import AddressRange, AddressSet
+from cuptiprof.gpu.occupancy import program_kernel
+from cuptiprof.gpu.stream import set_window, window_bytes
+from cuptiprof.units import format_bytes
+
+_MOST_WINDOWS = 8
+
+
+def window_over(data: Sequence[AddressRange], most: int, avoiding: Sequence[AddressRange] = ()) -> AddressRange | None:
+    """One window of at most `most` bytes: over all of the data if that can be done, else over its largest piece."""
+    if not data:
+        return None
+    whole = AddressRange(min(piece.start for piece in data), max(piece.end for piece in data))
+    largest = max(data, key=lambda piece: piece.size)
+    for window in (whole, largest):
+        if 0 < window.size <= most and not any(map(window.overlaps, avoiding)):
+            return window
+    return None
+
+
+def windows_over(data: Sequence[AddressRange], most: int) -> list[AddressRange]:
+    """Windows of at most `most` bytes that do not overlap and together cover the data. The fullest is first."""
+    windows: list[AddressRange] = []
+    for piece in AddressSet(data).ranges if most else ():
+        start = piece.start
+        if windows and start < (limit := windows[-1].start + most):
+            windows[-1] = AddressRange(windows[-1].start, min(piece.end, limit))
+            start = limit
+        starts = range(start, piece.end, most)[:_MOST_WINDOWS]
+        windows += [AddressRange(each, min(each + most, piece.end)) for each in starts]
+    return sorted(windows, key=lambda window: -bytes_inside(window, data))[:_MOST_WINDOWS]
+
+
+def bytes_inside(window: AddressRange, data: Sequence[AddressRange]) -> int:
+    pieces = (piece for piece in AddressSet(data).ranges if piece.overlaps(window))
+    return sum(min(piece.end, window.end) - max(piece.start, window.start) for piece in pieces)
+
+
+def why_no_window(side: str, data: Sequence[AddressRange], most: int) -> str:
+    if not data:
+        return unknown_data(side)
+    return f"the {side}'s data is shared, or larger than a window's {format_bytes(most)}"
+
+
+def unknown_data(side: str) -> str:
+    return f"the {side}'s data is not known (list it in Launch(data=...))"
+
+
+class KnownMemory:
+    """Where the program's arrays end. The driver knows only the allocations that a framework carves them from."""
+
+    def __init__(self) -> None:
+        arrays = AddressSet(array.memory for array in on_gpu(live_objects(is_array)))
+        self._arrays = arrays.ranges
+        self._workspaces = AddressSet(block for block in pool_blocks() if not arrays.overlaps(block))
+
+    def narrowed(self, pieces: Sequence[AddressRange]) -> list[AddressRange]:
+        """Without libraries' workspaces, which are large and hardly read."""
+        found = []
+        for piece in pieces:
+            index = bisect_right(self._arrays, piece.start, key=lambda array: array.start) - 1
+            if index >= 0 and piece.start < self._arrays[index].end:
+                found.append(AddressRange(piece.start, self._arrays[index].end))
+            elif not self._workspaces.overlaps(AddressRange(piece.start, piece.start + 1)):
+                found.append(piece)
+        return found
+
+
+class LaunchWindows:
+    """Tags launches one by one: `before` gives a launch's stream a window, and `after` takes it away.
+
+    A window holds for its stream's launches alone, so it may span other work's data. Both calls are for callbacks,
+    and neither raises.
+    """
+
+    def __init__(self, most: int, known: KnownMemory | None = None) -> None:
+        self._most, self._known = most, known
+        self._sizes: dict[tuple[int, str | None], list[int]] = {}  # of each kernel's parameters
+        self._streams: dict[int, int] = {}  # that has a window of ours, for each thread in a launch
+
+    def data_of(self, launch: Intercepted) -> list[AddressRange]:
+        with suppress(Error):
+            if (key := (launch.kernel, launch.symbol)) not in self._sizes:
+                self._sizes[key] = parameter_sizes(program_kernel(launch.kernel, launch.symbol or ""))
+            pieces = memory_behind(self._sizes[key], launch.pointers, launch.extra)
+            return self._known.narrowed(pieces) if self._known else pieces
+        return []
+
+    def before(self, launch: Intercepted, part: int = 0) -> float:
+        """Tags that part of the launch's data, and returns its share. A window of the program's own is left alone."""
+        data = self.data_of(launch)
+        windows = windows_over(data, self._most)
+        with suppress(Error):
+            if part < len(windows) and not window_bytes(launch.stream):
+                window = windows[part]
+                set_window(launch.stream, window.start, window.size)
+                self._streams[threading.get_ident()] = launch.stream
+                return bytes_inside(window, data) / sum(piece.size for piece in AddressSet(data).ranges)
+        return 0
+
+    def after(self) -> None:
+        if (stream := self._streams.pop(threading.get_ident(), None)) is not None:
+            with suppress(Error):
+                set_window(stream, 0, 0)

@@ -1,0 +1,49 @@
+"""The device memory that a launch's arguments point to, found without knowing their types."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+from collections.abc import Iterator
+
+from cuptiprof.gpu.driver import attempt
+from cuptiprof.gpu.memory import AddressRange
+from cuptiprof.gpu.module import Kernel
+
+_WORD = 8
+_ADDRESSES = range(1 << 32, 1 << 57)  # any smaller number is a count, and any larger one no address
+_END, _BUFFER, _BUFFER_SIZE = 0, 1, 2  # the keys of a launch's `extra`
+
+
+def parameter_sizes(kernel: Kernel) -> list[int]:
+    answers = (attempt("cuFuncGetParamInfo", kernel.handle, index) for index in itertools.count())
+    return [int(size) for _, _, size in itertools.takewhile(lambda answer: not answer[0], answers)]
+
+
+def memory_behind(sizes: list[int], pointers: int, extra: int) -> list[AddressRange]:
+    """From each address among the arguments to the end of its allocation. A launch has `pointers` or `extra`."""
+    words: set[int] = set()
+    for address, size in _places(sizes, pointers, extra):
+        words.update(memoryview(ctypes.string_at(address, size - size % _WORD)).cast("Q"))
+    found = []
+    for word in sorted(word for word in words if word in _ADDRESSES):
+        status, *allocation = attempt("cuMemGetAddressRange", word)
+        if not status:
+            start, size = map(int, allocation)
+            found.append(AddressRange(word, start + size))
+    return found
+
+
+def _places(sizes: list[int], pointers: int, extra: int) -> Iterator[tuple[int, int]]:
+    """Where the arguments lie on the host, and how many bytes each place has."""
+    if pointers:
+        yield from zip((ctypes.c_uint64 * len(sizes)).from_address(pointers), sizes, strict=True)
+    elif extra:
+        entries = (_word_at(extra + _WORD * index) for index in itertools.count())
+        values = {key: next(entries) for key in itertools.takewhile(lambda key: key != _END, entries)}
+        if _BUFFER in values and _BUFFER_SIZE in values:
+            yield values[_BUFFER], _word_at(values[_BUFFER_SIZE])
+
+
+def _word_at(address: int) -> int:
+    return ctypes.c_uint64.from_address(address).value

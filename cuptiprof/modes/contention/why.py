@@ -1,0 +1,92 @@
+"""`--why`: runs the victim beside stand-ins, each of which has one more of the real enemy's effects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+
+from cuptiprof.analysis import causes
+from cuptiprof.analysis.causes import Trial
+from cuptiprof.analysis.contention import ENEMY, VICTIM, ContentionPoint, grid_named
+from cuptiprof.engine.collector import TimeCollector
+from cuptiprof.engine.points import Workloads
+from cuptiprof.gpu.driver import OutOfMemory
+from cuptiprof.modes.contention.enemies import EnemyCapped
+from cuptiprof.modes.contention.pair import Setup, run_once
+from cuptiprof.modes.contention.profile import EnemyProfile
+from cuptiprof.modes.contention.remedies import find_remedy
+from cuptiprof.modes.contention.scenarios import CLOCKED_TOGETHER
+from cuptiprof.modes.contention.shadow import shadow_of
+from cuptiprof.result import Cause, Range
+from cuptiprof.workloads.spec import Spec
+from cuptiprof.workloads.stand_ins import LAP_NS, Rates, least_near_bytes
+
+
+def explained(setup: Setup, point: ContentionPoint, profile: EnemyProfile) -> Range:
+    """The range of both together, with its causes and the remedy for the largest."""
+    collector = TimeCollector.of(setup.session)
+    tried: list[Cause] = []
+    obstacle = None
+    try:
+        tried.extend(_Ladder(setup, collector, point, profile).climb())
+    except EnemyCapped:
+        obstacle = "the victim found no room beside a stand-in"
+    except OutOfMemory:
+        obstacle = "the GPU has no room for a stand-in's data"
+    found = causes.all_causes(point, tried, obstacle)
+    worst = causes.largest(point, found)
+    remedy = {"remedy": find_remedy(setup, collector, point, worst)} if worst else {}
+    return replace(point.contended, causes=found, evidence={**point.contended.evidence, **remedy})
+
+
+class _Ladder:
+    """The experiments, in the order in which their causes are added."""
+
+    def __init__(self, setup: Setup, collector: TimeCollector, point: ContentionPoint, profile: EnemyProfile) -> None:
+        job = replace(setup.job, mode=replace(setup.job.mode, enemy_once=False))
+        self._setup, self._collector = replace(setup, job=job), collector
+        self._point, self._profile = point, profile
+        self._device, self._shares_sms = setup.session.device, not any(setup.partitions)
+
+    def climb(self) -> Iterator[Cause]:
+        profile, rates = self._profile, self._profile.rates
+        if self._shares_sms and (shadow := shadow_of(self._setup.session, profile.launches, profile.instructions)):
+            alone, _ = self._point.victims
+            yield causes.added(causes.SM_SHARING, Trial(alone.duration_ns), self._beside(shadow))
+
+        # An idle stand-in takes as much room on the SMs as a busy one, so each step adds its own effect alone.
+        before = self._beside_paced(Rates())
+        drop = causes.clock_drop(profile.alone_hz, profile.contended_hz)
+        lowered = self._beside_paced(Rates(), tensor=True) if drop >= causes.LEAST_CLOCK_DROP else None
+        yield causes.by_clock(before, lowered, profile.alone_hz, profile.contended_hz)
+
+        tensor = bool(lowered and causes.clock_drop(before.clock_hz, lowered.clock_hz) < 2 * drop)
+        before = lowered if lowered and tensor else before
+        kept = min(round(profile.kept_bytes), self._device.l2_bytes)
+        steps = (
+            (causes.L2_BANDWIDTH, Rates(rates.l2_read, rates.l2_write), False, 0),
+            (causes.DRAM_BANDWIDTH, rates, False, 0),
+            (causes.L2_CAPACITY, rates, True, kept),
+        )
+        for cause, its_rates, evicts, size in steps:
+            now = self._beside_paced(its_rates, tensor=tensor, evicts=evicts, size=size)
+            yield causes.added(cause, before, now)
+            before = now
+
+    def _beside_paced(self, rates: Rates, *, tensor: bool = False, evicts: bool = True, size: int = 0) -> Trial:
+        options = [f"{name}={rate / 1e9:.0f}GB/s" for name, rate in asdict(rates).items() if rate >= 1e9]
+        options += [f"size={size // 1024}KiB"] * (size > least_near_bytes(self._device.l2_bytes))
+        options += ["evict=off"] * (not evicts and bool(rates.dram_read or rates.dram_write))
+        options += ["tensor=on"] * tensor
+        options += [f"blocks={self._device.sm_count}"] * self._shares_sms  # a quarter of each SM's threads
+        [(_, [spec])] = Workloads(f"paced:{','.join(options)}".rstrip(":")).points(self._device)
+        return self._beside(replace(spec, label=ENEMY))
+
+    def _beside(self, stand_in: Spec) -> Trial:
+        setup = replace(self._setup, specs=[self._setup.specs[0], stand_in])
+        outcome = run_once(setup, self._collector, CLOCKED_TOGETHER)
+        together, samples = outcome.ranges[CLOCKED_TOGETHER], outcome.samples[CLOCKED_TOGETHER]
+        evidence: dict[str, object] = {"stand_in": stand_in.text}
+        if stand_in.buffers and (busy_ns := grid_named(together, ENEMY).duration_ns.median):
+            evidence["pace_pct"] = 100 * samples.amount * LAP_NS / busy_ns
+        return Trial(grid_named(together, VICTIM).duration_ns, samples.clock_hz, evidence)

@@ -1,0 +1,1 @@
+"""`split`: times each way in which a victim and an enemy can share the GPU."""
