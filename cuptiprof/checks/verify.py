@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from cuptiprof import formulas
 from cuptiprof.analysis.attribution import TWINS
+from cuptiprof.analysis.causes import L2_CAPACITY, UNEXPLAINED
 from cuptiprof.analysis.contention import contention_points
 from cuptiprof.analysis.traffic import Traffic
 from cuptiprof.api import contend, profile
@@ -21,6 +22,7 @@ from cuptiprof.units import SECTOR_BYTES, format_bytes, format_number
 Verdict = Literal["pass", "FAIL", "differs", "info"]
 _METRICS = ("l2.read_sectors", "l2.read_hit_pct", "l2.far_hit_sectors", "dram.read_bytes", "l1.load_hit_pct")
 _LAPS = 8
+_CHASE = "chase:size=0.125L2,blocks=8,threads=32,reps=4"
 _NO_VALUE = "no value"
 
 
@@ -132,11 +134,10 @@ def _capacity(result: Result) -> Iterator[Outcome]:
     yield Outcome("L2 capacity: re-read at 95%", f"up to {format_bytes(nominal)}", format_bytes(size), verdict)
 
 
-def _contention(device: Device) -> Result:
-    # The enemy reads each byte once, so every other DRAM read is the victim's.
+def _beside_one_read(victim: str, device: Device, **options: Any) -> Result:
+    """The enemy reads each byte once, so every hit and every other DRAM read is the victim's."""
     enemy = f"stream:size={min(device.memory_bytes // 4, 8 << 30) // 4096 * 4096}"
-    victim = "chase:size=0.125L2,blocks=8,threads=32,reps=4"
-    return contend(victim, enemy, enemy_once=True, repeat=5, device=device.ordinal)
+    return contend(victim, enemy, enemy_once=True, repeat=5, device=device.ordinal, **options)
 
 
 def _attribution(result: Result) -> Iterator[Outcome]:
@@ -152,9 +153,37 @@ def _attribution(result: Result) -> Iterator[Outcome]:
         )
 
 
+def _victim_tag(result: Result) -> Iterator[Outcome]:
+    [point] = contention_points(result)
+    check, reads = "victim's hits, by its own tag", _designed(Traffic(result, point.victim))
+    if point.contended.evidence.get("attribution"):
+        rate, hits = point.own("l2.read_hit_pct")[1].median, point.contended[formulas.SM_READ_HITS].median
+        yield _near(check, rate and rate * reads / 100, hits or 0, 0.05)
+    else:
+        yield Outcome(check, "a split", "none", "FAIL" if TWINS[formulas.SM_READS] in point.contended else "differs")
+
+
+def _beside_evictions(device: Device) -> Result:
+    """The enemy has too few blocks to load DRAM fully, but evicts the victim's data before each lap."""
+    return contend(_CHASE, "stream:size=8L2,blocks=24", why=True, repeat=4, device=device.ordinal)
+
+
+def _causes(result: Result) -> Iterator[Outcome]:
+    [point] = contention_points(result)
+    times = {each.cause: each.ns.median or 0 for each in point.contended.causes}
+    first = max(times, key=times.__getitem__)
+    yield Outcome("why: an enemy that evicts", L2_CAPACITY, first, "pass" if first == L2_CAPACITY else "FAIL")
+    yield _share("why: left unexplained", 100 * abs(times[UNEXPLAINED] / (sum(times.values()) or 1)), under=20)
+
+
 # Attribution is first, because its SM partitions must exist before any profiler starts.
 EXPERIMENTS = {
-    "attribution": Experiment(_contention, _attribution),
+    "attribution": Experiment(partial(_beside_one_read, _CHASE), _attribution),
+    # The victim's first lap misses, and its other two hit.
+    "victim-tag": Experiment(
+        partial(_beside_one_read, "stream:size=0.05L2,reps=3", gap="200us", attribution="victim-tag"), _victim_tag
+    ),
+    "why": Experiment(_beside_evictions, _causes),
     "cold": Experiment(_ranges("stream:size=16MiB"), _cold),
     "warm": Experiment(_ranges("stream:size=0.125L2", cache="warm"), partial(_resident, "warm read")),
     "kept": Experiment(

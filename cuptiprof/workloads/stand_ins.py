@@ -18,6 +18,7 @@ LAP_NS = 100_000  # of `paced`
 BURST_INSTRUCTIONS = 256  # of `spin`, in each thread
 _CHUNK = 2048  # the bytes that a warp of `paced` moves at a time
 _FEWEST_STEPS = 10
+_PRODUCTS = 8  # between two looks at the time
 _FAR_L2_SIZES = 4
 _NEAR_L2_SHARE = 16
 _MOST_RATE = 1e15
@@ -60,7 +61,7 @@ class PacedSpec(BuiltinSpec):
         chunks = self.size // _CHUNK
         written = min(max(round(chunks * near_writes / (near_reads + near_writes or 1)), 1), chunks - 1)
         parts = ((chunks - written) * _CHUNK, written * _CHUNK, self.far_bytes)
-        return [*u64(address), *u32(*parts, *shares, period, steps, self.tensor)]
+        return [*u64(address), *u32(*parts, *shares, period, steps, _PRODUCTS * self.tensor)]
 
     def rewritten(self, ptx: str) -> str:
         """`.cs` marks a line as the first to be evicted."""

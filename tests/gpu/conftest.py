@@ -20,6 +20,7 @@ BUILDS = {
     "family": ["-lcuda"],
     "graphs": [],
     "many": [],
+    "neighbours": [],
 }
 
 
@@ -29,6 +30,7 @@ def device():
     found = find_device(None)
     for counts in ([32, None], [16, 64]):
         partitions(found, counts)
+    cuptiprof.reserve_sms()
     return found
 
 

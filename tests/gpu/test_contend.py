@@ -8,7 +8,7 @@ from pytest import approx
 from support.tools import GIB, MIB, codes, run_cli
 
 import cuptiprof
-from cuptiprof.formulas import SM_READS
+from cuptiprof.formulas import SM_READ_HITS, SM_READS
 
 HIT, DRAM = "l2.read_hit_pct", "dram.read_bytes"
 ONCE = 8 * GIB  # an enemy that reads each byte once, so that all other DRAM reads are the victim's
@@ -175,14 +175,34 @@ def test_stray_stream_shows_the_fix(host):
         cuptiprof.contend(cuptiprof.Launch(lambda stream: host.read(MIB)))
 
 
-def test_copy_against_copy_through_the_knee():
-    result = cuptiprof.contend("copy:size={n},reps=8", "copy:size={n}", sweep="n=0.05L2..0.3L2+0.05L2", repeat=3)
+def test_copy_against_copy_is_split_at_every_size():
+    copy = "copy:size={n},blocks=66,threads=1024"
+    result = cuptiprof.contend(f"{copy},reps=8,sms=64", copy, sweep="n=8M..40M+8M", repeat=3)
     print(result)
     points = result.select("together")
-    split = [each for each in points if each.evidence["attribution"]]
-    assert split[0].grid("victim")[HIT].median > 95 > 50 > split[-1].grid("victim")[HIT].median
-    assert all(abs(each.evidence["uncertainty"]["hit_points"]) <= 5 for each in split)
-    assert all("not-attributable" in codes(each) for each in points if each not in split)
+    rates = [each.grid("victim")[HIT].median for each in points]
+    assert all(each.evidence["attribution"] for each in points)
+    assert rates[0] > 50 > rates[-1]
+    for each in points:
+        victim = each.grid("victim")
+        assert victim["l2.read_sectors"].median == approx(victim.facts["read_sectors"], rel=0.01)
+
+
+@pytest.mark.parametrize("method", ["victim-tag", "victim-window"])
+def test_a_tag_on_the_victim_counts_the_hits_that_only_it_can_have(method):
+    victim = "stream:size=0.05L2,reps=3"
+    result, _ = against_the_independent_answer(victim, attribution=method, gap="200us")
+    reads = result["victim"].grids[0].facts["read_sectors"]
+    assert own(result, "l2.read_sectors") == approx(reads, rel=0.001)
+    assert own(result) == approx(100 * result["together"][SM_READ_HITS].median / reads, abs=2)
+    assert own(result, DRAM) is None
+
+
+def test_bounds_hold_the_figure_that_a_tag_gives():
+    pair = ("stream:size=0.05L2,reps=3", "chase:size=0.1L2")
+    low, high = cuptiprof.contend(*pair, attribution="difference", repeat=3)["together"].evidence["bounds"][HIT]
+    assert 0 < low <= own(cuptiprof.contend(*pair, repeat=3)) + 0.5
+    assert high == 100
 
 
 def test_gap_comes_between_the_warm_up_and_the_victim():

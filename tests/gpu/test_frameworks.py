@@ -134,23 +134,6 @@ def test_graph_and_cupy_victims(torch):
         assert (grid.attribution, grid.overlap) == ("tag", 1)
 
 
-def test_gemm_enemy_is_never_split_wrongly(torch):
-    a, b, c = torch.randn(3, 4096, 4096, device="cuda", dtype=torch.bfloat16)
-
-    def gemm(stream):
-        with on(stream):
-            torch.mm(a, b, out=c)
-
-    result = cuptiprof.contend(enemy=cuptiprof.Launch(gemm, data=[a.view(torch.int16), b.view(torch.int16)]), repeat=3)
-    print(result)
-    victim = result["together"].grid("victim")
-    if victim.attribution:
-        assert victim["l2.read_sectors"].median == approx(result["victim"][SM_READS].median, rel=0.01)
-    else:
-        assert victim[HIT].median is None
-        assert "not-attributable" in codes(result)
-
-
 def test_examples(torch, capsys):
     examples = ROOT / "docs/examples"
     runpy.run_path(examples / "triton_autotune.py")

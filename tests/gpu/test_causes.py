@@ -1,0 +1,62 @@
+"""`--why` on a pair built for each cause, and the stand-ins that it rests on."""
+
+import pytest
+from pytest import approx
+
+import cuptiprof
+
+CHASE = "chase:size=0.125L2,blocks=8,threads=32,reps=4"
+PAIRS = {
+    "sm-sharing": ("spin:blocks=132,threads=256,reps=4", "spin:blocks=132,threads=1024", {"share_sms": True}),
+    "clock": ("spin:blocks=32,reps=4", "paced:tensor=on", {}),
+    "l2-bandwidth": ("chase:size=2M,blocks=8,threads=32,reps=8", "stream:size=8M", {"victim_sms": 8}),
+    "dram-bandwidth": ("stream:size=256M", "stream:size=1G", {}),
+    "l2-capacity": (CHASE, "stream:size=8L2,blocks=24", {}),
+}
+
+
+def causes(result):
+    print(result)
+    return {each.cause: each.ns.median for each in result["together"].causes}
+
+
+def first_of_the_enemys(result):
+    added = {cause: time for cause, time in causes(result).items() if cause != "fewer-sms"}
+    return max(added, key=added.get)
+
+
+@pytest.mark.parametrize("cause", PAIRS)
+def test_the_cause_that_a_pair_was_built_for_comes_first(cause):
+    victim, enemy, options = PAIRS[cause]
+    assert first_of_the_enemys(cuptiprof.contend(victim, enemy, why=True, repeat=4, **options)) == cause
+
+
+def test_a_victim_behind_a_flood_of_blocks_waits_and_priority_helps(compiled):
+    flood = f"{compiled('ptx')}:saxpy<<<262144,1024>>>(f32[256M], f32[256M], 1, 256M)"
+    result = cuptiprof.contend("spin:blocks=32,ops=4k", flood, share_sms=True, why=True, repeat=4)
+    assert first_of_the_enemys(result) == "waiting"
+    remedy = result["together"].evidence["remedy"]
+    assert remedy["action"] == "priority"
+    assert remedy["latency_ns"]["median"] < result["together"].grid("victim").time_ns.median / 2
+
+
+def test_arithmetic_slows_in_proportion_to_its_sms(device):
+    """The same number of blocks goes to each SM, on 32 and on all."""
+    victim = f"spin:blocks={8 * device.sm_count},threads=1024,ops=4k"
+    result = cuptiprof.contend(victim, "paced", why=True, repeat=4)
+    found, whole = causes(result), result["victim"].evidence["whole_gpu"]["latency_ns"]["median"]
+    assert (whole + found["fewer-sms"]) / whole == approx(device.sm_count / 32, rel=0.1)
+    assert sum(found.values()) == approx(found["fewer-sms"], rel=0.03)
+
+
+def test_paced_keeps_each_of_its_rates():
+    rates = {
+        "l2.read_sectors": 1500 / 32,
+        "l2.write_sectors": 600 / 32,
+        "dram.read_bytes": 500,
+        "dram.write_bytes": 300,
+    }
+    work = "paced:l2_read=1500GB/s,l2_write=600GB/s,dram_read=500GB/s,dram_write=300GB/s,reps=200"
+    [measured] = cuptiprof.profile(work, metrics=list(rates), repeat=2)
+    assert measured.span_ns.median == approx(20e6, rel=0.01)
+    assert {name: measured[name].median / 20e6 for name in rates} == approx(rates, rel=0.03)

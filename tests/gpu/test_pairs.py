@@ -1,0 +1,116 @@
+"""`contend`, `split` and `run --victim` on pairs as people have them."""
+
+import runpy
+import statistics
+
+import pytest
+from pytest import approx
+from support.frameworks import SUMS
+from support.tools import GIB, MIB, ROOT, TESTS, run_cli
+
+import cuptiprof
+from cuptiprof.formulas import SM_READS
+from cuptiprof.report.split import set_up
+
+HIT, READS = "l2.read_hit_pct", "l2.read_sectors"
+frameworks = pytest.mark.frameworks
+
+
+@frameworks
+@pytest.mark.parametrize("name", ["torch", "triton", "cupy"])
+def test_a_plain_callable_keeps_to_its_sms_and_gets_its_own_reads(torch, name):
+    result = cuptiprof.contend(SUMS[name](), victim_sms="25%", repeat=2)
+    victim = result["together"].grid("victim")
+    assert victim.facts["sms_granted"] == 32
+    assert victim[READS].median * 32 == approx(GIB, rel=0.02)
+    if name != "cupy":  # whose sum has one block
+        assert result["victim"].span_ns.median > 1.2 * result["victim"].evidence["whole_gpu"]["latency_ns"]["median"]
+
+
+@frameworks
+def test_a_victim_beside_a_gemm_is_tagged_on_data_that_nobody_listed(torch):
+    left, right = torch.randn(2, 4096, 4096, device="cuda", dtype=torch.bfloat16)
+    data = torch.ones(4 * MIB // 4, device="cuda")
+    result = cuptiprof.contend(lambda: [data.sum() for _ in range(16)], lambda: left @ right, repeat=4)
+    print(result)
+    together = result["together"]
+    assert together.evidence["attribution"] == "victim-window"
+    assert together.evidence["coverage_pct"] > 98
+    assert together.grid("victim")[READS].median == approx(result["victim"][SM_READS].median, rel=0.01)
+    assert 0 <= together.grid("victim")[HIT].median <= result["victim"][HIT].median + 1
+
+
+def time_by_events(torch, work, streams, calls):
+    """Nanoseconds a call of each function, on its stream, while all of them are running. It uses no part of ours."""
+    marks = [[torch.cuda.Event(enable_timing=True) for _ in range(count + 1)] for count in calls]
+    order = sorted((call / count, side, call) for side, count in enumerate(calls) for call in range(count + 1))
+    for _, side, call in order:
+        with torch.cuda.stream(streams[side]):
+            if call:
+                work[side]()
+            else:
+                torch.cuda._sleep(100_000_000)  # cycles, in which the host queues the rest
+            marks[side][call].record()
+    torch.cuda.synchronize()
+    times = [[marks[0][0].elapsed_time(mark) for mark in side] for side in marks]
+    start, end = max(side[0] for side in times), min(side[-1] for side in times)
+    inside = [[time for time in side if start <= time <= end] for side in times]
+    return [1e6 * (side[-1] - side[0]) / (len(side) - 1) for side in inside]
+
+
+@frameworks
+def test_the_example_and_its_split_by_cuda_events(torch):
+    example = runpy.run_path(ROOT / "docs/examples/decode_beside_prefill.py")
+    together = example["contention"]["together"]
+    assert together.grid("victim")["l2.read_miss_pct"].median > 90  # its cache is far larger than L2
+    assert together.causes
+
+    [plan] = [each for each in example["sharing"].plans if each.recommended]
+    assert plan.plan == "split"
+    exec(set_up(example["sharing"], plan), made := {})
+    streams = [torch.cuda.ExternalStream(int(made[f"{side}_stream"])) for side in ("victim", "enemy")]
+    work = list(example["pair"].values())
+
+    def timed(*arguments):
+        runs = [time_by_events(torch, *arguments) for _ in range(4)][1:]
+        return [statistics.median(side) for side in zip(*runs, strict=True)]
+
+    alone = [timed([each], [torch.cuda.current_stream()], [8])[0] for each in work]
+    slowdowns = [time / base for time, base in zip(timed(work, streams, [32, 12]), alone, strict=True)]
+    print("by events", slowdowns, "by split", plan)
+    assert [plan.victim_slowdown, plan.enemy_slowdown] == approx(slowdowns, rel=0.1)
+
+
+def test_arithmetic_shares_the_gpu_by_its_sms(device):
+    work = "spin:blocks=4096,threads=256,ops=4k"
+    result = cuptiprof.split(work, work, max_slowdown="1.7x")
+    print(result)
+    splits = [plan for plan in result.plans if plan.plan == "split"]
+    assert len(splits) > 10
+    for plan in splits:
+        closed_form = [device.sm_count / plan.victim_sms, device.sm_count / plan.enemy_sms]
+        assert [plan.victim_slowdown, plan.enemy_slowdown] == approx(closed_form, rel=0.1)
+    assert result.plans[0].victim_slowdown == approx(2, rel=0.05)  # in turn
+    [chosen] = [plan for plan in result.plans if plan.recommended]
+    assert chosen.victim_slowdown <= 1.7
+
+
+@pytest.mark.parametrize(("options", "runs"), [("", 1), ("--replay application", 2)])
+def test_a_victim_inside_a_native_program(measure, options, runs):
+    result = measure(f"--victim lookup {options}", "neighbours", metrics=None, runs=runs)
+    alone, beside = (result[name].grid("victim") for name in ("alone", "beside"))
+    assert [alone[READS].median, beside[READS].median] == approx([524_288] * 2, rel=0.001)
+    assert alone[HIT].median > 70
+    assert beside[HIT].median < 30
+    assert beside.overlap > 0.9
+
+
+@frameworks
+def test_a_victim_inside_a_python_program(torch, tmp_path):
+    done = run_cli("run", "--victim", "reduce_kernel", "-o", tmp_path / "r.json", TESTS / "kernels/two_streams.py")
+    print(done.stderr)
+    assert (done.returncode, done.stdout) == (0, "2097152.0\n")
+    result = cuptiprof.load(tmp_path / "r.json")
+    alone, beside = (result[name].grid("victim") for name in ("alone", "beside"))
+    assert [alone[READS].median * 32, beside[READS].median * 32] == approx([16 * 8 * MIB] * 2, rel=0.02)
+    assert alone[HIT].median > beside[HIT].median + 20
