@@ -66,7 +66,8 @@ class Split:
     victim: Mapping[str, Value] = field(default_factory=dict)
     enemy: Mapping[str, Value] = field(default_factory=dict)
     evidence: Mapping[str, Any] = field(default_factory=dict)
-    disturbance: float = 0  # of the run, by the tag. Up to 1 is too little to look for another method
+    disturbance: float = 0  # of the victim's hits, by the tag. Up to 1 is too little to look for another method
+    like_control: bool = False  # the tagged run is, in time too
     hit_bounds: tuple[float, float] | None = None  # what a method that failed has shown all the same, in percent
 
 
@@ -110,7 +111,7 @@ def by_enemy_tag(method: str, runs: Runs, tag: Tagged, pass_of: Mapping[str, int
         "coverage_pct": 100 * (1 - leak / (tag.alone[SM_READS].median or 1)),
         "uncertainty": uncertainty,
     }
-    return Split(method, None, victim, enemy, evidence, _disturbance(runs, uncertainty))
+    return _sound(method, runs, victim, enemy, evidence)
 
 
 def by_victim_tag(method: str, runs: Runs, tags: Sequence[Tagged]) -> Split:
@@ -140,7 +141,7 @@ def by_victim_tag(method: str, runs: Runs, tags: Sequence[Tagged]) -> Split:
     victim[READS] = Value(tuple(all_reads), "sector", "derived")
     uncertainty = {"hit_points": points, "hit_basis": "joint" if is_joint else "victim", **_changes(runs, tags)}
     evidence = {"coverage_pct": 100 * coverage, "uncertainty": uncertainty}
-    return Split(method, None, victim, {}, evidence, _disturbance(runs, uncertainty))
+    return _sound(method, runs, victim, {}, evidence)
 
 
 def by_difference(runs: Runs) -> Split:
@@ -233,6 +234,13 @@ def _largest_change(tagged: Sequence[Column], runs: Runs, metric: str) -> float 
     return max((each for each in changes if each is not None), key=abs, default=None)
 
 
-def _disturbance(runs: Runs, uncertainty: Mapping[str, Any]) -> float:
+def _sound(
+    method: str, runs: Runs, victim: Mapping[str, Value], enemy: Mapping[str, Value], evidence: Mapping[str, Any]
+) -> Split:
+    """A joint hit rate can hide a change in the victim's own, so there its time is a witness too."""
+    uncertainty = evidence["uncertainty"]
     calm_ns = max(_CALM_TIME_SHARE * (runs.control.grid(VICTIM).time_ns.median or 0), _CALM_NS)
-    return float(max(abs(uncertainty["hit_points"]) / _CALM_POINTS, abs(uncertainty["time_ns"] or 0) / calm_ns))
+    by_hits = abs(uncertainty["hit_points"]) / _CALM_POINTS
+    by_either = max(by_hits, abs(uncertainty["time_ns"] or 0) / calm_ns)
+    disturbance = by_either if uncertainty["hit_basis"] == "joint" else by_hits
+    return Split(method, None, victim, enemy, evidence, disturbance, like_control=by_either <= 1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -54,7 +54,8 @@ def by_clock(before: Trial, lowered: Trial | None, alone_hz: float | None, conte
 
 def all_causes(point: ContentionPoint, tried: Sequence[Cause], obstacle: str | None = None) -> tuple[Cause, ...]:
     """Their medians add up to the victim's time contended, less its time alone on the whole GPU."""
-    explained = [*_seen_directly(point), *tried]
+    flood = next((each for each in tried if each.cause == WAITING), None)
+    explained = [_fewer_sms(point), _waiting(point, flood), *(each for each in tried if each is not flood)]
     accounted = (point.whole_gpu_time.median or 0) + sum(each.ns.median or 0 for each in explained)
     rest = Cause(UNEXPLAINED, _less(point.times[1], accounted), {"obstacle": obstacle} if obstacle else {})
     return (*explained, rest)
@@ -67,15 +68,28 @@ def largest(point: ContentionPoint, causes: Sequence[Cause]) -> Cause | None:
     return max(causes, key=lambda each: each.ns.median or 0)
 
 
-def _seen_directly(point: ContentionPoint) -> Iterator[Cause]:
-    alone, contended = point.victims
-    whole_ns = point.whole_gpu_time.median
+def waits_for_blocks(cause: Cause) -> bool:
+    """Whether most of it is the wait for the scheduler that hands out blocks."""
+    return 2 * float(cause.evidence.get("for_blocks_ns") or 0) > (cause.ns.median or 0) > 0
+
+
+def _fewer_sms(point: ContentionPoint) -> Cause:
+    (alone, _), whole_ns = point.victims, point.whole_gpu_time.median
     sms = {"sms": alone.facts["sms_granted"]} if "sms_granted" in alone.facts else {}
-    yield Cause(
-        FEWER_SMS, _less(alone.time_ns, whole_ns), {"before_ns": whole_ns, "with_ns": alone.time_ns.median, **sms}
-    )
-    waits = {"before_ns": alone.waiting_ns.median, "with_ns": contended.waiting_ns.median}
-    yield Cause(WAITING, _less(contended.waiting_ns, alone.waiting_ns.median), waits)
+    evidence = {"before_ns": whole_ns, "with_ns": alone.time_ns.median, **sms}
+    return Cause(FEWER_SMS, _less(alone.time_ns, whole_ns), evidence)
+
+
+def _waiting(point: ContentionPoint, flood: Cause | None) -> Cause:
+    """A kernel that waits for its blocks to be handed out looks busy, so only an experiment shows that wait."""
+    alone, contended = point.victims
+    evidence: dict[str, Any] = {"before_ns": alone.waiting_ns.median, "with_ns": contended.waiting_ns.median}
+    gaps = _less(contended.waiting_ns, alone.waiting_ns.median)
+    if not flood:
+        return Cause(WAITING, gaps, evidence)
+    for_blocks_ns = flood.ns.median or 0
+    evidence |= {"for_blocks_ns": for_blocks_ns, "stand_in": flood.evidence["stand_in"]}
+    return Cause(WAITING, _less(gaps, -for_blocks_ns), evidence)
 
 
 def _less(times: Samples, nanoseconds: float | None) -> Samples:

@@ -178,7 +178,7 @@ def _causes(result: Result) -> Iterator[Outcome]:
 
 # Attribution is first, because its SM partitions must exist before any profiler starts.
 EXPERIMENTS = {
-    "attribution": Experiment(partial(_beside_one_read, _CHASE), _attribution),
+    "attribution": Experiment(partial(_beside_one_read, _CHASE, attribution="tag"), _attribution),
     # The victim's first lap misses, and its other two hit.
     "victim-tag": Experiment(
         partial(_beside_one_read, "stream:size=0.05L2,reps=3", gap="200us", attribution="victim-tag"), _victim_tag

@@ -28,7 +28,7 @@ class RangeProfiler:
         self._handle = abi.range_enable(context).pRangeProfilerObject
         self._started = self._inside = False
         self._image = abi.Image(0)
-        self._sizes: dict[int, int] = {}  # of images, by the ranges that they have room for
+        self._sized_for, self._image_bytes = 0, 0
 
     def close(self) -> None:
         if self._inside:
@@ -38,10 +38,12 @@ class RangeProfiler:
         abi.range_disable.attempt(self._handle)  # exiting without this crashes CUPTI 13.4
 
     def image_bytes(self, ranges: int) -> int:
-        if ranges not in self._sizes:  # asking takes milliseconds
+        """CUPTI gives a new image room for the ranges that it was last asked about, so only that answer is kept."""
+        if ranges != self._sized_for:  # asking takes milliseconds
             names = abi.names(self.config.metrics)
-            self._sizes[ranges] = abi.range_data_size(self._handle, names, len(names), ranges, ranges).counterDataSize
-        return self._sizes[ranges]
+            self._image_bytes = abi.range_data_size(self._handle, names, len(names), ranges, ranges).counterDataSize
+            self._sized_for = ranges
+        return self._image_bytes
 
     def new_image(self, ranges: int) -> abi.Image:
         """It takes the place of the last one, since fresh memory is slow to touch."""

@@ -21,6 +21,7 @@ _EXPERIMENTS = {
 }
 _ACTIONS = {
     "evict-first": "evict_first loads in the enemy (__ldcs, or Triton's eviction_policy)",
+    "fewer-blocks": "fewer blocks in the enemy, each with more work (a grid-stride loop)",
     "priority": "a stream of higher priority for the victim",
     "split": "another split of the SMs (`cuptiprof split` times them all)",
 }
@@ -104,6 +105,8 @@ def _experiment(cause: Cause) -> str:
     evidence = cause.evidence
     if cause.cause == causes.CLOCK and (alone := evidence.get("alone_hz")) and (now := evidence.get("contended_hz")):
         return f"{'+ ' * ('stand_in' in evidence)}SMs at {now / 1e6:,.0f} MHz; alone, {alone / 1e6:,.0f}"
+    if "for_blocks_ns" in evidence:
+        return "its gaps, + the enemy's blocks, empty"
     if cause.cause == causes.FEWER_SMS:
         return f"alone on {evidence['sms']} SMs" if "sms" in evidence else "it has all SMs"
     return str(evidence.get("obstacle") or _EXPERIMENTS.get(cause.cause, ""))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from cuptiprof.analysis.attribution import NO_READS
 from cuptiprof.analysis.contention import VICTIM, common_sms
 from cuptiprof.analysis.findings.remark import Remark
 from cuptiprof.analysis.traffic import Traffic
@@ -84,7 +85,7 @@ def other_context(traffic: Traffic) -> Iterator[Remark]:
 
 def not_attributable(traffic: Traffic) -> Iterator[Remark]:
     evidence = traffic.range.evidence
-    if evidence.get("rejected") and not evidence.get("attribution"):
+    if evidence.get("rejected") and not evidence.get("attribution") and NO_READS not in evidence["rejected"].values():
         reasons = " ".join(f"Not by {method}: {reason}." for method, reason in evidence["rejected"].items())
         advice = " --after shows what the enemy evicts, for any pair." * traffic.contended
         yield Remark(

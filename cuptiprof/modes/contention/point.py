@@ -105,7 +105,7 @@ class PointMeasurement:
     def _together(self, outcome: Outcome, split: Split | None, others: Sequence[Split]) -> Range:
         """It is the tagged run if that gave both sides' figures and is like the control. Else it is the control."""
         rejected = {each.method: each.failure or "its tag changed the run more" for each in others}
-        method, is_tagged = split.method if split else None, split and split.enemy and split.disturbance <= 1
+        method, is_tagged = split.method if split else None, split and split.enemy and split.like_control
         together = outcome.ranges[tagged(TAGS[method])[1] if method and is_tagged else UNTAGGED]
         if split:
             shares, found = {VICTIM: split.victim, ENEMY: split.enemy}, split.evidence

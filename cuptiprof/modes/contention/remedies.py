@@ -29,6 +29,8 @@ _ACTIONS = {
 
 def find_remedy(setup: Setup, collector: Collector, point: ContentionPoint, cause: Cause) -> Remedy:
     """The first that is enough, or else the best. If none can be applied, the usual one is named, with no time."""
+    if causes.waits_for_blocks(cause):
+        return {"cause": cause.cause, "action": "fewer-blocks"}
     actions = _ACTIONS.get(cause.cause, ("split",))
     goal_ns = (point.times[1].median or 0) - _ENOUGH * (cause.ns.median or 0)
     trials, measured = _Trials(setup, collector), []

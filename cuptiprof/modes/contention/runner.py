@@ -30,6 +30,7 @@ from cuptiprof.modes.contention.tags import REWRITES, Tags
 
 _MARGIN = 1.3  # the enemy's fixed work over what the warm-up needed
 _CALIBRATION_RUNS = 8
+_CREEP = 1.05
 
 
 @dataclass(frozen=True)
@@ -206,7 +207,7 @@ class ScenarioRunner:
         longest_wait_ns = victim.launches * alone.gpu_ns  # if each of its kernels queues behind one of the enemy's
         enemy.cap = min(enemy.cap, gap + max(2.0, (1000 * victim.gpu_ns + 2 * longest_wait_ns) / 1e9))
         self._pause = self._session.kernels.pause(gap + enemy.head_start)
-        for _ in range(_CALIBRATION_RUNS):
+        for number in range(_CALIBRATION_RUNS):
             self._patience = 1.0 + 5 * (victim.host_seconds + alone.host_seconds * enemy.amount)
             self._prepare(UNTAGGED)
             with self._gate.guarded():
@@ -215,7 +216,9 @@ class ScenarioRunner:
             needed = enemy.work_done()
             if needed == enemy.amount:
                 break
-            enemy.amount = needed
+            # Short laps are much slower in overtime, where each looks for the victim's end, so the need creeps up.
+            creeps = number >= _CALIBRATION_RUNS // 2 and needed > _CREEP * enemy.amount
+            enemy.amount = 2 * needed if creeps else needed
         if not enemy.once:
             enemy.amount = math.ceil(enemy.amount * _MARGIN)
 

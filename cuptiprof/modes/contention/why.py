@@ -16,9 +16,9 @@ from cuptiprof.modes.contention.pair import Setup, run_once
 from cuptiprof.modes.contention.profile import EnemyProfile
 from cuptiprof.modes.contention.remedies import find_remedy
 from cuptiprof.modes.contention.scenarios import CLOCKED_TOGETHER
-from cuptiprof.modes.contention.shadow import shadow_of
+from cuptiprof.modes.contention.shadow import flood_of, resident_shadow_of, shadow_of
 from cuptiprof.result import Cause, Range
-from cuptiprof.workloads.spec import Spec
+from cuptiprof.workloads.spec import BuiltinSpec, Spec
 from cuptiprof.workloads.stand_ins import LAP_NS, Rates, least_near_bytes
 
 
@@ -50,9 +50,10 @@ class _Ladder:
 
     def climb(self) -> Iterator[Cause]:
         profile, rates = self._profile, self._profile.rates
-        if self._shares_sms and (shadow := shadow_of(self._setup.session, profile.launches, profile.instructions)):
+        if shadow := self._without_memory():
             alone, _ = self._point.victims
-            yield causes.added(causes.SM_SHARING, Trial(alone.duration_ns), self._beside(shadow))
+            cause = causes.SM_SHARING if self._shares_sms else causes.WAITING
+            yield causes.added(cause, Trial(alone.duration_ns), self._beside(shadow))
 
         # An idle stand-in takes as much room on the SMs as a busy one, so each step adds its own effect alone.
         before = self._beside_paced(Rates())
@@ -73,14 +74,26 @@ class _Ladder:
             yield causes.added(cause, before, now)
             before = now
 
+    def _without_memory(self) -> Spec | None:
+        """The stand-in for what the enemy's blocks do by themselves."""
+        session, launches, instructions = self._setup.session, self._profile.launches, self._profile.instructions
+        if not self._shares_sms:
+            return flood_of(session, launches)
+        if isinstance(self._setup.specs[1], BuiltinSpec) and (text := resident_shadow_of(launches, instructions)):
+            return self._parsed(text)
+        return shadow_of(session, launches, instructions)
+
+    def _parsed(self, text: str) -> Spec:
+        [(_, [spec])] = Workloads(text).points(self._device)
+        return replace(spec, label=ENEMY)
+
     def _beside_paced(self, rates: Rates, *, tensor: bool = False, evicts: bool = True, size: int = 0) -> Trial:
         options = [f"{name}={rate / 1e9:.0f}GB/s" for name, rate in asdict(rates).items() if rate >= 1e9]
         options += [f"size={size // 1024}KiB"] * (size > least_near_bytes(self._device.l2_bytes))
         options += ["evict=off"] * (not evicts and bool(rates.dram_read or rates.dram_write))
         options += ["tensor=on"] * tensor
         options += [f"blocks={self._device.sm_count}"] * self._shares_sms  # a quarter of each SM's threads
-        [(_, [spec])] = Workloads(f"paced:{','.join(options)}".rstrip(":")).points(self._device)
-        return self._beside(replace(spec, label=ENEMY))
+        return self._beside(self._parsed(f"paced:{','.join(options)}".rstrip(":")))
 
     def _beside(self, stand_in: Spec) -> Trial:
         setup = replace(self._setup, specs=[self._setup.specs[0], stand_in])

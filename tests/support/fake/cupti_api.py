@@ -233,13 +233,15 @@ class Cupti:
 
     def cuptiRangeProfilerGetCounterDataSize(self, params):
         self._counters = abi.strings(params.pMetricNames, params.numMetrics)
-        params.counterDataSize = 8
+        self._last_room = params.maxNumOfRanges
+        params.counterDataSize = 16  # its number among the images, and the ranges that it has room for
 
     def cuptiRangeProfilerCounterDataImageInitialize(self, params):
-        ctypes.c_uint64.from_address(params.pCounterData).value = 0
+        (ctypes.c_uint64 * 2).from_address(params.pCounterData)[:] = 0, self._last_room
 
     def cuptiRangeProfilerSetConfig(self, params):
         self._image = ctypes.c_uint64.from_address(params.pCounterDataImage)
+        self._room = ctypes.c_uint64.from_address(params.pCounterDataImage + 8).value
         if not self.capacity:
             self._automatic = params.range == 1
         self.capacity = self.capacity or params.maxRangesPerPass
@@ -274,7 +276,7 @@ class Cupti:
             self._image.value = len(self._images)
             self._images.append({})
         own = [name for name in self._counters if counts.pass_of(name, self._counters, self._passes) == self._pass]
-        for number, counted in reversed(self._pushed[: self.capacity]):
+        for number, counted in reversed(self._pushed[: min(self.capacity, self._room)]):
             row = self._images[self._image.value].setdefault(number, {})
             assert row.keys().isdisjoint(own), "CUPTI would add this range to the one that had its name"
             row.update(dict.fromkeys(own, counted))
