@@ -91,7 +91,14 @@ def test_extra_metrics_are_totals(fake, cli, arguments):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"victim": lambda: None}, "cuptiprof.Launch"),
+        ({"victim": lambda: None, "persist": "1M", "after": True}, r"Launch\(function\)"),
+        ({"victim_sms": "0%"}, "0%"),
+        ({"victim_sms": "101%"}, "101%"),
+        ({"victim_sms": "many%"}, "many%"),
+        ({"why": True, "after": True}, "Give one of the two"),
+        ({"enemy": "paced:dram_read=fast"}, "800GB/s"),
+        ({"enemy": "paced:threads=100"}, "whole warps"),
+        ({"enemy": "spin:time=2s"}, "more reps"),
         ({"enemy_sms": 132}, "do not fit"),
         ({"enemy": "stream:blocks=9999"}, "all its blocks must run at once"),
         ({"enemy": "stream:blocks=264,threads=1024", "share_sms": True}, "leave the victim room"),
@@ -101,7 +108,6 @@ def test_extra_metrics_are_totals(fake, cli, arguments):
         ({"gap": "soon"}, "not a time"),
         ({"gap": 50}, "Raise --timeout"),
         ({"persist": "1GiB"}, "can set aside"),
-        ({"persist": "1M", "victim": cuptiprof.Launch(lambda stream: None)}, r"Launch\(data="),
         ({"sweep": "size=1M,2M"}, "victim.size or enemy.size"),
     ],
 )

@@ -24,7 +24,7 @@ def test_commands(cli, tmp_path, monkeypatch, arguments, code):
     for program in ("app", "python", "torchrun"):
         (tmp_path / program).symlink_to(sys.executable)
     command, *rest = arguments
-    dry = ["--dry-run", "--chip", "GH100"] * (command in ("range", "contend", "run", "ncu", "timeline"))
+    dry = ["--dry-run", "--chip", "GH100"] * (command in ("range", "contend", "split", "run", "ncu", "timeline"))
     done = cli(command, *dry, *rest)
     assert done.code == code, done.err
 

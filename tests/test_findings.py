@@ -16,7 +16,7 @@ from cuptiprof.export.rows import to_csv
 from cuptiprof.hierarchy import L1, L2
 from cuptiprof.metrics.plan import Selection, make_plan
 from cuptiprof.metrics.sets import SETS
-from cuptiprof.result import Finding, Value
+from cuptiprof.result import Finding, Samples, Value
 from cuptiprof.result import file as result_file
 
 
@@ -55,6 +55,10 @@ CASES = {
     "no-overlap": (lambda: recorded("contend-short"), "of the victim's time"),
     "shared-sms": (lambda: changed("contend", settings={"placement": "unplaced"}), "reserve_sms"),
     "not-attributable": (lambda: recorded("contend-refused"), "--after"),
+    "partly-tagged": (
+        lambda: changed("stream", settings={"victim": "k"}, last=with_evidence(attribution="x", coverage_pct=60)),
+        "60% of the victim's reads",
+    ),
     "shared-buffer": (lambda: changed("stream", last=with_evidence(shared_writes=["y"])), "may write y"),
     "restore-fills-cache": (lambda: changed("stream", settings={"cache": "keep", "restored": True}), "--no-restore"),
     "restore-incomplete": (lambda: changed("stream", last=with_evidence(allocated_bytes=2 << 20)), "2 MiB"),
@@ -184,10 +188,20 @@ def test_verify_passes_on_recorded_counts(name):
         ("bypass", formulas.SM_READS, 2, "FAIL"),
         ("capacity", formulas.SM_READ_HITS, 0, "FAIL"),
         ("attribution", "dram.read_bytes", 1.2, "FAIL"),
+        ("victim-tag", formulas.SM_READ_HITS, 1.2, "FAIL"),
     ],
 )
 def test_verify_fails_on_wrong_counts(name, counter, factor, verdict):
     assert verdicts(name, scaled(recorded(f"verify-{name}"), counter, factor)) - {"pass", "info"} == {verdict}
+
+
+@pytest.mark.parametrize("cause", ["dram-bandwidth", "unexplained"])
+def test_verify_fails_on_a_wrong_cause(cause):
+    def swollen(each):
+        causes = (replace(one, ns=Samples((1e9,))) if one.cause == cause else one for one in each.causes)
+        return replace(each, causes=tuple(causes))
+
+    assert "FAIL" in verdicts("why", changed("verify-why", last=swollen))
 
 
 def test_verify_exits_1_on_wrong_counts(fake, cli):

@@ -118,19 +118,22 @@ def test_a_timeline_sets_the_cache_up_before_it_samples(fake, setup, cache, befo
 def test_contend_prepares_the_victims_cache_before_every_scenario(fake, setup, cache, prepare):
     cuptiprof.contend("stream:size=1M", "copy:size=64M", repeat=2, cache=cache, setup=setup)
     together = f"setup fill {prepare}[ stream copy_enemy ]"
-    replay = f"setup {prepare}[ stream ] setup fill {prepare}[ copy_enemy ] {together} {together}"
-    assert fake.told().endswith(f"[ idle ] {replay} {replay} )")
+    enemy = f"setup fill {prepare}[ copy_enemy ]"
+    replay = f"setup {prepare}[ stream ] {enemy} {together} {enemy} {together}"
+    whole_gpu = f"setup {prepare}[ stream ]"
+    assert f"[ idle ] {replay} {replay} )" in fake.told()
+    assert fake.told().endswith(f"( {whole_gpu} {whole_gpu} )")
 
 
 def test_contend_after_runs_the_enemy_between_the_warm_up_and_the_victim(fake):
     cuptiprof.contend("stream:size=1M", "copy:size=64M", repeat=2, after=True)
-    assert fake.told().endswith("flush stream [ stream ] flush stream [ copy ] flush stream copy [ stream ] )")
+    assert "flush stream [ stream ] flush stream [ copy ] flush stream copy [ stream ] )" in fake.told()
 
 
 def test_contend_restores_before_every_scenario(fake):
     cuptiprof.contend("increment:size=1M", repeat=2, cache="cold")
     victims = [counted.launches[0] for counted in fake.counted if counted.names[:1] == ["increment"]]
-    assert (len(victims), {launch.found for launch in victims}) == (18, {(0,)})
+    assert (len(victims), {launch.found for launch in victims}) == (24, {(0,)})
 
 
 def test_progress_counts_the_measured_replays(fake):

@@ -63,7 +63,7 @@ def test_a_window_that_misses_part_of_the_enemys_data_is_refused(fake):
     together = cuptiprof.contend(VICTIM, enemy, repeat=2)["together"]
     assert list(together.evidence["rejected"]) == ["tag", "window"]
     assert (together.grid("victim").attribution, own(together)[1]) == ("difference", 0)
-    assert [launch.window.num_bytes for launch in fake.counted[-2].launches if launch.window] == [0] * (
+    assert [launch.window.num_bytes for launch in fake.pairs[-2].launches if launch.window] == [0] * (
         2 * together.evidence["enemy_work"]["amount"]
     )
 
@@ -87,7 +87,7 @@ def test_the_enemy_starts_first_and_outlasts_the_victim_with_fixed_work(fake, re
 def test_each_side_runs_on_the_sms_that_its_grid_names(fake):
     victim, enemy = cuptiprof.contend(VICTIM, LARGE, victim_sms=16, repeat=2)["together"].grids
     assert (victim.sm_ids, enemy.sm_ids) == (tuple(range(16)), tuple(range(16, 132)))
-    assert [launch.sms for launch in fake.counted[-1].launches] == [16, 116]
+    assert [launch.sms for launch in fake.pairs[-1].launches] == [16, 116]
 
 
 def test_on_shared_sms_the_victim_has_no_priority_and_its_pause_starts_before_the_enemy(fake):
@@ -134,7 +134,7 @@ def test_the_users_metrics_are_totals_of_their_own_scenario(fake):
 
 def test_persist_puts_a_window_over_the_victims_data(fake):
     cuptiprof.contend(VICTIM, LARGE, persist="2M", repeat=2)
-    victim, enemy = fake.counted[-1].launches
+    victim, enemy = fake.pairs[-1].launches
     window = victim.window
     assert (int(window.base_ptr), window.num_bytes) == (victim.reads[0].allocation.address, 4 * MIB)
     assert (window.hitRatio, enemy.window) == (0.5, None)
@@ -142,7 +142,7 @@ def test_persist_puts_a_window_over_the_victims_data(fake):
 
 def test_after_runs_the_enemy_for_the_whole_gap(fake):
     cuptiprof.contend(VICTIM, LARGE, after=True, gap="1ms", repeat=2)
-    *before, victim = (launch for launch in fake.launches if launch.name in ("stream", "copy"))
+    *before, victim = (launch for launch in fake.launches if launch.name in ("stream", "copy") and launch.sms < 132)
     enemies = list(itertools.takewhile(lambda launch: launch.name == "copy", reversed(before)))
     assert 1e6 <= sum(launch.duration for launch in enemies) < 1e6 + enemies[0].duration
     assert enemies[0].end <= victim.start
@@ -150,7 +150,7 @@ def test_after_runs_the_enemy_for_the_whole_gap(fake):
 
 def test_an_odd_number_of_repeats_drops_the_last_replay_of_each_pass(fake):
     result = cuptiprof.contend(VICTIM, LARGE, repeat=3)
-    counter, seen = "dram__bytes_read.sum", fake.ranges_of("stream")
+    counter, seen = "dram__bytes_read.sum", [each for each in fake.ranges_of("stream") if each.launches[0].sms == 32]
     passes = [seen[first : first + 3] for first in range(0, len(seen), 4)]
     own_pass = passes[result.settings["pass_of"][counter] - 1]
     assert list(result["victim"][counter].samples) == [counted[counter] for counted in own_pass]

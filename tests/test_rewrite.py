@@ -1,4 +1,4 @@
-"""Rewritten PTX must assemble, with every global load tagged."""
+"""Rewritten PTX must assemble, with a tag on every global load that has no eviction policy of its own."""
 
 import re
 import subprocess
@@ -36,24 +36,25 @@ def assemble(text, architecture, folder):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("kind", ["stream", "write", "copy", "stride", "chase", "increment"])
+@pytest.mark.parametrize("kind", ["stream", "write", "copy", "stride", "chase", "increment", "paced", "spin"])
 def test_builtin_enemies(kind, tmp_path):
     assemble(as_enemy(source(kind), kind), "sm_75", tmp_path)
     tagged = as_enemy(tag_loads(source(kind)), kind)
     assemble(tagged, "sm_90", tmp_path)
     assert tagged.count("L2::cache_hint") == source(kind).count("ld.global")
-    assert tagged.count("call (") == 2
+    assert tagged.count("call (") == source(kind).count("call (") + 2
 
 
 @pytest.mark.parametrize("flags", [(), ("-arch=sm_90a", "-lineinfo")])
 def test_nvcc_output(compiled, flags, tmp_path):
     tagged = tag_loads(read_ptx(compiled("ptx", *flags).read_text(), "plain.ptx").image.decode())
     assemble(tagged, "sm_90a", tmp_path)
-    assert len(re.findall(r"ld\.global\S*L2::cache_hint", tagged)) == tagged.count("ld.global") > 0
+    assert len(re.findall(r"ld\.global\S*L2::cache_hint", tagged)) == len(re.findall(r"ld\.global(?!\.cs)", tagged)) > 0
 
 
 def test_forms_of_load(tmp_path):
     tagged = tag_loads(LOADS)
     assemble(tagged, "sm_80", tmp_path)
-    assert tagged.count("L2::cache_hint") == 4
+    assert tagged.count("L2::cache_hint") == 3
+    assert re.findall(r"ld\S*\.(?:cs|lu)\.\S*", tagged) == re.findall(r"ld\S*\.(?:cs|lu)\.\S*", LOADS) != []
     assert tag_loads(tagged) == tagged

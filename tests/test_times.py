@@ -177,8 +177,8 @@ def test_without_records_python_code_claims_no_sms(fake, monkeypatch):
 def test_a_launch_is_captured_on_its_partition(fake):
     data, calls = fake.array(MIB), []
     result = cuptiprof.contend(Launch(lambda stream: calls.append(data.read(stream)), graph=True), repeat=2)
-    victim = fake.counted[-1].launches[0]
-    assert (len(calls), victim.in_graph, victim.sms) == (2, True, 32)
+    victims = [each.launches[0] for each in (fake.pairs[-1], fake.counted[-1])]
+    assert (len(calls), [(each.in_graph, each.sms) for each in victims]) == (4, [(True, 32), (True, 132)])
     assert (len(result["together"].grid("victim").sm_ids), "left-partition" in codes(result)) == (32, False)
 
 

@@ -27,7 +27,6 @@ class SmClock:
         self._before, self._after = (
             session.kernels.helper("stamp", stream.sm_count, 1, u64(each.address)) for each in self._stamps
         )
-        self._before.kernel.prefer_shared(0)  # or it would wait for an SM to empty, and to divide its memory anew
 
     def clear(self) -> None:
         for each in self._stamps:

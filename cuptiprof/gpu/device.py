@@ -17,6 +17,7 @@ from cuptiprof.gpu.driver import api, call, release
 
 FETCH_GRANULARITY = "CU_LIMIT_MAX_L2_FETCH_GRANULARITY"
 PERSISTING_L2 = "CU_LIMIT_PERSISTING_L2_CACHE_SIZE"
+_WINDOW_MARGIN = 1 << 20
 _MOMENT_SECONDS = 0.25
 _SPIN_SECONDS = 0.005  # poll without sleeping for this long: most replays are over by then
 
@@ -75,6 +76,11 @@ def device_attribute(ordinal: int, name: str) -> int:
     return int(call("cuDeviceGetAttribute", key, ordinal))
 
 
+def largest_window(ordinal: int) -> int:
+    """In bytes. The driver accepts an access-policy window of the size that it states, but that one has no effect."""
+    return max(device_attribute(ordinal, "MAX_ACCESS_POLICY_WINDOW_SIZE") - _WINDOW_MARGIN, 0)
+
+
 def current_context() -> int:
     """That of the calling thread, or 0. It does not start the driver."""
     status, context = driver.attempt("cuCtxGetCurrent")
@@ -114,7 +120,7 @@ def find_device(ordinal: int | None) -> Device:
         threads_per_sm=attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
         shared_bytes_per_block=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         shared_bytes_per_sm=attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
-        max_window_bytes=attribute("MAX_ACCESS_POLICY_WINDOW_SIZE"),
+        max_window_bytes=largest_window(ordinal),
         max_persisting_bytes=attribute("MAX_PERSISTING_L2_CACHE_SIZE"),
         under_mps=bool(attribute("MPS_ENABLED")),
         clock_hz=1000 * attribute("CLOCK_RATE"),

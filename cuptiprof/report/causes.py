@@ -25,6 +25,10 @@ _ACTIONS = {
     "priority": "a stream of higher priority for the victim",
     "split": "another split of the SMs (`cuptiprof split` times them all)",
 }
+_FLOOD = (
+    "The enemy takes blocks as fast as the GPU hands them out, so the victim's kernels wait for theirs, even on other "
+    "SMs. That wait hides the later causes, which can make unexplained negative."
+)
 _NO_HELP = 0.97
 _SLOW_PACE_PCT = 90
 
@@ -47,6 +51,8 @@ def describe(point: ContentionPoint) -> Iterator[Block]:
     ]
     yield Table(("cause", "time", "share", "experiment"), rows, "lrrl")
     yield Text("Causes interact. Each is what it adds to those above it; + marks a stand-in for the enemy.", quiet=True)
+    if any(map(causes.waits_for_blocks, found)):
+        yield Text(_FLOOD)
     for each in found:
         if (pace := each.evidence.get("pace_pct", 100)) < _SLOW_PACE_PCT:
             yield Text(f"For {each.cause}, the stand-in kept up {pace:.0f}% of the enemy's rates.", quiet=True)

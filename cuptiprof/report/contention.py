@@ -38,7 +38,8 @@ def _answer(point: ContentionPoint) -> Iterator[Block]:
     evidence = point.contended.evidence
     where = "after the enemy" if point.after else "beside the enemy"
     before, now = _rates(point, MISS)
-    parts = [] if cells.MISSING in (before, now) else [f"L2 miss rate {before} -> {now}"]
+    is_known = all(each.median is not None for each in point.own(MISS))
+    parts = [f"L2 miss rate {before} -> {now}"] * is_known
     parts += [f"{point.slowdown:.2f}x the time"] if point.slowdown else []
     place = f"[{cells.point_text(point.contended.point)}] " if point.contended.point else ""
     yield Heading(f"{place}The victim {where}: {', '.join(parts) or 'nothing was recorded'}")
@@ -97,7 +98,10 @@ def _dram_reads(point: ContentionPoint) -> str:
     _, own = point.own(DRAM)
     if own.median is None:
         return _between(point.contended.evidence.get("bounds", {}).get(DRAM), format_bytes)
-    return format_bytes(own.median) + f" +-{format_bytes(-(own.min or 0))}" * (own.median < 0)
+    if own.median >= 0:
+        return format_bytes(own.median)
+    doubt = format_bytes(-(own.min or 0))
+    return f"{format_bytes(own.median).removesuffix(doubt.lstrip('0123456789.,'))} +-{doubt}"
 
 
 def _between(bounds: Sequence[float] | None, form: cells.Format) -> str:
@@ -190,7 +194,7 @@ def _sweep(result: Result, found: list[ContentionPoint]) -> Iterator[Block]:
             ]
         )
     yield Heading("The victim's own figures")
-    yield Table([*axes, "hit alone", "contended", "DRAM reads", "time", "slower", "split"], rows, "r")
+    yield Table([*axes, "hit alone", "contended", "DRAM reads", "time", "slower", "split"], rows, "r", folds=True)
     yield Text("Medians. +- is the uncertainty. --full shows each point with its spread.", quiet=True)
     yield from _sweep_doubts(found)
     yield from causes.across(found)

@@ -86,6 +86,7 @@ class Experiment(TypedDict, total=False):
     with_ns: float | None
     sms: int
     stand_in: str
+    for_blocks_ns: float
     pace_pct: float
     alone_hz: float | None
     contended_hz: float | None

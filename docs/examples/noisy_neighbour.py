@@ -7,11 +7,10 @@ import cuptiprof
 weights = torch.randn(2048, 1024, device="cuda")  # 8 MiB
 
 
-def decode(stream):
-    with torch.cuda.stream(torch.cuda.ExternalStream(int(stream))):
-        for _ in range(8):
-            weights.sum(dim=1)
+def decode():
+    for _ in range(8):
+        weights.sum(dim=1)
 
 
-result = cuptiprof.contend(victim=cuptiprof.Launch(decode), enemy="chase:size=4L2", gap="100us")
+result = cuptiprof.contend(victim=decode, enemy="chase:size=4L2", gap="100us")
 print(result)

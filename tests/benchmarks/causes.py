@@ -59,13 +59,19 @@ def prefill():
     return lambda: block(prompts)
 
 
-def writes():
+def scale():
+    target = new(256 << 20)
+    return lambda: target.mul_(1)
+
+
+def fill():
+    """Its 262,144 blocks are so short that it is bound by handing them out."""
     target = new(256 << 20)
     return lambda: target.fill_(1)
 
 
 def main():
-    enemies = {make.__name__: make() for make in (gemm, prefill, writes)}
+    enemies = {make.__name__: make() for make in (gemm, prefill, scale, fill)}
     print("| victim | enemy | whole GPU | contended |", " | ".join(CAUSES), "| of the enemy's part |")
     for make in (decode, causal_attention, elementwise):
         victim = make()

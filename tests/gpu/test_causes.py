@@ -2,14 +2,18 @@
 
 import pytest
 from pytest import approx
+from support.tools import TESTS
 
 import cuptiprof
 
 CHASE = "chase:size=0.125L2,blocks=8,threads=32,reps=4"
+BLOCKS = TESTS / "kernels/sums.cu"
+SHARED = {"share_sms": True}
 PAIRS = {
-    "sm-sharing": ("spin:blocks=132,threads=256,reps=4", "spin:blocks=132,threads=1024", {"share_sms": True}),
+    "sm-sharing": ("spin:blocks=132,threads=256,reps=4", f"{BLOCKS}:sums<<<1056,256>>>(f32[1], 4000)", SHARED),
+    "waiting": ("stream:size=4M,blocks=4096", f"{BLOCKS}:sums<<<262144,128>>>(f32[1], 0)", {}),
     "clock": ("spin:blocks=32,reps=4", "paced:tensor=on", {}),
-    "l2-bandwidth": ("chase:size=2M,blocks=8,threads=32,reps=8", "stream:size=8M", {"victim_sms": 8}),
+    "l2-bandwidth": ("stream:size=4M,reps=64", "stream:size=8M", {}),
     "dram-bandwidth": ("stream:size=256M", "stream:size=1G", {}),
     "l2-capacity": (CHASE, "stream:size=8L2,blocks=24", {}),
 }
@@ -28,7 +32,17 @@ def first_of_the_enemys(result):
 @pytest.mark.parametrize("cause", PAIRS)
 def test_the_cause_that_a_pair_was_built_for_comes_first(cause):
     victim, enemy, options = PAIRS[cause]
-    assert first_of_the_enemys(cuptiprof.contend(victim, enemy, why=True, repeat=4, **options)) == cause
+    result = cuptiprof.contend(victim, enemy, why=True, repeat=4, **options)
+    assert first_of_the_enemys(result) == cause
+    assert "obstacle" not in result["together"].causes[-1].evidence
+
+
+@pytest.mark.parametrize("options", [{"why": True}, {"gap": "100us"}], ids=str)
+@pytest.mark.parametrize("victim", ["stream:size=8M,blocks=132,reps=16", "chase:size=1M,blocks=8,threads=32"])
+def test_our_own_kernels_join_a_built_in_enemy_on_shared_sms(victim, options):
+    together = cuptiprof.contend(victim, "stream:size=8M,blocks=132", share_sms=True, repeat=2, **options)["together"]
+    assert together.grid("victim").overlap > 0.95
+    assert [each.evidence for each in together.causes if "obstacle" in each.evidence] == []
 
 
 def test_a_victim_behind_a_flood_of_blocks_waits_and_priority_helps(compiled):

@@ -227,3 +227,8 @@ def test_persisting_lines_protect_the_victim(host):
     assert host.gpu.limit("CU_LIMIT_PERSISTING_L2_CACHE_SIZE") == before
     [cold] = cuptiprof.profile("stream:size=8M", metrics=HIT, repeat=2)
     assert cold[HIT].median < 1
+
+
+def test_data_of_the_largest_window_that_the_driver_states_is_tagged_whole():
+    together = cuptiprof.contend("stream:size=128M", "spin", attribution="victim-window", repeat=2)["together"]
+    assert together.evidence["coverage_pct"] == approx(100, abs=0.1)

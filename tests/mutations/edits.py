@@ -13,15 +13,15 @@ class Edit(NamedTuple):
 
 
 EDITS = [
-    Edit("the enemy is never tagged", "modes/contention/runner.py", 'tagged=scenario.tag == "tag"', "tagged=False"),
+    Edit("the enemy is never tagged", "modes/contention/runner.py", "REWRITES.get(tag.how) if tag else None", "None"),
     Edit(
         "contend warms the enemy", "modes/contention/runner.py", "self._run_plainly(VICTIM)", "self._run_plainly(ENEMY)"
     ),
     Edit(
         "the split is read from the untagged run",
         "modes/contention/point.py",
-        "runs, ranges[scenario],",
-        "runs, ranges[UNTAGGED],",
+        "outcome.ranges[together], outcome",
+        "outcome.ranges[UNTAGGED], outcome",
     ),
     Edit("written buffers are never restored", "workloads/buffers.py", "if not self.restores:", "if True:"),
     Edit("metric names are paired in reverse", "engine/collector.py", "zip(names, row,", "zip(names[::-1], row,"),
@@ -113,7 +113,7 @@ EDITS = [
         "the gap is left out", "modes/contention/runner.py", "pause(gap + enemy.head_start)", "pause(enemy.head_start)"
     ),
     Edit("the enemy's work has no margin", "modes/contention/runner.py", "_MARGIN = 1.3", "_MARGIN = 0.5"),
-    Edit("the window is left on the enemy's stream", "modes/contention/runner.py", "stream.set_window(0, 0)", "pass"),
+    Edit("the window is left on the enemy's stream", "modes/contention/tags.py", "stream.set_window(0, 0)", "pass"),
     Edit(
         "overtime counts as steady", "modes/contention/runner.py", "max(work[first::replays_a_pass]) <= amount", "True"
     ),
@@ -123,7 +123,7 @@ EDITS = [
         "counts[:repeat]",
         "counts[-repeat:]",
     ),
-    Edit("--after never runs the enemy", "modes/contention/scenarios.py", "enemy_first=True", "enemy_first=False"),
+    Edit("--after never runs the enemy", "modes/contention/scenarios.py", "(VICTIM,), enemy_first=True", "(VICTIM,)"),
     Edit(
         "--after runs the enemy once whatever the gap",
         "modes/contention/runner.py",
@@ -134,7 +134,7 @@ EDITS = [
     Edit(
         "the result is the untagged run",
         "modes/contention/point.py",
-        "SPLIT_FROM[method] if method else UNTAGGED",
+        "tagged(TAGS[method])[1] if method and is_tagged else UNTAGGED",
         "UNTAGGED",
     ),
     Edit(
@@ -144,7 +144,22 @@ EDITS = [
         "ENEMY: split.victim, VICTIM: split.enemy",
     ),
     Edit("the user's totals are all the victim's", "modes/contention/point.py", "totals[each.name]", "totals[VICTIM]"),
-    Edit("far hits count as DRAM reads", "analysis/attribution.py", "fetched = _each(_minus, fetched, far)", "pass"),
+    Edit("far hits count as DRAM reads", "analysis/attribution.py", "fetched = minus(fetched, far)", "pass"),
+    Edit("pair: an image's size is remembered", "cupti/ranges.py", "ranges != self._sized_for", "not self._sized_for"),
+    Edit("pair: a window is of the stated size", "gpu/device.py", "_WINDOW_MARGIN = 1 << 20", "_WINDOW_MARGIN = 0"),
+    Edit("pair: only a victim's first part is tagged", "modes/contention/tags.py", "in range(count)", "in range(1)"),
+    Edit("pair: a bound takes the fewest misses", "analysis/bounds.py", "1 - misses / reads", "1 - 0 / reads"),
+    Edit("pair: a stand-in never evicts", "modes/contention/why.py", "rates, True, kept", "rates, False, 0"),
+    Edit("pair: each cause includes the last", "modes/contention/why.py", "            before = now\n", ""),
+    Edit("pair: every enemy floods", "modes/contention/shadow.py", "_FLOOD_SHARE = 0.8", "_FLOOD_SHARE = 0"),
+    Edit(
+        "pair: the limit picks the fastest victim",
+        "analysis/sharing.py",
+        "plan.enemy_slowdown or",
+        "plan.victim_slowdown or",
+    ),
+    Edit("pair: the winner is not timed again", "modes/split/measure.py", "confirmed=closely", "confirmed=True"),
+    Edit("pair: a victim's window stays", "engine/windows.py", "set_window(stream, 0, 0)", "pass"),
     Edit("the two sides swap SMs", "modes/contention/placement.py", "for spec in specs]", "for spec in specs[::-1]]"),
     Edit("a timeline's samples keep the GPU's clock", "modes/timeline.py", "each.start - origin for", "each.start for"),
     Edit("every workload has the same stagger", "modes/timeline.py", "position * seconds", "bool(position) * seconds"),

@@ -20,7 +20,11 @@ ROOT = Path(__file__).parents[2]
 MEASURING = (
     "numbers",
     "order",
+    "own_share",
+    "victim_tags",
+    "causes",
     "split",
+    "run_victim",
     "run",
     "loop",
     "contend",

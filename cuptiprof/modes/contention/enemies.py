@@ -28,6 +28,7 @@ from cuptiprof.workloads.spec import BuiltinSpec
 
 _STOP_OFFSET = 4  # in enemy.ptx's state
 _RAMP_SECONDS, _HOLD_BACK_SECONDS = 20e-6, 20e-6
+_HELPER_SHARED_BYTES = 32 << 10  # what the driver sets aside for a kernel that uses none
 _HOST_LATENCY_NS = 200_000  # how much queued work hides the host's time to notice and launch more
 
 
@@ -52,6 +53,10 @@ class Enemy(ABC):
 
     def learn(self, launches: int, nanoseconds: float) -> None:  # noqa: B027
         """Takes in what one plain launch of the enemy did."""
+
+    def pause(self, seconds: float) -> KernelCall:
+        """For the victim's stream, where it runs beside the enemy."""
+        return self._session.kernels.pause(seconds)
 
     @abstractmethod
     def prepare(self, *, alone: bool, rewrite: Rewrite | None) -> None:
@@ -80,10 +85,11 @@ class Enemy(ABC):
         )
 
 
-def make_enemy(session: Session, launcher: Launcher, scope: ExitStack, *, once: bool) -> Enemy:
+def make_enemy(session: Session, launcher: Launcher, scope: ExitStack, *, once: bool, helpers: bool) -> Enemy:
+    """With `helpers`, small kernels of cuptiprof's own will run on the victim's stream."""
     runnable = launcher.workloads[ENEMY].runnable
     if isinstance(runnable.spec, BuiltinSpec) and runnable.call:
-        return _Resident(session, launcher, runnable.spec, scope, once=once)
+        return _Resident(session, launcher, runnable.spec, scope, once=once, helpers=helpers)
     return _Relaunched(session, launcher, once=once)
 
 
@@ -94,9 +100,10 @@ class _Resident(Enemy):
     head_start = 0.0
 
     def __init__(
-        self, session: Session, launcher: Launcher, spec: BuiltinSpec, scope: ExitStack, *, once: bool
+        self, session: Session, launcher: Launcher, spec: BuiltinSpec, scope: ExitStack, *, once: bool, helpers: bool
     ) -> None:
         super().__init__(session, launcher, once=once)
+        self._least_shared_bytes = _HELPER_SHARED_BYTES * helpers
         assert self._runnable.call
         self._spec, self._plain = spec, self._runnable.call
         self._state = session.gpu.own(Buffer(16), scope)
@@ -120,7 +127,13 @@ class _Resident(Enemy):
             return None
         if self.victim_shared_bytes is None:
             return 100
-        return 100 * self.victim_shared_bytes // self._session.device.shared_bytes_per_sm
+        return 100 * max(self.victim_shared_bytes, self._least_shared_bytes) // self._session.device.shared_bytes_per_sm
+
+    def pause(self, seconds: float) -> KernelCall:
+        """One that stated a preference for shared memory would wait for the enemy to end."""
+        pause = super().pause(seconds)
+        pause.kernel.prefer_shared(None)
+        return pause
 
     def _check_room(self) -> None:
         blocks, threads, sms = self._plain.grid[0], self._plain.block[0], self._stream.sm_count

@@ -52,7 +52,8 @@ class ScenarioRunner:
         self._job, self._mode = job, job.mode
         self._session, self._gpu, self._gate = session, session.gpu, launcher.gate
         self._launcher, self._sides = launcher, launcher.workloads
-        self.enemy = make_enemy(session, launcher, scope, once=job.mode.enemy_once or job.mode.after)
+        once, helpers = job.mode.enemy_once or job.mode.after, bool(job.mode.gap or job.mode.why)
+        self.enemy = make_enemy(session, launcher, scope, once=once, helpers=helpers)
         self.cache = (job.cache or DEFAULTS["contention"]).among_others()
         self._tags = tags
         self._sm_clock = SmClock(session, self._sides[VICTIM].stream, scope) if job.mode.why else None
@@ -206,7 +207,7 @@ class ScenarioRunner:
         enemy.victim_shared_bytes = victim.shared_bytes
         longest_wait_ns = victim.launches * alone.gpu_ns  # if each of its kernels queues behind one of the enemy's
         enemy.cap = min(enemy.cap, gap + max(2.0, (1000 * victim.gpu_ns + 2 * longest_wait_ns) / 1e9))
-        self._pause = self._session.kernels.pause(gap + enemy.head_start)
+        self._pause = enemy.pause(gap + enemy.head_start)
         for number in range(_CALIBRATION_RUNS):
             self._patience = 1.0 + 5 * (victim.host_seconds + alone.host_seconds * enemy.amount)
             self._prepare(UNTAGGED)

@@ -15,7 +15,7 @@ from cuptiprof.modes.contention.enemies import EnemyCapped
 from cuptiprof.modes.contention.pair import Setup, run_once
 from cuptiprof.modes.contention.profile import EnemyProfile
 from cuptiprof.modes.contention.remedies import find_remedy
-from cuptiprof.modes.contention.scenarios import CLOCKED_TOGETHER
+from cuptiprof.modes.contention.scenarios import CLOCKED_TOGETHER, UNTAGGED, Scenario
 from cuptiprof.modes.contention.shadow import flood_of, resident_shadow_of, shadow_of
 from cuptiprof.result import Cause, Range
 from cuptiprof.workloads.spec import BuiltinSpec, Spec
@@ -53,7 +53,8 @@ class _Ladder:
         if shadow := self._without_memory():
             alone, _ = self._point.victims
             cause = causes.SM_SHARING if self._shares_sms else causes.WAITING
-            yield causes.added(cause, Trial(alone.duration_ns), self._beside(shadow))
+            # The kernel that takes the clock would wait as the victim does, and so shift the victim's start.
+            yield causes.added(cause, Trial(alone.duration_ns), self._beside(shadow, UNTAGGED))
 
         # An idle stand-in takes as much room on the SMs as a busy one, so each step adds its own effect alone.
         before = self._beside_paced(Rates())
@@ -95,10 +96,10 @@ class _Ladder:
         options += [f"blocks={self._device.sm_count}"] * self._shares_sms  # a quarter of each SM's threads
         return self._beside(self._parsed(f"paced:{','.join(options)}".rstrip(":")))
 
-    def _beside(self, stand_in: Spec) -> Trial:
+    def _beside(self, stand_in: Spec, scenario: Scenario = CLOCKED_TOGETHER) -> Trial:
         setup = replace(self._setup, specs=[self._setup.specs[0], stand_in])
-        outcome = run_once(setup, self._collector, CLOCKED_TOGETHER)
-        together, samples = outcome.ranges[CLOCKED_TOGETHER], outcome.samples[CLOCKED_TOGETHER]
+        outcome = run_once(setup, self._collector, scenario)
+        together, samples = outcome.ranges[scenario], outcome.samples[scenario]
         evidence: dict[str, object] = {"stand_in": stand_in.text}
         if stand_in.buffers and (busy_ns := grid_named(together, ENEMY).duration_ns.median):
             evidence["pace_pct"] = 100 * samples.amount * LAP_NS / busy_ns

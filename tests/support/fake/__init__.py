@@ -105,6 +105,11 @@ class Fake(Driver, Graphs, Cupti):
         """The ranges in which just these kernels were launched."""
         return [counted for counted in self.counted if counted.names == list(names)]
 
+    @property
+    def pairs(self):
+        """The ranges in which kernels were launched on two streams."""
+        return [each for each in self.counted if len({launch.stream for launch in each.launches}) > 1]
+
     def waiting(self):
         """The flags that streams still wait on."""
         self.machine.drain()

@@ -268,7 +268,7 @@ class Driver:
         (image, variables), name = self._objects[module], symbol.decode()
         [signature] = (each for each in _PROGRAMS[image].kernels if each.symbol == name)
         tagged, built_in = b"createpolicy.fractional.L2::evict_normal" in image, b".param .u32 reps" in image
-        evict_first = b"L2::evict_first" in image or b"ld.global.cs" in image
+        evict_first = b"fractional.L2::evict_first" in image or (built_in and b"ld.global.cs" in image)
         return self._new(Function(name, signature.parameters, tagged, built_in, list(variables.values()), evict_first))
 
     def cuModuleGetGlobal(self, module, symbol):
@@ -313,7 +313,7 @@ class Driver:
             work |= {"state": state, "abort_flag": flags + 4}
             work["action"] = lambda launch: self.machine.store(flags, 1, launch.start)  # it is ready
         if kind == "spin":
-            return {**work, "lap_ns": values[1] * max(values[0], SPIN_BURST_NS)}
+            return {**work, "lap_ns": values[1] * max(values[0], SPIN_BURST_NS)} if work["laps"] else {}
         if kind == "paced":
             return {**work, **self._paced(values, warps)}
         address, size = values[:2]
@@ -375,8 +375,7 @@ class Driver:
         launch = Launch(stream, name=name, **{**placed, **work})
         launch.urgent = self.priorities.get(stream, 0) < 0
         if window := launch.window:
-            inside = (0 <= each.allocation.address - int(window.base_ptr) < window.num_bytes for each in launch.reads)
-            inside = [each for each, is_inside in zip(launch.reads, inside, strict=True) if is_inside]
+            inside = {each: share for each in launch.reads if (share := self._share_inside(window, each))}
             if window.hitProp == real.CUaccessProperty.CU_ACCESS_PROPERTY_PERSISTING:
                 launch.persisting = inside
             elif not launch.by_tma:
@@ -385,6 +384,12 @@ class Driver:
         self.story.append(name)
         self.observe(launch)
         return self.machine.queue(launch)
+
+    def _share_inside(self, window, access):
+        if window.num_bytes >= self.attributes["MAX_ACCESS_POLICY_WINDOW_SIZE"]:  # as on GH100, it has no effect
+            return 0
+        start, first = int(window.base_ptr), access.allocation.address
+        return max(min(start + window.num_bytes, first + access.size) - max(start, first), 0) / access.size
 
 
 def _resource(ids):

@@ -4,6 +4,7 @@ Nothing runs when it is queued. `Machine.advance` runs what can run, in the orde
 """
 
 import ctypes
+import math
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -71,7 +72,7 @@ class Launch(Step):
     state: int | None = None  # a built-in enemy's, as in enemy.ptx
     abort_flag: int | None = None
     window: object = None  # its stream's, at the launch
-    windowed: tuple = ()  # those of `reads` that it tags
+    windowed: dict = field(default_factory=dict)  # the share of each of `reads` that it tags
     persisting: tuple = ()  # and those that it keeps in L2, whatever runs beside them
     by_tma: bool = False  # so no window tags it
     evicts: bool = True  # else it takes no room in L2 from others
@@ -101,9 +102,12 @@ class Launch(Step):
         """Its tagged sectors, and how many of them hit."""
         if self.tagged:
             return self.read_sectors, self.hits
-        hits = (self.hits_by_access.get(each, (0, 0)) for each in self.windowed)
-        sectors = self.laps * sum(each.sectors for each in self.windowed)
-        return sectors, sum(first + (self.laps - 1) * later for first, later in hits)
+        sectors = hits = 0
+        for access, share in self.windowed.items():
+            first, later = self.hits_by_access.get(access, (0, 0))
+            sectors += round(share * self.laps * access.sectors)
+            hits += round(share * (first + (self.laps - 1) * later))
+        return sectors, hits
 
     @property
     def footprint(self):
@@ -148,6 +152,7 @@ class Machine:
         # By what share a kernel is slowed: for each sector a nanosecond that another moves through L2 or DRAM, and by
         # another's large blocks on all SMs.
         self.interference = {"l2": 0, "dram": 0, "sm": 0}
+        self.block_ns = 0  # to hand out one block. A kernel that is bound by that holds up every other
 
     def allocation_at(self, address):
         return next((each for each in self.allocations.values() if 0 <= address - each.address < each.size), None)
@@ -234,6 +239,8 @@ class Machine:
         crowding = [each for each in beside if each.evicts]
         fits = sum(each.footprint for each in (launch, *crowding)) <= self.cache.capacity
         launch.slowness = self._slowness_beside(beside)
+        floods = [each for each in beside if each.end and each.duration == self._time_for_blocks(each) > 0]
+        launch.hold_ns += max((each.end - launch.start for each in floods), default=0)
         launch.found = tuple(access.allocation.version for access in launch.reads)
         for access in launch.reads:
             first = round(access.sectors * self._use(launch, access))
@@ -272,7 +279,13 @@ class Machine:
         self._stamped = time
         return self._cycles
 
+    def _time_for_blocks(self, launch):
+        return round(self.block_ns * math.prod(launch.shape[:3]))
+
     def _time_of(self, launch):
+        return max(self._time_for_work(launch), self._time_for_blocks(launch))
+
+    def _time_for_work(self, launch):
         if launch.lap_ns:
             return launch.hold_ns + round(launch.laps * launch.lap_ns * (1 if launch.state else launch.slowness))
         slow = launch.read_sectors - launch.hits + launch.write_sectors

@@ -12,7 +12,7 @@ from cuptiprof.engine.assemble import Measured, assemble
 from cuptiprof.engine.grids import GridInfo, Ready, Run
 from cuptiprof.engine.windows import LaunchWindows
 from cuptiprof.errors import shown, some
-from cuptiprof.gpu.device import current_ordinal, device_attribute
+from cuptiprof.gpu.device import current_ordinal, largest_window
 from cuptiprof.metrics.plan import Plan
 from cuptiprof.modes.attach.mode import VictimName
 from cuptiprof.result import Range
@@ -36,7 +36,7 @@ class Victim:
         if not launch.symbol or not self._is_victim(launch.symbol):
             return
         if not self._windows:
-            self._windows = LaunchWindows(device_attribute(current_ordinal(), "MAX_ACCESS_POLICY_WINDOW_SIZE"))
+            self._windows = LaunchWindows(largest_window(current_ordinal()))
         self._shares[launch.symbol] = min(self._windows.before(launch), self._shares.get(launch.symbol, 1))
 
     def after(self) -> None:

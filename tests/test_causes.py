@@ -1,0 +1,156 @@
+"""`--why`, on a model whose enemy slows the victim in one known way."""
+
+import pytest
+from support.tools import MIB
+
+import cuptiprof
+from cuptiprof import Launch
+
+VICTIM = "stream:size=4M,reps=50"
+
+
+def explain(victim, enemy, **options):
+    result = cuptiprof.contend(victim, enemy, why=True, repeat=2, **options)
+    return result, {each.cause: each.ns.median for each in result["together"].causes}
+
+
+def share_of_the_enemys(times, cause):
+    return times[cause] / (sum(times.values()) - times["fewer-sms"])
+
+
+def words(result):
+    return " ".join(str(result).split())
+
+
+def test_causes_come_in_order_and_sum_to_the_slowdown(fake):
+    fake.machine.interference |= {"l2": 0.01, "dram": 0.02}
+    result, times = explain(VICTIM, "stream:size=256M")
+    assert list(times) == [
+        "fewer-sms", "waiting", "clock", "l2-bandwidth", "dram-bandwidth", "l2-capacity", "unexplained",
+    ]  # fmt: skip
+    whole = result["victim"].evidence["whole_gpu"]["latency_ns"]["median"]
+    assert sum(times.values()) == pytest.approx(result["together"].grid("victim").time_ns.median - whole)
+    assert (whole + times["fewer-sms"]) / whole == pytest.approx(132 / 32, rel=0.01)
+    assert min(times[cause] for cause in ("l2-bandwidth", "dram-bandwidth", "l2-capacity")) > 0.1 * whole
+    assert abs(share_of_the_enemys(times, "unexplained")) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("cause", "interference", "victim", "enemy", "options"),
+    [
+        ("l2-capacity", {}, VICTIM, "stream:size=256M", {}),
+        ("l2-bandwidth", {"l2": 0.02}, VICTIM, "stream:size=8M", {}),
+        ("dram-bandwidth", {"dram": 0.1}, "stream:size=128M", "write:size=256M", {}),
+        ("clock", {}, "spin", "paced:tensor=on", {}),
+        ("sm-sharing", {"sm": 1}, "spin", "spin:blocks=132,threads=1024", {"share_sms": True}),
+    ],
+)
+def test_a_single_cause_gets_all_that_the_enemy_adds(fake, cause, interference, victim, enemy, options):
+    fake.machine.interference |= interference
+    _, times = explain(victim, enemy, **options)
+    assert share_of_the_enemys(times, cause) == pytest.approx(1, abs=0.05)
+
+
+def test_what_no_stand_in_does_stays_unexplained(fake):
+    data, enemy_runs = fake.array(MIB), fake.array(MIB)
+
+    def slowed_by_its_name(others, plain=fake.machine._slowness_beside):
+        return plain(others) * (1 + any(each.name == "odd" for each in others))
+
+    fake.machine._slowness_beside = slowed_by_its_name
+    enemy = Launch(lambda stream: enemy_runs.read(stream, name="odd", laps=2000))
+    _, times = explain(Launch(lambda stream: data.read(stream, laps=200)), enemy)
+    assert share_of_the_enemys(times, "unexplained") == pytest.approx(1, abs=0.02)
+
+
+def test_evictions_are_met_by_persisting_and_that_is_measured(fake):
+    result, _ = explain(VICTIM, "stream:size=256M")
+    remedy = result["together"].evidence["remedy"]
+    assert (remedy["cause"], remedy["action"], remedy["persist_bytes"]) == ("l2-capacity", "persist", 8 * MIB)
+    assert remedy["latency_ns"]["median"] == pytest.approx(result["victim"].span_ns.median, rel=0.01)
+    assert "Try --persist 8MiB: measured so" in words(result)
+
+
+def test_without_persisting_l2_the_enemys_loads_are_rewritten(fake):
+    fake.attributes["MAX_PERSISTING_L2_CACHE_SIZE"] = 0
+    result, _ = explain(VICTIM, "stream:size=256M")
+    remedy = result["together"].evidence["remedy"]
+    assert remedy["action"] == "evict-first"
+    assert remedy["latency_ns"]["median"] == pytest.approx(result["victim"].span_ns.median, rel=0.01)
+
+
+def test_too_few_sms_are_met_by_more(fake):
+    result, _ = explain(VICTIM, "spin")
+    remedy = result["together"].evidence["remedy"]
+    assert (remedy["cause"], remedy["victim_sms"], remedy["enemy_sms"]) == ("fewer-sms", 64, 68)
+    assert remedy["latency_ns"]["median"] == pytest.approx(result["victim"].span_ns.median / 2, rel=0.01)
+
+
+def test_a_wait_for_sms_is_met_by_priority(fake):
+    small, large = fake.array(MIB), fake.array(8 * MIB)
+    hog = Launch(lambda stream: large.read(stream, name="hog", laps=200, fills_sms=True))
+    result, times = explain(Launch(small.read), hog, share_sms=True)
+    assert share_of_the_enemys(times, "waiting") == pytest.approx(1, abs=0.01)
+    assert result["together"].evidence["remedy"]["action"] == "priority"
+
+
+@pytest.mark.parametrize(("laps", "floods"), [(1, True), (3000, False)])
+def test_a_wait_for_blocks_is_found_where_the_enemy_is_bound_by_them(fake, laps, floods):
+    fake.machine.block_ns, small, large = 0.6, fake.array(MIB), fake.array(MIB)
+    enemy = Launch(lambda stream: large.read(stream, name="fill", laps=laps, shape=(1 << 18, 1, 1, 128, 1, 1)))
+    result, times = explain(Launch(small.read), enemy)
+    assert ("for_blocks_ns" in result["together"].causes[1].evidence) == floods
+    assert ("Try fewer blocks in the enemy" in words(result)) == floods
+    assert not floods or share_of_the_enemys(times, "waiting") == pytest.approx(1, abs=0.02)
+
+
+def test_a_victim_that_is_not_slowed_gets_no_shares_and_no_remedy(fake):
+    result, _ = explain("spin:reps=8", "spin")
+    assert "remedy" not in result["together"].evidence
+    assert "nothing to try" in words(result)
+
+
+def test_a_gpu_without_room_for_a_stand_in_keeps_what_was_measured(fake, monkeypatch):
+    def call(name, *arguments, plain=fake.call_driver):
+        return (2, None) if name == "cuMemAlloc" and arguments[0] > 400 * MIB else plain(name, *arguments)
+
+    monkeypatch.setattr(fake, "call_driver", call)
+    result, times = explain(VICTIM, "stream:size=256M")
+    assert list(times)[-2:] == ["l2-bandwidth", "unexplained"]
+    assert "no room for a stand-in" in words(result)
+
+
+@pytest.mark.parametrize("sweep", [[], ["--sweep", "enemy.size=8M,256M"]])
+def test_causes_are_saved_and_read_the_same_again(fake, cli, tmp_path, sweep):
+    shown = cli("contend", "--victim", VICTIM, "--why", "--repeat", 2, *sweep, "-o", tmp_path / "r.json")
+    assert shown.code == 0
+    assert "Why:" in shown.out
+    assert cli("report", tmp_path / "r.json").out == shown.out
+    assert cli("report", tmp_path / "r.json", "--html", tmp_path / "r.html").code == 0
+    assert "Try --persist" in (tmp_path / "r.html").read_text()
+    assert not fake.live
+
+
+@pytest.mark.parametrize(("share", "sms"), [("25%", 32), ("50%", 64), (" 12.5% ", 16)])
+def test_sms_as_a_share(fake, share, sms):
+    assert len(cuptiprof.contend(victim_sms=share, repeat=2)["together"].grid("victim").sm_ids) == sms
+
+
+@pytest.mark.parametrize("axis", ["victim.sms", "victim_sms"])
+def test_the_split_is_swept_for_a_function_too(fake, axis):
+    result = cuptiprof.contend(Launch(fake.array(MIB).read), sweep=f"{axis}=16,50%", repeat=2)
+    assert [[len(grid.sm_ids) for grid in each.grids] for each in result.select("together")] == [[16, 116], [64, 68]]
+
+
+@pytest.mark.parametrize("options", [{"gap": "1ms"}, {"why": True}])
+def test_a_built_in_on_shared_sms_leaves_room_for_our_own_kernels(fake, options):
+    cuptiprof.contend("stream:size=1M", "chase:size=1M,blocks=8", share_sms=True, repeat=2, **options)
+    assert fake.carveouts["chase_enemy"] >= 100 * 32 // 228
+    assert (fake.carveouts["cuptiprof_pause"], fake.carveouts.get("cuptiprof_stamp")) == (-1, None)
+
+
+def test_paced_moves_what_its_rates_say(fake):
+    work = "paced:l2_read=1600GB/s,l2_write=640GB/s,dram_read=320GB/s,reps=10"
+    [each] = cuptiprof.profile(work, metrics=["l2.read_sectors", "l2.write_sectors"], repeat=1)
+    assert each.span_ns.median == pytest.approx(1e6, rel=0.01)
+    assert [each[name].median * 32 / 1e6 for name in each.metrics] == pytest.approx([1600, 640], rel=0.01)
