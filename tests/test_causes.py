@@ -63,6 +63,14 @@ def test_what_no_stand_in_does_stays_unexplained(fake):
     assert share_of_the_enemys(times, "unexplained") == pytest.approx(1, abs=0.02)
 
 
+def test_a_clock_that_no_stand_in_lowers_is_left_unexplained_and_said_to_be(fake, monkeypatch):
+    monkeypatch.setattr("cuptiprof.workloads.stand_ins._PRODUCTS", 0)
+    data = fake.array(MIB)
+    result, times = explain("spin:reps=8", Launch(lambda stream: data.read(stream, laps=4000, tensor=True)))
+    assert (times["clock"], share_of_the_enemys(times, "unexplained")) == (0, pytest.approx(1, abs=0.02))
+    assert "No stand-in lowered the clock" in words(result)
+
+
 def test_evictions_are_met_by_persisting_and_that_is_measured(fake):
     result, _ = explain(VICTIM, "stream:size=256M")
     remedy = result["together"].evidence["remedy"]

@@ -7,6 +7,7 @@ from support.tools import MIB, codes
 
 import cuptiprof
 from cuptiprof import Launch
+from cuptiprof.analysis.attribution import TWINS
 from cuptiprof.formulas import SM_READS
 
 HIT, READS, DRAM = "l2.read_hit_pct", "l2.read_sectors", "dram.read_bytes"
@@ -49,6 +50,16 @@ def test_the_result_is_the_tagged_run_and_the_control_is_untagged(fake):
     assert [(victim.tagged, enemy.tagged) for victim, enemy in pairs] == [(False, False), (False, True)] * 6
     assert list(together.grid("victim").duration_ns.samples) == [victim.duration for victim, _ in pairs[1::2]]
     assert together.evidence["uncertainty"]["time_ns"] == pairs[1][0].duration - pairs[0][0].duration
+
+
+def test_a_tag_that_changes_the_victims_time_gives_its_counts_and_the_controls_times(fake):
+    plain = fake.machine._slowness_beside
+    fake.machine._slowness_beside = lambda others: plain(others) * (1 + 0.2 * any(each.tagged for each in others))
+    together = cuptiprof.contend(VICTIM, LARGE, repeat=2)["together"]
+    controls = fake.ranges_of("stream", "copy_enemy")[::2]
+    assert together.grid("victim").attribution == "tag"
+    assert list(together.grid("victim").duration_ns.samples) == [each.launches[0].duration for each in controls]
+    assert together[TWINS[SM_READS]].median == together.grid("enemy")[READS].median > 0
 
 
 def test_a_users_kernel_is_tagged_by_rewriting(fake, compiled):

@@ -46,9 +46,9 @@ def by_clock(before: Trial, lowered: Trial | None, alone_hz: float | None, conte
     if not lowered:
         return Cause(CLOCK, Samples((0,)), clocks)
     clocks["stand_in_hz"] = lowered.clock_hz
-    drop = clock_drop(before.clock_hz, lowered.clock_hz)
-    scale = clock_drop(alone_hz, contended_hz) / drop if drop >= LEAST_CLOCK_DROP else 0
-    step = added(CLOCK, before, lowered)
+    if (drop := clock_drop(before.clock_hz, lowered.clock_hz)) < LEAST_CLOCK_DROP:
+        return Cause(CLOCK, Samples((0,)), {**clocks, "obstacle": "no stand-in lowered the clock as the enemy does"})
+    scale, step = clock_drop(alone_hz, contended_hz) / drop, added(CLOCK, before, lowered)
     return Cause(CLOCK, Samples(tuple(combine(lambda ns: scale * ns, step.ns.samples))), {**step.evidence, **clocks})
 
 

@@ -54,6 +54,8 @@ def describe(point: ContentionPoint) -> Iterator[Block]:
     if any(map(causes.waits_for_blocks, found)):
         yield Text(_FLOOD)
     for each in found:
+        if each.cause == causes.CLOCK and "obstacle" in each.evidence:
+            yield Text(_clock_left_out(point, each))
         if (pace := each.evidence.get("pace_pct", 100)) < _SLOW_PACE_PCT:
             yield Text(f"For {each.cause}, the stand-in kept up {pace:.0f}% of the enemy's rates.", quiet=True)
     yield Text(advice(point))
@@ -84,6 +86,15 @@ def advice(point: ContentionPoint) -> str:
     if then_ns > _NO_HELP * now_ns:
         return f"Nothing that was tried helps: with the best, {action}, the victim took {change}."
     return f"Try {action}: measured so, the victim took {change}."
+
+
+def _clock_left_out(point: ContentionPoint, clock: Cause) -> str:
+    drop = causes.clock_drop(clock.evidence.get("alone_hz"), clock.evidence.get("contended_hz"))
+    most_ns = drop * (point.victims[0].duration_ns.median or 0)
+    return (
+        "No stand-in lowered the clock as far as the enemy does, so that effect is in unexplained. "
+        f"If all of the victim's time follows the clock, it is {format_time(most_ns)}."
+    )
 
 
 def _action(remedy: Mapping[str, Any]) -> str:

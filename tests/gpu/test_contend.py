@@ -112,21 +112,22 @@ def test_victim_that_synchronizes(host):
 
 def test_late_victim_sends_the_enemy_into_overtime_and_then_to_its_cap(host):
     def victim_of(seconds):
-        """Ever slower once the warm-up is over."""
+        """Its time is a function of its calls since the warm-up."""
         calls = itertools.count()
 
         def victim(stream):
-            host.kernels.pause(seconds * max(next(calls) - 8, 0) ** 2)(stream)
+            host.kernels.pause(seconds(max(next(calls) - 8, 0)))(stream)
             host.read(MIB, stream)
 
         return cuptiprof.Launch(victim)
 
-    late = cuptiprof.contend(victim_of(5e-6), metrics="lts__t_sector_hit_rate.pct", repeat=1, cache="cold")["together"]
+    rate, ever_slower = "lts__t_sector_hit_rate.pct", victim_of(lambda calls: 5e-6 * calls**2)
+    late = cuptiprof.contend(ever_slower, attribution="tag", metrics=rate, repeat=1, cache="cold")["together"]
     assert late.grid("victim").overlap > 0.99
-    assert late["lts__t_sector_hit_rate.pct"].median is None
-    assert "between passes" in late["lts__t_sector_hit_rate.pct"].reason
+    assert late[rate].median is None
+    assert "between passes" in late[rate].reason
     with pytest.raises(cuptiprof.WorkloadError, match="time cap"):
-        cuptiprof.contend(victim_of(0.06), timeout=0.4)
+        cuptiprof.contend(victim_of(lambda calls: 0.3 * bool(calls)), timeout=0.4)
 
 
 def test_small_enemy_changes_nothing():

@@ -1,7 +1,9 @@
 """`contend`, `split` and `run --victim` on pairs as people have them."""
 
+import json
 import runpy
-import statistics
+import subprocess
+import sys
 
 import pytest
 from pytest import approx
@@ -13,6 +15,7 @@ from cuptiprof.formulas import SM_READS
 from cuptiprof.report.split import set_up
 
 HIT, READS = "l2.read_hit_pct", "l2.read_sectors"
+EXAMPLE = ROOT / "docs/examples/decode_beside_prefill.py"
 frameworks = pytest.mark.frameworks
 
 
@@ -40,45 +43,28 @@ def test_a_victim_beside_a_gemm_is_tagged_on_data_that_nobody_listed(torch):
     assert 0 <= together.grid("victim")[HIT].median <= result["victim"][HIT].median + 1
 
 
-def time_by_events(torch, work, streams, calls):
-    """Nanoseconds a call of each function, on its stream, while all of them are running. It uses no part of ours."""
-    marks = [[torch.cuda.Event(enable_timing=True) for _ in range(count + 1)] for count in calls]
-    order = sorted((call / count, side, call) for side, count in enumerate(calls) for call in range(count + 1))
-    for _, side, call in order:
-        with torch.cuda.stream(streams[side]):
-            if call:
-                work[side]()
-            else:
-                torch.cuda._sleep(100_000_000)  # cycles, in which the host queues the rest
-            marks[side][call].record()
-    torch.cuda.synchronize()
-    times = [[marks[0][0].elapsed_time(mark) for mark in side] for side in marks]
-    start, end = max(side[0] for side in times), min(side[-1] for side in times)
-    inside = [[time for time in side if start <= time <= end] for side in times]
-    return [1e6 * (side[-1] - side[0]) / (len(side) - 1) for side in inside]
-
-
 @frameworks
-def test_the_example_and_its_split_by_cuda_events(torch):
-    example = runpy.run_path(ROOT / "docs/examples/decode_beside_prefill.py")
+def test_the_example_and_its_split_by_cuda_events(torch, tmp_path):
+    example = runpy.run_path(EXAMPLE)
     together = example["contention"]["together"]
     assert together.grid("victim")["l2.read_miss_pct"].median > 90  # its cache is far larger than L2
     assert together.causes
 
     [plan] = [each for each in example["sharing"].plans if each.recommended]
-    assert plan.plan == "split"
-    exec(set_up(example["sharing"], plan), made := {})
-    streams = [torch.cuda.ExternalStream(int(made[f"{side}_stream"])) for side in ("victim", "enemy")]
-    work = list(example["pair"].values())
+    (tmp_path / "pair.py").write_text(EXAMPLE.read_text().partition("print(")[0] + set_up(example["sharing"], plan))
+    command = [sys.executable, TESTS / "kernels/time_pair.py", tmp_path / "pair.py"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr
+    print("by events", done.stdout, "by split", plan)
+    assert [plan.victim_slowdown, plan.enemy_slowdown] == approx(json.loads(done.stdout), rel=0.1)
 
-    def timed(*arguments):
-        runs = [time_by_events(torch, *arguments) for _ in range(4)][1:]
-        return [statistics.median(side) for side in zip(*runs, strict=True)]
 
-    alone = [timed([each], [torch.cuda.current_stream()], [8])[0] for each in work]
-    slowdowns = [time / base for time, base in zip(timed(work, streams, [32, 12]), alone, strict=True)]
-    print("by events", slowdowns, "by split", plan)
-    assert [plan.victim_slowdown, plan.enemy_slowdown] == approx(slowdowns, rel=0.1)
+@frameworks
+def test_restore_leaves_a_pairs_memory_as_it_was(torch):
+    first, second = torch.zeros(2, 1 << 22, device="cuda")
+    assert cuptiprof.split(lambda: first.add_(1), lambda: second.add_(2), restore=True, repeat=2).complete
+    assert cuptiprof.contend(lambda: first.add_(1), lambda: second.add_(2), restore=True, repeat=2).complete
+    assert (first.max().item(), second.max().item()) == (0, 0)
 
 
 def test_arithmetic_shares_the_gpu_by_its_sms(device):

@@ -134,7 +134,7 @@ EDITS = [
     Edit(
         "the result is the untagged run",
         "modes/contention/point.py",
-        "tagged(TAGS[method])[1] if method and is_tagged else UNTAGGED",
+        "tagged(TAGS[split.method])[1]",
         "UNTAGGED",
     ),
     Edit(

@@ -103,10 +103,8 @@ class PointMeasurement:
         return attribution.by_enemy_tag(method, _runs(outcome), runs[0], collector.pass_of), outcome
 
     def _together(self, outcome: Outcome, split: Split | None, others: Sequence[Split]) -> Range:
-        """It is the tagged run if that gave both sides' figures and is like the control. Else it is the control."""
         rejected = {each.method: each.failure or "its tag changed the run more" for each in others}
-        method, is_tagged = split.method if split else None, split and split.enemy and split.like_control
-        together = outcome.ranges[tagged(TAGS[method])[1] if method and is_tagged else UNTAGGED]
+        method, together = split.method if split else None, _run_to_show(outcome, split)
         if split:
             shares, found = {VICTIM: split.victim, ENEMY: split.enemy}, split.evidence
         else:
@@ -138,6 +136,15 @@ def with_whole_gpu(victim: Range, setup: Setup, collector: Collector) -> Range:
         values |= {"latency_ns": grid.time_ns, "duration_ns": grid.duration_ns, "waiting_ns": grid.waiting_ns}
     found = {name: each.as_dict() for name, each in values.items()}
     return replace(victim, evidence={**victim.evidence, "whole_gpu": found})
+
+
+def _run_to_show(outcome: Outcome, split: Split | None) -> Range:
+    """The totals are those that the two sides' figures add up to. The times are never those of a disturbed run."""
+    control = outcome.ranges[UNTAGGED]
+    if not split or not split.enemy:
+        return control
+    shown = outcome.ranges[tagged(TAGS[split.method])[1]]
+    return shown if split.like_control else replace(shown, span_ns=control.span_ns, grids=control.grids)
 
 
 def _runs(outcome: Outcome) -> Runs:

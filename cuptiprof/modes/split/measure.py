@@ -14,7 +14,7 @@ from cuptiprof.engine.collector import TimeCollector
 from cuptiprof.engine.job import Job
 from cuptiprof.engine.launcher import Launcher
 from cuptiprof.engine.loop import Loop
-from cuptiprof.engine.restorer import Undo
+from cuptiprof.engine.restorer import ProgramRestorer, Restorer, Undo
 from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.engine.session import Session
 from cuptiprof.errors import InputError
@@ -43,7 +43,15 @@ _SHARED = _Arrangement("shared")
 def measure_split(job: Job[SplitMode]) -> Result:
     with job.open_session() as session, ExitStack() as scope:
         [(_, specs)] = job.check(session.device)
-        return _Search(job, session, specs, scope).result()
+        search = _Search(job, session, specs, scope)
+        # One checkpoint serves all plans: a run has many calls of each side, with no restore between them.
+        of_program = job.restore and any(isinstance(spec, PythonSpec) for spec in specs)
+        restorer = ProgramRestorer(session, Undo.ALL) if of_program else Restorer()
+        with restorer.guarding():
+            restorer.begin()
+            result = search.result()
+            restorer.finish()
+        return result
 
 
 class _Search:
@@ -54,11 +62,13 @@ class _Search:
         self._buffers = Buffers(session.gpu, session.stream, specs, scope, restore=job.restore is not False)
         self._collector = EventCollector.of(session)
         self._results = ResultBuilder("split")
-        self._solos = self._survey(_SHARED)
+        self._splits = self._make_splits()
 
     def result(self) -> Result:
         job, results = self._job, self._results
-        arrangements = [_Arrangement("in-turn"), _SHARED, _Arrangement("priority"), *self._splits()]
+        self._solos = self._survey(_SHARED)
+        splits = self._splits if self._keep_to_partitions() else []
+        arrangements = [_Arrangement("in-turn"), _SHARED, _Arrangement("priority"), *splits]
         with self._timer(_SHARED) as timer:
             alone = [timer.alone(side, job.repeat) for side in SIDES]
         self._alone_ns = {each.name: each.span_ns.median or 1 for each in alone}
@@ -86,7 +96,7 @@ class _Search:
         if progress:
             progress(len(plans) + 1, len(plans) + 1)
 
-    def _splits(self) -> list[_Arrangement]:
+    def _make_splits(self) -> list[_Arrangement]:
         device, found, refused = self._session.device, [], []
         for count in split_counts(device):
             try:
@@ -99,22 +109,25 @@ class _Search:
                 "has run in the process. Call cuptiprof.reserve_sms() before the first measurement, or split first."
             )
             self._results.omit(message, message, victim_sms=refused)
-        if found and any(isinstance(spec, PythonSpec) for spec in self._specs):
-            for side, solo in self._survey(found[len(found) // 2]).items():
-                if solo.escaped:
-                    message = (
-                        f"No SM split was tried, because the {side} launches a graph that was captured earlier, which "
-                        "keeps all SMs. Give Launch(function, graph=True), with a function that does the work itself."
-                    )
-                    self._results.omit(message, message, grids=[side])
-                    return []
         return found
+
+    def _keep_to_partitions(self) -> bool:
+        if not self._splits or not any(isinstance(spec, PythonSpec) for spec in self._specs):
+            return True
+        solos = self._survey(self._splits[len(self._splits) // 2])
+        if escaped := [side for side, solo in solos.items() if solo.escaped]:
+            message = (
+                f"No SM split was tried, because the {escaped[0]} launches a graph that was captured earlier, which "
+                "keeps all SMs. Give Launch(function, graph=True), with a function that does the work itself."
+            )
+            self._results.omit(message, message, grids=escaped)
+        return not escaped
 
     def _survey(self, arrangement: _Arrangement) -> dict[str, Solo]:
         """Traces one call of each side, to see what it launches, and where."""
         collector, gpu, solos = TimeCollector.of(self._session), self._session.gpu, {}
         with self._launcher(arrangement) as (launcher, _):
-            loop = Loop(collector, KEEP, repeat=0, restorer=launcher.restorer(Undo.ALL), setup=self._job.setup)
+            loop = Loop(collector, KEEP, repeat=0, restorer=Restorer(launcher.buffers), setup=self._job.setup)
             with closing(loop.replays()) as replays:
                 for _ in replays:
                     for side, workload in launcher.workloads.items():

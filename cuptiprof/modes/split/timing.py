@@ -20,7 +20,7 @@ from cuptiprof.engine.grids import Timed
 from cuptiprof.engine.job import Job
 from cuptiprof.engine.launcher import Launcher
 from cuptiprof.engine.loop import Loop
-from cuptiprof.engine.restorer import Undo
+from cuptiprof.engine.restorer import Restorer
 from cuptiprof.gpu.gate import Flag
 from cuptiprof.gpu.stream import Event
 from cuptiprof.modes.contention.holding import Solo, holding
@@ -95,7 +95,7 @@ class PairTimer:
 
     def _measure(self, name: str, calls: Calls, repeat: int, before: Callable[[], None] = lambda: None) -> Range:
         job, grids = self._job, [self._sides[grid].grid for grid in calls]
-        loop = Loop(self._collector, KEEP, repeat=repeat, restorer=self._launcher.restorer(Undo.ALL), setup=job.setup)
+        loop = Loop(self._collector, KEEP, repeat=repeat, restorer=Restorer(self._launcher.buffers), setup=job.setup)
         patience = 1.0 + 5 * sum(self._solos[side].host_seconds for sides in calls.values() for side in sides)
         with closing(loop.replays()) as replays:
             for _ in replays:
