@@ -87,7 +87,6 @@ def ranges():
     ours, floor = "{open} for 10 repeats, {single} for 1", "bare CUPTI calls for 1: {bare}"
     yield ("a further measurement on an open `Profiler`", ours.format_map(latency), floor.format_map(latency), "")
     yield ("a further `profile()`", latency["function"], "", "")
-    yield ("default `contend`, whole process", f"{wall(*CUPTIPROF, 'contend'):.2f} s", "", "")
 
     driver = 2 * (4 << 30) / times["driver"]
     for name, buffers in (("stream", 1), ("copy", 2)):
