@@ -21,6 +21,7 @@ from .measuring import Measurement
 @click.option("--after", is_flag=True, help="Measure the victim after the enemy has ended: eviction alone.")
 @click.option("--enemy-once", is_flag=True, help="Launch the enemy once as written, without extending it.")
 @click.option("--persist", metavar="SIZE", help="Keep the victim's data in this much persisting L2.")
+@options.source
 @options.workloads
 @options.measuring
 def contend(**given: Any) -> int:

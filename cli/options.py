@@ -29,6 +29,9 @@ chip = click.option("--chip", metavar="NAME", help="A chip such as GH100, in pla
 full = click.option("--full", is_flag=True, help="Show every range in detail, however many there are.")
 by = click.option("--by", type=_choice("kernel", "range", "launch"), help="A row for each kernel, range or launch.")
 
+source = click.option(
+    "--source", is_flag=True, help="Also find each source line's share of the time, stalls and wasted accesses.")
+
 formats = _all_of(
     click.option("--format", "form", type=_choice("table", "json", "csv"), default="table", help="What to print."),
     click.option("--csv", is_flag=True, help="The same as --format csv."),

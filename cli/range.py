@@ -22,6 +22,7 @@ from .measuring import Measurement
     help="With --per-kernel, `step` runs all the work once for each pass.",
 )
 @options.by
+@options.source
 @options.measuring
 def range_(work: tuple[str, ...], **given: Any) -> int:
     """Counters over one range that spans all the workloads.
@@ -29,7 +30,7 @@ def range_(work: tuple[str, ...], **given: Any) -> int:
     Each workload gets a stream. With none, a built-in victim and enemy run together.
 
     \b
-    Built-ins: stream, write, copy, stride, chase, increment, upload
+    Built-ins: stream, write, copy, stride, chase, increment, upload, paced, spin
       cuptiprof range stream:size=1GiB,reps=4 big=chase:size=0.25L2
     Your own kernel, from PTX, a cubin or a .cu file:
       cuptiprof range 'k.ptx:saxpy<<<4096,256>>>(f32[1M]=random, f32[1M], 2.0, 1M)'

@@ -37,6 +37,7 @@ class _Run(click.Command):
 @options.of_program
 @options.kernels
 @options.choosing
+@options.source
 @options.measuring
 def run(**given: Any) -> int:
     """Any command and its children, unchanged: by kernel, or by the program's own ranges.

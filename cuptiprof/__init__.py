@@ -13,7 +13,7 @@ from cuptiprof.version import VERSION as __version__
 if TYPE_CHECKING:
     from cuptiprof.analysis.comparison import compare
     from cuptiprof.api import Profiler, contend, profile, reserve_sms, split, timeline
-    from cuptiprof.result import Cause, Finding, Grid, Range, Result, Samples, SharingPlan, Timeline, Value
+    from cuptiprof.result import Cause, Finding, Grid, Line, Range, Result, Samples, SharingPlan, Timeline, Value
     from cuptiprof.result.file import load
     from cuptiprof.workloads.spec import Launch
 
@@ -24,6 +24,7 @@ __all__ = [
     "Grid",
     "InputError",
     "Launch",
+    "Line",
     "Profiler",
     "Range",
     "Result",
@@ -50,7 +51,7 @@ if os.path.exists(os.path.join(_root := os.path.dirname(__path__[0]), "ptx", "en
 _HOMES = {
     "analysis.comparison": ("compare",),
     "api": ("Profiler", "contend", "profile", "reserve_sms", "split", "timeline"),
-    "result": ("Cause", "Finding", "Grid", "Range", "Result", "Samples", "SharingPlan", "Timeline", "Value"),
+    "result": ("Cause", "Finding", "Grid", "Line", "Range", "Result", "Samples", "SharingPlan", "Timeline", "Value"),
     "result.file": ("load",),
     "workloads.spec": ("Launch",),
 }

@@ -31,6 +31,7 @@ from cuptiprof.metrics.sets import TIME
 from cuptiprof.modes.bare import BareRanges
 from cuptiprof.modes.contention.measure import measure_contention
 from cuptiprof.modes.contention.mode import ContentionMode
+from cuptiprof.modes.per_kernel import NEEDS_THE_LOOP
 from cuptiprof.modes.ranges import ByKernel, RangeMode, by_kernel, check_and_place, measure_points, measure_ranges
 from cuptiprof.modes.split.measure import measure_split
 from cuptiprof.modes.split.mode import SplitMode
@@ -55,6 +56,7 @@ def profile(
     name: str | None = None,
     serial: bool = False,
     each: bool = False,
+    source: bool = False,
     sweep: Sweep = None,
     include: Sequence[str] = (),
     define: Defines = (),
@@ -89,6 +91,7 @@ def contend(
     enemy: WorkItem = DEFAULT_ENEMY,
     *,
     why: bool = False,
+    source: bool = False,
     victim_sms: int | str | None = None,
     enemy_sms: int | str | None = None,
     share_sms: bool = False,
@@ -208,6 +211,7 @@ class Profiler:
     def __init__(
         self,
         *,
+        source: bool = False,
         per_kernel: bool = False,
         kernel: str | None = None,
         launch_skip: int | None = None,
@@ -314,7 +318,7 @@ class Profiler:
             yield from self._runs_by_kernel(opened.kernels, restorer)
             return
         cache = job.cache or DEFAULTS["replayed ranges"]
-        loop = Loop(collector, cache, repeat=job.repeat, restorer=restorer, setup=job.setup, progress=job.progress)
+        loop = Loop.of(job, collector, cache, restorer)
         self._loop = loop
         try:
             yield from loop.replays()
@@ -341,6 +345,8 @@ class Profiler:
         if opened.kernels:
             with opened.kernels.range(name):
                 yield
+        elif self._job.source and not self._loop:
+            raise InputError(NEEDS_THE_LOOP.format("source=True"))
         elif self._loop:
             with self._loop.range(name) as timed, timed(name):
                 yield
@@ -361,7 +367,8 @@ class Profiler:
         define: Defines = (),
     ) -> Result:
         """Like `cuptiprof.profile`, without the cost of taking the counters. Returns this work's ranges alone."""
-        job = replace(self._job, mode=RangeMode.read(locals()))
+        given = {**locals(), "source": self._job.source}
+        job = replace(self._job, mode=RangeMode.read(given))
         opened = self._idle()
         start = self._results.mark()
         points = check_and_place(job, opened.collector.session)

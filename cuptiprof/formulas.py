@@ -25,6 +25,17 @@ DRAM_WRITE_LOAD = "dram__write_throughput.avg.pct_of_peak_sustained_elapsed"
 L2_LOAD = "lts__t_sector_throughput.avg.pct_of_peak_sustained_elapsed"
 L1_LOADS = "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum"
 L1_STORES = "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum"
+L1_FILLS = "l1tex__m_xbar2l1tex_read_sectors.sum"
+WARPS_ACTIVE = "smsp__warps_active.sum"
+WARPS_WAITING_FOR_MEMORY = "smsp__warps_issue_stalled_long_scoreboard.sum"
+# For each kind of access to shared memory: its wavefronts, and those of them that a bank conflict added.
+SHARED_ACCESSES = {
+    access: (
+        f"l1tex__data_pipe_lsu_wavefronts_mem_shared_op_{operation}.sum",
+        f"l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_{operation}.sum",
+    )
+    for access, operation in (("loads", "ld"), ("stores", "st"))
+}
 L1_LOAD_HITS = "l1tex__t_sectors_pipe_lsu_mem_global_op_ld_lookup_hit.sum"
 
 
@@ -178,7 +189,7 @@ def is_instrumented(name: str) -> bool:
 
 def clashes_with_tracing(name: str) -> bool:
     """Tracing adds 8 instructions to each warp, and makes instrumented metrics read 0."""
-    return is_instrumented(name) or bool(re.search(r"_(?:inst|issue)[_.]", name))
+    return is_instrumented(name) or (name != WARPS_WAITING_FOR_MEMORY and bool(re.search(r"_(?:inst|issue)[_.]", name)))
 
 
 @functools.lru_cache(8192)

@@ -16,6 +16,7 @@ from cuptiprof.formulas import FLOPS, PORTABLE, SM_READS, SM_SECTORS
 from cuptiprof.metrics.plan import Selection, make_plan
 
 HEADERS = ["range_profiler", "profiler_host", "profiler_target", "pmsampling", "checkpoint", "target", "callbacks"]
+HEADERS += ["pcsampling", "sass_metrics"]
 ONE_PIECE_L2 = ("TU", "GA102", "GA103", "GA104", "GA106", "GA107", "GA10B", "AD", "GB10B", "GB2")
 NO_DRAM = ("GA10B", "GB10B", "GB20B")
 
@@ -36,7 +37,8 @@ def test_structs_match_the_headers(tmp_path):
             lines.append(f"static_assert(sizeof({c_name}::{name}) == {field.size});")
     for function in functions:
         c_name = function.struct.__name__
-        lines.append(f"static_assert({c_name}_STRUCT_SIZE == {function.size});")
+        macro = c_name + ("Size" if isinstance(function, abi.PcFunction) else "_STRUCT_SIZE")
+        lines.append(f"static_assert({macro} == {function.size});")
         status = "NVPA_Status" if function.name.startswith("NVPW") else "CUptiResult"
         lines.append(f"{status} (*check_{function.name})({c_name}*) = {function.name};")
     (tmp_path / "check.cpp").write_text("\n".join(lines))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 from support.tools import codes, recorded
+from support.tuning import FAULTS, kernel
 
 from cuptiprof import formulas
 from cuptiprof.analysis.findings import RULES, with_findings
@@ -59,6 +60,12 @@ CASES = {
         lambda: changed("stream", settings={"victim": "k"}, last=with_evidence(attribution="x", coverage_pct=60)),
         "60% of the victim's reads",
     ),
+    "lines-incomplete": (lambda: changed("stream", last=with_evidence(source={"overflowed": True})), "buffer was full"),
+    "uncoalesced": (lambda: kernel(**FAULTS["uncoalesced"]), "32 sectors a request"),
+    "bank-conflicts": (lambda: kernel(**FAULTS["bank-conflicts"]), "32-way"),
+    "spills": (lambda: kernel(**FAULTS["spills"]), "each has 256 B"),
+    "few-blocks": (lambda: kernel(**FAULTS["few-blocks"]), "124 stay idle"),
+    "low-occupancy": (lambda: kernel(**FAULTS["low-occupancy"]), "4 of its 64 warps"),
     "shared-buffer": (lambda: changed("stream", last=with_evidence(shared_writes=["y"])), "may write y"),
     "restore-fills-cache": (lambda: changed("stream", settings={"cache": "keep", "restored": True}), "--no-restore"),
     "restore-incomplete": (lambda: changed("stream", last=with_evidence(allocated_bytes=2 << 20)), "2 MiB"),

@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
 
+from cuptiprof.binaries.elf import Elf
 from cuptiprof.binaries.signature import Parameter, Program, Signature, with_cxx_types
 from cuptiprof.errors import InputError
 
 ELF_MAGIC = b"\x7fELF"
 _MACHINE_CUDA = 190
 _ABI_VERSION, _FLAGS = 8, 48  # offsets in the ELF header
-_SYMBOL_TABLE = 2
 _SECTION_SYMBOL = 3  # in a symbol's st_info
 _ENTRY_POINT = 0x10  # in a symbol's st_other
 _SIZED = 4  # the attribute format that has a payload
@@ -27,59 +26,20 @@ def is_cubin(image: bytes) -> bool:
 def read_cubin(image: bytes, origin: str) -> Program:
     try:
         target = image[_FLAGS + (image[_ABI_VERSION] >= 8)]  # it moved up a byte
-        elf = _Elf(memoryview(image))
+        elf = Elf(memoryview(image))
         return Program(origin, image, tuple(_kernels(elf)), cubin_target=target, variables=tuple(_variables(elf)))
     except (struct.error, IndexError, OverflowError, ValueError):
         raise InputError(f"{origin} is a damaged or cut-off cubin. Build it again with `nvcc -cubin`.") from None
 
 
-class _Section(NamedTuple):
-    """The fields of a section header that are needed here."""
-
-    name: int  # an offset among the sections' names
-    kind: int
-    offset: int
-    size: int
-    link: int  # for the symbol table: the section with its names
-
-
-class _Symbol(NamedTuple):
-    """The fields of a symbol that are needed here."""
-
-    name: int
-    info: int
-    other: int
-    section: int
-
-
-class _Elf:
-    """A file's sections and symbols."""
-
-    def __init__(self, image: memoryview) -> None:
-        (table,) = struct.unpack_from("<Q", image, 40)
-        count, names_index = struct.unpack_from("<HH", image, 60)
-        sections = [_Section(*struct.unpack_from("<II16xQQI", image, table + 64 * index)) for index in range(count)]
-        self.contents = [image[each.offset : each.offset + each.size] for each in sections]
-        self.section_names = [self._text(names_index, each.name) for each in sections]
-        index = [each.kind for each in sections].index(_SYMBOL_TABLE)
-        self._symbol_names = sections[index].link
-        self.symbols = [_Symbol(*fields) for fields in struct.iter_unpack("<IBBH16x", self.contents[index])]
-
-    def name_of(self, symbol: _Symbol) -> str:
-        return self._text(self._symbol_names, symbol.name)
-
-    def _text(self, section: int, offset: int) -> str:
-        return bytes(self.contents[section][offset : offset + 8192]).split(b"\0", 1)[0].decode()
-
-
-def _kernels(elf: _Elf) -> Iterator[Signature]:
+def _kernels(elf: Elf) -> Iterator[Signature]:
     sections = dict(zip(elf.section_names, elf.contents, strict=True))
     for name in (elf.name_of(symbol) for symbol in elf.symbols if symbol.other & _ENTRY_POINT):
         if (attributes := sections.pop(f".nv.info.{name}", None)) is not None:
             yield _signature(name, attributes)
 
 
-def _variables(elf: _Elf) -> Iterator[str]:
+def _variables(elf: Elf) -> Iterator[str]:
     in_global_memory = {index for index, name in enumerate(elf.section_names) if name.startswith(".nv.global")}
     for symbol in elf.symbols:
         if symbol.section in in_global_memory and symbol.info & 0xF != _SECTION_SYMBOL:

@@ -36,6 +36,7 @@ class Compiler:
     capability: int  # 90 for sm_90
     include: Sequence[str] = ()
     define: Sequence[str] = ()
+    line_info: bool = False
 
     def __post_init__(self) -> None:
         for folder in self.include:
@@ -54,6 +55,7 @@ class Compiler:
             f"-arch=sm_{self.capability}",
             *(f"-I{each}" for each in folders),
             *(f"-D{each}" for each in self.define),
+            *["-lineinfo"] * self.line_info,
         ]
         try:
             return compile_source(source, path, options, _HEADERS, kernel)

@@ -44,12 +44,15 @@ def struct(c_name: str, **fields: Any) -> Any:
 class Function:
     """A function whose only argument is a struct that starts with its own size."""
 
-    def __init__(self, stem: str, **fields: Any) -> None:
+    def __init__(self, stem: str, /, **fields: Any) -> None:
         of_host_library = stem.startswith("NVPW_")
         self.name = stem if of_host_library else "cupti" + stem.replace("_", "")
         c_name = f"{stem}_Params" if of_host_library else f"CUpti_{stem}_Params"
-        self.struct = struct(c_name, structSize=size, pPriv=pointer, **fields)
-        last = getattr(self.struct, self.struct._fields_[-1][0])
+        self._declare(struct(c_name, structSize=size, pPriv=pointer, **fields))
+
+    def _declare(self, parameters: Any, last_field: str | None = None) -> None:
+        self.struct = parameters
+        last = getattr(parameters, last_field or parameters._fields_[-1][0])
         self.size = last.offset + last.size  # CUPTI wants the end of the last field, not sizeof
 
     def attempt(self, *values: Any, **named: Any) -> tuple[int, Any]:
@@ -63,6 +66,20 @@ class Function:
         if status:
             raise CuptiError(self.name, status)
         return params
+
+    def sized_to(self, last_field: str) -> Function:
+        """For one whose header leaves later fields out of the size."""
+        self._declare(self.struct, last_field)
+        return self
+
+
+class PcFunction(Function):
+    """One of PC sampling's, whose structs are named in another way."""
+
+    def __init__(self, stem: str, of_struct: str = "", /, **fields: Any) -> None:
+        self.name = f"cuptiPCSampling{stem}"
+        c_name = f"CUpti_PCSampling{of_struct or stem}Params"
+        self._declare(struct(c_name, size=size, pPriv=pointer, ctx=pointer, **fields))
 
 
 class Image:
@@ -185,6 +202,42 @@ sampling_times = Function(
     "PmSampling_CounterData_GetSampleInfo", pPmSamplingObject=pointer, pCounterDataImage=pointer,
     counterDataImageSize=size, sampleIndex=size, startTimestamp=u64, endTimestamp=u64)
 
+# cupti_pcsampling.h
+StallCount = struct("CUpti_PCSamplingStallReason", pcSamplingStallReasonIndex=u32, samples=u32)
+PcRecord = struct(
+    "CUpti_PCSamplingPCData", size=size, cubinCrc=u64, pcOffset=u64, functionIndex=u32, pad=u32, functionName=text,
+    stallReasonCount=size, stallReason=POINTER(StallCount), correlationId=u32)
+PcData = struct(
+    "CUpti_PCSamplingData", size=size, collectNumPcs=size, totalSamples=u64, droppedSamples=u64, totalNumPcs=size,
+    remainingNumPcs=size, rangeId=u64, pPcData=POINTER(PcRecord), nonUsrKernelsTotalSamples=u64, hardwareBufferFull=u8)
+PcSetting = struct("CUpti_PCSamplingConfigurationInfo", attributeType=enum, attributeStatus=enum, attributeData=u64 * 3)
+pc_enable, pc_disable, pc_start, pc_stop = map(PcFunction, ("Enable", "Disable", "Start", "Stop"))
+pc_configure = PcFunction(
+    "SetConfigurationAttribute", "ConfigurationInfo", numAttributes=size,
+    pPCSamplingConfigurationInfo=POINTER(PcSetting))
+pc_reason_count = PcFunction("GetNumStallReasons", numStallReasons=POINTER(size))
+pc_reasons = PcFunction(
+    "GetStallReasons", numStallReasons=size, stallReasonIndex=POINTER(u32), stallReasons=POINTER(pointer))
+pc_data = PcFunction("GetData", pcSamplingData=pointer)
+CubinChecksum = struct("CUpti_GetCubinCrcParams", size=size, cubinSize=size, cubin=text, cubinCrc=u64)
+
+# cupti_sass_metrics.h
+SassMetric = struct("CUpti_SassMetrics_MetricDetails", metricId=u64, pMetricName=text, pMetricDescription=text)
+SassConfig = struct("CUpti_SassMetrics_Config", metricId=u64, outputGranularity=u8)
+SassValue = struct("CUpti_SassMetrics_InstanceValue", metricId=u64, value=u64)
+SassRecord = struct(
+    "CUpti_SassMetrics_Data", structSize=size, pPriv=pointer, cubinCrc=u32, functionIndex=u32, functionName=text,
+    pcOffset=u32, pInstanceValues=POINTER(SassValue))
+sass_metric = Function("SassMetrics_GetProperties", pChipName=text, pMetricName=text, metric=SassMetric)
+sass_configure = Function("SassMetricsSetConfig", numOfMetricConfig=size, pConfigs=POINTER(SassConfig), deviceIndex=u32)
+sass_enable = Function("SassMetricsEnable", ctx=pointer, enableLazyPatching=u8)
+sass_disable = Function("SassMetricsDisable", ctx=pointer, numOfDroppedRecords=size)
+sass_sizes = Function(
+    "SassMetricsGetDataProperties", ctx=pointer, numOfPatchedInstructionRecords=size, numOfInstances=size)
+sass_read = Function(
+    "SassMetricsFlushData", ctx=pointer, numOfPatchedInstructionRecords=size, numOfInstances=size,
+    pMetricsData=POINTER(SassRecord)).sized_to("numOfInstances")
+
 # cupti_checkpoint.h
 Checkpoint = struct(
     "CUpti_Checkpoint", structSize=size, ctx=pointer, reserveDeviceMB=size, reserveHostMB=size, allowOverwrite=u8,
@@ -211,6 +264,8 @@ CallbackData = struct(
     "CUpti_CallbackData", callbackSite=enum, functionName=text, functionParams=pointer,
     functionReturnValue=pointer, symbolName=text, context=pointer, contextUid=u32, correlationData=pointer,
     correlationId=u32)
+ResourceData = struct("CUpti_ResourceData", context=pointer, resourceHandle=pointer, resourceDescriptor=pointer)
+ModuleData = struct("CUpti_ModuleResourceData", moduleId=u32, cubinSize=size, pCubin=pointer)
 NvtxData = struct("CUpti_NvtxData", functionName=text, functionParams=pointer, functionReturnValue=pointer)
 Callback = ctypes.CFUNCTYPE(None, pointer, enum, u32, pointer)
 # fmt: on

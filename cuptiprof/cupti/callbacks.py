@@ -7,17 +7,18 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from ctypes import c_uint, c_void_p
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
-from cuptiprof.cupti import abi, interrupts
+from cuptiprof.cupti import abi, cubins, interrupts
 from cuptiprof.cupti.library import library
 from cuptiprof.cupti.nvtx import NVTX_IDS, NvtxCall, NvtxReader
 
 _DRIVER, _RESOURCE, _NVTX = 1, 3, 5  # callback domains
 _DRIVER_STARTED = 5  # a resource callback
+_OF_MODULES = (6, 8)  # two more: a module has been loaded, and one of its kernels is launched
 _ENTER = 0
 _PER_THREAD_STREAM = 2
 
@@ -110,6 +111,8 @@ class Subscriber:
     A handler must not raise: the exception would be lost in CUPTI.
     """
 
+    current: ClassVar[Subscriber | None] = None  # CUPTI takes one at a time
+
     def __init__(
         self,
         *,
@@ -135,6 +138,7 @@ class Subscriber:
         self._enabled: set[str] = set()
         self._callback, self._handle = abi.Callback(self._dispatch), c_void_p()
         abi.call("cuptiSubscribe", ctypes.byref(self._handle), self._callback, None)
+        Subscriber.current, self.keeps_cubins = self, False
         try:
             for number in NVTX_IDS.values() if nvtx else ():
                 abi.call("cuptiEnableCallback", 1, self._handle, _NVTX, number)
@@ -178,6 +182,12 @@ class Subscriber:
             self._hears_launches = wanted
             self._enable()
 
+    def keep_cubins(self, wanted: bool) -> None:
+        """Whether `cubins.known` gets the code of each kernel that is loaded or launched."""
+        self.keeps_cubins = wanted
+        for number in _OF_MODULES:
+            abi.call("cuptiEnableCallback", int(wanted), self._handle, _RESOURCE, number)
+
     def _enable(self) -> None:
         wanted = {name for name in DRIVER_IDS if self._hears_launches or "Capture" in name}
         wanted = wanted.union(*self._listeners.values())
@@ -199,6 +209,7 @@ class Subscriber:
         abi.status_of("cuptiEnableAllDomains", 0, self._handle)
 
     def close(self) -> None:
+        Subscriber.current = None
         if os.getpid() == self._process:
             abi.status_of("cuptiUnsubscribe", self._handle)
 
@@ -209,6 +220,10 @@ class Subscriber:
                     self._forked()
             elif domain == _DRIVER:
                 self._on_driver(self._names[number], abi.CallbackData.from_address(address))
+            elif domain == _RESOURCE and number in _OF_MODULES:
+                cubins.known().note(
+                    abi.ModuleData.from_address(abi.ResourceData.from_address(address).resourceDescriptor)
+                )
             elif domain == _RESOURCE and self._started:
                 self._started()
             elif self._nvtx and (call := self._reader.read(number, abi.NvtxData.from_address(address))):
@@ -241,6 +256,18 @@ class Subscriber:
         finally:
             if is_launch and not entering and self._launched:
                 self._launched(succeeded)
+
+
+@contextmanager
+def keeping_cubins() -> Iterator[None]:
+    """Through the subscriber that is listening already, or else one of its own."""
+    with nullcontext(Subscriber.current) if Subscriber.current else closing(Subscriber()) as subscriber:
+        before = subscriber.keeps_cubins
+        subscriber.keep_cubins(True)
+        try:
+            yield
+        finally:
+            subscriber.keep_cubins(before)
 
 
 def _intercepted(function: str, data: Any, *, during_capture: bool) -> Intercepted:

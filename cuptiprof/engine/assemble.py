@@ -14,6 +14,8 @@ from cuptiprof.analysis.intervals import Span, busy_time, shared_time
 from cuptiprof.binaries.signature import demangle, plain_name
 from cuptiprof.cupti.records import Activity
 from cuptiprof.engine.grids import GridInfo, Ready, Run
+from cuptiprof.engine.lines import with_lines
+from cuptiprof.engine.source import Observed
 from cuptiprof.formulas import RANGE_TIME, time_exponent
 from cuptiprof.launch_metrics import launch_value
 from cuptiprof.metrics.plan import Metric, Plan
@@ -36,9 +38,15 @@ class Measured:
     counts: list[Counts] = field(default_factory=list)  # one a repeat
     runs: list[Run] = field(default_factory=list)  # one a replay, pass after pass
     missing: str = NOT_RETURNED  # the reason for a NaN
+    observed: Observed | None = None  # with `--source`
 
 
 def assemble(measured: Measured, plan: Plan) -> Range:
+    each = _counted(measured, plan)
+    return with_lines(each, measured.observed) if measured.observed else each
+
+
+def _counted(measured: Measured, plan: Plan) -> Range:
     evidence = dict(measured.evidence)
     if any(info.timed_by_counter for info in measured.grids):
         measured = _timed_by_counter(measured)

@@ -102,6 +102,7 @@ class Job(Generic[SomeMode]):
     progress: Callable[[int, int], object] | None  # gets the replays done, and their total
     kernels: KernelFilter | None  # set in per-kernel mode
     embedded: bool = True  # in a program, which may measure again. The command line measures once
+    source: bool = False  # source lines are wanted too
 
     @classmethod
     def read(cls, mode: SomeMode, given: Keywords) -> Job[SomeMode]:
@@ -118,6 +119,7 @@ class Job(Generic[SomeMode]):
             timeout=_timeout(given.get("timeout")),
             progress=keywords.function("progress", given.get("progress")),
             kernels=_kernel_filter(given),
+            source=keywords.flag("source", given.get("source")),
         )
 
     def check(self, device: Device | None, capability: int | None = None) -> Points:
@@ -153,6 +155,10 @@ class Job(Generic[SomeMode]):
             raise InputError("The set `time` has no counters, and this command is about counters. Give another set.")
         if self.selection.times_alone and self.kernels and self.cache not in (None, KEEP):
             raise InputError("The set `time` leaves kernels to run as usual, so it cannot prepare the cache. Use keep.")
+        if self.source and self.kernels and not self.replays_launches:
+            raise InputError(
+                '--source replays each launch, which replay="step" and the set `time` do not. Leave one out.'
+            )
         if self.kernels and self.kernels.by_step and self.cache and self.cache.fills:
             raise InputError(
                 'A warm cache needs each launch run twice, which replay="step" does not. Use keep or cold.'
@@ -183,7 +189,7 @@ class Job(Generic[SomeMode]):
             self.check(None)
             with suppress(UnavailableError):
                 on_any_chip(lambda chip: self.plan(chip, quiet=True), sampling=self.mode.sampling)
-        counts = not self.selection.times_alone
+        counts = self.source or not self.selection.times_alone
         return Session(self.device, self.timeout, self.fetch_granularity, embedded=self.embedded, counts=counts)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -12,11 +13,12 @@ from cuptiprof.engine.restorer import ProgramRestorer, Restorer, Undo
 from cuptiprof.engine.session import Session
 from cuptiprof.gpu.device import Device
 from cuptiprof.gpu.gate import Flag
+from cuptiprof.gpu.occupancy import resources
 from cuptiprof.gpu.partition import Partition, check_fit, partitions
 from cuptiprof.gpu.stream import Event, Placing, Stream, lasting_streams
 from cuptiprof.workloads.buffers import Buffers
 from cuptiprof.workloads.runnable import Runnable, RunnableBuilder
-from cuptiprof.workloads.spec import PythonSpec, Spec
+from cuptiprof.workloads.spec import KernelSpec, PythonSpec, Spec
 
 MOST_HELD = 256  # launches; a held stream's queue is finite, and a full one blocks the host
 
@@ -86,21 +88,22 @@ class Launcher:
         """Only Python code needs a checkpoint, since every other workload's buffers are known."""
         return ProgramRestorer(self._session, undo, self.buffers) if self._restores_all else Restorer(self.buffers)
 
-    def launch_all(self, timed: Timed) -> None:
+    def launch_all(self, timed: Timed, *, may_hold: bool = True) -> None:
         """Launching takes longer than a short kernel runs, so hold the streams until everything is queued.
 
         Python code is never held: it may wait for its own work.
         """
         first, *others = self.workloads.values()
+        held = self._held and may_hold
         self.gate.reset()
         with self.gate.guarded():
-            if self._held:
+            if held:
                 # Streams that each poll the flag are sometimes run one after the other, so only one polls.
                 first.stream.wait_for(self.gate.address(Flag.GO))
                 self._released.record(first.stream)
             first.launch(timed)
             for workload in others:
-                if self._held:
+                if held:
                     self._released.hold(workload.stream)
                 workload.launch(timed)
             self.gate.set(Flag.GO)
@@ -110,6 +113,8 @@ class Launcher:
         if isinstance(spec, PythonSpec) and not spec.takes_stream:
             return GridInfo(spec.label)
         facts, sm_ids = dict(runnable.facts), None
+        if isinstance(spec, KernelSpec) and (call := runnable.call):
+            facts |= resources(call.kernel, math.prod(call.block), call.shared_bytes, self._session.device)
         if stream.partition:
             facts |= {"sms_requested": spec.sms, "sms_granted": stream.sm_count}
             sm_ids = self._session.kernels.sm_ids(stream)

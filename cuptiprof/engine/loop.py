@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 from cuptiprof import limits
-from cuptiprof.engine.assemble import Measured
+from cuptiprof.engine.assemble import Measured, assemble
 from cuptiprof.engine.cache import CachePolicy
 from cuptiprof.engine.collector import Collector
 from cuptiprof.engine.grids import GridInfo, Timed, untimed
+from cuptiprof.engine.job import Job
 from cuptiprof.engine.restorer import Restorer
+from cuptiprof.engine.source import Observed, Patching, Probe, Sampling
 from cuptiprof.errors import Error, InputError, WorkloadError, shown
 from cuptiprof.gpu.driver import OutOfMemory
 from cuptiprof.result import Point
@@ -28,6 +30,8 @@ class Loop:
 
     Work that can run only once gives `single_pass`: the loop is then one repeat of that pass, with no warm-up, over
     outermost ranges alone. With `reruns`, other loops take the other passes.
+
+    Each of `probes` gets replays of its own after the last pass, with the counters released.
     """
 
     def __init__(
@@ -41,6 +45,7 @@ class Loop:
         progress: Callable[[int, int], object] | None = None,
         single_pass: int | None = None,
         reruns: bool = False,
+        probes: Sequence[Probe] = (),
     ) -> None:
         self._collector, self._gpu = collector, collector.session.gpu
         self._cache, self._repeat, self._single_pass = cache, repeat, single_pass
@@ -55,10 +60,30 @@ class Loop:
         self._entered = 0  # ranges, in this replay
         self._pushed: list[Measured] = []  # in this pass
         self._broken = False  # a range could not be left
+        self._probes = probes
+        self._probe: Probe | None = None  # that has the current replay, in place of the collector
+
+    @classmethod
+    def of(cls, job: Job[Any], collector: Collector, cache: CachePolicy, restorer: Restorer) -> Loop:
+        """With all that the job asks of it."""
+        probes = [Sampling(collector.session), Patching(collector.session)] if job.source else []
+        return cls(
+            collector,
+            cache,
+            repeat=job.repeat,
+            restorer=restorer,
+            setup=job.setup,
+            progress=job.progress,
+            probes=probes,
+        )
 
     @property
     def measuring(self) -> bool:
         return self._level is not None
+
+    @property
+    def may_hold_streams(self) -> bool:
+        return not (self._probe and self._probe.may_block_launches)
 
     def replays(self) -> Generator[None, None, None]:
         """Yields each time that the work must run."""
@@ -75,6 +100,8 @@ class Loop:
             levels = Counter(len(each.path) for each in self.measured)
             for number in self._collector.stages:
                 yield from self._take_pass(number, levels)
+            for probe in self._probes:
+                yield from self._take_probe(probe, sorted(levels))
             yield from self._finish()
 
     def _make_flusher(self) -> None:
@@ -113,6 +140,19 @@ class Loop:
         if number + 1 == collector.plan.passes:
             for measured, counts in zip(self._pushed, collector.read(), strict=True):
                 measured.counts.append(counts)
+
+    def _take_probe(self, probe: Probe, levels: Sequence[int]) -> Iterator[None]:
+        longest_ns = max(assemble(each, self._collector.plan).span_ns.median or 0 for each in self.measured)
+        for each in self.measured:
+            each.observed = each.observed or Observed()
+        observed = [each.observed for each in self.measured if each.observed]
+        self._collector.release()
+        with self._collector.clock.paused(), ExitStack() as scope:
+            self._probe = probe
+            for _ in probe.replays(observed) if probe.open(observed, longest_ns, scope) else ():
+                for level in levels:
+                    yield from self._replay(level)
+        self._probe = None
 
     def _replay(self, level: int) -> Iterator[None]:
         self.prepare()
@@ -176,19 +216,20 @@ class Loop:
         outer = self._path
         planned = Measured((*outer, name), grids or [GridInfo(name)], point or {}, dict(evidence or {}))
         counted = self._enter(planned, fresh=fresh)
+        measured = self.measured[self._entered - 1]
         try:
-            yield self._collector.launching if counted else untimed
+            yield self._collector.launching if counted and not self._probe else untimed
         except Exception as error:
             # The caller may catch it and go on with the loop, so leave the range properly if the GPU allows.
             self._broken = not self._gpu.recover(self._gpu.patience(error))
             if counted and not self._broken:
                 with suppress(Error):
-                    self._collector.pop()
+                    self._pop(measured)
             raise
         finally:
             self._path = outer
         if counted:
-            self._collector.pop(meanwhile)
+            self._pop(measured, meanwhile)
         elif grids and not self.measuring:  # workloads' streams do not wait for each other
             self._gpu.wait(meanwhile)
 
@@ -198,15 +239,26 @@ class Loop:
         measured = self._same_as_before(planned)
         depth = len(measured.path)
         counted = depth == self._level
-        if counted:
+        collected = counted and not self._probe
+        if collected:
             self._collector.reserve()
         if fresh and depth == 1 and self.measuring:
-            self._cache.prepare(self._collector.empty_cache if counted else self._empty_and_wait)
-        if counted:
+            self._cache.prepare(self._collector.empty_cache if collected else self._empty_and_wait)
+        if collected:
             self._collector.push(measured.grids)
             self._pushed.append(measured)
+        elif counted and self._probe:
+            self._gpu.wait()
+            self._probe.start()
         self._path = measured.path
         return counted
+
+    def _pop(self, measured: Measured, meanwhile: Meanwhile = None) -> None:
+        if self._probe and measured.observed:
+            self._gpu.wait(meanwhile)
+            self._probe.stop(measured.observed)
+        else:
+            self._collector.pop(meanwhile)
 
     def _empty_and_wait(self) -> None:
         """Where no push follows, which would have made the work wait."""

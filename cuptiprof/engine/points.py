@@ -33,14 +33,17 @@ class Workloads:
     include: tuple[str, ...] = ()
     define: tuple[str, ...] = ()
     sides: tuple[str, ...] = ()  # the work's names, where a sweep such as victim.sms may set its SMs
+    line_info: bool = False
 
     @classmethod
     def read(cls, work: Work, given: Keywords) -> Workloads:
-        return cls(work, given.get("sweep"), texts("include", given.get("include")), _macros(given.get("define")))
+        include, define = texts("include", given.get("include")), _macros(given.get("define"))
+        return cls(work, given.get("sweep"), include, define, line_info=bool(given.get("source")))
 
     def points(self, device: Device | None, capability: int | None = None) -> Points:
         """With no device, this checks all that does not depend on one, and compiles source for `capability`."""
-        compiler = Compiler(device.architecture if device else capability or _ANY_CAPABILITY, self.include, self.define)
+        target = device.architecture if device else capability or _ANY_CAPABILITY
+        compiler = Compiler(target, self.include, self.define, self.line_info)
         programs = Programs(device, compiler)
         of_sms = {f"{side}{mark}sms": index for index, side in enumerate(self.sides) for mark in "._-"}
         readers = {name: partial(_sm_counts, name, device) for name in of_sms}

@@ -177,6 +177,7 @@ class Session:
             "cupti": library().version,
             "l2_bytes": self.device.l2_bytes,
             "sm_count": self.device.sm_count,
+            "clock_hz": self.device.clock_hz,
             "device": self.device.ordinal,
             "host": socket.gethostname(),
             "time": datetime.now(timezone.utc).isoformat(timespec="seconds"),

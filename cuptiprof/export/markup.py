@@ -32,7 +32,8 @@ def _element(block: Block) -> str:
         _row("th", block.header, block) * any(block.header),
         "\n".join(_row("td", row, block) for row in block.rows),
     )
-    return f'<div class="scroll"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>'
+    kind = ' class="code"' * block.code
+    return f'<div class="scroll"><table{kind}><thead>{head}</thead><tbody>{body}</tbody></table></div>'
 
 
 def _row(tag: str, cells: Iterable[str], table: Table) -> str:

@@ -13,7 +13,7 @@ from cuptiprof.export import figures, summary_figures
 from cuptiprof.export.drawing import draw
 from cuptiprof.export.flow import draw_flow
 from cuptiprof.export.markup import escape, to_html
-from cuptiprof.report import cells, comparisons, contents, names, notices, sparklines, totals
+from cuptiprof.report import cells, comparisons, contents, names, notices, source, sparklines, totals
 from cuptiprof.report.document import Block, Table, Text
 from cuptiprof.result import Range, Result
 
@@ -46,6 +46,7 @@ def to_page(results: Mapping[str, Result]) -> str:
         "Findings": each(lambda result: to_html(notices.describe(result)) or to_html([Text("None.", quiet=True)])),
         _main_title(first): main and main + to_html([_main_caption(first, charts)]),
         "Side by side": to_html(comparisons.side_by_side(results)) if paired else "",
+        "Source": each(lambda result: to_html(source.annotated(result))),
         "Memory flow": each(lambda result: "".join(draw_flow(Traffic(result, one)) for one in _featured(result))),
         "When each grid ran": each(_schedules),
         "Tables": each(_tables),

@@ -11,13 +11,14 @@ from typing import Any
 from cuptiprof.analysis.contention import ENEMY, VICTIM
 from cuptiprof.analysis.traffic import values_of
 from cuptiprof.report.document import printable
-from cuptiprof.result import Finding, Range, Result, SharingPlan, Value
+from cuptiprof.result import Finding, Grid, Range, Result, SharingPlan, Value
 
+_OF_A_LINE = ("samples", "sectors", "ideal_sectors", "wavefronts", "ideal_wavefronts", "local_sectors")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def flatten(result: Result) -> Iterator[dict[str, Any]]:
-    """A row for each metric of each range and grid, and for each time, cause, finding, plan and timeline sample."""
+    """A row for each metric of each range and grid, and for each time, line, cause, finding, plan and sample."""
     axes = list(dict.fromkeys(name for each in result.ranges for name in each.point))
     for each in result.ranges:
         who = _process_columns(each)
@@ -25,6 +26,7 @@ def flatten(result: Result) -> Iterator[dict[str, Any]]:
         yield from ({**key, **_row(*found), **who} for found in values_of(each))
         for grid in each.grids if len(each.grids) > 1 else ():
             yield {**key, **_row(grid.name, "overlap", Value((grid.overlap,), "", "derived")), **who}
+        yield from ({**key, **row, **who} for grid in each.grids for row in _line_rows(grid))
         for cause in each.causes:
             yield {**key, **_row(VICTIM, f"cause.{cause.cause}_ns", Value(cause.ns.samples, "nanosecond", "derived"))}
         for finding in each.findings:
@@ -39,6 +41,14 @@ def flatten(result: Result) -> Iterator[dict[str, Any]]:
         ):
             row = _row(None, name, replace(value, samples=(sample,)))
             yield {"range": "sample", "occurrence": number, **row, "start_ns": start, "end_ns": end}
+
+
+def _line_rows(grid: Grid) -> Iterator[dict[str, Any]]:
+    for line in grid.lines:
+        counts = {kind: getattr(line, kind) for kind in _OF_A_LINE} | {f"stall.{k}": v for k, v in line.stalls.items()}
+        for name, count in counts.items():
+            if count is not None:
+                yield {**_row(grid.name, f"line.{name}", Value((count,))), "place": line.place, "source": line.text}
 
 
 def _plan_rows(plan: SharingPlan) -> Iterator[dict[str, Any]]:

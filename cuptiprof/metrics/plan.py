@@ -31,6 +31,12 @@ _EXPLANATORY = (
 )
 # These tell how much of a total is other clients'. They can slow each measurement by 10 ms, even within a pass.
 _CLIENTS = (formulas.SM_SECTORS, formulas.FABRIC_SECTORS)
+# What the findings about kernels read, beyond the default set's own members.
+_TUNING = (
+    *(name for counters in formulas.SHARED_ACCESSES.values() for name in counters),
+    formulas.WARPS_ACTIVE,
+    formulas.WARPS_WAITING_FOR_MEMORY,
+)
 _AMPERE = 80
 
 
@@ -117,6 +123,8 @@ def make_plan(chip: Chip, selection: Selection, *, also: Sequence[str] = ()) -> 
         problem = f"Nothing that was asked for can be collected on {chip.name}.{reasons} Name another metric."
         raise InputError("\n".join([*resolved.notes, problem]))
     needed = [name for metric in usable for name in metric.counters]
+    if sets.DEFAULT_SET in chosen and not chip.sampling:
+        needed += [name for name in _TUNING if name in chip]
     if not chip.sampling and (not needed or any(map(formulas.time_exponent, needed))):
         needed.append(formulas.RANGE_TIME)  # to take the host's time out of them
     peaks = {each.name: _peak(chip, each) for each in usable if each.name in FLOPS and not chip.sampling}

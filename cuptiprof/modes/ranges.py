@@ -114,7 +114,7 @@ def _measure_point(
     mode = job.mode
     cache = job.cache or DEFAULTS["replayed ranges"]
     restorer = launcher.restorer(Undo.REPLAYS)
-    loop = Loop(collector, cache, repeat=job.repeat, restorer=restorer, setup=job.setup, progress=job.progress)
+    loop = Loop.of(job, collector, cache, restorer)
     name = mode.name or "+".join(launcher.workloads)
     evidence = {} if mode.serial else race_evidence(specs)
     with closing(loop.replays()) as replays:
@@ -123,7 +123,7 @@ def _measure_point(
                 _launch_each_in_its_range(loop, launcher, point)
                 continue
             with loop.range(name, launcher.grids, point=point, evidence=evidence) as timed:
-                launcher.launch_all(timed)
+                launcher.launch_all(timed, may_hold=loop.may_hold_streams)
     settings = collector.settings(cache, job.repeat, restored=restorer.restores, serial=mode.serial, each=mode.each)
     results.add_measured(loop.measured, collector, settings)
 

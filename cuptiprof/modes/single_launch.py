@@ -23,6 +23,7 @@ from cuptiprof.engine.kernel_collector import KernelCollector
 from cuptiprof.engine.loop import Loop
 from cuptiprof.engine.restorer import LaunchRestorer
 from cuptiprof.engine.result_builder import ResultBuilder
+from cuptiprof.engine.source import Patching
 from cuptiprof.engine.watch import Hazard, Watch
 from cuptiprof.errors import Error, some
 from cuptiprof.gpu import driver
@@ -78,7 +79,8 @@ def replay(
 ) -> list[Measured]:
     """Leaves memory as it was. A launch that the driver turns down gives nothing: the program will get its error."""
     session = collector.session
-    loop = Loop(collector, cache, repeat=job.repeat, restorer=LaunchRestorer(session), progress=job.progress)
+    restorer, probes = LaunchRestorer(session), [Patching(session)] if job.source else []
+    loop = Loop(collector, cache, repeat=job.repeat, restorer=restorer, progress=job.progress, probes=probes)
     silence = nullcontext() if watch.other_threads(alone=True) else printing_nothing(session.gpu)
     with suppress(driver.Rejected), silence, closing(loop.replays()) as replays:
         for _ in replays:

@@ -13,6 +13,7 @@ from cuptiprof.report import (
     notices,
     processes,
     ranges,
+    source,
     sparklines,
     split,
     tagged_kernels,
@@ -98,3 +99,4 @@ def tables(result: Result, *, full: bool = False, by: str | None = None) -> Iter
         yield from (contention if contention_points(result) else ranges).describe(result, full=full)
     if not summed:
         yield from idle.describe(result)
+    yield from source.describe(result, full=full)

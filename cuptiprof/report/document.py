@@ -35,6 +35,8 @@ class Table:
     rows: Sequence[Sequence[str]]
     align: str = "l"
     folds: bool = False  # whether a header may take two lines, to make room
+    trails: bool = False  # whether its last column is text that may be cut short, or put on a line of its own
+    code: bool = False  # whether that text is source code, for a page
 
 
 @dataclass(frozen=True)

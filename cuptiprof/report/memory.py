@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from cuptiprof import formulas
 from cuptiprof.analysis.memory import LevelTraffic, Row, level_traffic, pulls
 from cuptiprof.analysis.traffic import Traffic
 from cuptiprof.hierarchy import L1, L2
@@ -11,6 +12,7 @@ from cuptiprof.report import cells
 from cuptiprof.report.document import Block, Table, Text
 from cuptiprof.units import SECTOR_BYTES, format_bandwidth, format_bytes
 
+_LEAST_MERGING = 1.2
 _LEAST_PULL = 0.5  # points
 _WIDEST_COUNT = 99_999_999  # any wider, and the table would not fit 80 columns
 
@@ -59,6 +61,17 @@ def _rates(found: LevelTraffic, traffic: Traffic) -> str:
     if found.level is L2:
         from_sms = sum(row.sectors for row in found.rows if row.name.startswith("SM")) * SECTOR_BYTES
         text += f" SMs moved {_bandwidth(from_sms, traffic)}." if from_sms and traffic.kernel_ns else ""
+        text += _merged(traffic)
         text += " Fabric is traffic between L2's halves, counted again in the second." if found.row("fabric") else ""
         text += f" Other is {found.level.other}."
     return text
+
+
+def _merged(traffic: Traffic) -> str:
+    """From Hopper on, SMs' requests for one line can be merged on their way to L2."""
+    taken = traffic[formulas.L1_FILLS] or traffic[L1.counter("misses", *L1.rows["global loads"])] or 0
+    given = traffic[formulas.SM_READS] or 0
+    if not given or taken < max(_LEAST_MERGING * given, given + (traffic.floor() or 0)):
+        return ""
+    rates = [_bandwidth(sectors * SECTOR_BYTES, traffic) for sectors in (taken, given)]
+    return f" They took in {rates[0]} while L2 gave {rates[1]}, because requests for one line were merged before L2."

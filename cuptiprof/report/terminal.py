@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import sys
 import textwrap
 from collections.abc import Iterable, Iterator
 
 import click
 
+from cuptiprof.report.cells import clipped
 from cuptiprof.report.document import Block, Code, Heading, Notice, Table, Text, printable
 
 _GAP = "  "
+_LEAST_TRAIL = 40
 _COLOURS = {"warning": "yellow", "note": "cyan"}
 
 
@@ -41,12 +44,28 @@ def _lines(block: Block, width: int) -> Iterable[str]:
                 printable(f"{finding.level}: {finding.code}"), fg=_COLOURS.get(finding.level), bold=True
             )
             return [title + (f" ({printable(where)})" if where else ""), *_wrap(finding.message, width, _GAP)]
-    return _table(block, width)
+    return _trailed(block, width) if block.trails else _table(block, width)
 
 
 def _wrap(text: str, width: int, indent: str = "") -> list[str]:
     wrapper = textwrap.TextWrapper(min(width, 100), indent, indent, break_long_words=False, break_on_hyphens=False)
     return wrapper.wrap(printable(text))
+
+
+def _trailed(table: Table, width: int) -> Iterator[str]:
+    """The last column goes beside the others if much of it fits there, and else below each row."""
+    texts = [printable(row[-1]) for row in table.rows]
+    rest = Table(table.header[:-1], [row[:-1] for row in table.rows], table.align)
+    header, *lines = _table(rest, sys.maxsize)
+    used = max(_cells(click.unstyle(line)) for line in (header, *lines)) + len(_GAP)
+    room = width - used
+    if room >= min(max(map(len, texts), default=0), _LEAST_TRAIL):
+        rows = [[*row, clipped(text, room)] for row, text in zip(rest.rows, texts, strict=True)]
+        yield from _table(Table(table.header, rows, table.align), sys.maxsize)
+        return
+    yield header
+    for line, text in zip(lines, texts, strict=True):
+        yield from [line, 2 * _GAP + clipped(text, width - 2 * len(_GAP))] if text else [line]
 
 
 def _table(table: Table, width: int) -> Iterator[str]:

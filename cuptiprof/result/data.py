@@ -80,6 +80,34 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Line:
+    """What one source line's instructions did. Without line info it is one `offset` of a `kernel`, or all its others.
+
+    Sectors are of global memory, and wavefronts of shared. Those are of one replay, and None if they were not counted.
+    """
+
+    file: str | None = None
+    line: int | None = None
+    samples: int = 0
+    stalls: Mapping[str, int] = field(default_factory=dict)  # the samples, by the hardware's reason
+    sectors: int | None = None
+    ideal_sectors: int | None = None
+    wavefronts: int | None = None
+    ideal_wavefronts: int | None = None
+    local_sectors: int | None = None
+    text: str | None = None
+    inlined_at: tuple[str, ...] = ()  # the kernel's own lines that it was called from, as FILE:LINE
+    kernel: str | None = None
+    offset: int | None = None
+
+    @property
+    def place(self) -> str:
+        if self.file:
+            return f"{self.file}:{self.line}"
+        return f"{self.kernel}, the rest" if self.offset is None else f"{self.kernel}+{self.offset:#x}"
+
+
+@dataclass(frozen=True)
 class Grid:
     """All of one workload's launches in a range. Times have a sample for each replay, pass after pass."""
 
@@ -95,6 +123,13 @@ class Grid:
     fingerprints: tuple[str, ...] = ()  # one a pass: its launch count and a hash of its kernels' names
     facts: Annotated[Mapping[str, Any], keys.Facts] = field(default_factory=dict)
     latency_ns: Samples = Samples()  # from when it could have started until its end; `duration_ns` is its busy time
+    lines: tuple[Line, ...] = ()  # from `--source`, most samples first
+    source: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # their text and that around, by file
+
+    def time_of(self, line: Line) -> float | None:
+        """That line's share of the samples, times the busy time."""
+        samples, busy = sum(each.samples for each in self.lines), self.duration_ns.median
+        return busy * line.samples / samples if samples and busy is not None else None
 
     @property
     def time_ns(self) -> Samples:

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 
 from cuptiprof import files, limits
 from cuptiprof.errors import InputError, shown
-from cuptiprof.result.data import NO_REQUESTS, UNDEFINED, Range, Result, Samples, Timeline, Value
+from cuptiprof.result.data import NO_REQUESTS, UNDEFINED, Grid, Range, Result, Samples, Timeline, Value
 from cuptiprof.result.settings import RangeSettings
 
 FORMAT = 1
@@ -95,6 +95,8 @@ def _plain(value: Any) -> dict[str, Any]:
     fields = {name: getattr(value, name) for name in _field_names(value.__class__)}
     if isinstance(value, Value) and not value.code:
         del fields["code"]
+    if isinstance(value, Grid) and not value.lines:
+        del fields["lines"], fields["source"]
     return {"median": value.median, **fields} if isinstance(value, Samples) else fields
 
 

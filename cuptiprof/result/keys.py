@@ -22,6 +22,7 @@ class Environment(TypedDict, total=False):
     time: str
     mig: bool | None
     other_processes: int | None
+    clock_hz: float
     noise_floor: Mapping[str, float]
     peaks: Mapping[str, float]
 
@@ -112,6 +113,17 @@ class EnemyWork(TypedDict):
     unit: str
 
 
+class Source(TypedDict, total=False):
+    """How a range's lines were sampled."""
+
+    replays: int
+    period_cycles: int | None
+    dropped_samples: int
+    overflowed: bool
+    obstacles: Mapping[str, str]
+    shared_code: tuple[str, ...]
+
+
 class Enclosing(TypedDict):
     """The NVTX ranges around a launch or a range, each as its domain and its name."""
 
@@ -132,6 +144,7 @@ class Evidence(TypedDict, total=False):
     bounds_if_apart: Mapping[str, tuple[float, ...]]
     whole_gpu: Mapping[str, Repeats]
     remedy: Remedy
+    source: Source
     calls: int
     windowed_pct: float
     enemy_work: EnemyWork

@@ -45,7 +45,10 @@ EDITS = [
         "the flush reads half of L2", "engine/flusher.py", "_L2_SIZES * gpu.device.l2_bytes", "gpu.device.l2_bytes // 2"
     ),
     Edit(
-        "an uncounted parent does not wait for the flush", "engine/loop.py", "if counted else self._empty_and_wait", ""
+        "an uncounted parent does not wait for the flush",
+        "engine/loop.py",
+        "if collected else self._empty_and_wait",
+        "",
     ),
     Edit(
         "a buffer is restored the wrong way round",
@@ -160,6 +163,13 @@ EDITS = [
     ),
     Edit("pair: the winner is not timed again", "modes/split/measure.py", "confirmed=closely", "confirmed=True"),
     Edit("pair: a victim's window stays", "engine/windows.py", "set_window(stream, 0, 0)", "pass"),
+    Edit("lines: twins are counted", "cupti/pc_sampling.py", " and not name.endswith(_TWIN)", ""),
+    Edit("lines: only one buffer is read", "cupti/pc_sampling.py", " or not self._data.remainingNumPcs", " or True"),
+    Edit("lines: inlined code has no callers", "binaries/lines.py", "callers = earlier[self._number()]", "pass"),
+    Edit("lines: the counters are kept", "engine/loop.py", "self._collector.release()", "pass"),
+    Edit("lines: streams are held while patched", "engine/source.py", "may_block_launches = True", "pass"),
+    Edit("lines: a launch is not sampled", "modes/launches.py", "if not self._by_node:", "if False:"),
+    Edit("lines: any waste is mentioned", "analysis/findings/tuning.py", "= 0.05, 1000", "= 0, 0"),
     Edit("the two sides swap SMs", "modes/contention/placement.py", "for spec in specs]", "for spec in specs[::-1]]"),
     Edit("a timeline's samples keep the GPU's clock", "modes/timeline.py", "each.start - origin for", "each.start for"),
     Edit("every workload has the same stagger", "modes/timeline.py", "position * seconds", "bool(position) * seconds"),

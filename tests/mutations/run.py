@@ -25,6 +25,8 @@ MEASURING = (
     "causes",
     "split",
     "run_victim",
+    "source",
+    "tuning",
     "run",
     "loop",
     "contend",

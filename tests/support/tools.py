@@ -87,3 +87,9 @@ def codes(found, level=None):
 def mebibytes(ranges):
     """What the SMs read from L2 in each."""
     return [round(each[SM_READS].median * 32 / MIB, 2) for each in ranges]
+
+
+def marked_line(mark, path=TESTS / "kernels/lines.cu"):
+    """The number of the line that ends in that comment."""
+    [number] = [at for at, line in enumerate(path.read_text().split("\n"), 1) if line.endswith(f"// {mark}")]
+    return number

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Literal
 
-from cuptiprof.analysis.findings import accuracy, notes, setup
+from cuptiprof.analysis.findings import accuracy, notes, setup, tuning
 from cuptiprof.analysis.findings.remark import Remark
 from cuptiprof.analysis.traffic import Traffic
 from cuptiprof.result import Finding, Result
@@ -34,6 +34,12 @@ RULES: dict[str, tuple[Literal["warning", "note"], Rule]] = {
     "cache-lost": ("warning", setup.cache_lost),
     "restore-incomplete": ("warning", setup.restore_incomplete),
     "replays-differ": ("warning", setup.replays_differ),
+    "lines-incomplete": ("warning", setup.lines_incomplete),
+    "uncoalesced": ("warning", tuning.uncoalesced),
+    "bank-conflicts": ("warning", tuning.bank_conflicts),
+    "spills": ("warning", tuning.spills),
+    "few-blocks": ("warning", tuning.few_blocks),
+    "low-occupancy": ("warning", tuning.low_occupancy),
     "fetch-granularity": ("note", notes.fetch_granularity),
     "write-hits": ("note", notes.write_hits),
     "far-partition": ("note", notes.far_partition),

@@ -13,6 +13,7 @@ from cuptiprof.units import format_bytes
 
 _VICTIM_OVERLAP = 0.95
 _RANGE_OVERLAP = 0.5
+_MOST_DROPPED, _FEWEST_SAMPLES = 0.01, 500
 _TAGGED_PCT = 95
 
 
@@ -111,6 +112,24 @@ def partly_tagged(traffic: Traffic) -> Iterator[Remark]:
             "A launch has one window, which TMA loads escape. `contend` tags the rest in further runs.",
             coverage_pct=coverage,
         )
+
+
+def lines_incomplete(traffic: Traffic) -> Iterator[Remark]:
+    if not (source := traffic.range.evidence.get("source")):
+        return
+    for probe, why in source.get("obstacles", {}).items():
+        yield Remark(f"{probe} could not be used. {why}", probe=probe)
+    samples = [sum(line.samples for line in grid.lines) for grid in traffic.range.grids]
+    total, dropped = sum(samples), source.get("dropped_samples", 0)
+    if source.get("overflowed") or dropped > _MOST_DROPPED * total:
+        lost = f"{dropped:,} samples, against {total:,} kept" if dropped else "samples, when its buffer was full"
+        yield Remark(f"The hardware dropped {lost}. The lines' shares are of those kept.", dropped_samples=dropped)
+    elif source.get("replays") and total < _FEWEST_SAMPLES:
+        message = f"Its kernels gave only {total:,} samples, so the lines' shares are rough. Give them more work."
+        yield Remark(message, samples=total)
+    if kernels := source.get("shared_code"):
+        message = f"Several grids ran {some(kernels, 3)}. Samples are by code, so each of them shows the lines of all."
+        yield Remark(message, kernels=list(kernels))
 
 
 def shared_buffer(traffic: Traffic) -> Iterator[Remark]:

@@ -126,6 +126,11 @@ class ProgramMode(Mode):
             raise InputError("--cache warm runs each range twice, which a program's own work cannot. Use keep or cold.")
         if by_range and not self.rerun and job.repeat > 1:
             raise InputError("--repeat over a program's ranges runs it again. Add --replay application.")
+        if job.source and (self.runs_once or self.rerun or self.step or self.times_alone):
+            raise InputError(
+                "--source replays each launch by itself, so it does not go with ranks, ranges, --victim, --step, "
+                "--replay application or --set time. Pick launches with -k or --nvtx-include instead."
+            )
         if self.victim and self.times_alone:
             raise InputError("--victim counts L2 reads, and the set `time` has no counters. Give another set, or none.")
         if self.kill and (not self.choice.count or self.choice.count_by != "all"):

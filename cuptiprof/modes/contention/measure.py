@@ -16,6 +16,7 @@ from cuptiprof.modes.contention.pair import Pair, Setup
 from cuptiprof.modes.contention.placement import place_pair
 from cuptiprof.modes.contention.point import PointMeasurement, with_whole_gpu
 from cuptiprof.modes.contention.profile import profile_enemy
+from cuptiprof.modes.contention.source import with_source
 from cuptiprof.modes.contention.why import explained
 from cuptiprof.result import Range, RangeSettings, Result
 from cuptiprof.workloads.buffers import Buffers
@@ -61,5 +62,8 @@ def _measure_point(
         profile = profile_enemy(setup, collectors[-1], point)
         collectors[-1].release()
         ranges[-1] = explained(setup, point, profile)
+    if setup.job.source:
+        for_split.release()
+        ranges = with_source(setup, ranges)
     collectors[0].noise_floor = {**for_split.noise_floor, **collectors[0].noise_floor}
     return ranges, replace(settings, passes=sum(collector.plan.passes for collector in collectors))

@@ -20,6 +20,7 @@ from cuptiprof.engine.loop import Loop
 from cuptiprof.engine.restorer import Restorer
 from cuptiprof.engine.session import Session
 from cuptiprof.engine.sm_clock import SmClock
+from cuptiprof.engine.source import Probe
 from cuptiprof.gpu.gate import Flag
 from cuptiprof.gpu.module import KernelCall
 from cuptiprof.modes.contention.enemies import make_enemy
@@ -61,18 +62,18 @@ class ScenarioRunner:
         self._rehearsed = False
 
     def run(
-        self, collector: Collector, scenarios: Sequence[Scenario], attempts: int
+        self, collector: Collector, scenarios: Sequence[Scenario], attempts: int, probes: Sequence[Probe] = ()
     ) -> dict[Scenario, ScenarioSamples]:
         """Near L2's capacity a victim's time can jump. If most repeats went into overtime, it tries more work."""
-        samples, most_work = self._run_once(collector, scenarios)
+        samples, most_work = self._run_once(collector, scenarios, probes)
         mostly_steady = all(2 * sum(each.steady) > self._job.repeat for each in samples.values())
         if mostly_steady or attempts == 1:
             return samples
         self.enemy.amount = math.ceil(_MARGIN * most_work)
-        return self.run(collector, scenarios, attempts - 1)
+        return self.run(collector, scenarios, attempts - 1, probes)
 
     def _run_once(
-        self, collector: Collector, scenarios: Sequence[Scenario]
+        self, collector: Collector, scenarios: Sequence[Scenario], probes: Sequence[Probe]
     ) -> tuple[dict[Scenario, ScenarioSamples], int]:
         """Measures the scenarios in turn within each replay, so that any drift touches all alike.
 
@@ -84,7 +85,9 @@ class ScenarioRunner:
         # another's far hits, so all passes must start on the same side: an odd pass gets a spare replay.
         even = job.repeat + job.repeat % 2
         restorer = self._tags.restorer()
-        loop = Loop(collector, KEEP, repeat=even, restorer=restorer, setup=job.setup, progress=job.progress)
+        loop = Loop(
+            collector, KEEP, repeat=even, restorer=restorer, setup=job.setup, progress=job.progress, probes=probes
+        )
         work: dict[Scenario, list[int]] = {scenario: [] for scenario in scenarios}
         clocks: dict[Scenario, list[float | None]] = {scenario: [] for scenario in scenarios}
         with closing(loop.replays()) as replays:

@@ -3,13 +3,13 @@
 A test can make any call fail, play the host program, and afterwards see what the hardware saw:
 
 | `calls`    | the name of every call, in order |
-| `story`    | launches and restores, in order, with ( ) around each pass and [ ] around each range |
+| `story`    | launches and restores, in order, with ( ) around a pass, [ ] a range, { } sampling and < > patching |
 | `launches` | every launch, with its hits and times |
 | `counted`  | every range, with its pass, its launches and what each counter read over it |
 | `live`     | what has not been freed |
 """
 
-from cuptiprof.cupti import abi, activity, target
+from cuptiprof.cupti import abi, activity, cubins, sass, target
 from cuptiprof.engine import session
 from cuptiprof.gpu import device, driver, module, partition, stream
 from cuptiprof.gpu.system import System
@@ -19,6 +19,7 @@ from support.fake.cupti_api import Cupti
 from support.fake.driver_api import Api, Driver
 from support.fake.graph_api import Graphs
 from support.fake.machine import Machine
+from support.fake.source_api import Source
 
 RELEASES = {
     "cuMemAlloc": "cuMemFree",
@@ -30,6 +31,8 @@ RELEASES = {
     "cuptiProfilerHostInitialize": "cuptiProfilerHostDeinitialize",
     "cuptiPmSamplingEnable": "cuptiPmSamplingDisable",
     "cuptiCheckpointSave": "cuptiCheckpointFree",
+    "cuptiPCSamplingEnable": "cuptiPCSamplingDisable",
+    "cuptiSassMetricsEnable": "cuptiSassMetricsDisable",
     "cuptiSubscribe": "cuptiUnsubscribe",
 }
 CACHED = (
@@ -41,17 +44,20 @@ CACHED = (
     stream._lasting,
     target.initialize,
     target.start,
+    cubins.known,
+    sass._configured,
 )
 _UNTOLD = ("cuptiprof_mark", "cuptiprof_census", "cuptiprof_link")
 
 
-class Fake(Driver, Graphs, Cupti):
+class Fake(Driver, Graphs, Cupti, Source):
     """Puts itself in place of the driver and of CUPTI for one test."""
 
     def __init__(self, monkeypatch):
         Driver.__init__(self)
         Graphs.__init__(self)
         Cupti.__init__(self)
+        Source.__init__(self)
         self.machine = Machine(self.attributes["L2_CACHE_SIZE"])
         self.system = System("580.0", False, False, 0)
         self.calls, self.story, self.launches, self.live = [], [], [], []

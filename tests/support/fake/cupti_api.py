@@ -80,6 +80,7 @@ class Cupti:
 
     def observe(self, launch):
         launch.traced = self.tracing
+        self.show_module(launch)
         if self._inside and launch.context in (self._counted_context, *self._green.values()):
             self._inside.launches.append(launch)
             launch.patched = any("_sass_" in name for name in self._counters)
@@ -142,7 +143,10 @@ class Cupti:
     def launch_again(self, function, kernel, *arguments):
         if function == "cuLaunchKernelEx":
             return self.launch_node(kernel, *arguments)
-        return (self._graphs.get(kernel.value) or self._announced[kernel.value - 1])()
+        first = len(self.launches)
+        status = (self._graphs.get(kernel.value) or self._announced[kernel.value - 1])()
+        self.from_callbacks.update(self.launches[first:])
+        return status
 
     def nvtx(self, name=None, domain=None):
         """Pushes a range, or with no name pops one."""

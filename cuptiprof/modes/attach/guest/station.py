@@ -94,7 +94,7 @@ class Station:
         """Whether one run of a launch is too few."""
         if not self._mode.counts_launches or self._mode.rerun or self._mode.step:
             return False
-        return len(self.collector.stages) > 1 or self._job.repeat > 1 or self.cache.fills
+        return len(self.collector.stages) > 1 or self._job.repeat > 1 or self.cache.fills or self._job.source
 
     @property
     def needs_priming(self) -> bool:

@@ -1,0 +1,197 @@
+"""Warnings that name a fix for a kernel. Each fires only where it could matter to the kernel's time."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from cuptiprof import formulas
+from cuptiprof.analysis.findings.remark import Remark
+from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.hierarchy import L1
+from cuptiprof.launch_metrics import WARP, launch_value
+from cuptiprof.result import Grid, Line
+from cuptiprof.units import format_bytes, format_number, format_time
+
+_LEAST_SHARE, _LEAST_NS = 0.05, 1000  # of a kernel's time, that the wasted work must take at the peak rate
+_LEAST_WASTE = 1.5  # times the ideal
+_WIDEST_SECTORS, _WORD_SECTORS = 16, 4  # in a coalesced request of 16 bytes a thread, and of 4
+_WIDER_FROM = 10  # the compute capability from which a thread can move 32 bytes
+_LOCAL_SECTORS_A_CYCLE = 4
+_LEAST_KERNEL_NS = 20_000  # in a shorter one, the launch hides how well it fills the GPU
+_FEW_BLOCKS, _LOW_OCCUPANCY, _MOSTLY_WAITING, _DRAM_BOUND = 0.5, 0.5, 0.5, 0.6
+_LOAD_NS = 1500  # a warp that loads less often than this is not held up by its loads
+_MOST_LINES = 3
+
+
+def _is_users_work(traffic: Traffic) -> bool:
+    """Built-ins are as they are by design, and `contend`'s totals mix two sides."""
+    designed = [grid for grid in traffic.range.grids if "size_bytes" in grid.facts or grid.kernels == ("spin",)]
+    return not designed and not (traffic.contended and traffic.range.name != "victim")
+
+
+def _costly(traffic: Traffic, cycles: float) -> float | None:
+    """The time that all SMs together need for that many cycles, if it is a notable part of the range's."""
+    environment = traffic.result.environment
+    rate = environment.get("sm_count", 0) * environment.get("clock_hz", 0) / 1e9
+    if not rate or not traffic.kernel_ns or not _is_users_work(traffic):
+        return None
+    return float(cycles / rate) if cycles / rate >= max(_LEAST_SHARE * traffic.kernel_ns, _LEAST_NS) else None
+
+
+def _worst(traffic: Traffic, waste: Callable[[Line], int]) -> list[Line]:
+    lines = (line for grid in traffic.range.grids for line in grid.lines)
+    return sorted(filter(waste, lines), key=waste, reverse=True)[:_MOST_LINES]
+
+
+def _excess(actual: int | None, ideal: int | None) -> int:
+    return actual - ideal if actual and ideal and actual >= _LEAST_WASTE * ideal else 0
+
+
+def _has_counted(traffic: Traffic, kind: str) -> bool:
+    return any(getattr(line, kind) is not None for grid in traffic.range.grids for line in grid.lines)
+
+
+def _where(line: Line) -> str:
+    return f"{os.path.basename(line.file)}:{line.line}" if line.file else line.place
+
+
+def _place(line: Line) -> dict[str, Any]:
+    return {"file": line.file, "line": line.line} if line.file else {"kernel": line.kernel, "offset": line.offset}
+
+
+def _cost(traffic: Traffic, nanoseconds: float) -> str:
+    return f"That takes at least {format_time(nanoseconds)} of {format_time(traffic.kernel_ns or 0)}."
+
+
+def uncoalesced(traffic: Traffic) -> Iterator[Remark]:
+    fix = "Have neighbouring threads touch neighbouring addresses, or go through a tile in shared memory."
+    for line in _worst(traffic, lambda line: _excess(line.sectors, line.ideal_sectors)):
+        sectors, ideal = line.sectors or 0, line.ideal_sectors or 1
+        if cost := _costly(traffic, sectors - ideal):
+            yield Remark(
+                f"{_where(line)} touches {sectors / ideal:.3g}x the sectors that it needs: {sectors:,} for {ideal:,}. "
+                f"{_cost(traffic, cost)} {fix}",
+                **_place(line),
+                sectors=sectors,
+                ideal_sectors=ideal,
+                factor=sectors / ideal,
+                least_ns=cost,
+            )
+    major = str(traffic.result.environment.get("capability", "")).partition(".")[0]
+    widest = _WIDEST_SECTORS * (2 if major.isdecimal() and int(major) >= _WIDER_FROM else 1)
+    for row in () if _has_counted(traffic, "ideal_sectors") else ("global loads", "global stores"):
+        requests, moved = (traffic[L1.counter(column, *L1.rows[row])] or 0 for column in ("requests", "sectors"))
+        if requests and (cost := _costly(traffic, moved - widest * requests)):
+            yield Remark(
+                f"{row.capitalize()} touch {moved / requests:.3g} sectors a request. Coalesced, 4-byte words need "
+                f"{_WORD_SECTORS}, and the widest {widest}. {_cost(traffic, cost)} {fix} --source names the line.",
+                access=row,
+                sectors=moved,
+                requests=requests,
+                least_ns=cost,
+            )
+
+
+def bank_conflicts(traffic: Traffic) -> Iterator[Remark]:
+    fix = "Pad each row by one word, or swizzle, so that a warp's threads use different banks."
+    for line in _worst(traffic, lambda line: _excess(line.wavefronts, line.ideal_wavefronts)):
+        wavefronts, ideal = line.wavefronts or 0, line.ideal_wavefronts or 1
+        if cost := _costly(traffic, wavefronts - ideal):
+            yield Remark(
+                f"{_where(line)} has {wavefronts / ideal:.3g}-way bank conflicts: {wavefronts:,} wavefronts of shared "
+                f"memory for {ideal:,}. {_cost(traffic, cost)} {fix}",
+                **_place(line),
+                wavefronts=wavefronts,
+                ideal_wavefronts=ideal,
+                factor=wavefronts / ideal,
+                least_ns=cost,
+            )
+    for access, counters in {} if _has_counted(traffic, "ideal_wavefronts") else formulas.SHARED_ACCESSES.items():
+        total, conflicts = (traffic[name] or 0 for name in counters)
+        # The counter also takes in waits for other clients of L1, which can be a third of all wavefronts.
+        if total > conflicts >= total / 2 and (cost := _costly(traffic, conflicts)):
+            factor = total / (total - conflicts)
+            yield Remark(
+                f"Shared {access} have {factor:.0f}-way bank conflicts: {format_number(conflicts)} of their "
+                f"{format_number(total)} wavefronts. {_cost(traffic, cost)} {fix} --source names the line.",
+                access=access,
+                wavefronts=total,
+                conflicts=conflicts,
+                factor=factor,
+                least_ns=cost,
+            )
+
+
+def spills(traffic: Traffic) -> Iterator[Remark]:
+    lines = _worst(traffic, lambda line: line.local_sectors or 0 if line.file else 0)
+    counted = sum(traffic[L1.counter("sectors", *L1.rows[row])] or 0 for row in ("local loads", "local stores"))
+    sectors = counted or sum(line.local_sectors or 0 for grid in traffic.range.grids for line in grid.lines)
+    if cost := _costly(traffic, sectors / _LOCAL_SECTORS_A_CYCLE):
+        size = grid.facts.get("local_bytes") if (grid := _one_kernel(traffic)) else None
+        yield Remark(
+            f"Threads moved {format_number(sectors)} sectors of local memory"
+            + (f", of which each has {format_bytes(size)}" if size else "")
+            + (f", most at {_where(lines[0])}" if lines else "")
+            + f". {_cost(traffic, cost)} Either registers spill, so allow more (__launch_bounds__, -maxrregcount), or "
+            "an array is indexed at run time, so unroll its loops.",
+            **(_place(lines[0]) if lines else {}),
+            local_sectors=sectors,
+            local_bytes=size,
+            least_ns=cost,
+        )
+
+
+def _one_kernel(traffic: Traffic) -> Grid | None:
+    """The range's only grid, if that is one launch of the user's."""
+    grids = traffic.range.grids
+    return grids[0] if len(grids) == 1 and "blocks_per_sm" in grids[0].facts and _is_users_work(traffic) else None
+
+
+def few_blocks(traffic: Traffic) -> Iterator[Remark]:
+    if not (grid := _one_kernel(traffic)) or (traffic.kernel_ns or 0) < _LEAST_KERNEL_NS or traffic.contended:
+        return
+    blocks, sms = math.prod(grid.facts["grid"]), grid.facts.get("sms_granted") or grid.facts["sm_count"]
+    if blocks <= _FEW_BLOCKS * sms and not _is_dram_bound(traffic):
+        yield Remark(
+            f"It has {blocks:,} block{'s' * (blocks != 1)} for {sms} SMs, so {sms - blocks} stay idle for its "
+            f"{format_time(traffic.kernel_ns or 0)}. Divide the work into more blocks, or run other work beside it.",
+            blocks=blocks,
+            sms=sms,
+        )
+
+
+def _is_dram_bound(traffic: Traffic) -> bool:
+    peak = (traffic.result.environment.get("peaks") or {}).get("dram")
+    moved = sum(traffic.dram_bytes(direction) or 0 for direction in ("read", "write"))
+    return bool(peak and traffic.kernel_ns and moved * 1e9 / traffic.kernel_ns >= _DRAM_BOUND * peak)
+
+
+def low_occupancy(traffic: Traffic) -> Iterator[Remark]:
+    """A GEMM has few warps by design, so there must also be evidence that these wait for their own loads."""
+    if not (grid := _one_kernel(traffic)) or (nanoseconds := traffic.kernel_ns or 0) < _LEAST_KERNEL_NS:
+        return
+    facts, fitting = grid.facts, grid.facts["blocks_per_sm"]
+    block_warps = math.ceil(math.prod(facts["block"]) / WARP)
+    warps, most = fitting * block_warps, facts["sm_warps"]
+    fills_gpu = math.prod(facts["grid"]) > fitting * facts["sm_count"]
+    if not fills_gpu or warps > _LOW_OCCUPANCY * most or fitting >= facts["sm_blocks"] or _is_dram_bound(traffic):
+        return
+    waiting, active = (traffic[name] or 0 for name in (formulas.WARPS_WAITING_FOR_MEMORY, formulas.WARPS_ACTIVE))
+    loads = traffic[L1.counter("requests", *L1.rows["global loads"])] or 0
+    if not active or waiting < _MOSTLY_WAITING * active or loads * _LOAD_NS < nanoseconds * warps * facts["sm_count"]:
+        return
+    shared = facts["static_shared_bytes"] + facts["dynamic_shared_bytes"]
+    by_registers = (launch_value("launch__occupancy_limit_registers", facts) or math.inf) <= fitting
+    cause = f"{facts['registers']} registers a thread" if by_registers else f"{format_bytes(shared)} of shared memory"
+    fix = "Ask for more blocks an SM with __launch_bounds__" if by_registers else "Use less of it in each block"
+    yield Remark(
+        f"With {cause}, an SM holds {warps} of its {most} warps, and those wait for memory {waiting / active:.0%} of "
+        f"the time. {fix}, or have each thread keep more loads in flight.",
+        limit="registers" if by_registers else "shared memory",
+        warps=warps,
+        sm_warps=most,
+        waiting_pct=100 * waiting / active,
+    )
