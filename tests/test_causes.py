@@ -1,7 +1,7 @@
 """`--why`, on a model whose enemy slows the victim in one known way."""
 
 import pytest
-from support.tools import MIB
+from support.tools import MIB, words
 
 import cuptiprof
 from cuptiprof import Launch
@@ -16,10 +16,6 @@ def explain(victim, enemy, **options):
 
 def share_of_the_enemys(times, cause):
     return times[cause] / (sum(times.values()) - times["fewer-sms"])
-
-
-def words(result):
-    return " ".join(str(result).split())
 
 
 def test_causes_come_in_order_and_sum_to_the_slowdown(fake):

@@ -6,7 +6,7 @@ import json
 
 import pytest
 from support.fake.source_api import Code
-from support.tools import MIB, TESTS, codes, marked_line
+from support.tools import MIB, TESTS, codes, marked_line, words
 
 import cuptiprof
 from cuptiprof import InputError, Launch
@@ -44,10 +44,6 @@ def naive(fake, code):
 
 def profile(work, **options):
     return cuptiprof.profile(work, source=True, **{"set": "dram", "repeat": 2, **options})
-
-
-def words(result):
-    return " ".join(str(result).split())
 
 
 def test_lines_have_their_samples_reasons_accesses_and_text(fake, naive):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from support.tools import codes, recorded
+from support.tools import codes, recorded, words
 from support.tuning import FAULTS, LOADS, STORES, kernel
 
 from cuptiprof import formulas
@@ -75,5 +75,5 @@ def test_requests_that_were_merged_before_l2_are_explained(factor, said):
     result = recorded("stream")
     [each], misses = result.ranges, L1.counter("misses", *L1.rows["global loads"])
     more = replace(each[misses], samples=tuple(factor * sample for sample in each[misses].samples))
-    text = str(replace(result, ranges=(replace(each, metrics={**each.metrics, misses: more}),)))
-    assert ("merged before L2" in " ".join(text.split())) == said
+    text = words(replace(result, ranges=(replace(each, metrics={**each.metrics, misses: more}),)))
+    assert ("merged before L2" in text) == said

@@ -20,6 +20,7 @@ METHODS = ("tag", "window", "difference", "victim-tag", "victim-window")
 MOST_REQUEST_ERROR = 0.01
 OVERTIME = "the enemy's work differed between passes, because the victim outlasted its fixed work"
 NO_READS = "the victim reads nothing from L2"
+_NO_CONTROL = f"it could not be compared with the untagged control: {OVERTIME}"
 _CALM_POINTS, _CALM_TIME_SHARE, _CALM_NS = 5.0, 0.1, 5000  # a tag that moves the run by more has disturbed it
 _LEAST_COVERAGE = 0.9
 
@@ -102,7 +103,7 @@ def by_enemy_tag(method: str, runs: Runs, tag: Tagged, pass_of: Mapping[str, int
     else:
         points = _joint_change(runs, tag)
     if points is None:
-        return Split(method, f"it could not be compared with the untagged control: {OVERTIME}")
+        return Split(method, _NO_CONTROL)
     enemy_dram = minus(only(tagged[DRAM].samples, steady), victim[DRAM].samples)
     enemy = figures(tagged[TWINS[SM_READS]].samples, only(tagged[TWINS[SM_READ_HITS]].samples, steady), enemy_dram)
     uncertainty = {"hit_points": points, "hit_basis": "victim" if own else "joint", **_changes(runs, [tag])}
@@ -121,7 +122,7 @@ def by_victim_tag(method: str, runs: Runs, tags: Sequence[Tagged]) -> Split:
     if failure := _class_in_use(runs.enemy, reads_alone) or _class_in_use(runs.victim, reads_alone):
         return Split(method, failure)
     if (joint := _joint_change(runs, *tags)) is None:
-        return Split(method, f"it could not be compared with the untagged control: {OVERTIME}")
+        return Split(method, _NO_CONTROL)
 
     def tagged(ranges: Sequence[Range]) -> dict[str, Value]:
         reads, hits = (total(*(each[TWINS[name]].samples for each in ranges)) for name in (SM_READS, SM_READ_HITS))

@@ -42,11 +42,12 @@ class Measured:
 
 
 def assemble(measured: Measured, plan: Plan) -> Range:
-    each = _counted(measured, plan)
+    each = without_lines(measured, plan)
     return with_lines(each, measured.observed) if measured.observed else each
 
 
-def _counted(measured: Measured, plan: Plan) -> Range:
+def without_lines(measured: Measured, plan: Plan) -> Range:
+    """Its counts and times, for which no line table or source file is read."""
     evidence = dict(measured.evidence)
     if any(info.timed_by_counter for info in measured.grids):
         measured = _timed_by_counter(measured)

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 from cuptiprof import limits
-from cuptiprof.engine.assemble import Measured, assemble
+from cuptiprof.engine.assemble import Measured, without_lines
 from cuptiprof.engine.cache import CachePolicy
 from cuptiprof.engine.collector import Collector
 from cuptiprof.engine.grids import GridInfo, Timed, untimed
@@ -100,8 +100,8 @@ class Loop:
             levels = Counter(len(each.path) for each in self.measured)
             for number in self._collector.stages:
                 yield from self._take_pass(number, levels)
-            for probe in self._probes:
-                yield from self._take_probe(probe, sorted(levels))
+            if self._probes:
+                yield from self._take_probes(sorted(levels))
             yield from self._finish()
 
     def _make_flusher(self) -> None:
@@ -141,18 +141,19 @@ class Loop:
             for measured, counts in zip(self._pushed, collector.read(), strict=True):
                 measured.counts.append(counts)
 
-    def _take_probe(self, probe: Probe, levels: Sequence[int]) -> Iterator[None]:
-        longest_ns = max(assemble(each, self._collector.plan).span_ns.median or 0 for each in self.measured)
-        for each in self.measured:
-            each.observed = each.observed or Observed()
-        observed = [each.observed for each in self.measured if each.observed]
-        self._collector.release()
-        with self._collector.clock.paused(), ExitStack() as scope:
-            self._probe = probe
-            for _ in probe.replays(observed) if probe.open(observed, longest_ns, scope) else ():
-                for level in levels:
-                    yield from self._replay(level)
-        self._probe = None
+    def _take_probes(self, levels: Sequence[int]) -> Iterator[None]:
+        longest_ns = max(without_lines(each, self._collector.plan).span_ns.median or 0 for each in self.measured)
+        observed = [Observed() for _ in self.measured]
+        for each, own in zip(self.measured, observed, strict=True):
+            each.observed = own
+        for probe in self._probes:
+            self._collector.release()
+            with self._collector.clock.paused(), ExitStack() as scope:
+                self._probe = probe
+                for _ in probe.replays(observed) if probe.open(observed, longest_ns, scope) else ():
+                    for level in levels:
+                        yield from self._replay(level)
+            self._probe = None
 
     def _replay(self, level: int) -> Iterator[None]:
         self.prepare()

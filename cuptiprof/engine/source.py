@@ -19,7 +19,7 @@ from cuptiprof.workloads.kernels import OWN_PREFIX
 ENOUGH_SAMPLES = 2000  # of each kernel that matters. A line's share is then good to about 2 points
 _MATTERS = 0.02  # of a range's samples
 _MOST_REPLAYS, _MOST_SECONDS = 200, 2.0
-_LEAST_EXPONENT, _MOST_EXPONENT = 8, 31  # of the cycles between samples. More often, the hardware drops many
+_LEAST_EXPONENT, _MOST_EXPONENT = 8, 31  # of the cycles between samples
 _MOST_SAMPLES = 2_000_000  # in one replay
 
 

@@ -33,20 +33,16 @@ def window_over(data: Sequence[AddressRange], most: int, avoiding: Sequence[Addr
 
 def windows_over(data: Sequence[AddressRange], most: int) -> list[AddressRange]:
     """Windows of at most `most` bytes that do not overlap and together cover the data. The fullest is first."""
+    joined = AddressSet(data)
     windows: list[AddressRange] = []
-    for piece in AddressSet(data).ranges if most else ():
+    for piece in joined.ranges if most else ():
         start = piece.start
         if windows and start < (limit := windows[-1].start + most):
             windows[-1] = AddressRange(windows[-1].start, min(piece.end, limit))
             start = limit
         starts = range(start, piece.end, most)[:_MOST_WINDOWS]
         windows += [AddressRange(each, min(each + most, piece.end)) for each in starts]
-    return sorted(windows, key=lambda window: -bytes_inside(window, data))[:_MOST_WINDOWS]
-
-
-def bytes_inside(window: AddressRange, data: Sequence[AddressRange]) -> int:
-    pieces = (piece for piece in AddressSet(data).ranges if piece.overlaps(window))
-    return sum(min(piece.end, window.end) - max(piece.start, window.start) for piece in pieces)
+    return sorted(windows, key=lambda window: -joined.bytes_inside(window))[:_MOST_WINDOWS]
 
 
 def why_no_window(side: str, data: Sequence[AddressRange], most: int) -> str:
@@ -108,7 +104,8 @@ class LaunchWindows:
                 window = windows[part]
                 set_window(launch.stream, window.start, window.size)
                 self._streams[threading.get_ident()] = launch.stream
-                return bytes_inside(window, data) / sum(piece.size for piece in AddressSet(data).ranges)
+                joined = AddressSet(data)
+                return joined.bytes_inside(window) / joined.size
         return 0
 
     def after(self) -> None:

@@ -37,6 +37,14 @@ class AddressSet:
                 each = AddressRange(last.start, max(last.end, each.end))
             self.ranges.append(each)
 
+    @property
+    def size(self) -> int:
+        return sum(each.size for each in self.ranges)
+
+    def bytes_inside(self, window: AddressRange) -> int:
+        pieces = (piece for piece in self.ranges if piece.overlaps(window))
+        return sum(min(piece.end, window.end) - max(piece.start, window.start) for piece in pieces)
+
     def overlaps(self, other: AddressRange) -> bool:
         following = bisect_left(self.ranges, other.end, key=lambda each: each.start)
         return following > 0 and self.ranges[following - 1].overlaps(other)

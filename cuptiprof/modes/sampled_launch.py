@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 
-from cuptiprof.engine.assemble import Measured, assemble
+from cuptiprof.engine.assemble import Measured, without_lines
 from cuptiprof.engine.cache import CachePolicy
 from cuptiprof.engine.collector import Collector
 from cuptiprof.engine.source import Observed, Sampling
@@ -27,7 +27,7 @@ class SampledLaunch:
         self._measured, self._gpu = measured, collector.session.gpu
         self._observed = measured.observed = measured.observed or Observed()
         self._probe = Sampling(collector.session)
-        nanoseconds = assemble(measured, collector.plan).span_ns.median or 0
+        nanoseconds = without_lines(measured, collector.plan).span_ns.median or 0
         with ExitStack() as scope:
             self._is_open = self._probe.open([self._observed], nanoseconds, scope)
             if self._is_open:

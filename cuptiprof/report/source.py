@@ -45,17 +45,18 @@ _WAITS = "A wait is charged to the line that needs the result, which may come af
 
 
 def describe(result: Result, *, full: bool) -> Iterator[Block]:
-    shown = [grid for _, grid in _featured(result, full=full)]
+    featured = _featured(result, full=full)
+    shown = [grid for _, grid in featured]
     if points := contention_points(result):
         for point in points if full else points[-1:]:
             yield from _gains(point, full=full)
     else:
-        for each, grid in _featured(result, full=full):
+        for each, grid in featured:
             yield from _lines(each, grid, full=full)
     if not shown:
         return
     yield Text(_WAITS, quiet=True)
-    if any(line.kernel and line.samples >= _LEAST_SHARE * _samples(grid) for grid in shown for line in grid.lines):
+    if any(line.kernel and line.samples >= _LEAST_SHARE * grid.sample_count for grid in shown for line in grid.lines):
         yield Text(_NO_LINES, quiet=True)
     if not points and (more := len(_featured(result, full=True)) - len(shown)):
         yield Text(f"--full shows the lines of {more} more.", quiet=True)
@@ -68,17 +69,13 @@ def _featured(result: Result, *, full: bool) -> list[tuple[Range, Grid]]:
     return grids if full else sorted(grids, key=lambda pair: -(pair[1].duration_ns.median or 0))[:_MOST_GRIDS]
 
 
-def _samples(grid: Grid) -> int:
-    return sum(line.samples for line in grid.lines)
-
-
 def _title(each: Range, grid: Grid) -> str:
     title = cells.clipped(cells.title(each), 60)
     return title if len(each.grids) == 1 else f"{grid.name}, in {title}"
 
 
 def _lines(each: Range, grid: Grid, *, full: bool) -> Iterator[Block]:
-    total = _samples(grid)
+    total = grid.sample_count
     matter = [line for line in grid.lines if line.samples >= _LEAST_SHARE * total or _waste(line)]
     kept = grid.lines if full else sorted(matter, key=lambda line: not _waste(line))[:_MOST_LINES]
     rows = [
@@ -135,7 +132,7 @@ def annotated(result: Result) -> Iterator[Block]:
     """Each file's kept lines in order, with the figures of those that ran."""
     points = contention_points(result)
     for each, grid in _featured(result, full=False):
-        lines, total = {line.place: line for line in grid.lines}, _samples(grid)
+        lines, total = {line.place: line for line in grid.lines}, grid.sample_count
         before = _times(points[-1].victims[0]) if points else {}
         for file, texts in grid.source.items():
             rows: list[Sequence[str]] = []

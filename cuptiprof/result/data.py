@@ -126,9 +126,14 @@ class Grid:
     lines: tuple[Line, ...] = ()  # from `--source`, most samples first
     source: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # their text and that around, by file
 
+    @cached_property
+    def sample_count(self) -> int:
+        """Of all its lines."""
+        return sum(line.samples for line in self.lines)
+
     def time_of(self, line: Line) -> float | None:
         """That line's share of the samples, times the busy time."""
-        samples, busy = sum(each.samples for each in self.lines), self.duration_ns.median
+        samples, busy = self.sample_count, self.duration_ns.median
         return busy * line.samples / samples if samples and busy is not None else None
 
     @property

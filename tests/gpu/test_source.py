@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 from pytest import approx
-from support.tools import TESTS, codes, marked_line, tool
+from support.tools import TESTS, codes, marked_line, tool, words
 
 import cuptiprof
 
@@ -134,7 +134,7 @@ def test_a_gemm_has_stalls_and_offsets_and_no_warning(torch):
         result = measured(lambda: left @ right, **options)
         assert not codes(result) & TUNING
         assert not options.get("source") or result.ranges[0].grids[0].lines[1].offset is not None
-        assert ("nvcc -lineinfo" in " ".join(str(result).split())) == ("source" in options)
+        assert ("nvcc -lineinfo" in words(result)) == ("source" in options)
 
 
 @frameworks

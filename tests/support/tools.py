@@ -89,6 +89,11 @@ def mebibytes(ranges):
     return [round(each[SM_READS].median * 32 / MIB, 2) for each in ranges]
 
 
+def words(result):
+    """Its report, without the line breaks."""
+    return " ".join(str(result).split())
+
+
 def marked_line(mark, path=TESTS / "kernels/lines.cu"):
     """The number of the line that ends in that comment."""
     [number] = [at for at, line in enumerate(path.read_text().split("\n"), 1) if line.endswith(f"// {mark}")]

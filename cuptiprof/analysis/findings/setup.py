@@ -119,8 +119,7 @@ def lines_incomplete(traffic: Traffic) -> Iterator[Remark]:
         return
     for probe, why in source.get("obstacles", {}).items():
         yield Remark(f"{probe} could not be used. {why}", probe=probe)
-    samples = [sum(line.samples for line in grid.lines) for grid in traffic.range.grids]
-    total, dropped = sum(samples), source.get("dropped_samples", 0)
+    total, dropped = sum(grid.sample_count for grid in traffic.range.grids), source.get("dropped_samples", 0)
     if source.get("overflowed") or dropped > _MOST_DROPPED * total:
         lost = f"{dropped:,} samples, against {total:,} kept" if dropped else "samples, when its buffer was full"
         yield Remark(f"The hardware dropped {lost}. The lines' shares are of those kept.", dropped_samples=dropped)

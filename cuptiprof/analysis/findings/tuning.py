@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import Any
 
 from cuptiprof import formulas
+from cuptiprof.analysis.contention import VICTIM
 from cuptiprof.analysis.findings.remark import Remark
 from cuptiprof.analysis.traffic import Traffic
 from cuptiprof.hierarchy import L1
@@ -29,7 +31,7 @@ _MOST_LINES = 3
 def _is_users_work(traffic: Traffic) -> bool:
     """Built-ins are as they are by design, and `contend`'s totals mix two sides."""
     designed = [grid for grid in traffic.range.grids if "size_bytes" in grid.facts or grid.kernels == ("spin",)]
-    return not designed and not (traffic.contended and traffic.range.name != "victim")
+    return not designed and not (traffic.contended and traffic.range.name != VICTIM)
 
 
 def _costly(traffic: Traffic, cycles: float) -> float | None:
@@ -41,17 +43,29 @@ def _costly(traffic: Traffic, cycles: float) -> float | None:
     return float(cycles / rate) if cycles / rate >= max(_LEAST_SHARE * traffic.kernel_ns, _LEAST_NS) else None
 
 
+def _lines(traffic: Traffic) -> Iterator[Line]:
+    return (line for grid in traffic.range.grids for line in grid.lines)
+
+
 def _worst(traffic: Traffic, waste: Callable[[Line], int]) -> list[Line]:
-    lines = (line for grid in traffic.range.grids for line in grid.lines)
-    return sorted(filter(waste, lines), key=waste, reverse=True)[:_MOST_LINES]
+    return sorted(filter(waste, _lines(traffic)), key=waste, reverse=True)[:_MOST_LINES]
 
 
 def _excess(actual: int | None, ideal: int | None) -> int:
     return actual - ideal if actual and ideal and actual >= _LEAST_WASTE * ideal else 0
 
 
+def _wasteful(traffic: Traffic, kind: str) -> Iterator[tuple[Line, int, int, float]]:
+    """The lines whose excess of `sectors` or `wavefronts` is costly, each with its count, the ideal and the cost."""
+    counts = attrgetter(kind, f"ideal_{kind}")
+    for line in _worst(traffic, lambda line: _excess(*counts(line))):
+        actual, ideal = counts(line)
+        if cost := _costly(traffic, actual - ideal):
+            yield line, actual, ideal, cost
+
+
 def _has_counted(traffic: Traffic, kind: str) -> bool:
-    return any(getattr(line, kind) is not None for grid in traffic.range.grids for line in grid.lines)
+    return any(getattr(line, kind) is not None for line in _lines(traffic))
 
 
 def _where(line: Line) -> str:
@@ -68,18 +82,16 @@ def _cost(traffic: Traffic, nanoseconds: float) -> str:
 
 def uncoalesced(traffic: Traffic) -> Iterator[Remark]:
     fix = "Have neighbouring threads touch neighbouring addresses, or go through a tile in shared memory."
-    for line in _worst(traffic, lambda line: _excess(line.sectors, line.ideal_sectors)):
-        sectors, ideal = line.sectors or 0, line.ideal_sectors or 1
-        if cost := _costly(traffic, sectors - ideal):
-            yield Remark(
-                f"{_where(line)} touches {sectors / ideal:.3g}x the sectors that it needs: {sectors:,} for {ideal:,}. "
-                f"{_cost(traffic, cost)} {fix}",
-                **_place(line),
-                sectors=sectors,
-                ideal_sectors=ideal,
-                factor=sectors / ideal,
-                least_ns=cost,
-            )
+    for line, sectors, ideal, least_ns in _wasteful(traffic, "sectors"):
+        yield Remark(
+            f"{_where(line)} touches {sectors / ideal:.3g}x the sectors that it needs: {sectors:,} for {ideal:,}. "
+            f"{_cost(traffic, least_ns)} {fix}",
+            **_place(line),
+            sectors=sectors,
+            ideal_sectors=ideal,
+            factor=sectors / ideal,
+            least_ns=least_ns,
+        )
     major = str(traffic.result.environment.get("capability", "")).partition(".")[0]
     widest = _WIDEST_SECTORS * (2 if major.isdecimal() and int(major) >= _WIDER_FROM else 1)
     for row in () if _has_counted(traffic, "ideal_sectors") else ("global loads", "global stores"):
@@ -97,21 +109,19 @@ def uncoalesced(traffic: Traffic) -> Iterator[Remark]:
 
 def bank_conflicts(traffic: Traffic) -> Iterator[Remark]:
     fix = "Pad each row by one word, or swizzle, so that a warp's threads use different banks."
-    for line in _worst(traffic, lambda line: _excess(line.wavefronts, line.ideal_wavefronts)):
-        wavefronts, ideal = line.wavefronts or 0, line.ideal_wavefronts or 1
-        if cost := _costly(traffic, wavefronts - ideal):
-            yield Remark(
-                f"{_where(line)} has {wavefronts / ideal:.3g}-way bank conflicts: {wavefronts:,} wavefronts of shared "
-                f"memory for {ideal:,}. {_cost(traffic, cost)} {fix}",
-                **_place(line),
-                wavefronts=wavefronts,
-                ideal_wavefronts=ideal,
-                factor=wavefronts / ideal,
-                least_ns=cost,
-            )
+    for line, wavefronts, ideal, least_ns in _wasteful(traffic, "wavefronts"):
+        yield Remark(
+            f"{_where(line)} has {wavefronts / ideal:.3g}-way bank conflicts: {wavefronts:,} wavefronts of shared "
+            f"memory for {ideal:,}. {_cost(traffic, least_ns)} {fix}",
+            **_place(line),
+            wavefronts=wavefronts,
+            ideal_wavefronts=ideal,
+            factor=wavefronts / ideal,
+            least_ns=least_ns,
+        )
     for access, counters in {} if _has_counted(traffic, "ideal_wavefronts") else formulas.SHARED_ACCESSES.items():
         total, conflicts = (traffic[name] or 0 for name in counters)
-        # The counter also takes in waits for other clients of L1, which can be a third of all wavefronts.
+        # The counter also takes in waits for other clients of L1, so a small share of it proves nothing.
         if total > conflicts >= total / 2 and (cost := _costly(traffic, conflicts)):
             factor = total / (total - conflicts)
             yield Remark(
@@ -128,7 +138,7 @@ def bank_conflicts(traffic: Traffic) -> Iterator[Remark]:
 def spills(traffic: Traffic) -> Iterator[Remark]:
     lines = _worst(traffic, lambda line: line.local_sectors or 0 if line.file else 0)
     counted = sum(traffic[L1.counter("sectors", *L1.rows[row])] or 0 for row in ("local loads", "local stores"))
-    sectors = counted or sum(line.local_sectors or 0 for grid in traffic.range.grids for line in grid.lines)
+    sectors = counted or sum(line.local_sectors or 0 for line in _lines(traffic))
     if cost := _costly(traffic, sectors / _LOCAL_SECTORS_A_CYCLE):
         size = grid.facts.get("local_bytes") if (grid := _one_kernel(traffic)) else None
         yield Remark(

@@ -13,9 +13,10 @@ from cuptiprof.engine.collector import Collector
 from cuptiprof.engine.job import Job
 from cuptiprof.engine.launcher import Launcher
 from cuptiprof.engine.session import Session
-from cuptiprof.engine.windows import bytes_inside, why_no_window, window_over
+from cuptiprof.engine.windows import why_no_window, window_over
 from cuptiprof.errors import InputError
 from cuptiprof.gpu.device import PERSISTING_L2
+from cuptiprof.gpu.memory import AddressSet
 from cuptiprof.gpu.partition import Partition
 from cuptiprof.metrics.plan import Metric
 from cuptiprof.modes.contention.mode import ContentionMode
@@ -71,7 +72,7 @@ class Pair:
             raise InputError(f"persist needs a window over the victim's data, but {why_no_window(VICTIM, data, most)}.")
         granted = scope.enter_context(gpu.limited(PERSISTING_L2, size))
         scope.callback(gpu.when_idle, gpu.demote_persisting_lines)
-        share = min(granted / bytes_inside(window, data), 1.0)
+        share = min(granted / AddressSet(data).bytes_inside(window), 1.0)
         self.launcher.workloads[VICTIM].stream.set_window(window.start, window.size, persisting=True, share=share)
         return granted
 

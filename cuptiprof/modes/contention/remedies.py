@@ -60,7 +60,7 @@ class _Trials:
         if self._setup.persist_bytes or not self._device.max_persisting_bytes:
             return None
         with ExitStack() as scope:
-            size = sum(piece.size for piece in AddressSet(Pair(self._setup, scope).tags.victim_data).ranges)
+            size = AddressSet(Pair(self._setup, scope).tags.victim_data).size
         # A line can be held in both halves of L2.
         wanted = min(2 * size, self._device.max_persisting_bytes) >> 20 << 20 or 1 << 20
         return self._timed(replace(self._setup, persist_bytes=wanted), persist_bytes=wanted)
