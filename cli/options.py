@@ -46,6 +46,8 @@ trace = click.option("--trace", metavar="FILE", help="Write a timeline as a Chro
 compiling = _all_of(
     click.option("-I", "include", multiple=True, metavar="DIR", help="An include folder for .cu files."),
     click.option("-D", "define", multiple=True, metavar="NAME[=VALUE]", help="A macro for .cu files."),
+    click.option("--compiler-flags", multiple=True, metavar="FLAGS",
+                 help="Further flags for .cu files, such as '-use_fast_math -maxrregcount=64'."),
 )
 
 pair = _all_of(

@@ -60,6 +60,7 @@ def profile(
     sweep: Sweep = None,
     include: Sequence[str] = (),
     define: Defines = (),
+    compiler_flags: Names = None,
     per_kernel: bool = False,
     kernel: str | None = None,
     launch_skip: int | None = None,
@@ -103,6 +104,7 @@ def contend(
     sweep: Sweep = None,
     include: Sequence[str] = (),
     define: Defines = (),
+    compiler_flags: Names = None,
     metrics: Names = None,
     set: Names = None,
     section: Paths = None,
@@ -132,6 +134,7 @@ def split(
     max_slowdown: float | str | None = None,
     include: Sequence[str] = (),
     define: Defines = (),
+    compiler_flags: Names = None,
     repeat: int | None = None,
     setup: Setup = None,
     restore: bool | None = None,
@@ -156,6 +159,7 @@ def timeline(
     stagger: float | str | None = None,
     include: Sequence[str] = (),
     define: Defines = (),
+    compiler_flags: Names = None,
     metrics: Names = None,
     set: Names = None,
     section: Paths = None,
@@ -365,6 +369,7 @@ class Profiler:
         sweep: Sweep = None,
         include: Sequence[str] = (),
         define: Defines = (),
+        compiler_flags: Names = None,
     ) -> Result:
         """Like `cuptiprof.profile`, without the cost of taking the counters. Returns this work's ranges alone."""
         given = {**locals(), "source": self._job.source}

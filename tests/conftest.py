@@ -1,8 +1,10 @@
+import shutil
 import subprocess
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.kinds import KINDS
 from support.scripts import PRELUDE, SECTORS
 from support.tools import TESTS, tool
 
@@ -109,8 +111,33 @@ def compiled(tmp_path_factory):
 
     def build(kind, *flags, name="plain"):
         if (name, kind, flags) not in built:
-            built[name, kind, flags] = path = folder / f"{name}{len(built)}.{kind}"
+            built[name, kind, flags] = path = folder / f"{name.rpartition('/')[2]}{len(built)}.{kind}"
             subprocess.run([tool("nvcc"), f"-{kind}", *flags, TESTS / f"kernels/{name}.cu", "-o", path], check=True)
         return built[name, kind, flags]
 
     return build
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def built_kinds(tmp_path_factory):
+    folder = shutil.copytree(KINDS, tmp_path_factory.mktemp("kinds"), dirs_exist_ok=True)
+    chips = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in (80, 90)]
+    for command in (
+        ["-fatbin", *chips, "packed.cu"],
+        ["-ptx", "-arch=sm_90", "--extended-lambda", "instance_names.cu"],
+    ):
+        subprocess.run([tool("nvcc"), *command], check=True, cwd=folder)
+    return folder
+
+
+@pytest.fixture
+def kinds(built_kinds, monkeypatch):
+    """Works in a folder that has each kind of kernel file."""
+    monkeypatch.chdir(built_kinds)

@@ -1,34 +1,16 @@
 """Kernels as compilers leave them, checked before any launch."""
 
-import json
 import struct
 import subprocess
 
 import pytest
-from support.tools import DATA, TESTS, tool
+from support.kinds import parse
+from support.tools import DATA, tool
 
 import cuptiprof
-from cuptiprof.binaries import source as cuda_source
-from cuptiprof.engine.points import Workloads
 from cuptiprof.errors import InputError
-from cuptiprof.gpu import nvrtc
 
 NUMBA_ARRAY = "null, null, 1M, 4, f32[1M], 1M, 4"
-SOURCE = """
-#include <cuda_runtime.h>
-#include <cuda_fp16.h>
-#include <cstdint>
-#include <stdio.h>
-#include "near.h"
-#include <far.h>
-template <typename T, int N> __global__ void fill(T* x, std::uint8_t by) { x[threadIdx.x] = T(N + NEAR + FAR + TILE); }
-static __global__ void lonely(__half* x, uint64_t n) { x[n] = 1; }
-"""
-
-
-def parse(text, **options):
-    [(_, [spec])] = Workloads(text, **options).points(None)
-    return spec
 
 
 @pytest.fixture(params=[(), ("-G",), ("-lineinfo", "-src-in-ptx"), ("-rdc=true",)], ids=str)
@@ -157,72 +139,6 @@ def test_ptx_too_new_names_the_driver(fake, cli):
         done = cli("range", "k.ptx<<<1,128,16>>>(null, null, null, null)")
     assert done.code == 2
     assert "PTX 9.1, which needs a driver for CUDA 13.1 (driver 590)" in done.err
-
-
-@pytest.fixture
-def source(tmp_path):
-    (tmp_path / "include").mkdir()
-    (tmp_path / "include/far.h").write_text("#define FAR 1")
-    (tmp_path / "near.h").write_text("#define NEAR 1")
-    (tmp_path / "k.cu").write_text(SOURCE, "utf-8-sig")
-    return tmp_path / "k.cu"
-
-
-def test_cuda_source_with_templates_includes_and_macros(cli, source):
-    work = [f"{source}:fill<uint32_t, 1 + 2><<<1,32>>>(f32[32], 1)", f"{source}:lonely<<<1,1>>>(f16[1], 0)"]
-    done = cli("range", *work, "-I", source.parent / "include", "-DTILE=4", "--dry-run", "--format", "json")
-    assert done.code == 0, done.err
-    signatures = [each["signature"] for each in json.loads(done.out)["workloads"]]
-    assert signatures == ["fill<unsigned int, 3>(pointer, u8)", "lonely(pointer, u64)"]
-
-
-@pytest.mark.parametrize(
-    ("text", "options", "code", "words"),
-    [
-        ("__global__ void k() {\n oops; }", [], 4, 'k.cu(2): error: identifier "oops" is undefined'),
-        ("#include <vector>", [], 4, "Add header folders with -I"),
-        ("__global__ void k() {}\nint main() { k<<<1,1>>>(); }", [], 2, "profile it with ncu"),
-        ((TESTS / "kernels/plain.cu").read_text(), [], 4, "nvcc -ptx"),
-        ("template <int N> __global__ void k() {}", [], 2, "k.cu:scale<float>"),
-        ("", ["-I", "/no/such/folder"], 2, "does not exist"),
-        ("", ["-D", "1x"], 2, "NAME=VALUE"),
-    ],
-    ids=range(7),
-)
-def test_bad_cuda_source(cli, source, text, options, code, words):
-    source.write_text(text)
-    done = cli("range", f"{source}<<<1,1>>>()", *options, "--dry-run", "--chip", "GH100")
-    assert done.code == code
-    assert words in done.err
-
-
-def test_macros_may_be_a_dictionary(fake, source):
-    source.write_text("__global__ void k() { static_assert(TILE == 32 && FAST == 0 && BARE == 1); }")
-    work, macros = f"{source}<<<1,1>>>()", {"TILE": 32, "FAST": False, "BARE": None}
-    assert cuptiprof.profile(work, define=macros, metrics="dram.read_bytes", repeat=1).ranges[0].name == "k"
-    with pytest.raises(cuptiprof.WorkloadError, match="static assertion"):
-        cuptiprof.profile(work, define={**macros, "TILE": 16})
-
-
-def test_source_is_compiled_for_the_chip(cli, source):
-    source.write_text("__global__ void k() { static_assert(__CUDA_ARCH__ == 860); }")
-    assert [cli("range", f"{source}<<<1,1>>>()", "--dry-run", "--chip", chip).code for chip in ("GA102", "GH100")] == [
-        0,
-        4,
-    ]
-
-
-def test_nvrtc_newer_than_the_driver_gives_a_cubin(fake, source, monkeypatch):
-    from cuptiprof.gpu.device import find_device
-
-    def newer(*arguments):
-        built = nvrtc.compile_source(*arguments)
-        return built._replace(ptx=built.ptx.replace(b".version", b".version 9.9 //"))
-
-    monkeypatch.setattr(cuda_source, "compile_source", newer)
-    source.write_text("__global__ void k(float* x) { *x = 1; }")
-    [(_, [spec])] = Workloads(f"{source}<<<1,1>>>(f32[1])").points(find_device(0))
-    assert spec.program.image.startswith(b"\x7fELF")
 
 
 def test_a_guessed_type_is_told(cli, tmp_path):

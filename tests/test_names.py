@@ -5,6 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.launches import NAMES
 
+from cuptiprof.binaries.signature import Program, Signature, demangle, plain_name
+from cuptiprof.binaries.spellings import function_name, nvidia_spelling
+from cuptiprof.binaries.targets import Target
+from cuptiprof.errors import InputError
+from cuptiprof.kernel_names import KernelPattern
 from cuptiprof.report import names
 from cuptiprof.report.document import printable
 
@@ -63,3 +68,47 @@ def test_as_printed_they_fit_and_are_distinct_in_any_order(shorten, endings, sta
     assert len(printed) == len(set(wholes))
     assert all(len(name) <= most for name in printed)
     assert shorten(reversed(wholes), most) == short
+
+
+SYMBOLS = [
+    "_Z4foldILj32EEvPKfPf",
+    "_Z4foldILj64EEvPKfPf",
+    "_ZN12_GLOBAL__N_16gatherILb1EEEvPPKf",
+    "_ZN12_GLOBAL__N_16gatherILb0EEEvPPKf",
+    "_Z8for_eachIZ4stepPfS0_EUliE_EvT_",
+    "_Z8for_eachIZ4stepPfS0_EUliE0_EvT_",
+    "_ZN1a4copyEPf",
+    "_ZN1b4copyEPf",
+]
+
+
+def picked(text, among):
+    pattern = KernelPattern(text, called="kernel")
+    return [name for name in among if pattern.found_in(name)]
+
+
+@pytest.mark.parametrize("symbol", SYMBOLS)
+def test_every_whole_name_of_a_kernel_finds_it_alone_in_a_file_and_as_a_filter(symbol):
+    program = Program("k.ptx", b"", tuple(Signature(each, ()) for each in SYMBOLS), Target(90))
+    for text in (demangle(symbol), plain_name(symbol), nvidia_spelling(symbol)):
+        assert program.find(text).symbol == symbol
+        assert picked(text, map(demangle, SYMBOLS)) == [demangle(symbol)]
+    assert program.find(str(Signature(symbol, ()))).symbol == symbol
+    assert symbol in [each.symbol for each in program.matching(function_name(symbol))]
+    short = names.of_kernels(map(plain_name, SYMBOLS), 20)[plain_name(symbol)]
+    assert demangle(symbol) in picked(short, map(demangle, SYMBOLS))
+
+
+@pytest.mark.parametrize("most", [24, 32, 38, 41, 60, 100])
+def test_a_short_name_is_accepted_back_as_a_filter(most):
+    for whole, short in names.of_kernels(NAMES.values(), most).items():
+        found = picked(short, NAMES.values())
+        assert whole in found and (found == [whole] or most < 38), short
+
+
+def test_a_filter_stays_a_regular_expression():
+    among = ["void fold<32u>(float*)", "void fold<320u>(float*)", "unfold(float*)"]
+    assert [len(picked(text, among)) for text in ("fold", "^unf|32u", "fold<32>", "regex:fold<32>")] == [3, 2, 1, 0]
+    for text in ("fold(", "fold**"):
+        with pytest.raises(InputError, match="not a regular expression"):
+            picked(text, among)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from cuptiprof.binaries.elf import Elf
 from cuptiprof.binaries.signature import Parameter, Program, Signature, with_cxx_types
+from cuptiprof.binaries.targets import Target
 from cuptiprof.errors import InputError
 
 ELF_MAGIC = b"\x7fELF"
@@ -17,6 +18,8 @@ _SECTION_SYMBOL = 3  # in a symbol's st_info
 _ENTRY_POINT = 0x10  # in a symbol's st_other
 _SIZED = 4  # the attribute format that has a payload
 _MAX_THREADS, _REQUIRED_THREADS, _PARAMETER, _WIDE_PARAMETER = 0x05, 0x10, 0x17, 0x45
+_REQUIRED_CLUSTER, _NEEDS_CLUSTER = 0x3D, 0x3E
+_ONE_CHIP_ONLY = 0x09  # in the section .nv.compat
 
 
 def is_cubin(image: bytes) -> bool:
@@ -25,9 +28,11 @@ def is_cubin(image: bytes) -> bool:
 
 def read_cubin(image: bytes, origin: str) -> Program:
     try:
-        target = image[_FLAGS + (image[_ABI_VERSION] >= 8)]  # it moved up a byte
+        number = image[_FLAGS + (image[_ABI_VERSION] >= 8)]  # it moved up a byte
         elf = Elf(memoryview(image))
-        return Program(origin, image, tuple(_kernels(elf)), cubin_target=target, variables=tuple(_variables(elf)))
+        one_chip_only = any(dict(_attributes(memoryview(elf.section(".nv.compat")))).get(_ONE_CHIP_ONLY, b""))
+        target = Target(number, "a" * one_chip_only, is_cubin=True)
+        return Program(origin, image, tuple(_kernels(elf)), target, tuple(_variables(elf)))
     except (struct.error, IndexError, OverflowError, ValueError):
         raise InputError(f"{origin} is a damaged or cut-off cubin. Build it again with `nvcc -cubin`.") from None
 
@@ -47,18 +52,30 @@ def _variables(elf: Elf) -> Iterator[str]:
             yield from [] if name.startswith("$") else [name]  # those are string literals
 
 
-def _signature(symbol: str, attributes: memoryview) -> Signature:
+def _attributes(table: memoryview) -> Iterator[tuple[int, memoryview]]:
+    """Each one's key and value."""
+    at = 0
+    while at < len(table):
+        form, key, length = struct.unpack_from("<BBH", table, at)
+        start, at = (at + 4, at + 4 + length) if form == _SIZED else (at + 2, at + 4)
+        yield key, table[start:at]
+
+
+def _signature(symbol: str, table: memoryview) -> Signature:
     sizes: dict[int, int] = {}
     shapes: dict[int, tuple[int, int, int]] = {}
-    at = 0
-    while at < len(attributes):
-        form, key, length = struct.unpack_from("<BBH", attributes, at)
+    for key, value in _attributes(table):
         if key in (_PARAMETER, _WIDE_PARAMETER):
-            position, bits = struct.unpack_from("<4xH2xI", attributes, at + 4)
+            position, bits = struct.unpack_from("<4xH2xI", value)
             sizes[position] = bits >> 18 if key == _PARAMETER else bits & 0xFFFF
-        elif key in (_MAX_THREADS, _REQUIRED_THREADS):
-            shapes[key] = struct.unpack_from("<3I", attributes, at + 4)
-        at += 4 + (length if form == _SIZED else 0)
+        elif key in (_MAX_THREADS, _REQUIRED_THREADS, _REQUIRED_CLUSTER):
+            shapes[key] = struct.unpack_from("<3I", value)
     parameters = [Parameter("bits" if size in (1, 2, 4, 8) else "struct", size) for _, size in sorted(sizes.items())]
-    most = math.prod(shapes[_MAX_THREADS]) if _MAX_THREADS in shapes else None
-    return Signature(symbol, with_cxx_types(symbol, parameters), most, shapes.get(_REQUIRED_THREADS))
+    return Signature(
+        symbol,
+        with_cxx_types(symbol, parameters),
+        max_threads=math.prod(shapes[_MAX_THREADS]) if _MAX_THREADS in shapes else None,
+        required_block=shapes.get(_REQUIRED_THREADS),
+        required_cluster=shapes.get(_REQUIRED_CLUSTER),
+        needs_cluster=_NEEDS_CLUSTER in dict(_attributes(table)),
+    )

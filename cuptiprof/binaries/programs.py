@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import logging
+import re
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from cuptiprof import files, limits
+from cuptiprof.binaries import fatbin
 from cuptiprof.binaries.cubin import ELF_MAGIC, is_cubin, read_cubin
 from cuptiprof.binaries.ptx import read_ptx
 from cuptiprof.binaries.signature import Program, Signature
-from cuptiprof.binaries.source import SUFFIXES, Compiler
+from cuptiprof.binaries.source.compiler import Compiler, is_source
+from cuptiprof.binaries.source.nvcc import Nvcc
+from cuptiprof.binaries.targets import readable_by, release_of
 from cuptiprof.errors import InputError, WorkloadError
 from cuptiprof.gpu.device import Device
 
-# The first CUDA release, and its driver, to understand each PTX version.
-_PTX_RELEASES = {
-    (8, 0): (12000, 525), (8, 1): (12010, 530), (8, 2): (12020, 535), (8, 3): (12030, 545), (8, 4): (12040, 550),
-    (8, 5): (12050, 555), (8, 6): (12070, 565), (8, 7): (12080, 570), (8, 8): (12090, 575), (9, 0): (13000, 580),
-    (9, 1): (13010, 590),
-}  # fmt: skip
+_STATIC_KERNEL = re.compile(r"^\.entry\s+([\w$]+)", re.MULTILINE)  # others are .visible or .weak
 
 
 @dataclass
@@ -32,11 +32,11 @@ class Programs:
 
     def find(self, path: str, name: str | None) -> tuple[Program, Signature]:
         program = self._open(path)
-        if name and path.endswith(SUFFIXES) and not program.matching(name):
-            try:  # a template or a static kernel is compiled only when asked for
+        if name and is_source(path) and not program.matching(name):
+            try:  # a template is compiled only when asked for
                 program = self._open(path, name)
             except WorkloadError:
-                if "<" in name:
+                if "<" in name and not program.abbreviated_as(name):
                     raise
             else:
                 name = None
@@ -56,50 +56,75 @@ class Programs:
         return self._opened[path, kernel]
 
     def _read(self, path: str, kernel: str | None) -> Program:
-        image = files.read_bytes(path, limits.KERNEL_FILE_BYTES)
-        if is_cubin(image):
-            return read_cubin(image, path)
-        if image.startswith(ELF_MAGIC):
+        contents = files.read_bytes(path, limits.KERNEL_FILE_BYTES)
+        if is_cubin(contents):
+            return read_cubin(contents, path)
+        if fatbin.is_fatbin(contents):
+            return self._from_fatbin(contents, path)
+        if contents.startswith(ELF_MAGIC):
             raise InputError(
-                f"{path} is a native executable or library, and cuptiprof runs kernels and Python programs only.\n"
-                "Give it the kernel (`nvcc -ptx kernel.cu`), or profile the executable with ncu."
+                f"{path} is a native executable or library. Profile a program with `cuptiprof run {path}`,\n"
+                "or give one kernel as a .cu file, PTX, a cubin or a fatbin."
             )
         if path.endswith(".py"):
             raise InputError(f"{path} is a Python program. Profile it with `cuptiprof run {path}`.")
-        if not path.endswith(SUFFIXES):
-            return read_ptx(files.decode(image), path)
-        ptx, cubin, symbol = self.compiler.compile(files.decode(image), path, kernel)
-        program = read_ptx(files.decode(ptx), path)
-        program = replace(program, kernels=tuple(program.matching(symbol)))
-        # PTX is preferred, since an enemy's loads can be tagged in it. But NVRTC may be newer than the driver.
-        too_new = self.device and program.ptx_version and _release(*program.ptx_version)[0] > self.device.cuda_version
-        return Program(path, cubin, program.kernels, variables=program.variables) if too_new else program
+        text = files.decode(contents)
+        return self._from_source(text, path, kernel) if is_source(path) else read_ptx(text, path)
+
+    def _from_fatbin(self, contents: bytes, path: str) -> Program:
+        first, *source = fatbin.images_for(contents, self.compiler.capability, path)
+        if source:
+            return self._with_cubin(read_ptx(files.decode(source[0].contents), path), first.contents)
+        if first.target.is_cubin:
+            return read_cubin(first.contents, path)
+        return read_ptx(files.decode(first.contents), path)
+
+    def _from_source(self, text: str, path: str, kernel: str | None) -> Program:
+        built = self.compiler.compile(text, path, kernel)
+        program = replace(read_ptx(built.ptx, path), static=frozenset(_STATIC_KERNEL.findall(built.ptx)))
+        if kernel:
+            program = replace(program, kernels=tuple(each for each in program.kernels if each.symbol == built.symbol))
+        if self.device and not _loads_cubins_of(program, self.device):
+            image = self._for_driver(program.image.decode())
+            return replace(program, image=image, ptx_version=None, assemble=self._for_driver)
+        program = self._with_cubin(program, built.cubin)
+        if built.nvcc:  # so rewritten PTX gets the same assembler and flags
+            assemble = partial(Nvcc(built.nvcc).assemble, flags=self.compiler.all_flags, origin=path)
+            return replace(program, assemble=assemble)
+        return program
+
+    def _with_cubin(self, program: Program, cubin: bytes) -> Program:
+        """The cubin is what runs. The PTX says more about its kernels, and its loads can be tagged."""
+        assembled = read_cubin(cubin, program.origin)
+        return replace(program, image=cubin, ptx_version=None, target=assembled.target, assemble=self._for_driver)
+
+    def _for_driver(self, ptx: str) -> bytes:
+        return (readable_by(ptx, self.device.cuda_version) if self.device else ptx).encode()
 
 
-def _release(major: int, minor: int) -> tuple[int, int | None]:
-    return _PTX_RELEASES.get((major, minor), ((major + 4) * 1000 + minor * 10, None))
+def _loads_cubins_of(program: Program, device: Device) -> bool:
+    """A driver loads those of any compiler of its own major release, or an older one."""
+    assert program.ptx_version
+    return release_of(program.ptx_version)[0] // 1000 <= device.cuda_version // 1000
 
 
 def check_against(program: Program, device: Device) -> None:
-    if program.ptx_version is None or program.ptx_target is None:
-        return
-    major, minor = program.ptx_version
-    cuda, driver = _release(major, minor)
-    if cuda > device.cuda_version:
-        needed = f"CUDA {_dotted(cuda)}" + (f" (driver {driver})" if driver else "")
-        raise InputError(
-            f"{program.origin} is PTX {major}.{minor}, which needs a driver for {needed}; this one is for CUDA "
-            f"{_dotted(device.cuda_version)}.\nUpdate the driver, build with an older toolkit, or give a cubin."
-        )
+    if program.ptx_version:
+        cuda, driver = release_of(program.ptx_version)
+        if cuda > device.cuda_version:
+            version = ".".join(map(str, program.ptx_version))
+            needed = f"CUDA {_dotted(cuda)}" + (f" (driver {driver})" if driver else "")
+            raise InputError(
+                f"{program.origin} is PTX {version}, which needs a driver for {needed}; this one is for CUDA "
+                f"{_dotted(device.cuda_version)}.\nUpdate the driver, or give the .cu file or a cubin."
+            )
     check_target(program, device.architecture)
 
 
 def check_target(program: Program, own: int) -> None:
-    """PTX runs on its target and on all later ones; a cubin only within its own generation."""
-    target = program.ptx_target or program.cubin_target
-    if target and (target > own or (program.cubin_target and target // 10 != own // 10)):
+    if not program.target.runs_on(own):
         raise InputError(
-            f"{program.origin} is for sm_{target}, and this GPU is sm_{own}. Build it with `-arch=sm_{own}`."
+            f"{program.origin} is for {program.target}, and this GPU is sm_{own}. Build it with `-arch=sm_{own}`."
         )
 
 

@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 
 from cuptiprof.binaries.signature import Parameter, Program, Signature, with_cxx_types
+from cuptiprof.binaries.targets import Target
 from cuptiprof.errors import InputError, shown
 
 _NOT_CODE = re.compile(r'"[^"\n]*"?|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
@@ -17,6 +18,9 @@ _PARAMETER_LOAD = re.compile(
     r"\bld\.param(?:\.v([24]))?\.[bsuf](8|16|32|64)\b[^;\[]{1,200}\[([\w$%]+)(?:\+(\d{1,6}))?\]"
 )
 _VARIABLE = re.compile(r"(?<![\w.])\.global\s[^;={}()]{0,200}?\.[bsuf]\d+(?:x2)?\s+([A-Za-z_][\w$]*)\s*[\[;=]")
+_FUNCTION = re.compile(r"\.func\s*(?:\([^()]{0,200}\))?\s*([\w$%]+)\s*(?:\([^(){};]*\))?[^(){};]{0,200}\{")
+_GRID_BARRIER = "%envreg1"  # where a cooperative launch puts the barrier's address
+_ACROSS_CLUSTER = re.compile(r"\bmapa\.|\bbarrier\.cluster|multicast::cluster")
 _WORD = re.compile(r"[\w$%]+")
 _INSTRUCTION = re.compile(r"(?:^|[\s{}:])(?:@!?[\w$%]+\s+)?([a-z][\w.:]{0,160})\s+([^;]*)")
 # These only read through an address. Any other instruction with an address operand is taken to write.
@@ -31,25 +35,40 @@ def without_comments(text: str) -> str:
 def read_ptx(text: str, origin: str) -> Program:
     code = without_comments(text.replace("\0", ""))
     version = re.search(r"\.version\s+(\d{1,3})\.(\d{1,3})", code)
-    target = re.search(r"\.target\s+(?:sm|compute)_(\d{1,4})", code)
+    target = re.search(r"\.target\s+(?:sm|compute)_(\d{1,4})([af]?)", code)
     if not version or not target:
         raise InputError(f"{origin} is not PTX: it has no .version and .target. Make PTX with `nvcc -ptx`.")
     kernels, dynamic = [], set(re.findall(r"\.extern\s+\.shared\b[^;\[]{0,200}?\s([\w$%]+)\s*\[", code))
-    for piece in re.split(r"\.entry\b", re.sub(r'"[^"\n]*"', '""', code))[1:]:
+    bare = re.sub(r'"[^"\n]*"', '""', code)
+    syncing = _syncing_grid(bare, origin)
+    for piece in re.split(r"\.entry\b", bare)[1:]:
         if entry := _ENTRY.match(piece):  # a declaration has no body
-            kernels.append(_signature(entry, _until_closed(piece[entry.end() :], origin), origin, dynamic))
+            kernels.append(_signature(entry, _until_closed(piece[entry.end() :], origin), origin, dynamic, syncing))
     image = code.encode("ascii", "replace")
     return Program(
         origin,
         image,
         tuple(kernels),
-        ptx_version=(int(version[1]), int(version[2])),
-        ptx_target=int(target[1]),
+        Target(int(target[1]), target[2]),
         variables=tuple(dict.fromkeys(_VARIABLE.findall(code))),
+        ptx_version=(int(version[1]), int(version[2])),
+        ptx=image.decode(),
     )
 
 
-def _signature(entry: re.Match[str], body: str, origin: str, dynamic_shared: set[str]) -> Signature:
+def _syncing_grid(code: str, origin: str) -> set[str]:
+    """The grid barrier's register, and each function that reads it or calls one that does."""
+    if _GRID_BARRIER not in code:
+        return set()
+    bodies = {each[1]: _until_closed(code[each.end() :], origin) for each in _FUNCTION.finditer(code)}
+    words = {name: set(_WORD.findall(body)) for name, body in bodies.items()}
+    found = {_GRID_BARRIER}
+    while callers := {name for name in words.keys() - found if words[name] & found}:
+        found |= callers
+    return found
+
+
+def _signature(entry: re.Match[str], body: str, origin: str, dynamic_shared: set[str], syncing: set[str]) -> Signature:
     symbol, declared, directives = entry[1], entry[2] or "", entry[3]
     written, addresses = _follow_values(body)
     loaded = _loaded_offsets(body)
@@ -76,9 +95,19 @@ def _signature(entry: re.Match[str], body: str, origin: str, dynamic_shared: set
         aligned = re.search(r"\.align\s+(\d{1,6})", declaration) if what == "struct" else None
         alignment = int(aligned[1]) if aligned else None
         parameters.append(Parameter(what, size, name[1] in written, alignment, frozenset(loaded[name[1]])))
-    shared = bool(dynamic_shared) and not dynamic_shared.isdisjoint(_WORD.findall(body))
-    most, exact = _shape(directives, "maxntid"), _shape(directives, "reqntid")
-    return Signature(symbol, with_cxx_types(symbol, parameters), math.prod(most) if most else None, exact, shared)
+    words = set(_WORD.findall(body)) if dynamic_shared or syncing else set()
+    most = _shape(directives, "maxntid")
+    return Signature(
+        symbol,
+        with_cxx_types(symbol, parameters),
+        max_threads=math.prod(most) if most else None,
+        required_block=_shape(directives, "reqntid"),
+        required_cluster=_shape(directives, "reqnctapercluster"),
+        needs_cluster=".explicitcluster" in directives,
+        uses_dynamic_shared=bool(words & dynamic_shared),
+        reaches_cluster=bool(_ACROSS_CLUSTER.search(body)),
+        syncs_grid=bool(words & syncing),
+    )
 
 
 def _loaded_offsets(body: str) -> dict[str, set[int]]:

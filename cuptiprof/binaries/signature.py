@@ -6,12 +6,16 @@ import ctypes
 import difflib
 import functools
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
+from cuptiprof.binaries.targets import PtxVersion, Target
 from cuptiprof.errors import InputError, shown
+from cuptiprof.kernel_names import abbreviates, spells, split_parameters
 from cuptiprof.lexing import split_top_level
 
 _LONGEST_SYMBOL = 4096
+_LIBRARIES = ("cub::", "thrust::")  # whose headers put kernels of their own in a file
 _C_TYPES = {
     "float": "f32", "double": "f64", "__half": "f16", "__nv_bfloat16": "bf16", "bool": "u8",
     "signed char": "i8", "unsigned char": "u8", "short": "i16", "unsigned short": "u16",
@@ -48,7 +52,12 @@ class Signature:
     parameters: tuple[Parameter, ...]
     max_threads: int | None = None
     required_block: tuple[int, int, int] | None = None
-    uses_dynamic_shared: bool = False  # known only from PTX
+    required_cluster: tuple[int, int, int] | None = None
+    needs_cluster: bool = False
+    # Known only from PTX:
+    uses_dynamic_shared: bool = False
+    reaches_cluster: bool = False
+    syncs_grid: bool = False  # which traps unless the launch is cooperative
 
     @property
     def name(self) -> str:
@@ -65,16 +74,31 @@ class Program:
     origin: str
     image: bytes
     kernels: tuple[Signature, ...]
-    ptx_version: tuple[int, int] | None = None  # None for a cubin
-    ptx_target: int | None = None  # 90 for sm_90
-    cubin_target: int | None = None
+    target: Target
     variables: tuple[str, ...] = ()  # the symbols of its `__device__` variables
+    static: frozenset[str] = frozenset()  # the symbols of a `.cu` file's static kernels
+    ptx_version: PtxVersion | None = None  # that the driver must know
+    ptx: str | None = None  # the image, or what it was built from
+    assemble: Callable[[str], bytes] = field(default=str.encode, compare=False)  # makes an image of changed PTX
 
     def matching(self, name: str | None) -> list[Signature]:
         """By symbol, or by as much of its C++ name as tells it apart: `scale`, `ns::scale<float>`, `scale(float*)`."""
         wanted = "".join((name or "").split())
-        found = [kernel for kernel in self.kernels if kernel.symbol == wanted]
-        return found or [kernel for kernel in self.kernels if not wanted or wanted in _aliases(kernel.symbol)]
+        if not name or not wanted:
+            return self._meant_without_name()
+        return (
+            [each for each in self.kernels if wanted in (each.symbol, "".join(str(each).split()))]
+            or [each for each in self.kernels if wanted in _aliases(each.symbol)]
+            or [each for each in self.kernels if spells(name, demangle(each.symbol))]
+        )
+
+    def _meant_without_name(self) -> list[Signature]:
+        own = [each for each in self.kernels if not each.name.startswith(_LIBRARIES)] or list(self.kernels)
+        public = [each for each in own if each.symbol not in self.static]
+        return public if len(public) == 1 else own
+
+    def abbreviated_as(self, name: str) -> list[Signature]:
+        return [each for each in self.kernels if abbreviates(name, demangle(each.symbol))]
 
     def find(self, name: str | None) -> Signature:
         if not self.kernels:
@@ -82,7 +106,8 @@ class Program:
                 f"{self.origin} has no kernel. Only __global__ functions (.entry in PTX) can be launched; "
                 "name a template in a .cu file with its arguments, like k.cu:scale<float>."
             )
-        wanted, found = (name or "").strip(), self.matching(name)
+        wanted = (name or "").strip()
+        found = self.matching(wanted) or self.abbreviated_as(wanted)
         if len(found) == 1:
             return found[0]
         if found:
@@ -121,14 +146,7 @@ def _cxx_runtime() -> ctypes.CDLL | None:
 
 
 def _parts(symbol: str) -> tuple[str, str | None]:
-    """The qualified name, and the parameter list where the symbol has one."""
-    text = demangle(symbol).removeprefix("void ").replace("(anonymous namespace)::", "")
-    depth = 0
-    for at in range(len(text) - 1, -1, -1) if text.endswith(")") else ():
-        depth += {")": 1, "(": -1}.get(text[at], 0)
-        if not depth:
-            return re.sub(r"\[abi:\w+\]", "", text[:at]), text[at + 1 : -1]
-    return text, None
+    return split_parameters(demangle(symbol))
 
 
 @functools.lru_cache(4096)

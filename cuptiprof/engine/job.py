@@ -213,7 +213,7 @@ def _timeout(given: float | str | None) -> float:
 def _kernel_filter(given: Keywords) -> KernelFilter | None:
     if keywords.flag("per_kernel", given.get("per_kernel")):
         return KernelFilter(
-            pattern=keywords.pattern("kernel", given.get("kernel")),
+            pattern=keywords.kernel_pattern("kernel", given.get("kernel")),
             skip=keywords.whole("launch_skip", given.get("launch_skip"), 0, 1 << 62) or 0,
             count=keywords.whole("launch_count", given.get("launch_count"), 1, limits.RANGES),
             by_step=keywords.one_of("replay", given.get("replay"), ("kernel", "step")) == "step",

@@ -12,6 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from cuptiprof.errors import InputError, shown
 from cuptiprof.expressions import Expression
+from cuptiprof.kernel_names import KernelPattern
 
 Keywords = Mapping[str, Any]  # a public function's arguments, or a command's options, by name
 Arguments = ParamSpec("Arguments")
@@ -70,6 +71,11 @@ def function(name: str, value: Any) -> Any:
     if value is not None and not callable(value):
         raise InputError(f"{name}={shown(value)} is not a function. Pass the function without calling it.")
     return value
+
+
+def kernel_pattern(name: str, value: Any) -> Expression | None:
+    """Like `pattern`, and it also takes a kernel's name as a report prints it."""
+    return KernelPattern(value, called=f"{name}={shown(value)}") if isinstance(value, str) else pattern(name, value)
 
 
 def pattern(name: str, value: Any) -> Expression | None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from cuptiprof.binaries.programs import Programs
-from cuptiprof.binaries.source import Compiler
+from cuptiprof.binaries.source.compiler import Compiler
 from cuptiprof.engine.keywords import Keywords, texts
 from cuptiprof.errors import InputError, shown
 from cuptiprof.gpu.device import Device
@@ -34,16 +35,18 @@ class Workloads:
     define: tuple[str, ...] = ()
     sides: tuple[str, ...] = ()  # the work's names, where a sweep such as victim.sms may set its SMs
     line_info: bool = False
+    flags: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, work: Work, given: Keywords) -> Workloads:
         include, define = texts("include", given.get("include")), _macros(given.get("define"))
-        return cls(work, given.get("sweep"), include, define, line_info=bool(given.get("source")))
+        flags = _flags(texts("compiler_flags", given.get("compiler_flags")))
+        return cls(work, given.get("sweep"), include, define, line_info=bool(given.get("source")), flags=flags)
 
     def points(self, device: Device | None, capability: int | None = None) -> Points:
         """With no device, this checks all that does not depend on one, and compiles source for `capability`."""
         target = device.architecture if device else capability or _ANY_CAPABILITY
-        compiler = Compiler(target, self.include, self.define, self.line_info)
+        compiler = Compiler(target, self.include, self.define, self.flags, self.line_info)
         programs = Programs(device, compiler)
         of_sms = {f"{side}{mark}sms": index for index, side in enumerate(self.sides) for mark in "._-"}
         readers = {name: partial(_sm_counts, name, device) for name in of_sms}
@@ -78,3 +81,14 @@ def _macros(given: Defines | None) -> tuple[str, ...]:
         return texts("define", given)
     values = {name: int(value) if isinstance(value, bool) else value for name, value in given.items()}
     return tuple(str(name) if value is None else f"{name}={value}" for name, value in values.items())
+
+
+def _flags(given: Sequence[str]) -> tuple[str, ...]:
+    """Each text is split as a shell would."""
+    text = " ".join(given)
+    try:
+        if "\0" in text:
+            raise ValueError("a null character")
+        return tuple(shlex.split(text))
+    except ValueError as error:
+        raise InputError(f"The compiler flags {shown(text)} have {str(error).lower()}. Check them.") from None

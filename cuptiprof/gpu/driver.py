@@ -19,6 +19,8 @@ NO_DRIVER = (
 # After any of these the context is unusable until the process ends.
 FAULTS = frozenset({700, 702, 710, 714, 715, 716, 717, 718, 719, 721})
 NOT_READY = 600
+_LAUNCH_FAILED = 719
+_TRAPPED = "A cubin that calls grid.sync() needs <<<GRID,BLOCK,cooperative>>>. "
 
 
 class OutOfMemory(WorkloadError):
@@ -40,8 +42,10 @@ _CAUSES: dict[int, tuple[type[Error], str]] = {
     218: (WorkloadError, "The driver could not compile the PTX."),
     222: (WorkloadError, "The PTX is newer than this driver. Update the driver, or use an older toolkit."),
     701: (WorkloadError, "The block needs more registers or shared memory than an SM has. Use fewer threads."),
+    720: (WorkloadError, "A cooperative launch needs all its blocks on the SMs at once. Use fewer."),
     803: (UnavailableError, "The kernel module and libcuda differ in version. Reboot, or reinstall the driver."),
     804: (UnavailableError, "This GPU cannot use the forward-compatibility libcuda. Use the driver's own."),
+    912: (WorkloadError, "These SMs cannot hold a cluster of that size. Use a smaller one, or more SMs."),
     **dict.fromkeys(range(805, 811), (UnavailableError, MPS)),
 }  # fmt: skip
 
@@ -124,7 +128,7 @@ def failure(name: str, status: int) -> Error:
     if status in FAULTS:
         return WorkloadError(
             f"A kernel faulted: {own}.\nCheck its arguments and buffer sizes; compute-sanitizer finds the line. "
-            "This process cannot use the GPU again."
+            f"{_TRAPPED * (status == _LAUNCH_FAILED)}This process cannot use the GPU again."
         )
     kind, cure = _CAUSES.get(status, (UnavailableError, "`cuptiprof doctor` checks this machine."))
     if status == 100 and (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:

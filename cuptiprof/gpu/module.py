@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from cuptiprof.errors import Error, WorkloadError
 from cuptiprof.gpu.driver import api, attempt, call, failure
@@ -14,6 +15,7 @@ from cuptiprof.gpu.stream import Stream
 
 Shape = tuple[int, int, int]
 _NOT_FOUND = 500
+_PORTABLE_CLUSTER = 8  # blocks
 _SHARED_LIMIT = "MAX_DYNAMIC_SHARED_SIZE_BYTES"
 
 
@@ -77,27 +79,64 @@ class Kernel:
         return int(call("cuOccupancyMaxActiveBlocksPerMultiprocessor", self.handle, threads, shared_bytes))
 
 
+class Grouping(NamedTuple):
+    """Which of a grid's blocks must be on the GPU together."""
+
+    cluster: Shape | None = None
+    cooperative: bool = False  # all of them
+
+
 class KernelCall:
     """A kernel with its shape and packed arguments, ready to be launched any number of times."""
 
     def __init__(
-        self, kernel: Kernel, grid: Shape, block: Shape, arguments: Sequence[bytes], shared_bytes: int = 0
+        self,
+        kernel: Kernel,
+        grid: Shape,
+        block: Shape,
+        arguments: Sequence[bytes],
+        shared_bytes: int = 0,
+        grouping: Grouping | None = None,
     ) -> None:
         self.kernel, self.grid, self.block, self.shared_bytes = kernel, grid, block, shared_bytes
         self.arguments = arguments
         self._values = [ctypes.create_string_buffer(value, len(value)) for value in arguments]
         self._pointers = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, self._values))
+        self._attributes = _launch_attributes(grouping) if grouping else []
         kernel.allow_shared(shared_bytes)
+        if grouping and math.prod(grouping.cluster or ()) > _PORTABLE_CLUSTER:
+            call("cuFuncSetAttribute", kernel.handle, _function_attribute("NON_PORTABLE_CLUSTER_SIZE_ALLOWED"), 1)
 
     def __call__(self, stream: Stream) -> None:
         pointers = ctypes.addressof(self._pointers) if self._values else 0
-        shape = (*self.grid, *self.block, self.shared_bytes)
         try:
-            call("cuLaunchKernel", self.kernel.handle, *shape, stream.handle, pointers, 0)
+            if self._attributes:
+                call("cuLaunchKernelEx", self._configuration(stream), self.kernel.handle, pointers, 0)
+            else:
+                shape = (*self.grid, *self.block, self.shared_bytes)
+                call("cuLaunchKernel", self.kernel.handle, *shape, stream.handle, pointers, 0)
         except WorkloadError:
             raise
         except Error as error:
             raise WorkloadError(f"{self.kernel.name}<<<{self.grid}, {self.block}>>> did not launch. {error}") from None
+
+    def _configuration(self, stream: Stream) -> Any:
+        launch = api().CUlaunchConfig()
+        launch.gridDimX, launch.gridDimY, launch.gridDimZ = self.grid
+        launch.blockDimX, launch.blockDimY, launch.blockDimZ = self.block
+        launch.sharedMemBytes, launch.hStream = self.shared_bytes, stream.handle
+        launch.attrs, launch.numAttrs = self._attributes, len(self._attributes)
+        return launch
+
+
+def _launch_attributes(grouping: Grouping) -> list[Any]:
+    cluster, cooperative = api().CUlaunchAttribute(), api().CUlaunchAttribute()
+    cluster.id = api().CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    shape = cluster.value.clusterDim
+    shape.x, shape.y, shape.z = grouping.cluster or (1, 1, 1)
+    cooperative.id = api().CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+    cooperative.value.cooperative = 1
+    return [cluster] * bool(grouping.cluster) + [cooperative] * grouping.cooperative
 
 
 def _function_attribute(name: str) -> Any:

@@ -7,11 +7,6 @@ from typing import Any, NamedTuple
 
 from cuptiprof.errors import UnavailableError, WorkloadError
 
-_MISSING = (
-    "A .cu file needs NVRTC, which does not load ({}).\n"
-    "Install cuptiprof's `nvrtc` extra, or give PTX from `nvcc -ptx`."
-)
-
 
 class Compiled(NamedTuple):
     """One source file, in both forms that the driver loads."""
@@ -21,21 +16,27 @@ class Compiled(NamedTuple):
     symbol: str | None  # of the kernel that was asked for
 
 
-def compile_source(
-    source: str, origin: str, options: Sequence[str], headers: Mapping[str, str], kernel: str | None = None
-) -> Compiled:
-    """`kernel` names a template instance or a static kernel to emit."""
+def version() -> tuple[int, int]:
     try:
         from cuda.bindings import nvrtc
 
-        nvrtc.nvrtcVersion()
+        _, major, minor = nvrtc.nvrtcVersion()
     except Exception as error:  # the bindings' releases differ in what they raise
-        raise UnavailableError(_MISSING.format(str(error).partition("\n")[0][:200])) from None
+        reason = str(error).partition("\n")[0][:200]
+        raise UnavailableError(f"NVRTC does not load ({reason}).") from None
+    return major, minor
+
+
+def compile_source(
+    source: str, origin: str, options: Sequence[str], headers: Mapping[str, str], kernel: str | None = None
+) -> Compiled:
+    """`kernel` names a template instance or a static kernel to emit. Call `version` first."""
+    from cuda.bindings import nvrtc
 
     def call(name: str, *args: Any) -> Any:
         status, *outputs = getattr(nvrtc, f"nvrtc{name}")(*args)
         if status:
-            raise WorkloadError(f"NVRTC failed on {origin} ({status.name}). Give PTX from `nvcc -ptx` instead.")
+            raise WorkloadError(f"NVRTC failed on {origin} ({status.name}).")
         return outputs[0] if outputs else None
 
     def output(what: str) -> bytes:

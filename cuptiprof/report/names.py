@@ -9,12 +9,10 @@ from dataclasses import dataclass, field
 from itertools import count, zip_longest
 
 from cuptiprof.report.document import printable
-from cuptiprof.report.templates import gist
+from cuptiprof.templates import CUT, SCOPE, gist
 
-_CUT = ".."
 _MOST_MARKS = 3
 _LEAST_STEM = 10  # characters
-_SCOPE = re.compile(r"\b\w+::")
 _TEMPLATE = re.compile(r"[^<]*\w<")
 _TOKEN = re.compile(r"[^\W_]+")
 _CONSTANT = re.compile(r"\d+[ul]*|true|false")
@@ -35,7 +33,7 @@ class _Draft:
         if self.arguments is None and not self.marks:
             return _without_middle(self.stem, most)
         if self.arguments is None:
-            ending = "".join(_CUT + mark for mark in self.marks)
+            ending = "".join(CUT + mark for mark in self.marks)
             return _without_middle(self.stem[: max(most - len(ending), _LEAST_STEM)] + ending, most)
         inside = ",".join(dict.fromkeys((*self.arguments, *self.marks)))
         ending = f"<{_without_middle(inside, most - _LEAST_STEM - 2)}>" if inside else ""
@@ -54,7 +52,7 @@ def of_ranges(paths: Iterable[str], most: int) -> dict[str, str]:
 
 def _kernel_draft(name: str, most: int) -> _Draft:
     whole = printable(name)
-    unscoped = _SCOPE.sub("", whole)
+    unscoped = SCOPE.sub("", whole)
     is_template = whole == name and _TEMPLATE.match(name)
     if not is_template or (len(unscoped) <= most and unscoped.count("<") == 1):
         return _Draft(name, whole, unscoped or whole)
@@ -108,12 +106,12 @@ def _first_difference(alike: Sequence[_Draft]) -> dict[str, str]:
 
 
 def _telling_words(name: str) -> list[str]:
-    return [word for word in _TOKEN.findall(_SCOPE.sub("", name)) if not _CONSTANT.fullmatch(word)]
+    return [word for word in _TOKEN.findall(SCOPE.sub("", name)) if not _CONSTANT.fullmatch(word)]
 
 
 def _without_middle(text: str, most: int) -> str:
     if len(text) <= most:
         return text
-    kept = max(most - len(_CUT), 0)
+    kept = max(most - len(CUT), 0)
     tail = kept // 3
-    return text[: kept - tail] + _CUT + text[len(text) - tail :]
+    return text[: kept - tail] + CUT + text[len(text) - tail :]

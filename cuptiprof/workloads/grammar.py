@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import difflib
 import inspect
-import math
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -23,16 +22,15 @@ from cuptiprof.errors import InputError, shown
 from cuptiprof.gpu.device import Device
 from cuptiprof.gpu.stream import Stream
 from cuptiprof.lexing import split_top_level
-from cuptiprof.units import format_bytes, parse_count
+from cuptiprof.units import format_bytes
 from cuptiprof.workloads.arguments import Arguments
 from cuptiprof.workloads.catalog import BUILTINS, option_texts, parse_builtin
+from cuptiprof.workloads.configuration import parse_configuration
 from cuptiprof.workloads.frameworks import made_current
-from cuptiprof.workloads.spec import KernelSpec, Launch, PythonSpec, Shape, Spec, Work, WorkItem
+from cuptiprof.workloads.spec import KernelSpec, Launch, PythonSpec, Spec, Work, WorkItem
 
 _NOMINAL_L2_BYTES = 32 << 20  # stands in while input is checked with no GPU
 _LABEL = re.compile(r"\s*([A-Za-z_][\w-]*)\s*=")
-_MOST_THREADS = 1024
-_MOST_BLOCK, _MOST_GRID = (1024, 1024, 64), ((1 << 31) - 1, 65535, 65535)
 _EXAMPLE = "'k.ptx:saxpy<<<4096,256>>>(f32[1M], f32[1M], 2.0, 1M)'"
 
 
@@ -152,12 +150,9 @@ def _parse(text: str, names: Arguments, programs: Programs, l2_bytes: int) -> Sp
     try:
         if not closed or call[0] + call[-1] != "()":
             raise InputError(f"A kernel needs its grid, block and arguments, in quotes for the shell: {_EXAMPLE}.")
-        grid, block, shared_bytes = _configuration(configuration, signature, programs.device)
-        if signature.uses_dynamic_shared and len(split_top_level(configuration)) == 2:
-            programs.warn(
-                f"{signature.name} uses dynamic shared memory and is given none. Write <<<GRID,BLOCK,BYTES>>>; "
-                "for Triton, BYTES is the compiled kernel's metadata.shared."
-            )
+        shape = parse_configuration(
+            configuration, signature, programs.device, programs.compiler.capability, programs.warn
+        )
         texts = split_top_level(call[1:-1])
         if len(texts) != len(signature.parameters):
             raise InputError(_count_mismatch(len(texts), signature))
@@ -183,9 +178,10 @@ def _parse(text: str, names: Arguments, programs: Programs, l2_bytes: int) -> Sp
         sms=None,
         program=program,
         signature=signature,
-        grid=grid,
-        block=block,
-        shared_bytes=shared_bytes,
+        grid=shape.grid,
+        block=shape.block,
+        shared_bytes=shape.shared_bytes,
+        grouping=shape.grouping,
         arguments=tuple(arguments),
     )
 
@@ -208,33 +204,6 @@ def _count_mismatch(given: int, signature: Signature) -> str:
     if 0 < len(spare) <= 2 and all(each.type == "pointer" for each in spare):
         return message + " Triton adds scratch pointers at the end: pass null for them."
     return message
-
-
-def _configuration(text: str, signature: Signature, device: Device | None) -> tuple[Shape, Shape, int]:
-    parts = split_top_level(text)
-    if len(parts) not in (2, 3):
-        raise InputError(f"<<<{text[:80]}>>> must be <<<GRID,BLOCK>>> or <<<GRID,BLOCK,SHARED_BYTES>>>.")
-    grid, block = _shape(parts[0], "The grid", _MOST_GRID), _shape(parts[1], "The block", _MOST_BLOCK)
-    threads, most = math.prod(block), min(signature.max_threads or _MOST_THREADS, _MOST_THREADS)
-    if signature.required_block not in (None, block):
-        raise InputError(f"The block is {block}, and the kernel requires {signature.required_block} (.reqntid).")
-    if threads > most:
-        why = "the kernel's own limit (.maxntid)" if most < _MOST_THREADS else "the limit"
-        raise InputError(f"The block has {threads:,} threads, and {why} is {most:,}. Use a smaller block.")
-    room = device.shared_bytes_per_block if device else (1 << 31) - 1
-    return grid, block, parse_count(parts[2], "Shared memory", least=0, most=room) if len(parts) == 3 else 0
-
-
-def _shape(text: str, what: str, most: Shape) -> Shape:
-    listed = re.fullmatch(r"(?:dim3\s*)?\((.*)\)", text, re.DOTALL)
-    parts = split_top_level(listed[1]) if listed and ("," in text or text.startswith("dim3")) else [text]
-    if not 1 <= len(parts) <= 3:
-        raise InputError(f"{what} is {shown(text)}. Give one to three sizes, like 256 or (32,4).")
-    x, y, z = (
-        parse_count(part, f"{what}'s {axis}", most=limit)
-        for part, axis, limit in zip([*parts, "1", "1"], "xyz", most, strict=False)
-    )
-    return x, y, z
 
 
 def _check_memory(specs: list[Spec], device: Device) -> None:

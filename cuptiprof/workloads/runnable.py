@@ -40,7 +40,7 @@ class Runnable:
 
     @property
     def has_ptx(self) -> bool:
-        return self.spec.program.ptx_version is not None if isinstance(self.spec, KernelSpec) else bool(self.call)
+        return self.spec.program.ptx is not None if isinstance(self.spec, KernelSpec) else bool(self.call)
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ class RunnableBuilder:
             return Runnable(spec, self._graph_launcher(spec) if spec.graph else _python_launcher(spec), None)
         if isinstance(spec, KernelSpec):
             call = self.user_call(spec, spec.program.image)
+            _check_room_for_grid(call.kernel, spec, stream.sm_count)
             return Runnable(spec, call, 1, describe(spec), call)
         assert isinstance(spec, BuiltinSpec)
         if spec.kind == "upload":
@@ -72,7 +73,7 @@ class RunnableBuilder:
         """The same launch, of changed PTX. The runnable must have some."""
         spec, plain = runnable.spec, runnable.call
         if isinstance(spec, KernelSpec):
-            return self.user_call(spec, rewrite(spec.program.image.decode()).encode())
+            return self.user_call(spec, spec.program.assemble(rewrite(spec.program.ptx or "")))
         assert isinstance(spec, BuiltinSpec) and plain
         kernel = self.kernels.load(rewrite(builtin_source(spec)), spec.kind, f"{spec.kind}.ptx")
         return KernelCall(kernel, plain.grid, plain.block, plain.arguments, plain.shared_bytes)
@@ -89,7 +90,7 @@ class RunnableBuilder:
             for offset, buffer in argument.pointers:
                 value[offset : offset + 8] = u64(self.buffers[buffer].address)[0]
             packed.append(bytes(value))
-        return KernelCall(kernel, spec.grid, spec.block, packed, spec.shared_bytes)
+        return KernelCall(kernel, spec.grid, spec.block, packed, spec.shared_bytes, spec.grouping)
 
     def shape(self, spec: BuiltinSpec, sm_count: int) -> tuple[int, int]:
         """Blocks and threads. By default a grid takes half of each SM, so that a second one fits beside it."""
@@ -170,6 +171,10 @@ def describe(spec: Spec) -> dict[str, Any]:
     facts: dict[str, Any] = {"footprint_bytes": sum(buffer.size for buffer in spec.buffers)} if spec.buffers else {}
     if isinstance(spec, KernelSpec):
         facts |= {"signature": str(spec.signature), "grid": list(spec.grid), "block": list(spec.block)}
+        facts |= {"cluster": list(spec.grouping.cluster)} if spec.grouping.cluster else {}
+        facts |= {"cooperative": True} if spec.grouping.cooperative else {}
+    if isinstance(spec, BuiltinSpec):
+        facts["built_in"] = spec.kind
     if isinstance(spec, BuiltinSpec) and spec.buffers:
         facts["size_bytes"] = spec.size
         if BUILTINS[spec.kind].reads or BUILTINS[spec.kind].writes:
@@ -217,3 +222,14 @@ def _check_resources(kernel: Kernel, spec: KernelSpec, gpu: Gpu) -> None:
     else:
         return
     raise InputError(f"{shown(spec.text, 120)} {problem}. Ask for less.\nThe kernel is {spec.signature}.")
+
+
+def _check_room_for_grid(kernel: Kernel, spec: KernelSpec, sm_count: int) -> None:
+    if not spec.grouping.cooperative:
+        return
+    blocks, most = math.prod(spec.grid), sm_count * kernel.blocks_per_sm(math.prod(spec.block), spec.shared_bytes)
+    if blocks > most:
+        raise InputError(
+            f"{shown(spec.text, 120)} is a cooperative launch of {blocks:,} blocks, and {sm_count} SMs hold {most:,} "
+            "at once. Use fewer; or, if it never calls grid.sync(), write <<<GRID,BLOCK,cooperative=false>>>."
+        )

@@ -9,8 +9,7 @@ from typing import Any
 
 from cuptiprof.binaries.signature import Program, Signature
 from cuptiprof.errors import InputError, shown
-
-Shape = tuple[int, int, int]
+from cuptiprof.gpu.module import Grouping, Shape
 
 
 @dataclass(frozen=True)
@@ -89,6 +88,7 @@ class KernelSpec(Spec):
     grid: Shape
     block: Shape
     shared_bytes: int
+    grouping: Grouping
     arguments: tuple[Argument, ...]
 
 

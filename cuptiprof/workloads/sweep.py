@@ -21,7 +21,7 @@ from cuptiprof.workloads.spec import WorkItem
 Setting = int | float | str
 Sweep = str | Iterable[str] | Mapping[str, str | Iterable[Setting]] | None
 Readers = Mapping[str, Callable[[str], Sequence[Setting]]]  # in place of `values_of`, for some names
-_PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+_PLACEHOLDER = re.compile(r"\{([^{}#]*)\}")  # with a #, it is part of a kernel's name: {lambda(int)#1}
 _NAME = re.compile(r"[A-Za-z_][\w-]*(?:\.[A-Za-z_]\w*)?", re.ASCII)
 _CURE = "Use a larger step, or fewer sweeps."
 

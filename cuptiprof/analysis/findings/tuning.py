@@ -30,7 +30,7 @@ _MOST_LINES = 3
 
 def _is_users_work(traffic: Traffic) -> bool:
     """Built-ins are as they are by design, and `contend`'s totals mix two sides."""
-    designed = [grid for grid in traffic.range.grids if "size_bytes" in grid.facts or grid.kernels == ("spin",)]
+    designed = [grid for grid in traffic.range.grids if grid.facts.keys() & {"built_in", "size_bytes"}]
     return not designed and not (traffic.contended and traffic.range.name != VICTIM)
 
 

@@ -58,7 +58,7 @@ class Choice:
             from_start=given["profile_from_start"],
             skip_before_match=keywords.whole("skip_before_match", given["skip_before_match"], 0, _MOST) or 0,
             nvtx=NvtxFilter(*(tuple(map(parse_expression, given[name])) for name in ("nvtx_include", "nvtx_exclude"))),
-            kernel=keywords.pattern("kernel", given["kernel"]),
+            kernel=keywords.kernel_pattern("kernel", given["kernel"]),
             name_base=given["kernel_name_base"],
             invocation=invocation and Expression(invocation, called=f"invocation={shown(invocation)}", whole=True),
             skip=keywords.whole("launch_skip", given["launch_skip"], 0, _MOST) or 0,

@@ -52,7 +52,7 @@ class VictimName(NamedTuple):
 
     @classmethod
     def read(cls, text: str | None) -> VictimName | None:
-        pattern = keywords.pattern("victim", text)
+        pattern = keywords.kernel_pattern("victim", text)
         return cls(str(text), pattern) if pattern else None
 
 

@@ -12,12 +12,12 @@ from cuptiprof.engine.session import Session
 from cuptiprof.gpu.module import Kernel, KernelCall
 from cuptiprof.gpu.stream import Event, Stream
 from cuptiprof.launch_metrics import WARP
+from cuptiprof.workloads.configuration import MOST_GRID, MOST_THREADS
 from cuptiprof.workloads.kernels import source, u32
 from cuptiprof.workloads.spec import PythonSpec
 from cuptiprof.workloads.stand_ins import BURST_INSTRUCTIONS
 
-_MOST_THREADS = 1024
-_MOST_BLOCKS = (1 << 31) - 1
+_MOST_BLOCKS = MOST_GRID[0]
 _MOST_NS = 10**9
 _PROBE_BLOCKS = 1 << 18
 _FLOOD_SHARE = 0.8  # of the rate at which the GPU can hand out blocks
@@ -105,8 +105,8 @@ def _spin_like(session: Session, real: Activity, instructions: float) -> KernelC
     device, kernel = session.device, _spin(session)
     blocks, threads = math.prod(real.shape[:3]), math.prod(real.shape[3:])
     warps = math.ceil(threads * max((real.registers or 0) / _EVEN_REGISTERS, 1) / WARP)
-    threads = min(warps * WARP, _MOST_THREADS)
-    shared = device.shared_bytes_per_block if warps * WARP > _MOST_THREADS else real.block_shared_bytes
+    threads = min(warps * WARP, MOST_THREADS)
+    shared = device.shared_bytes_per_block if warps * WARP > MOST_THREADS else real.block_shared_bytes
     kernel.allow_shared(shared)
     waves = math.ceil(blocks / (device.sm_count * max(kernel.blocks_per_sm(threads, shared), 1)))
     bursts = max(round(instructions / (blocks * threads / WARP) / BURST_INSTRUCTIONS), 1)

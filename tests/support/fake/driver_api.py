@@ -68,6 +68,7 @@ class Driver:
         self._green = {}  # the context of each
         self._events, self._contexts = {}, []
         self.carveouts = {}  # each kernel's preferred share of shared memory
+        self.launch_attributes = []  # of each launch of ours that had any
 
     def call_driver(self, name, *args):
         if name == "cuGetErrorString":
@@ -301,6 +302,19 @@ class Driver:
         else:
             work = self._other(function, values, stream)
         self.launch(function.name, stream, shape[:6], tagged=function.tagged, evicts=not function.evict_first, **work)
+
+    def cuLaunchKernelEx(self, launch, handle, *arguments):
+        given = {each.id.name.removeprefix("CU_LAUNCH_ATTRIBUTE_"): each.value for each in launch.attrs}
+        self.launch_attributes.append(
+            {
+                key: value.cooperative
+                if key == "COOPERATIVE"
+                else tuple(getattr(value.clusterDim, axis) for axis in "xyz")
+                for key, value in given.items()
+            }
+        )
+        shape = (getattr(launch, f"{part}Dim{axis}") for part in ("grid", "block") for axis in "XYZ")
+        self.cuLaunchKernel(handle, *shape, launch.sharedMemBytes, int(launch.hStream), *arguments)
 
     def access(self, address, size, sectors=None):
         return Access(self.machine.allocation_at(address), size, -(-size // SECTOR) if sectors is None else sectors)

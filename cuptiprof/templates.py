@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 
 from cuptiprof import limits
 
+CUT = ".."  # where a short name leaves something out
+SCOPE = re.compile(r"\b\w+::")
 _TOKEN = re.compile(r"\w+|::|[<>,(){}]")
 _WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*")
 # Words that could be in any kernel's name.
@@ -37,8 +39,8 @@ def gist(name: str) -> tuple[str, Sequence[str] | None]:
     """The kernel's own name, and the one argument that names its operation, if there is one."""
     kernel = _parsed(name)
     operation = _operation(kernel.arguments, limits.NESTING)
-    if stem := _without_filler(kernel.name):
-        return stem, [_without_filler(operation)] if operation else []
+    if stem := without_filler(kernel.name):
+        return stem, [without_filler(operation)] if operation else []
     # A name such as `Kernel2` only wraps the real one.
     return (operation, None) if operation else (kernel.scope or kernel.name or name, [])
 
@@ -77,11 +79,11 @@ def _operation(arguments: Sequence[_Term], depth: int) -> str | None:
             continue
         if inner := _operation(term.arguments, depth - 1):
             return inner
-        if _without_filler(term.name):
+        if without_filler(term.name):
             return term.name
     return None
 
 
-def _without_filler(name: str) -> str:
+def without_filler(name: str) -> str:
     kept = _WORD.sub(lambda word: "" if _FILLER.fullmatch(word[0]) else word[0], name)
     return re.sub("_+", "_", kept).strip("_")
