@@ -1,29 +1,34 @@
 """Reads NVIDIA GPU hardware counters in-process, over kernels that really run together.
 
 Importing starts nothing: the driver and CUPTI are loaded by the first measurement.
+
+PYTEST_DONT_REWRITE, which pytest would do to the whole of a package that has a plugin.
 """
 
 import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from cuptiprof.errors import Error, InputError, UnavailableError, WorkloadError
+from cuptiprof.errors import AlreadyOpenError, Error, InputError, UnavailableError, WorkloadError
 from cuptiprof.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from cuptiprof.analysis.comparison import compare
     from cuptiprof.api import Profiler, contend, profile, reserve_sms, split, timeline
+    from cuptiprof.checks.limit import Limit
     from cuptiprof.result import Cause, Finding, Grid, Line, Range, Result, Samples, SharingPlan, Timeline, Value
     from cuptiprof.result.file import load
     from cuptiprof.workloads.spec import Launch
 
 __all__ = [
+    "AlreadyOpenError",
     "Cause",
     "Error",
     "Finding",
     "Grid",
     "InputError",
     "Launch",
+    "Limit",
     "Line",
     "Profiler",
     "Range",
@@ -51,6 +56,7 @@ if os.path.exists(os.path.join(_root := os.path.dirname(__path__[0]), "ptx", "en
 _HOMES = {
     "analysis.comparison": ("compare",),
     "api": ("Profiler", "contend", "profile", "reserve_sms", "split", "timeline"),
+    "checks.limit": ("Limit",),
     "result": ("Cause", "Finding", "Grid", "Line", "Range", "Result", "Samples", "SharingPlan", "Timeline", "Value"),
     "result.file": ("load",),
     "workloads.spec": ("Launch",),

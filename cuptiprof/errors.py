@@ -28,6 +28,10 @@ class UnavailableError(Error):
     exit_code = 3
 
 
+class AlreadyOpenError(UnavailableError):
+    """The machine can profile, but this process has another measurement open."""
+
+
 class WorkloadError(Error):
     """The workload failed: a compile error, a fault, no memory, or a time-out."""
 

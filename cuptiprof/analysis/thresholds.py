@@ -62,11 +62,11 @@ class Outcome:
         return "broken" if self.broken else "undecided" if self.doubtful else "held"
 
 
-def parse_threshold(text: str) -> Threshold:
+def parse_threshold(text: str, *, needs_sign: bool = True) -> Threshold:
     if len(text) > 4096 or not (match := _LIMIT.fullmatch(text.strip())):
         raise InputError(f"The limit {shown(text)} is not [RANGE:]METRIC>+CHANGE. Write it in quotes, like {_FORMS}.")
     target, operator, equals, sign, number, percent = match.groups()
-    if not sign and not (percent and operator == ">"):
+    if needs_sign and not sign and not (percent and operator == ">"):
         raise _unsigned(text)
     in_time = bool(re.search(r"[\d\s][mun\xb5\u03bc]?s$", number))
     unit = "nanosecond" if in_time else "byte" if re.fullmatch(r"(?!0x).*(b|bytes?)", number, re.I) else None

@@ -17,7 +17,7 @@ from cuptiprof.cupti import activity, status, target
 from cuptiprof.cupti.host import Chip, find_chip
 from cuptiprof.cupti.library import Library, library
 from cuptiprof.engine.flusher import Flusher
-from cuptiprof.errors import UnavailableError
+from cuptiprof.errors import AlreadyOpenError, UnavailableError
 from cuptiprof.formulas import FABRIC_SECTORS
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import FETCH_GRANULARITY, Device, Gpu, find_device
@@ -66,7 +66,7 @@ class Session:
         """
         self._embedded, self._counts = embedded, counts
         if not _process.turn.acquire(blocking=False):
-            raise UnavailableError(
+            raise AlreadyOpenError(
                 "Another cuptiprof measurement is open in this process, and the counters serve one at a time.\n"
                 "Close it first, or measure through it: an open Profiler has .profile() and .replays()."
             )
