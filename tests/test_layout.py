@@ -5,10 +5,13 @@ import ast
 import pytest
 from support.tools import ROOT, run_python
 
+import cuptiprof
+
 BELOW_ENGINE = {"analysis", "workloads", "binaries", "metrics", "cupti", "gpu"}
 BELOW_CHECKS = {"api", "export", "report", "modes", "engine", *BELOW_ENGINE}
 MAY_IMPORT = {  # besides result/ and the plain files, which are the ground
     "cli": {"checks", *BELOW_CHECKS},
+    "adapters": set(),
     "checks": BELOW_CHECKS,
     "api": {"modes", "engine", *BELOW_ENGINE},
     "export": {"report", "analysis"},
@@ -53,6 +56,28 @@ def test_layers_import_only_downwards():
                     broken.append((str(path.relative_to(ROOT)), top, *rest))
     assert len(SOURCES) > 100
     assert broken == []
+
+
+def test_adapters_use_public_names_only():
+    trees = [ast.parse(path.read_text()) for path in SOURCES if path.parent.name == "adapters"]
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    imported = {rest[0] for top, *rest in imports(nodes) if top == "cuptiprof" and rest}
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    reached = {node.attr for node in attributes if getattr(node.value, "id", None) == "cuptiprof"}
+    assert "Profiler" in reached
+    assert (imported | reached) - {"adapters", *cuptiprof.__all__} == set()
+
+
+@pytest.mark.parametrize("adapter", ["triton", "kernel_tuner", "pytest_plugin"])
+def test_an_adapter_imports_nothing_heavy(adapter):
+    code = f"""
+import sys, pytest
+before = set(sys.modules)
+import cuptiprof.adapters.{adapter}
+print(*(name for name in set(sys.modules) - before if name.split(".")[0] not in sys.stdlib_module_names))
+"""
+    others = {name for name in run_python(code).split() if not name.startswith("cuptiprof.adapters")}
+    assert others == {"cuptiprof", "cuptiprof.errors", "cuptiprof.version"}
 
 
 @pytest.mark.parametrize(
