@@ -3,8 +3,6 @@
 import pytest
 import torch
 
-import cuptiprof
-
 SIZES = [1 << 10, 1 << 16, 1 << 20, 1 << 26]
 
 
@@ -13,8 +11,8 @@ def scaled_sum(x, y):
 
 
 @pytest.mark.parametrize("size", SIZES)
-def test_reads_each_input_once(size, function=scaled_sum):
+def test_reads_each_input_once(gpu_profile, size, function=scaled_sum):
     x, y = torch.ones(2, size, device="cuda")
     # Count what the SMs ask of L2. A small temporary stays there, so DRAM's counters would miss it.
-    [measured] = cuptiprof.profile(lambda: function(x, y), metrics="l2.read_sectors")
-    assert 32 * measured["l2.read_sectors"].median < 1.05 * (x.nbytes + y.nbytes)
+    sectors = (x.nbytes + y.nbytes) // 32
+    gpu_profile(lambda: function(x, y), f"l2.read_sectors>{1.05 * sectors:.0f}")

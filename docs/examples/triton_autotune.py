@@ -1,14 +1,16 @@
-"""Ranks a Triton matmul's tile orders by the DRAM bytes that they read."""
+"""Tunes a Triton matmul's tile order for the fewest bytes read from DRAM."""
 
 import torch
 import triton
 import triton.language as tl
 
-import cuptiprof
+from cuptiprof.adapters.triton import Bench
 
 N, TILE, DEPTH = 8192, 128, 64
+CONFIGS = [triton.Config({"band": band}, num_warps=8) for band in (1, 8, 64)]
 
 
+@triton.autotune(CONFIGS, key=["n"], do_bench=Bench("dram.read_bytes", repeat=3))
 @triton.jit
 def matmul(a, b, c, n: tl.constexpr, tile: tl.constexpr, depth: tl.constexpr, band: tl.constexpr):
     # Programs walk down a band of `band` tile rows before they move right.
@@ -24,13 +26,7 @@ def matmul(a, b, c, n: tl.constexpr, tile: tl.constexpr, depth: tl.constexpr, ba
 
 
 a, b, c = (torch.randn(N, N, device="cuda", dtype=torch.float16) for _ in range(3))
+matmul[((N // TILE) ** 2,)](a, b, c, N, TILE, DEPTH)
 
-# One replay loop for all candidates: the counters are started once, and each kernel compiles in the warm-up.
-with cuptiprof.Profiler(metrics="dram.read_bytes", repeat=3) as prof:
-    for _ in prof.replays():
-        for band in (1, 8, 64):
-            with prof.range(f"band={band}"):
-                matmul[((N // TILE) ** 2,)](a, b, c, N, TILE, DEPTH, band, num_warps=8)
-
-for each in sorted(prof.result, key=lambda each: each["dram.read_bytes"].median):
-    print(f"{each.name:8} {each['dram.read_bytes'].median / 2**20:6.0f} MiB {each.span_ns.median / 1e6:6.2f} ms")
+for config, (median, _, _) in sorted(matmul.configs_timings.items(), key=lambda pair: pair[1]):
+    print(f"band={config.kwargs['band']:<3} {median / 2**20:6.0f} MiB")

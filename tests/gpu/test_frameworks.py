@@ -134,7 +134,7 @@ def test_graph_and_cupy_victims(torch):
         assert (grid.attribution, grid.overlap) == ("tag", 1)
 
 
-def test_examples(torch, capsys):
+def test_examples(torch, capsys, gpu_profile):
     examples = ROOT / "docs/examples"
     runpy.run_path(examples / "triton_autotune.py")
     assert capsys.readouterr().out.startswith("band=8")
@@ -142,9 +142,9 @@ def test_examples(torch, capsys):
     assert block[DRAM].median == approx(sum(each[DRAM].median for each in children), rel=0.05)
     traffic = runpy.run_path(examples / "test_traffic.py")
     for size in traffic["SIZES"]:
-        traffic["test_reads_each_input_once"](size)
-        with pytest.raises(AssertionError):
-            traffic["test_reads_each_input_once"](size, lambda x, y: x + 2 * y)
+        traffic["test_reads_each_input_once"](gpu_profile, size)
+        with pytest.raises(pytest.fail.Exception, match="BROKEN"):
+            traffic["test_reads_each_input_once"](gpu_profile, size, lambda x, y: x + 2 * y)
 
 
 def test_run_agrees_with_ncu(tmp_path):
