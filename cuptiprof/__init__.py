@@ -2,7 +2,7 @@
 
 Importing starts nothing: the driver and CUPTI are loaded by the first measurement.
 
-PYTEST_DONT_REWRITE, which pytest would do to the whole of a package that has a plugin.
+PYTEST_DONT_REWRITE: without this word, pytest warns when a package with a plugin was imported before it started.
 """
 
 import os

@@ -32,8 +32,8 @@ def driver(fake, monkeypatch, tmp_path_factory):
     monkeypatch.setattr(triton.runtime.driver, "_active", TritonDriver(fake))
     for chain in (triton.knobs.runtime.launch_enter_hook, triton.knobs.runtime.launch_exit_hook):
         monkeypatch.setattr(chain, "calls", [])
-    read.device_caches.clear()
-    return triton.runtime.driver.active
+    yield triton.runtime.driver.active
+    read.device_caches.clear()  # while there is a driver to unload the kernels
 
 
 @pytest.fixture

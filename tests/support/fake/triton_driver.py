@@ -38,6 +38,7 @@ class TritonDriver:
         self.utils = SimpleNamespace(
             get_device_properties=lambda device: {"max_shared_mem": 227 << 10},
             load_binary=lambda name, *_: (name, name, 32, 0, MOST_THREADS),
+            unload_module=lambda module: None,
         )
 
     def get_current_device(self):
