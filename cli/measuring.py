@@ -42,7 +42,7 @@ class Measurement:
             raise click.UsageError("--chip plans for a chip without measuring. Add --dry-run, or leave --chip out.")
         self.keywords = {**given, "cache": _cache(given), "restore": False if given.get("no_restore") else None}
         self.dry_run, self._chip = given["dry_run"], given["chip"]
-        self._form = "csv" if given["csv"] else given["form"]
+        self.form = "csv" if given["csv"] else given["form"]
         self._full, self._strict = given["full"], given["strict"]
         self._by = given.get("by")
         self.exports = Exports(given)
@@ -77,7 +77,7 @@ class Measurement:
 
         plan = dry_run(job, self._chip)
         rows = ({"metric": name, "passes": plan["passes"]} for name in plan["metrics"])
-        output.print_data(self._form, plan, rows, describe_plan(plan))
+        output.print_data(self.form, plan, rows, describe_plan(plan))
         return 0
 
     def run(self, measure: Callable[[], Result]) -> int:
@@ -101,7 +101,7 @@ class Measurement:
             self.show(result)
 
     def show(self, result: Result) -> None:
-        output.print_result(result, self._form, full=self._full, by=self._by, stream=self.stream)
+        output.print_result(result, self.form, full=self._full, by=self._by, stream=self.stream)
 
 
 def _cache(given: dict[str, Any]) -> str | None:

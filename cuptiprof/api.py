@@ -31,11 +31,12 @@ from cuptiprof.metrics.sets import TIME
 from cuptiprof.modes.bare import BareRanges
 from cuptiprof.modes.contention.measure import measure_contention
 from cuptiprof.modes.contention.mode import ContentionMode
+from cuptiprof.modes.monitor import MonitorMode, monitor
 from cuptiprof.modes.per_kernel import NEEDS_THE_LOOP
 from cuptiprof.modes.ranges import ByKernel, RangeMode, by_kernel, check_and_place, measure_points, measure_ranges
 from cuptiprof.modes.split.measure import measure_split
 from cuptiprof.modes.split.mode import SplitMode
-from cuptiprof.modes.timeline import DEFAULT_INTERVAL, TimelineMode, measure_timeline
+from cuptiprof.modes.timeline import TimelineMode, measure_timeline
 from cuptiprof.result import Result
 from cuptiprof.workloads.catalog import DEFAULT_ENEMY, DEFAULT_PAIR, DEFAULT_VICTIM
 from cuptiprof.workloads.spec import Work, WorkItem
@@ -155,7 +156,8 @@ def split(
 def timeline(
     work: Work | None = None,
     *,
-    interval: float | str = DEFAULT_INTERVAL,
+    duration: float | str | None = None,
+    interval: float | str | None = None,
     stagger: float | str | None = None,
     include: Sequence[str] = (),
     define: Defines = (),
@@ -175,9 +177,12 @@ def timeline(
     """Runs the work once, a stream for each workload, and samples the whole GPU's counters meanwhile.
 
     Each workload starts `stagger` after the one before. With no work, an enemy arrives midway through a victim.
+    With a `duration` it runs nothing, and samples whatever other threads and processes run for that long.
     The samples are in `result.timeline`, and the totals in the result's one range.
     """
     given = locals()
+    if duration is not None:
+        return monitor(Job.read(MonitorMode.read(given), given))
     return measure_timeline(Job.read(TimelineMode.read(given), given))
 
 

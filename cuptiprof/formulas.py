@@ -23,6 +23,11 @@ SM_ACTIVITY = "sm__cycles_active.avg.pct_of_peak_sustained_elapsed"
 DRAM_READ_LOAD = "dram__read_throughput.avg.pct_of_peak_sustained_elapsed"
 DRAM_WRITE_LOAD = "dram__write_throughput.avg.pct_of_peak_sustained_elapsed"
 L2_LOAD = "lts__t_sector_throughput.avg.pct_of_peak_sustained_elapsed"
+_OF_PEAK = ".avg.pct_of_peak_sustained_elapsed"
+# What `timeline --duration` shows of each unit, with the best first.
+DRAM_SHARES = (f"dram__bytes{_OF_PEAK}", f"dram__throughput{_OF_PEAK}", DRAM_READ_LOAD)
+L2_SHARES = (f"lts__t_sectors{_OF_PEAK}", L2_LOAD)
+TENSOR_SHARES = (f"sm__pipe_tensor_cycles_active{_OF_PEAK}", f"sm__pipe_tensor_cycles_active_realtime{_OF_PEAK}")
 L1_LOADS = "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum"
 L1_STORES = "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum"
 L1_FILLS = "l1tex__m_xbar2l1tex_read_sectors.sum"

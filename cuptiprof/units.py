@@ -17,6 +17,7 @@ _LARGEST = 1 << 80
 _LONGEST = 200
 _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _SECONDS = {"ns": Fraction(1, 10**9), "us": Fraction(1, 10**6), "ms": Fraction(1, 1000), "s": Fraction(1)}
+_SECONDS |= {"m": Fraction(60), "min": Fraction(60), "h": Fraction(3600)}
 _DECIMAL = r"(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]{1,2})?"
 _QUANTITY = re.compile(
     rf"(?<![\w.])(?:(0x[0-9a-f]+)|({_DECIMAL})\s*(?:(x?l2)|([kmgt]?)(?:(?<=[kmgt])i)?(?:bytes?|b)?)|l2)(?![\w.])",
@@ -110,10 +111,17 @@ def parse_count(text: str, what: str, l2_bytes: int | None = None, *, least: int
 def parse_seconds(given: str | float, what: str) -> float:
     """A time with its unit; a bare number is seconds."""
     text = str(given).strip().lower().replace("\N{MICRO SIGN}", "u").replace("\N{GREEK SMALL LETTER MU}", "u")
-    match = re.fullmatch(rf"({_DECIMAL})\s*(ns|us|ms|s|)", text) if len(text) <= _LONGEST else None
+    match = re.fullmatch(rf"({_DECIMAL})\s*(ns|us|ms|s|min|m|h|)", text) if len(text) <= _LONGEST else None
     if not match:
         raise InputError(f"{what} is {shown(given)}, which is not a time. Write it like 100us, 5ms or 2s.")
     return float(Fraction(match[1].replace("_", "")) * _SECONDS[match[2] or "s"])
+
+
+def parse_nanoseconds(given: str | float, what: str, least: str, most: str) -> int:
+    seconds = parse_seconds(given, what)
+    if not parse_seconds(least, what) <= seconds <= parse_seconds(most, what):
+        raise InputError(f"{what} is {shown(given)}. Give a time from {least} to {most}, with its unit.")
+    return round(seconds * 1e9)
 
 
 def parse_bandwidth(given: str, what: str, most: float) -> float:

@@ -5,16 +5,26 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cuptiprof.formulas import DRAM_READ_LOAD, DRAM_WRITE_LOAD, L2_LOAD, L2_SECTORS, SM_ACTIVITY, is_additive
+from cuptiprof.formulas import (
+    DRAM_READ_LOAD,
+    DRAM_SHARES,
+    DRAM_WRITE_LOAD,
+    L2_SECTORS,
+    L2_SHARES,
+    SM_ACTIVITY,
+    TENSOR_SHARES,
+    is_additive,
+)
 from cuptiprof.result import Timeline
 from cuptiprof.units import SECTOR_BYTES
 
 _DRAM = {"dram.read_bytes": "reads", "dram.write_bytes": "writes", DRAM_READ_LOAD: "reads", DRAM_WRITE_LOAD: "writes"}
 _NAMES = {
+    **dict.fromkeys(DRAM_SHARES, "DRAM traffic"),
     **{name: f"DRAM {direction}" for name, direction in _DRAM.items()},
-    L2_SECTORS: "L2 traffic",
+    **dict.fromkeys((L2_SECTORS, *L2_SHARES), "L2 traffic"),
     SM_ACTIVITY: "SMs active",
-    L2_LOAD: "L2 traffic",
+    **dict.fromkeys(TENSOR_SHARES, "tensor cores"),
 }
 
 

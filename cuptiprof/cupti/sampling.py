@@ -16,6 +16,7 @@ _BY_CYCLES, _BY_TIME = 0, 1
 _IMAGE_FULL = 1
 _BUFFER_BYTES = 512 << 20
 _SPARE_SAMPLES = 16
+_DECODING_NS = 250_000_000  # room for the samples that come while an image is being made
 
 
 @dataclass(frozen=True)
@@ -28,32 +29,43 @@ class Sample:
 
 
 class Sampler:
-    """Holds the GPU's counters until `close`, for one `start` and one `stop`."""
+    """Holds the GPU's counters until `close`, for one `start`. `read` gives the samples so far, and `stop` the rest."""
 
-    def __init__(self, ordinal: int, chip: Chip, config: Config, interval_ns: int) -> None:
+    def __init__(
+        self, ordinal: int, chip: Chip, config: Config, interval_ns: int, buffer_bytes: int = _BUFFER_BYTES
+    ) -> None:
+        self._buffer_bytes = buffer_bytes
         self._chip, self._config, self._interval_ns = chip, config, interval_ns
         # Turing and GA100 count the interval in cycles, of a clock between 1 and 2 GHz.
         self._trigger = _BY_CYCLES if chip.capability <= 80 else _BY_TIME
-        self._started: int | None = None
+        self._is_running = False
+        self._read_at = 0
+        self._has_had_first = False
         self._handle = abi.sampling_enable(ordinal).pPmSamplingObject
 
     def close(self) -> None:
-        if self._started:
+        if self._is_running:
             abi.sampling_stop.attempt(self._handle)
         abi.sampling_disable.attempt(self._handle)
 
     def start(self) -> None:
         image = self._config.image
-        abi.sampling_configure(self._handle, image.size, image.address, _BUFFER_BYTES, self._interval_ns, self._trigger)
-        before = time.monotonic_ns()
+        abi.sampling_configure(
+            self._handle, image.size, image.address, self._buffer_bytes, self._interval_ns, self._trigger
+        )
+        self._read_at = time.monotonic_ns()
         abi.sampling_start(self._handle)
-        self._started = before
+        self._is_running = True
 
     def stop(self) -> list[Sample]:
-        """An image that fills up loses the rest, and a sample takes 17 KB in it. So it is sized only now."""
-        started, self._started = self._started or 0, None
+        self._is_running = False
         abi.sampling_stop(self._handle)
-        elapsed = time.monotonic_ns() - started
+        return self.read()
+
+    def read(self) -> list[Sample]:
+        """An image that fills up loses the rest, and a sample takes 17 KB in it. So it is sized only now."""
+        before, self._read_at = self._read_at, time.monotonic_ns()
+        elapsed = self._read_at - before + _DECODING_NS * self._is_running
         count = elapsed // self._interval_ns * (2 if self._trigger == _BY_CYCLES else 1) + _SPARE_SAMPLES
         if count > limits.TIMELINE_SAMPLES:
             raise self._overflow(
@@ -69,8 +81,10 @@ class Sampler:
         if status:
             raise CuptiError(abi.sampling_decode.name, status)
 
-        # The first sample also holds all that was counted before the start.
-        indices = range(1, abi.sampling_count(data.address, data.size).numCompletedSamples)
+        # The very first sample also holds all that was counted before the start.
+        completed = abi.sampling_count(data.address, data.size).numCompletedSamples
+        indices = range(0 if self._has_had_first else 1, completed)
+        self._has_had_first |= completed > 0
         spans = (abi.sampling_times(self._handle, data.address, data.size, index) for index in indices)
         return [
             Sample(span.startTimestamp, span.endTimestamp, dict(zip(metrics, row, strict=True)))
@@ -79,7 +93,8 @@ class Sampler:
 
     def _overflow(self, elapsed: int, count: int, problem: str) -> InputError:
         enough = float(f"{2 * self._interval_ns * count / limits.TIMELINE_SAMPLES:.1g}")
+        cure = "and keep reading the output" if self._is_running else "or less work"
         return InputError(
             f"Sampling {format_time(elapsed)} every {format_time(self._interval_ns)} {problem}.\n"
-            f"Use --interval {format_time(enough).replace(' ', '')} or longer, or less work."
+            f"Use --interval {format_time(enough).replace(' ', '')} or longer, {cure}."
         )

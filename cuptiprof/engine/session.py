@@ -24,7 +24,7 @@ from cuptiprof.gpu.device import FETCH_GRANULARITY, Device, Gpu, find_device
 from cuptiprof.gpu.gate import Gate
 from cuptiprof.gpu.partition import keep_default_pair_possible
 from cuptiprof.gpu.stream import Stream
-from cuptiprof.gpu.system import inspect_system
+from cuptiprof.gpu.system import System, inspect_system
 from cuptiprof.workloads.kernels import Kernels
 
 _TURING = (7, 5)
@@ -51,6 +51,19 @@ class _Process:
 _process = _Process()
 
 
+@contextmanager
+def taking_turn() -> Iterator[None]:
+    if not _process.turn.acquire(blocking=False):
+        raise AlreadyOpenError(
+            "Another cuptiprof measurement is open in this process, and the counters serve one at a time.\n"
+            "Close it first, or measure through it: an open Profiler has .profile() and .replays()."
+        )
+    try:
+        yield
+    finally:
+        _process.turn.release()
+
+
 class Session:
     """One GPU, ready to be measured. There is one session at a time in a process.
 
@@ -65,13 +78,8 @@ class Session:
         Without `counts`, it never starts CUPTI's profiler, and so needs no permission.
         """
         self._embedded, self._counts = embedded, counts
-        if not _process.turn.acquire(blocking=False):
-            raise AlreadyOpenError(
-                "Another cuptiprof measurement is open in this process, and the counters serve one at a time.\n"
-                "Close it first, or measure through it: an open Profiler has .profile() and .replays()."
-            )
         self.scope = ExitStack()
-        self.scope.callback(_process.turn.release)
+        self.scope.enter_context(taking_turn())
         try:
             self._start(ordinal, timeout)
             self._set_fetch_granularity(fetch_granularity)
@@ -168,22 +176,26 @@ class Session:
 
     @cached_property
     def environment(self) -> dict[str, Any]:
-        of_chip = {"chip": self.chip.name, "l2_halves": FABRIC_SECTORS in self.chip} if self._counts else {}
-        return {
-            "gpu": self.device.name,
-            **of_chip,
-            "capability": ".".join(map(str, self.device.capability)),
-            "driver": self.system.driver or f"for CUDA {self.device.cuda_release}",
-            "cupti": library().version,
-            "l2_bytes": self.device.l2_bytes,
-            "sm_count": self.device.sm_count,
-            "clock_hz": self.device.clock_hz,
-            "device": self.device.ordinal,
-            "host": socket.gethostname(),
-            "time": datetime.now(timezone.utc).isoformat(timespec="seconds"),
-            "mig": self.system.mig,
-            "other_processes": self.system.other_processes,
-        }
+        return describe_machine(self.device, self.system, self.chip if self._counts else None)
+
+
+def describe_machine(device: Device, system: System, chip: Chip | None) -> dict[str, Any]:
+    of_chip = {"chip": chip.name, "l2_halves": FABRIC_SECTORS in chip} if chip else {}
+    return {
+        "gpu": device.name,
+        **of_chip,
+        "capability": ".".join(map(str, device.capability)),
+        "driver": system.driver or f"for CUDA {device.cuda_release}",
+        "cupti": library().version,
+        "l2_bytes": device.l2_bytes,
+        "sm_count": device.sm_count,
+        "clock_hz": device.clock_hz,
+        "device": device.ordinal,
+        "host": socket.gethostname(),
+        "time": datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        "mig": system.mig,
+        "other_processes": system.other_processes,
+    }
 
 
 def check_device(device: Device) -> None:

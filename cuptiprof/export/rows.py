@@ -6,12 +6,13 @@ import csv
 import io
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from datetime import datetime, timezone
 from typing import Any
 
 from cuptiprof.analysis.contention import ENEMY, VICTIM
 from cuptiprof.analysis.traffic import values_of
 from cuptiprof.report.document import printable
-from cuptiprof.result import Finding, Grid, Range, Result, SharingPlan, Value
+from cuptiprof.result import Finding, Grid, Range, Result, SharingPlan, Timeline, Value
 
 _OF_A_LINE = ("samples", "sectors", "ideal_sectors", "wavefronts", "ideal_wavefronts", "local_sectors")
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -41,6 +42,16 @@ def flatten(result: Result) -> Iterator[dict[str, Any]]:
         ):
             row = _row(None, name, replace(value, samples=(sample,)))
             yield {"range": "sample", "occurrence": number, **row, "start_ns": start, "end_ns": end}
+
+
+def sample_rows(timeline: Timeline, began: float) -> Iterator[dict[str, Any]]:
+    """A row for each sample, and a column for each metric. `began` is time 0, in seconds since 1970."""
+    for number, (start, end) in enumerate(zip(timeline.start_ns, timeline.end_ns, strict=True)):
+        ended = datetime.fromtimestamp(began + end / 1e9, timezone.utc).isoformat(timespec="milliseconds")
+        values = {
+            name: _cell(each.samples[number] if each.samples else None) for name, each in timeline.metrics.items()
+        }
+        yield {"time": ended, "start_ns": start, "end_ns": end, **values}
 
 
 def _line_rows(grid: Grid) -> Iterator[dict[str, Any]]:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 from cuptiprof.binaries.signature import demangle
 from cuptiprof.cupti.host import Chip, find_chip
-from cuptiprof.engine.assemble import Measured, assemble
+from cuptiprof.engine.assemble import assemble
 from cuptiprof.engine.cache import DEFAULTS
 from cuptiprof.engine.grids import Run, Timed
 from cuptiprof.engine.job import Job, Mode
@@ -19,17 +19,17 @@ from cuptiprof.engine.launcher import Launcher, check_sms, launched_later, place
 from cuptiprof.engine.loop import Loop
 from cuptiprof.engine.points import Workloads
 from cuptiprof.engine.result_builder import ResultBuilder
-from cuptiprof.engine.sampling import SamplingCollector
+from cuptiprof.engine.sampling import SamplingCollector, as_timeline, one_pass_of, plan_sampling
 from cuptiprof.engine.session import Session
-from cuptiprof.errors import InputError, shown
+from cuptiprof.errors import InputError
 from cuptiprof.formulas import DRAM_READ_LOAD, DRAM_WRITE_LOAD, L2_LOAD, L2_SECTORS, SM_ACTIVITY, is_additive
 from cuptiprof.gpu.device import Device
-from cuptiprof.metrics.plan import Plan, Selection, make_plan
+from cuptiprof.metrics.plan import Plan, Selection
 from cuptiprof.result import Launched, Result, Timeline
-from cuptiprof.units import parse_seconds
+from cuptiprof.units import parse_nanoseconds
 from cuptiprof.workloads.spec import PythonSpec, Spec
 
-DEFAULT_INTERVAL = "100us"
+_DEFAULT_INTERVAL = "100us"
 _DEFAULT_WORK = ("victim=stream:size=0.125L2,blocks=32,reps=4000", "enemy=stream:size=4L2,reps=48")
 _DEFAULT_STAGGER = "4ms"
 _DEFAULT_METRICS = Selection(("dram.read_bytes", "dram.write_bytes", L2_SECTORS, SM_ACTIVITY))
@@ -52,10 +52,11 @@ class TimelineMode(Mode):
         work, stagger = given["work"], given["stagger"]
         if stagger is None:
             stagger = _DEFAULT_STAGGER if work is None else 0
+        interval = _DEFAULT_INTERVAL if given["interval"] is None else given["interval"]
         return cls(
             workloads=Workloads.read(_DEFAULT_WORK if work is None else work, given),
-            interval_ns=_nanoseconds("interval", given["interval"], least="1us"),
-            stagger_ns=_nanoseconds("stagger", stagger, least="0"),
+            interval_ns=parse_nanoseconds(interval, "interval", "1us", "10s"),
+            stagger_ns=parse_nanoseconds(stagger, "stagger", "0", "10s"),
         )
 
     def check_options(self, job: Job[Any], device: Device | None) -> None:
@@ -69,20 +70,7 @@ class TimelineMode(Mode):
         return specs
 
     def plans(self, chip: Chip, selection: Selection) -> list[Plan]:
-        plan = make_plan(chip, selection or _default_metrics(chip))
-        if rates := [name for name in plan.config.metrics if "lts__" in name and "hit_rate" in name]:
-            raise InputError(
-                f"{rates[0]} is wrong when sampled: on GH100, such a rate reads 50% for a kernel that always hits.\n"
-                "Set DRAM traffic against L2 traffic, as the default timeline does, or measure the rate with `range`."
-            )
-        if plan.passes > 1:
-            fitting = _one_pass_of(chip, plan.config.metrics[:50])
-            cure = f"These fit together: {', '.join(fitting[:8])}. " if fitting else ""
-            raise InputError(
-                f"These metrics need {plan.passes} passes, and a timeline is one run.\n"
-                f"{cure}Measure the rest with `range`."
-            )
-        return [plan]
+        return [plan_sampling(chip, selection or _default_metrics(chip))]
 
     def settings(self, device: Device | None) -> dict[str, int]:
         return {"interval_ns": self.interval_ns, "stagger_ns": self.stagger_ns}
@@ -151,25 +139,8 @@ class _Stagger:
         return staggered
 
 
-def _nanoseconds(name: str, given: float | str, least: str) -> int:
-    seconds = parse_seconds(given, name)
-    if not parse_seconds(least, name) <= seconds <= 10:
-        raise InputError(f"{name} is {shown(given)}. Give a time from {least} to 10s, with its unit: 100us.")
-    return round(seconds * 1e9)
-
-
 def _default_metrics(chip: Chip) -> Selection:
-    return _DEFAULT_METRICS if _one_pass_of(chip, [L2_SECTORS]) else Selection(_one_pass_of(chip, _SHARES_OF_PEAK))
-
-
-def _one_pass_of(chip: Chip, names: Sequence[str]) -> tuple[str, ...]:
-    """Each that can be sampled beside those before it."""
-    fitting: tuple[str, ...] = ()
-    for name in names:
-        config = chip.schedule((*fitting, name)) if name in chip else None
-        if config and config.passes == 1:
-            fitting += (name,)
-    return fitting
+    return _DEFAULT_METRICS if one_pass_of(chip, [L2_SECTORS]) else Selection(one_pass_of(chip, _SHARES_OF_PEAK))
 
 
 def _series(collector: SamplingCollector, run: Run) -> Timeline:
@@ -179,17 +150,8 @@ def _series(collector: SamplingCollector, run: Run) -> Timeline:
         [(grid, record) for grid, records in run.records.items() for record in records] if collector.aligned else []
     )
     origin = min((record.start for _, record in launches), default=samples[0].start)
-    over_time = assemble(Measured(("timeline",), (), counts=[each.values for each in samples]), collector.plan)
-    return Timeline(
-        interval_ns=collector.interval_ns,
-        start_ns=tuple(each.start - origin for each in samples),
-        end_ns=tuple(each.end - origin for each in samples),
-        metrics=over_time.metrics,
-        launches=tuple(
-            Launched(grid, demangle(record.name), record.start - origin, record.end - origin)
-            for grid, record in launches
-        ),
-    )
+    placed = (Launched(grid, demangle(each.name), each.start - origin, each.end - origin) for grid, each in launches)
+    return replace(as_timeline(samples, collector.plan, collector.interval_ns, origin), launches=tuple(placed))
 
 
 def _additive(plan: Plan) -> Plan:

@@ -22,6 +22,7 @@ from cuptiprof.report import (
 from cuptiprof.report.document import Block, Text
 from cuptiprof.result import RangeSettings, Result
 from cuptiprof.result.settings import COUNTER, CUDA_EVENTS
+from cuptiprof.units import format_time
 
 _PER_KERNEL_CACHE = {
     "cold": "with L2 emptied first",
@@ -36,7 +37,10 @@ def describe(result: Result, *, full: bool = False, by: str | None = None) -> li
 
     `by` is "kernel", "range" or "launch". Without it, many launches are summed up by kernel.
     """
-    over_time = sparklines.describe(result.timeline) if result.timeline else ()
+    watched = bool(result.settings.get("duration_ns"))
+    over_time = sparklines.describe(result.timeline, watched=watched) if result.timeline else ()
+    if watched and not full:
+        return [*summary(result), *over_time]
     summed = is_by_kernel(result) and _view(result, by) != "launch" and not full
     return [*summary(result), *over_time, *tables(result, full=full, by=by), *notices.describe(result, summed=summed)]
 
@@ -77,7 +81,9 @@ def summary(result: Result) -> Iterator[Block]:
         yield Text(
             "Times are from replays of their own, since timing and these metrics disturb each other.", quiet=True
         )
-    if not result.complete:
+    if not result.complete and settings.duration_ns:
+        yield Text(f"Partial result: sampling ended before its {format_time(settings.duration_ns)} were up.")
+    elif not result.complete:
         yield Text("Partial result: the measurement ended early. These are the ranges that finished.")
     if settings.clock == CUDA_EVENTS and result.timeline:
         yield Text(f"Kernels cannot be placed on the timeline: their times are from {settings.timing}.", quiet=True)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from cuptiprof.analysis.rates import signals, thinned
+from cuptiprof.analysis.rates import Signal, signals, thinned
 from cuptiprof.report import cells
 from cuptiprof.report.document import Block, Table, Text
 from cuptiprof.result import Timeline
 from cuptiprof.units import format_time
 
 _WIDTH = 52
+_FIGURE_WIDTH = 12
 _LEVELS = " \u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588"
 _RUNNING = "\u2501"
 
@@ -21,26 +22,46 @@ def caption(timeline: Timeline) -> Text:
     return Text(f"{count}, {interval} each. Samples cover the whole GPU, other processes included.", quiet=True)
 
 
-def describe(timeline: Timeline) -> Iterator[Block]:
-    if not timeline.start_ns:
-        return
+def describe(timeline: Timeline, *, watched: bool = False) -> Iterator[Block]:
+    """A `watched` timeline is of other processes, where the mean says more than the peak."""
+    if timeline.start_ns:
+        yield _table(timeline, ["mean", "peak"] if watched else ["peak"])
+        yield caption(timeline)
+
+
+def describe_live(recent: Timeline, duration_ns: int) -> Iterator[Block]:
+    yield _table(recent, ["now", "peak"])
+    yield Text(f"Sampling the whole GPU for {format_time(duration_ns)}. Ctrl-C ends it early.", quiet=True)
+
+
+def _figures(signal: Signal, timeline: Timeline) -> dict[str, float | None]:
+    peak = max(each for each in signal.values if each is not None)
+    return {"now": signal.values[-1], "mean": thinned(signal, timeline, 1)[0], "peak": peak}
+
+
+def _table(timeline: Timeline, columns: Sequence[str]) -> Table:
+    width = _WIDTH - _FIGURE_WIDTH * (len(columns) - 1)
     found, rows = signals(timeline), []
-    peaks = [max(each for each in signal.values if each is not None) for signal in found]
-    dram = max((peak for signal, peak in zip(found, peaks, strict=True) if signal.dram), default=0)
-    for signal, peak in zip(found, peaks, strict=True):
+    figures = [_figures(signal, timeline) for signal in found]
+    dram = max((each["peak"] or 0 for signal, each in zip(found, figures, strict=True) if signal.dram), default=0)
+    for signal, own in zip(found, figures, strict=True):
         # On a scale of their own, a few stray writes would look like traffic.
-        top = 100 if signal.unit == "percent" else dram if signal.dram else peak
-        levels = (round(8 * (value or 0) / top) if top > 0 else 0 for value in thinned(signal, timeline, _WIDTH))
+        top = 100 if signal.unit == "percent" else dram if signal.dram else own["peak"] or 0
+        levels = (round(8 * (value or 0) / top) if top > 0 else 0 for value in thinned(signal, timeline, width))
         line = "".join(_LEVELS[min(max(level, 0), 8)] for level in levels)
-        rows.append((signal.name, line, cells.format_for(signal.unit)(peak)))
+        shown = ("n/a" if (value := own[name]) is None else cells.format_for(signal.unit)(value) for name in columns)
+        rows.append((signal.name, line, *shown))
+    rows += [(name, lane, *[""] * len(columns)) for name, lane in _lanes(timeline, width).items()]
+    left, right = format_time(timeline.start_ns[0]), format_time(timeline.end_ns[-1])
+    return Table(("", left + right.rjust(width - len(left)), *columns), rows, "ll")
+
+
+def _lanes(timeline: Timeline, width: int) -> dict[str, str]:
     first, last = timeline.start_ns[0], timeline.end_ns[-1]
     lanes: dict[str, list[str]] = {}
     for launch in timeline.launches:
-        start, end = (_WIDTH * (time - first) / max(last - first, 1) for time in (launch.start_ns, launch.end_ns))
-        lane = lanes.setdefault(launch.grid, [" "] * _WIDTH)
-        for index in range(max(int(start), 0), min(max(math.ceil(end), int(start) + 1), _WIDTH)):
+        start, end = (width * (time - first) / max(last - first, 1) for time in (launch.start_ns, launch.end_ns))
+        lane = lanes.setdefault(launch.grid, [" "] * width)
+        for index in range(max(int(start), 0), min(max(math.ceil(end), int(start) + 1), width)):
             lane[index] = _RUNNING
-    rows += [(name, "".join(lane), "") for name, lane in lanes.items()]
-    left = format_time(first)
-    yield Table(("", left + format_time(last).rjust(_WIDTH - len(left)), "peak"), rows, "ll")
-    yield caption(timeline)
+    return {name: "".join(lane) for name, lane in lanes.items()}

@@ -61,6 +61,7 @@ class RangeSettings:
     after: bool | None = None
     enemy_once: bool | None = None
     stagger_ns: int | None = None
+    duration_ns: int | None = None  # for which other processes were watched
     victim: str | None = None  # the pattern of the kernels that `run` tagged
     max_slowdown: float | None = _uncompared(default=None)
 

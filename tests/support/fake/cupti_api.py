@@ -53,6 +53,8 @@ class Cupti:
         self.counted = []  # every range, in push order
         self._inside = None
         self._images = [None]  # a counter image holds just its place in this list
+        self.samples_a_read = 7  # while sampling goes on
+        self.others = lambda name, number: number  # what other processes add to a counter in each sample
         self._traced, self._announced, self._checkpoints = [], [], {}
         self._graphs, self._enabled = {}, set()
         self._automatic = self._in_pass = False
@@ -341,6 +343,7 @@ class Cupti:
 
     def cuptiPmSamplingStart(self, params):
         self.story.append("(")
+        self._sampled, self._decoded_to = None, 0
         self._sampled_from, self._first_sampled = self.machine.now, len(self.launches)
         self.machine.now += _IDLE_SAMPLES * self._interval + HOST_NS
 
@@ -351,6 +354,15 @@ class Cupti:
 
     def cuptiPmSamplingDecodeData(self, params):
         """A launch's traffic all falls in the sample in which it starts."""
+        if self._sampled is None:  # it is still sampling
+            self._sampled_from, rows = self._decoded_to, {}
+            for number in range(self.samples_a_read):
+                start, self._decoded_to = self._decoded_to, self._decoded_to + self._interval
+                rows[number] = {name: self.others(name, start // self._interval) for name in self._counters}
+                rows[number] = dict.fromkeys(self._counters, rows[number])
+            ctypes.c_uint64.from_address(params.pCounterDataImage).value = len(self._images)
+            self._images[-1:] = [None, rows] if self._images else [rows]
+            return
         rows = {}
         for number, start in enumerate(range(self._sampled_from, self.machine.now, self._interval)):
             end = start + self._interval
