@@ -32,6 +32,7 @@ def examine(ordinal: int | None) -> Iterator[Check]:
     try:
         cupti = library.library()
         yield Check("CUPTI", "ok", f"{cupti.version} at {cupti.path} ({cupti.why})")
+        yield _cupti_python()
     except UnavailableError as error:
         yield Check("CUPTI", "failed", str(error))
 
@@ -56,6 +57,14 @@ def examine(ordinal: int | None) -> Iterator[Check]:
         raise
     except Error as error:
         yield Check(step, "failed", str(error))
+
+
+def _cupti_python() -> Check:
+    if why := activity.why_direct():
+        return Check(
+            "cupti-python", "ok", f"not used: {why}.\nNo feature is missing, since libcupti is called directly."
+        )
+    return Check("cupti-python", "ok", "used for kernel times")
 
 
 def _read_a_counter(ordinal: int | None) -> Iterator[Check]:

@@ -1,27 +1,45 @@
-"""Turns CUPTI's activity records on and off, through cupti-python."""
+"""Turns CUPTI's activity records on and off, through cupti-python where it can be used."""
 
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from cuptiprof.cupti import abi, records
-from cuptiprof.cupti.library import binding_major, library
+from cuptiprof.cupti import abi, direct, records
+from cuptiprof.cupti.library import installed_major, library
 from cuptiprof.cupti.records import Activity, Records
 from cuptiprof.errors import UnavailableError
 
 _KINDS = ("CONCURRENT_KERNEL", "MEMCPY", "MEMSET")
 
 
-def binding() -> Any:
-    """cupti-python. Importing it takes over 0.1 s, and loads no CUDA library."""
+def cupti_python() -> Any:
+    """Importing it takes over 0.1 s, and loads no CUDA library."""
     from cupti import cupti
 
     return cupti
+
+
+@functools.cache
+def why_direct() -> str | None:
+    """Why cupti-python cannot be used in this process, if it cannot."""
+    major = installed_major("cupti", "cupti_python")
+    if major not in (None, library().major):
+        return f"it is for CUDA {major}, and this process has CUPTI {library().version}"
+    try:
+        cupti_python()
+    except ImportError as error:
+        return f"it does not import ({error})" if major else "it is not installed"
+    return None
+
+
+def binding() -> Any:
+    return direct if why_direct() else cupti_python()
 
 
 def obstacle() -> str | None:
@@ -30,17 +48,11 @@ def obstacle() -> str | None:
         return "torch.profiler owns CUPTI's activity records"
     if getattr(getattr(sys.modules.get("jax._src.profiler"), "_profile_state", None), "profile_session", None):
         return "jax.profiler owns CUPTI's activity records"
-    if binding_major() not in (None, library().major):
-        return f"cupti-python is for CUDA {binding_major()}, and this process has CUPTI {library().version}"
-    try:
-        binding()
-    except ImportError as error:
-        return f"cupti-python does not import ({error})"
     return None
 
 
 def identifiers(context: int, stream: int) -> dict[str, int]:
-    """What CUPTI and ncu call a context and a stream. Empty where cupti-python cannot say."""
+    """What CUPTI and ncu call a context and a stream. Empty where CUPTI cannot say."""
     with suppress(Exception):
         return {
             "context": int(binding().get_context_id(context)),

@@ -64,11 +64,11 @@ def mapped() -> list[Path]:
     return [Path(path) for path in dict.fromkeys(paths) if re.search(r"/libcupti[-\w]*\.so[.\d]*$", path)]
 
 
-def binding_major() -> int | None:
-    """The CUDA major version that the installed cupti-python is for."""
-    found = find_spec("cupti")
+def installed_major(module: str, distribution: str) -> int | None:
+    """The CUDA major version that one of NVIDIA's bindings is for, without importing it."""
+    found = find_spec(module)
     for package in (found and found.submodule_search_locations) or ():
-        for record in Path(package).parent.glob("cupti_python-*.dist-info"):
+        for record in Path(package).parent.glob(f"{distribution}-*.dist-info"):
             return int(record.name.split("-")[1].split(".")[0])
     return None
 
@@ -78,7 +78,7 @@ def _candidates() -> Iterator[tuple[Path, str]]:
         yield path, "already loaded in this process"
     if named := os.environ.get("CUPTIPROF_LIBCUPTI"):
         yield Path(named), "named by CUPTIPROF_LIBCUPTI"
-    preferred = binding_major()
+    preferred = installed_major("cuda", "cuda_bindings")  # the `cu12` extra leaves both wheels installed
     for major in sorted(_WHEEL_FOLDERS, key=lambda major: major != preferred):
         for folder in sys.path:
             if (path := Path(folder, _WHEEL_FOLDERS[major], f"libcupti.so.{major}")).exists():

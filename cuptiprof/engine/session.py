@@ -92,7 +92,7 @@ class Session:
         imports = self.scope.enter_context(ThreadPoolExecutor(1, "cuptiprof"))
         driver.api()
         imports.submit(import_module, "pynvml")
-        imports.submit(activity.binding)
+        imports.submit(activity.cupti_python)
         self.device = find_device(ordinal)
         check_device(self.device)
         self.gpu = Gpu(self.device, timeout)

@@ -36,6 +36,7 @@ RELEASES = {
     "cuptiSubscribe": "cuptiUnsubscribe",
 }
 CACHED = (
+    activity.why_direct,
     module._module,
     device._primary_context,
     device.device_count,

@@ -14,6 +14,14 @@ from support.fake.machine import HOST_NS
 POP_NS = 40_000  # the host's part of every range
 AUTO_NS = 800  # that an automatic range lasts beyond its kernel
 _RECORD_BYTES = {10: 216, 1: 96}  # of a kernel's record and of a copy's
+_DIRECT = {  # libcupti's functions, and cupti-python's for them
+    "cuptiActivityEnable": "activity_enable",
+    "cuptiActivityDisable": "activity_disable",
+    "cuptiActivityFlushAll": "activity_flush_all",
+    "cuptiGetContextId": "get_context_id",
+    "cuptiGetDeviceId": "get_device_id",
+    "cuptiGetStreamIdEx": "get_stream_id_ex",
+}
 _IDLE_SAMPLES = 5  # before a sampled run, and after it
 
 
@@ -66,6 +74,8 @@ class Cupti:
             self._lend, self._take_back = args
         if name == "cuptiActivityGetNextRecord":
             return self._next_record(*args)
+        if name in _DIRECT:
+            return self._direct_call(_DIRECT[name], *args)
         if name == "cuptiSubscribe":
             self._callback, self._enabled = args[1], set()
         if name == "cuptiEnableCallback":
@@ -202,6 +212,15 @@ class Cupti:
             cuptiError=RuntimeError,
             **{name: checked(name, action) for name, action in actions.items()},
         )
+
+    def _direct_call(self, name, *args):
+        function = getattr(self.activity_api(), name)
+        if name.startswith("get_"):
+            *inputs, output = args
+            output._obj.value = function(*(each.value or 0 for each in inputs))
+        else:
+            function(*args)
+        return 0
 
     def _hand_over_records(self, flag):
         """Newest first, since CUPTI promises no order. A kernel that has not ended has no times."""
