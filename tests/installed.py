@@ -1,10 +1,11 @@
 """Checks that a plain install is whole and runs. Start it outside the checkout: python CHECKOUT/tests/installed.py"""
 
+import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import cuptiprof
+from cuptiprof.modes.attach import shim
 
 checkout = Path(__file__).resolve().parents[1]
 installed = Path(cuptiprof.__file__).parent
@@ -14,8 +15,9 @@ for folder, place in (("cuptiprof", installed), ("cli", installed / "cli"), ("pt
     for path in (checkout / folder).rglob("*.*"):
         copy = place / path.relative_to(checkout / folder)
         assert path.suffix in (".pyc", ".so") or copy.read_bytes() == path.read_bytes(), copy
+assert Path(shim.library()).is_relative_to(installed), shim.library()
 
-command = Path(sys.executable).with_name("cuptiprof")
+command = shutil.which("cuptiprof")
 subprocess.run([command, "report", checkout / "docs/examples/contend.json", "--html", "page.html"], check=True)
 assert "Alone against contended" in Path("page.html").read_text()
 
