@@ -51,11 +51,11 @@ class Resolver:
                 self._environment[variable] = settings[name]
 
     def obstacle(self):
-        """Why the index cannot be used, if it cannot. One small wheel tells."""
+        """Why the index cannot be used, if it cannot. One small wheel with no dependencies tells."""
         if self._settings.get("no-index", "0").lower() not in ("0", "false", "no", "off"):
             return "pip is configured with no index"
         try:
-            done = self._run("cuda-python", "--no-deps", "--verbose", timeout=20, UV_HTTP_RETRIES="0")
+            done = self._run("nvidia-ml-py", "--verbose", timeout=20, UV_HTTP_RETRIES="0")
         except subprocess.TimeoutExpired:
             return "pip's index did not answer in 20 s"
         if done.returncode:
