@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from cuptiprof.result.journal import Journal
 
 KINDS = ("output", "html", "plot", "trace")
-_SOURCES = (".ptx", ".cubin", ".cu", ".py", ".npy", ".section")
+_SOURCES = (".ptx", ".cubin", ".fatbin", ".cu", ".cuh", ".py", ".npy", ".section")
 
 
 class Exports:
@@ -74,7 +74,7 @@ class Exports:
 
 def _precious(kind: str, path: str) -> str | None:
     """`report --html *.json` would put the page in place of the first result."""
-    if path.endswith(_SOURCES):
+    if path.lower().endswith(_SOURCES):
         return "a program or its data"
     return "a saved result" if kind != "output" and _is_result(path) else None
 

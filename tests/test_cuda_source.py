@@ -270,3 +270,11 @@ def test_nvcc_assembles_rewritten_ptx_as_it_did_the_plain(source, monkeypatch):
     program = parse(f"{source}<<<1,1>>>(null, null)").program
     plain, tagged = program.assemble(program.ptx), program.assemble(tag_loads(program.ptx))
     assert is_cubin(tagged) and tagged != plain and len(plain) == len(program.image)
+
+
+def test_doctor_names_the_compiler_that_would_be_used(cli, monkeypatch):
+    assert re.search(r"\.cu files\W+nvcc \d", cli("doctor").out)
+    monkeypatch.setenv("PATH", "")
+    assert re.search(r"\.cu files\W+NVRTC \d", cli("doctor").out)
+    monkeypatch.setattr("cuda.bindings.nvrtc.nvrtcVersion", lambda: 1 / 0)
+    assert "no compiler works" in cli("doctor").out

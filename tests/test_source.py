@@ -192,18 +192,12 @@ assert data.allocation.version == 3
     assert sampled == [("a", True), ("b", True), ("a", False)]
 
 
-def test_by_kernel_the_launch_itself_is_sampled_after_its_replays(fake, naive):
-    result = profile(naive, per_kernel=True, repeat=1)
-    store, _ = result.ranges[0].grids[0].lines
+@pytest.mark.parametrize("graph", [False, True])
+def test_by_kernel_a_launch_is_sampled_before_it_is_counted(fake, naive, graph):
+    result = profile(Launch(naive, graph=graph), per_kernel=True, repeat=1)
+    store, _ = result["naive"].grids[0].lines
     assert (store.samples > 10_000, store.sectors) == (True, 8 * N)
-    assert fake.told().endswith("flush { naive }")
-    assert not fake.live
-
-
-def test_a_graphs_kernels_get_their_accesses_and_say_why_they_have_no_samples(fake, naive):
-    result = profile(Launch(naive, graph=True), per_kernel=True, repeat=1)
-    assert {(line.samples, line.sectors) for line in result["naive"].grids[0].lines} == {(0, N), (0, 8 * N)}
-    assert "--graphs whole" in words(result)
+    assert not [call for call in fake.live if call.startswith("cupti")]
 
 
 @pytest.mark.parametrize("options", ["--nvtx", "--step s", "--replay application", "--set time", "--victim k"])
@@ -217,7 +211,7 @@ def test_a_cu_file_is_compiled_with_line_info_only_when_asked(fake):
         with cuptiprof.Profiler(source=source, set="dram", repeat=1) as profiler:
             profiler.profile(f"{FILE}:naive<<<1,32>>>(f32[1k], f32[1k], 1)")
         images = [each[0] for each in fake._objects.values() if isinstance(each, tuple) and b"naive" in each[0]]
-        assert (b".loc\t" in images[-1]) == source
+        assert (b".debug_line" in images[-1]) == source
 
 
 def test_source_text_stays_text_and_outlives_its_file(fake, code, cli, tmp_path, monkeypatch):

@@ -82,7 +82,7 @@ def test_buffer_contents(compiled, tmp_path):
         ("{}:saxpy<<<1,1>>>(f32[1])", "takes 4 arguments, and 1 was given"),
         ("{}:saxpy<<<1,1>>>(f32[1], z, 1, 1)", "no buffer is named 'z'"),
         ("{}:saxpy<<<1,1>>>(f32[1], f33[1], 1, 1)", "'f33' is not a type"),
-        ("/bin/sh", "nvcc -ptx"),
+        ("/bin/sh", "cuptiprof run /bin/sh"),
     ],
 )
 def test_bad_workloads_exit_2_before_any_launch(fake, cli, compiled, text, words):

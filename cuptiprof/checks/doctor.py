@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
 from cuptiprof.api import profile
+from cuptiprof.binaries.source.compiler import backends
+from cuptiprof.binaries.source.nvcc import Nvcc
+from cuptiprof.binaries.source.request import INSTALL_NVCC, Unusable
 from cuptiprof.cupti import activity, library
 from cuptiprof.engine.session import check_device, check_library
 from cuptiprof.errors import Error, InputError, UnavailableError
@@ -39,6 +43,8 @@ def examine(ordinal: int | None) -> Iterator[Check]:
     unreachable = shim.obstacle()
     yield Check("native programs", "warning" if unreachable else "ok", unreachable or f"through {shim.libpython()}")
 
+    yield _compiler()
+
     step = "GPU"
     try:
         device = find_device(ordinal)
@@ -57,6 +63,18 @@ def examine(ordinal: int | None) -> Iterator[Check]:
         raise
     except Error as error:
         yield Check(step, "failed", str(error))
+
+
+def _compiler() -> Check:
+    name = ".cu files"
+    for backend in backends():
+        with suppress(Unusable):
+            if not isinstance(backend, Nvcc):
+                limit = f"no host code, and few of the host's headers. For those: {INSTALL_NVCC}"
+                return Check(name, "ok", f"NVRTC {backend.release()}, which takes {limit}")
+            backend.check()
+            return Check(name, "ok", f"nvcc {backend.release()} at {backend.path}")
+    return Check(name, "warning", f"no compiler works, so give PTX or cubins. nvcc needs g++, and {INSTALL_NVCC}")
 
 
 def _cupti_python() -> Check:

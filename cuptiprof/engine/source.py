@@ -50,8 +50,9 @@ class Probe(ABC):
     name: str
     may_block_launches = False  # so no stream may be held back meanwhile
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, *, is_early: bool = False) -> None:
+        """An early one comes before the counters' passes."""
+        self._session, self.is_early = session, is_early
 
     def open(self, ranges: Sequence[Observed], longest_ns: float, scope: ExitStack) -> bool:
         """If CUPTI refuses, the ranges say why, and the other measurements are kept."""

@@ -19,7 +19,6 @@ from cuptiprof.gpu.graph_nodes import KernelNode, Node, Opaque, launch_first
 from cuptiprof.modes import single_launch
 from cuptiprof.modes.counters import Counters
 from cuptiprof.modes.graphs import Graphs, as_launch
-from cuptiprof.modes.sampled_launch import SampledLaunch, leave_unsampled
 from cuptiprof.modes.single_launch import PassedOver
 from cuptiprof.modes.steps import Steps
 from cuptiprof.result import GRAPH
@@ -49,8 +48,6 @@ class Launches(ABC):
         self._described: dict[object, GridInfo] = {}
         self._with_lines: set[object] = set()  # the kinds of launch that have had their lines taken
         self._under_way: OpenRange | None = None
-        self._sampled: SampledLaunch | None = None  # under way, after its replays
-        self._by_node = False  # a graph's kernels are being launched one by one
         self._letting_pass = False  # the launch under way has a range that is not wanted
         self._replays = False  # as is known from the first measurement on
         self._has_measured = False
@@ -83,14 +80,11 @@ class Launches(ABC):
             self._begin(launch, self._key(launch))
         else:
             self._begin_graph(launch)
-        return not self._replays or bool(self._sampled)
+        return not self._replays
 
     def after(self, *, succeeded: bool) -> None:
         with self._alone:
             launch, self._under_way = self._under_way, None
-            sampled, self._sampled = self._sampled, None
-            if sampled:
-                self._counters.measuring(lambda: self._counters.add([sampled.finish()]))
             if not succeeded and (launch or self._letting_pass):
                 self._counters.kernels.take_back()
             self._letting_pass = False
@@ -99,10 +93,8 @@ class Launches(ABC):
 
     def let_go(self) -> None:
         """After a failure, other threads must not be kept waiting."""
-        sampled, self._sampled, self._under_way = self._sampled, None, None
-        with self._alone:
-            if sampled:
-                sampled.close()
+        self._under_way = None
+        self._alone.close()
 
     def _key(self, launch: Intercepted, graph_place: str = "") -> str | None:
         if not self.steps:
@@ -142,7 +134,6 @@ class Launches(ABC):
     def _launch_by_node(self, graph: Intercepted, nodes: Sequence[Node], keys: dict[KernelNode, str | None]) -> None:
         self._counters.kernels.session.gpu.wait()  # as the graph would for its own last launch, on any stream
         waiting, nothing = deque(nodes), self.graphs.stand_in() or 0
-        self._by_node = True
         try:
             graph.replace_graph(nothing)
             while waiting:
@@ -151,7 +142,6 @@ class Launches(ABC):
                 launch_first(waiting, graph.stream)
                 self.after(succeeded=True)
         finally:
-            self._by_node = False
             graph.replace_graph(nothing)  # an interrupt may have come first
             while waiting:  # the program's work is done, whatever became of its measurement
                 launch_first(waiting, graph.stream)
@@ -199,7 +189,6 @@ class Launches(ABC):
                 counters.measuring(lambda: self._replay(launch, path, evidence))
             else:
                 self._count(launch, key, path, evidence)
-            if self._sampled or not self._replays:
                 self._alone = alone.pop_all()
         self._advance()
 
@@ -224,10 +213,6 @@ class Launches(ABC):
         named = [replace(each, path=path, evidence=each.evidence | evidence) for each in measured]
         if job.source and named:
             self._with_lines.add(kind)
-            if not self._by_node:
-                self._sampled = SampledLaunch(named[0], collector, counters.cache)
-                return
-            leave_unsampled(named[0])
         counters.add(named)
 
     def _describe(self, launch: Intercepted) -> GridInfo:

@@ -94,8 +94,6 @@ class PerKernel(Launches):
         super().__init__(job, self._own, Watch(job.timeout, in_program=job.embedded), self._subscriber)
         self._session.scope.callback(self._session.gpu.when_idle, self.graphs.close)
         self._subscriber.hear_launches(False)
-        if job.source:
-            self._subscriber.keep_cubins(True)
         self._watch.listen_on(self._subscriber, writes=False)
         self._subscriber.listen_for(ending_a_pass(), self._before_pass_must_end)
         self._inside: int | None = None  # the thread whose launches are our own

@@ -23,7 +23,7 @@ from cuptiprof.engine.kernel_collector import KernelCollector
 from cuptiprof.engine.loop import Loop
 from cuptiprof.engine.restorer import LaunchRestorer
 from cuptiprof.engine.result_builder import ResultBuilder
-from cuptiprof.engine.source import Patching
+from cuptiprof.engine.source import Patching, Sampling
 from cuptiprof.engine.watch import Hazard, Watch
 from cuptiprof.errors import Error, some
 from cuptiprof.gpu import driver
@@ -79,7 +79,11 @@ def replay(
 ) -> list[Measured]:
     """Leaves memory as it was. A launch that the driver turns down gives nothing: the program will get its error."""
     session = collector.session
-    restorer, probes = LaunchRestorer(session), [Patching(session)] if job.source else []
+    # Sampling keeps no records of a kernel that has had an automatic range before its first samples.
+    restorer, probes = (
+        LaunchRestorer(session),
+        [Sampling(session, is_early=True), Patching(session)] if job.source else [],
+    )
     loop = Loop(collector, cache, repeat=job.repeat, restorer=restorer, progress=job.progress, probes=probes)
     silence = nullcontext() if watch.other_threads(alone=True) else printing_nothing(session.gpu)
     with suppress(driver.Rejected), silence, closing(loop.replays()) as replays:

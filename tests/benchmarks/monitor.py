@@ -28,10 +28,11 @@ read = statistics.mean(
 )
 longest_ms = 1e3 * max(later - earlier for earlier, later in zip(steps.ends[2:], steps.ends[3:], strict=False))
 usual_ms = 1e3 * load.SIZE * load.READS_A_STEP / own_alone
-print(
-    f"| DRAM reads | {read / 1e9:,.0f} GB/s | the load's own clock: {own_watched / 1e9:,.0f} GB/s | {read / own_watched - 1:+.2%} |"
-)
-print(
-    f"| the load's rate | {own_watched / 1e9:,.0f} GB/s | unwatched: {own_alone / 1e9:,.0f} GB/s | {own_watched / own_alone - 1:+.2%} |"
-)
+for what, value, against, reference in (
+    ("DRAM reads", read, "by the load's own clock", own_watched),
+    ("the load's rate", own_watched, "unwatched", own_alone),
+):
+    print(
+        f"| {what} | {value / 1e9:,.0f} GB/s | {against}: {reference / 1e9:,.0f} GB/s | {value / reference - 1:+.2%} |"
+    )
 print(f"| its longest step, with sampling's start and end | {longest_ms:.1f} ms | usual: {usual_ms:.1f} ms | |")

@@ -41,7 +41,7 @@ def reach_of(request: Request) -> Reach:
 
 
 def from_nvidias_wheels() -> list[str]:
-    return in_wheels("nvidia/cu13/include", "nvidia/cuda_runtime/include", "nvidia/cuda_cccl/include")
+    return in_wheels(*(f"nvidia/{wheel}/include" for wheel in ("cu13", "cuda_runtime", "cuda_cccl", "cuda_nvcc")))
 
 
 def for_extension(reach: Reach) -> list[str]:

@@ -49,6 +49,10 @@ class Nvcc:
         version = re.search(r"\bV(\d[\d.]+)", self._run(["--version"], "nvcc"))
         return version[1] if version else "of an unknown release"
 
+    def check(self) -> None:
+        """Raises `Unusable` if it has no host compiler."""
+        self._run(["--dryrun", "-ptx", "kernel.cu"], "nvcc")
+
     def build(self, request: Request) -> tuple[Built, list[str] | None]:
         # nvcc hands its arguments to a shell, and splits them at commas. So the user's paths and macros go in files.
         text = f"#line 1 {json.dumps(request.path, ensure_ascii=False)}\n{request.text}\n"

@@ -98,6 +98,7 @@ class Cupti:
             launch.patched = any("_sass_" in name for name in self._counters)
         if self._automatic and self._in_pass and launch.on_sms and launch.context == self._counted_context:
             assert not launch.in_graph, "a graph under automatic ranges kills the context"
+            self.can_be_sampled.setdefault(launch.name, False)
             launch.after += self.machine.unfinished()
             launch.patched = any("_sass_" in name for name in self._counters) and self._pass == self._passes - 1
             self.counted.append(Counted(len(self.counted), self._pass, 0, 0, [launch], self.far_share))
@@ -155,10 +156,7 @@ class Cupti:
     def launch_again(self, function, kernel, *arguments):
         if function == "cuLaunchKernelEx":
             return self.launch_node(kernel, *arguments)
-        first = len(self.launches)
-        status = (self._graphs.get(kernel.value) or self._announced[kernel.value - 1])()
-        self.from_callbacks.update(self.launches[first:])
-        return status
+        return (self._graphs.get(kernel.value) or self._announced[kernel.value - 1])()
 
     def nvtx(self, name=None, domain=None):
         """Pushes a range, or with no name pops one."""

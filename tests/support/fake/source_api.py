@@ -32,7 +32,7 @@ class Source:
         self.code = {}
         self.dropped_samples = 0  # at each stop
         self.sampled, self.patched = [], []  # the launches between each start and its stop
-        self.from_callbacks = set()  # launches, of which sampling keeps no record
+        self.can_be_sampled = {}  # by name: whether it was sampled before it had an automatic range
         self._watching, self._pending = None, []
 
     def _cubin(self, launch):
@@ -83,7 +83,7 @@ class Source:
 
     def cuptiPCSamplingStop(self, params):
         self.sampled.append(launches := self._end("}"))
-        for launch in (each for each in launches if each not in self.from_callbacks):
+        for launch in (each for each in launches if self.can_be_sampled.setdefault(each.name, True)):
             code, rate = self.code.get(launch.name, Code()), launch.sms * CYCLES_A_NS / self._period
             work, wait = (
                 round(rate * launch.hold_ns),

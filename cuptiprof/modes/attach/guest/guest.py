@@ -109,8 +109,6 @@ class Guest:
 
     def _make_parts(self, subscriber: Subscriber) -> None:
         job, station, picker, marks = self._job, self._station, self._picker, self._marks
-        if job.source:
-            subscriber.keep_cubins(True)
         if self._mode.traces:
             self._tracing = Tracing(self._mode, station, picker, marks, self._voice, subscriber)
         if self._mode.step:
