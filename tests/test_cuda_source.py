@@ -273,8 +273,8 @@ def test_nvcc_assembles_rewritten_ptx_as_it_did_the_plain(source, monkeypatch):
 
 
 def test_doctor_names_the_compiler_that_would_be_used(cli, monkeypatch):
-    assert re.search(r"\.cu files\W+nvcc \d", cli("doctor").out)
+    assert re.search(r"\.cu files: ok\nnvcc \d", cli("doctor").out)
     monkeypatch.setenv("PATH", "")
-    assert re.search(r"\.cu files\W+NVRTC \d", cli("doctor").out)
+    assert re.search(r"\.cu files: ok\nNVRTC \d", cli("doctor").out)
     monkeypatch.setattr("cuda.bindings.nvrtc.nvrtcVersion", lambda: 1 / 0)
     assert "no compiler works" in cli("doctor").out

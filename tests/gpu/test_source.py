@@ -127,6 +127,15 @@ def test_a_native_program(measure):
     assert "lines-incomplete" not in codes(result)
 
 
+def test_by_kernel_a_short_kernel_is_repeated_and_a_second_profile_has_samples_too():
+    for _ in range(2):
+        [each] = measured(
+            f"{FILE}:plain<<<(16,16),(32,32)>>>(f32[1M], f32[1M], 512)", source=True, set="dram", per_kernel=True
+        )
+        assert each.evidence["source"]["replays"] > 0
+        assert sum(line.samples for line in each.grids[0].lines if line.line) >= 2000
+
+
 @frameworks
 def test_a_gemm_has_stalls_and_offsets_and_no_warning(torch):
     left, right = torch.randn(2, 4096, 4096, device="cuda", dtype=torch.bfloat16)

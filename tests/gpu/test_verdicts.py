@@ -2,6 +2,7 @@
 
 import pytest
 from pytest import approx
+from support.tools import words
 
 import cuptiprof
 
@@ -50,3 +51,21 @@ def test_a_large_elementwise_kernel_is_dram(torch):
     x = torch.ones(1 << 28, device="cuda")
     [row] = summary(lambda: x * x)
     assert (row.bound, row.flops, row.dram_bytes) == ("dram", 1 << 28, approx(2 << 30, rel=0.03))
+
+
+def test_requests_for_shared_data_are_merged_before_l2_and_a_copys_are_not(device, tmp_path):
+    if device.architecture != 90:
+        pytest.skip("which requests are merged is known for Hopper alone")
+    (path := tmp_path / "k.cu").write_text("""
+        __global__ void all_read_all(const float4* in, float* out, int n) {
+            float sum = 0;
+            for (int i = threadIdx.x; i < n; i += blockDim.x) {
+                float4 four = __ldcg(in + i);
+                sum += four.x + four.y + four.z + four.w;
+            }
+            out[threadIdx.x] = sum;
+        }""")
+    shared = f"{path}<<<{device.sm_count},1024>>>(f32[4M], f32[1k], 1M)"
+    reports = [words(cuptiprof.profile(work, repeat=1)) for work in (shared, "copy:size=256M")]
+    print(*reports, sep="\n")
+    assert ["merged before L2" in each for each in reports] == [True, False]

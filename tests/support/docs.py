@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from itertools import takewhile
 
 from support.tools import ROOT
 
@@ -13,4 +14,5 @@ def commands():
     for page in PAGES:
         for block in re.findall(r"```(?:sh|console)\n(.*?)```", page.read_text(), re.DOTALL):
             for line in re.findall(r"^(?:\$ )?cuptiprof (.*)", block, re.MULTILINE):
-                yield shlex.split(line, comments=True), int(line.endswith("# exits 1"))
+                words = takewhile(lambda word: word not in ("|", ">"), shlex.split(line, comments=True))
+                yield list(words), int(line.endswith("# exits 1"))
