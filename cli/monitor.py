@@ -77,6 +77,8 @@ def _row_printer() -> Listener:
     def print_rows(recording: Recording, samples: Sequence[Sample]) -> None:
         nonlocal writer
         rows = list(sample_rows(recording.timeline_of(samples), recording.began))
+        if not rows:
+            return
         if not writer:
             writer = csv.DictWriter(sys.stdout, list(rows[0]), lineterminator="\n")
             writer.writeheader()

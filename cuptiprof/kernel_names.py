@@ -15,6 +15,8 @@ _NUMBER = re.compile(r"\b(\d+)[ul]+\b", re.IGNORECASE)
 _ORDINAL = re.compile(r" \[\d+\]$")  # tells apart kernels whose short names are the same
 _CXX_NAME = re.compile(r"(?:\(anonymous namespace\)::|<unnamed>::)?\w[\w :<>,.*&()\[\]{}#-]*")
 _LONGEST = 4096
+_NEVER_SHORTENED = 20  # characters, for which any table has room
+_LEAST_START = 5  # that a table keeps of a name
 _LEAST_PART = 4  # characters. Fewer are a word of their own, such as `nt`
 
 
@@ -44,25 +46,40 @@ def _canonical(text: str) -> str:
 def abbreviates(text: str, demangled: str) -> bool:
     """Whether a table could show the kernel so, as in `vectorized_e..twise<Mul,AUnaryFunctor>`."""
     name = split_parameters(demangled)[0]
-    text = _ORDINAL.sub("", text.strip())
+    text, unscoped = _ORDINAL.sub("", text.strip()), SCOPE.sub("", name)
+    if len(unscoped) <= _NEVER_SHORTENED and unscoped.count("<") < 2:
+        return False
     stem, operation = gist(name)
-    if any(_is_cut_from(text, whole) for whole in (name, SCOPE.sub("", name), stem)):
+    if any(_is_cut_from(text, whole) for whole in (name, unscoped, stem)):
         return True
     written, bracket, inside = text.removesuffix(">").partition("<")
     if bracket and operation is not None:
-        return _is_cut_from(written, stem) and _has_words(name, inside, is_cut=CUT in inside)
+        return (
+            _is_cut_from(written, stem) and _are_marks_of(unscoped, inside) and _has_words(name, inside, CUT in inside)
+        )
     # Or else it is the start of the name, and then words from anywhere in it.
     start, cut, marks = text.partition(CUT)
-    fits = any(whole.startswith(start) for whole in (SCOPE.sub("", name), stem))
-    return bool(start and cut and fits) and _has_words(name, marks, is_cut=True)
+    fits = len(start) >= _LEAST_START and any(whole.startswith(start) for whole in (unscoped, stem))
+    return bool(cut and fits) and _has_words(name, marks, True)
+
+
+def _are_marks_of(name: str, listed: str) -> bool:
+    """Whether it is a few words that tell it from its like, and not another instance's arguments."""
+    marks = listed.split(",")
+    numbers = iter(re.findall(r"\b\d+", name))
+    in_order = all(mark.rstrip("ul") in numbers for mark in marks if mark.rstrip("ul").isdecimal())
+    has_fewer = name.count("<") > 1 or "(" in name or len(marks) <= name.count(",") or len(marks) == 1
+    return in_order and has_fewer and len(set(marks)) == len(marks) and " " not in listed
 
 
 def _is_cut_from(text: str, whole: str) -> bool:
     start, cut, end = text.partition(CUT)
-    return text == whole or (bool(cut and start) and whole.startswith(start) and whole[len(start) :].endswith(end))
+    return text == whole or (
+        bool(cut) and len(start) >= _LEAST_START and whole.startswith(start) and whole[len(start) :].endswith(end)
+    )
 
 
-def _has_words(name: str, listed: str, *, is_cut: bool) -> bool:
+def _has_words(name: str, listed: str, is_cut: bool) -> bool:
     """Where the list was cut, it has parts of words too. Each whole one must be in the name."""
     names = re.findall(r"\w+", name)
     words = {*names, *map(without_filler, names), *re.findall(r"[^\W_]+", name), *re.findall(r"\d+x\d[^\W_]*", name)}
@@ -90,7 +107,7 @@ class KernelPattern(Expression):
 
 
 def _is_name(text: str) -> bool:
-    if len(text) > _LONGEST or text.startswith("regex:") or not _CXX_NAME.fullmatch(text):
+    if len(text) > _LONGEST or text.startswith("regex:") or ".*" in text or not _CXX_NAME.fullmatch(text):
         return False
     try:
         split_top_level(text)

@@ -176,8 +176,9 @@ def test_further_flags_reach_the_compiler(cli, fake, source, compiler):
     assert "rcp.approx" in parse(work, flags=tuple(flags.split())).program.ptx
 
 
-def test_a_kernel_that_launches_another_is_linked_to_the_device_runtime(kinds):
-    image = parse("nested.cu:parent<<<1,1>>>(null, null)", flags=("-rdc=true",)).program.image
+@pytest.mark.parametrize("flags", ["-rdc=true", "-rdc true", "-dc"])
+def test_a_kernel_that_launches_another_is_linked_to_the_device_runtime(kinds, flags):
+    image = parse("nested.cu:parent<<<1,1>>>(null, null)", flags=tuple(flags.split())).program.image
     assert image[16] == 2  # an executable ELF file, and not a relocatable one
 
 
@@ -278,3 +279,56 @@ def test_doctor_names_the_compiler_that_would_be_used(cli, monkeypatch):
     assert re.search(r"\.cu files: ok\nNVRTC \d", cli("doctor").out)
     monkeypatch.setattr("cuda.bindings.nvrtc.nvrtcVersion", lambda: 1 / 0)
     assert "no compiler works" in cli("doctor").out
+
+
+def test_a_host_function_in_device_code_never_leaves_the_kernel_empty(source, monkeypatch):
+    source.write_text(
+        "float square(float v) { return v * v; }\n"
+        "template <class T> __host__ __device__ T op(T v) { return square(v); }\n"
+        "__global__ void k(float* x) { *x = op(*x); }"
+    )
+    assert "st.global" in parse(f"{source}<<<1,1>>>(f32[1])").program.ptx
+    monkeypatch.setenv("CUPTIPROF_COMPILER", tool("nvcc"))
+    with pytest.raises(WorkloadError, match="calling a __host__ function"):
+        parse(f"{source}<<<1,1>>>(f32[1])")
+
+
+TEMPLATES = """
+namespace outer { namespace inner { template <class T, int N = 4> __global__ void scale(T* x) { *x *= N; } } }
+template <class T> __global__ void twin(T* x) {}
+template <class T> __global__ void twin(T* x, int n) {}
+template <int A, int B, int C> __global__ void tiled_matrix_multiplication() { static_assert(A > 32); }
+template <int A> __global__ void tiled_matrix_multiplication() { static_assert(A > 32); }
+template __global__ void tiled_matrix_multiplication<64, 32, 8>();
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "signature"),
+    [
+        ("outer::inner::scale<float, 4>(pointer)", "outer::inner::scale<float, 4>(pointer)"),
+        ("void outer::inner::scale<float, 4>(float*)", "outer::inner::scale<float, 4>(pointer)"),
+        ("scale<float>", "outer::inner::scale<float, 4>(pointer)"),
+        ("twin<float>(float*)", "twin<float>(pointer)"),
+    ],
+)
+def test_a_template_is_instantiated_by_any_name_that_is_printed(source, compiler, name, signature):
+    source.write_text(TEMPLATES)
+    assert str(parse(f"{source}:{name}<<<1,1>>>(null)").signature) == signature
+
+
+def test_an_instance_that_is_refused_is_not_replaced_by_another(source):
+    source.write_text(TEMPLATES)
+    with pytest.raises(WorkloadError, match="static assertion"):
+        parse(f"{source}:tiled_matrix_multiplication<32><<<1,1>>>()")
+
+
+def test_a_pasted_build_line_works_and_its_include_folders_are_watched(source, compiler):
+    folder = source.with_name("include")
+    line = f"""-O3 -c -o k.o -gencode arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=[sm_90,compute_90]
+        -arch compute_90 -std c++17 --expt-relaxed-constexpr -Xcompiler -fPIC -lcublas -I{folder}"""
+    source.write_text("#include <far.h>\n__global__ void k(T) {}")
+    for declared, expected in (("int", "k(i32)"), ("float", "k(f32)")):
+        (folder / "far.h").write_text(f"using T = {declared};")
+        spec = parse(f"{source}<<<1,1>>>(1)", flags=tuple(line.split()))
+        assert (str(spec.signature), spec.program.target.number) == (expected, 90)

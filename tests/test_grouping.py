@@ -1,6 +1,7 @@
 """Cooperative launches and clusters."""
 
 import pytest
+from support.kinds import parse
 
 import cuptiprof
 
@@ -65,3 +66,8 @@ def test_a_missing_cluster_is_pointed_out_and_an_old_chip_refuses_one(cli, built
     assert "works across a cluster and is given none" in cli("range", work, "--dry-run", "--chip", "GH100").err
     work = f"{compiled('ptx')}:saxpy<<<2,1,cluster=2>>>(null, null, 1, 1)"
     assert "Clusters need sm_90" in cli("range", work, "--dry-run", "--chip", "GA100").err
+
+
+def test_a_debug_build_is_cooperative_only_if_it_syncs(compiled):
+    file = compiled("ptx", "-arch=sm_90", "-G", name="kinds/together")
+    assert [parse(launch(file, name, "8,32")).grouping.cooperative for name in ("whole_grid", "alone")] == [True, False]

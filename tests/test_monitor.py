@@ -92,12 +92,19 @@ def test_a_signal_saves_what_was_sampled(fake, cli, tmp_path, number):
     assert "ended before its 3600 s were up" in done.err
 
 
+def test_an_interrupt_in_the_first_interval_loses_nothing(fake, cli, tmp_path):
+    at_sample(fake, 1001, lambda: os.kill(os.getpid(), signal.SIGINT))
+    done = cli("timeline", "--duration", "1h", "--interval", "1min", "-o", tmp_path / "r.json")
+    series = cuptiprof.load(tmp_path / "r.json").timeline
+    assert (done.out, series.end_ns, series.metrics[READ].samples) == ("", (50 * 10**9,), (sum(range(1001)),))
+
+
 def test_the_file_is_written_as_it_goes(fake, cli, tmp_path, monkeypatch):
     monkeypatch.setattr(command, "SAVE_SECONDS", 0)
     found = []
     at_sample(fake, 15, lambda: found.append(cuptiprof.load(tmp_path / "r.json")))
     cli("timeline", "--duration", "1s", "-o", tmp_path / "r.json")
-    assert [(each.complete, each.ranges[0][READ].median) for each in found] == [(False, sum(range(13)))]
+    assert [(each.complete, each.ranges[0][READ].median) for each in found] == [(False, sum(range(14)))]
 
 
 def test_from_python_with_progress_and_a_failure_that_keeps_the_rest(fake):
@@ -107,7 +114,7 @@ def test_from_python_with_progress_and_a_failure_that_keeps_the_rest(fake):
     at_sample(fake, 10, lambda: fake.failing.update(cuptiPmSamplingDecodeData=999))
     with pytest.raises(cuptiprof.Error) as caught:
         cuptiprof.timeline(duration="1h")
-    assert caught.value.partial_result.ranges[0][READ].median == sum(range(13))
+    assert caught.value.partial_result.ranges[0][READ].median == sum(range(14))
 
 
 def test_it_does_not_wait_for_ever_for_samples(fake):

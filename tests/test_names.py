@@ -112,3 +112,13 @@ def test_a_filter_stays_a_regular_expression():
     for text in ("fold(", "fold**"):
         with pytest.raises(InputError, match="not a regular expression"):
             picked(text, among)
+
+
+@pytest.mark.parametrize("stem", ["gemm", "tiled_matrix_multiplication"])
+@pytest.mark.parametrize("arguments", ["32, 64", "32,64", "32,32", "64,64", ".*, 64"])
+def test_another_instance_is_no_short_name(stem, arguments):
+    assert picked(f"{stem}<{arguments}>", [f"void {stem}<64, 32>(float*)"]) == []
+
+
+def test_what_no_table_would_print_is_a_regular_expression_alone():
+    assert picked("add<float>", ["void add<int, float>()"]) == picked("sm..gemm", [NAMES["xmma"]]) == []

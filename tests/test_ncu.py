@@ -6,7 +6,6 @@ import shlex
 
 import pandas
 import pytest
-from support.docs import PAGES
 from support.tools import DATA
 
 import cuptiprof
@@ -290,8 +289,8 @@ def test_lists(ncu, line, words):
     assert words in ncu(line).out
 
 
-def test_the_manual_names_each_refused_option():
-    [page] = (page.read_text() for page in PAGES if page.name == "ncu.md")
+def test_the_help_names_each_refused_option(cli):
+    page = "".join(cli("ncu", "--help").out.split())
     assert [name for name in " ".join(arguments._REFUSED.values()).split() if name.rstrip("=") not in page] == []
 
 

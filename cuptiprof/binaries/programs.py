@@ -13,6 +13,7 @@ from cuptiprof.binaries.cubin import ELF_MAGIC, is_cubin, read_cubin
 from cuptiprof.binaries.ptx import read_ptx
 from cuptiprof.binaries.signature import Program, Signature
 from cuptiprof.binaries.source.compiler import Compiler, is_source
+from cuptiprof.binaries.source.naming import expressions_for
 from cuptiprof.binaries.source.nvcc import Nvcc
 from cuptiprof.binaries.targets import readable_by, release_of
 from cuptiprof.errors import InputError, WorkloadError
@@ -33,16 +34,23 @@ class Programs:
     def find(self, path: str, name: str | None) -> tuple[Program, Signature]:
         program = self._open(path)
         if name and is_source(path) and not program.matching(name):
-            try:  # a template is compiled only when asked for
-                program = self._open(path, name)
-            except WorkloadError:
-                if "<" in name and not program.abbreviated_as(name):
-                    raise
-            else:
-                name = None
+            program, name = self._instantiated(path, name)
         if self.device:
             check_against(program, self.device)
         return program, program.find(name)
+
+    def _instantiated(self, path: str, name: str) -> tuple[Program, str | None]:
+        """A template is compiled only when asked for. Also returns the name, if it has yet to be matched."""
+        errors = []
+        for expression in expressions_for(name, files.read_text(path, limits.KERNEL_FILE_BYTES)):
+            try:
+                return self._open(path, expression), name if name.endswith(")") else None
+            except WorkloadError as error:
+                errors.append(error)
+        program = self._open(path)
+        if "<" in name and not (program.abbreviated_as(name) and "static assertion" not in str(errors[0])):
+            raise errors[0]
+        return program, name
 
     def warn(self, message: str) -> None:
         """Once, however many sweep points there are."""

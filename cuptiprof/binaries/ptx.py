@@ -56,13 +56,18 @@ def read_ptx(text: str, origin: str) -> Program:
     )
 
 
+def _waits_for_grid(body: str) -> bool:
+    """In a debug build, any use of this_grid() reads the barrier's address. Only a sync adds to it."""
+    return _GRID_BARRIER in body and "atom." in body
+
+
 def _syncing_grid(code: str, origin: str) -> set[str]:
-    """The grid barrier's register, and each function that reads it or calls one that does."""
+    """Each function that waits for the grid, or calls one that does."""
     if _GRID_BARRIER not in code:
         return set()
     bodies = {each[1]: _until_closed(code[each.end() :], origin) for each in _FUNCTION.finditer(code)}
     words = {name: set(_WORD.findall(body)) for name, body in bodies.items()}
-    found = {_GRID_BARRIER}
+    found = {name for name, body in bodies.items() if _waits_for_grid(body)}
     while callers := {name for name in words.keys() - found if words[name] & found}:
         found |= callers
     return found
@@ -106,7 +111,7 @@ def _signature(entry: re.Match[str], body: str, origin: str, dynamic_shared: set
         needs_cluster=".explicitcluster" in directives,
         uses_dynamic_shared=bool(words & dynamic_shared),
         reaches_cluster=bool(_ACROSS_CLUSTER.search(body)),
-        syncs_grid=bool(words & syncing),
+        syncs_grid=_waits_for_grid(body) or bool(words & syncing),
     )
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -66,6 +66,11 @@ class MonitorMode(Mode):
             raise InputError(f"interval is {shown(interval)}, which is longer than the duration. Shorten it.")
         return cls(workloads=None, duration_ns=duration_ns, interval_ns=min(interval_ns, duration_ns))
 
+    @property
+    def sample_ns(self) -> int:
+        """The hardware's own interval."""
+        return self.interval_ns // math.ceil(self.interval_ns / _LONGEST_SAMPLE_NS)
+
     def check_options(self, job: Job[Any], device: Device | None) -> None:
         if job.repeat > 1:
             raise InputError("A timeline is one run, with nothing to repeat. Leave --repeat out.")
@@ -98,26 +103,45 @@ class Recording:
     def __init__(self, mode: MonitorMode, plan: Plan, environment: dict[str, Any]) -> None:
         self._mode, self._plan, self._environment = mode, plan, environment
         self._history = History(MOST_KEPT)
-
-    def add(self, samples: Sequence[Sample]) -> None:
-        self._history.extend(samples)
+        self._waiting: list[Sample] = []  # at most one: what has come since the last whole interval
+        self._origin: int | None = None
+        self.elapsed_ns = 0
 
     @property
-    def elapsed_ns(self) -> int:
-        kept = self._history.samples
-        return kept[-1].end - kept[0].start if kept else 0
+    def is_complete(self) -> bool:
+        return self._covers(self.elapsed_ns, self._mode.duration_ns)
+
+    def _covers(self, nanoseconds: int, wanted: int) -> bool:
+        return nanoseconds + self._mode.sample_ns // 2 >= wanted  # the hardware's interval is not exact
+
+    def add(self, fresh: Sequence[Sample]) -> list[Sample]:
+        """Takes the hardware's samples, and returns the intervals that they complete."""
+        self._origin = fresh[0].start if self._origin is None else self._origin
+        waiting, finished, elapsed_ns = list(self._waiting), [], self.elapsed_ns
+        for sample in fresh:
+            waiting.append(sample)
+            elapsed_ns = sample.end - self._origin
+            is_last = self._covers(elapsed_ns, self._mode.duration_ns)
+            if is_last or self._covers(sample.end - waiting[0].start, self._mode.interval_ns):
+                finished.append(joined(waiting))
+                waiting = []
+            if is_last:
+                break
+        self._history.extend(finished)
+        self._waiting, self.elapsed_ns = [joined(waiting)] if waiting else [], elapsed_ns
+        return finished
 
     @property
     def began(self) -> float:
         """In seconds since 1970."""
-        return self._history.samples[0].start / 1e9
+        return (self._origin or 0) / 1e9
 
     def timeline_of(self, samples: Sequence[Sample]) -> Timeline:
-        return as_timeline(samples, self._plan, self._mode.interval_ns, self._history.samples[0].start)
+        return as_timeline(samples, self._plan, self._mode.interval_ns, self._origin or 0)
 
     def result(self, *, complete: bool = False) -> Result:
         """Its one range has the totals, and the mean of each share."""
-        plan, kept = self._plan, self._history.samples
+        plan, kept = self._plan, [*self._history.samples, *self._waiting]
         settings = RangeSettings(
             repeat=1,
             passes=1,
@@ -137,7 +161,7 @@ class Recording:
         )
 
 
-Listener = Callable[[Recording, Sequence[Sample]], object]  # gets the newest samples, a few times a second
+Listener = Callable[[Recording, Sequence[Sample]], object]  # gets the new intervals, if any, a few times a second
 
 
 def monitor(job: Job[MonitorMode], listener: Listener | None = None) -> Result:
@@ -155,13 +179,7 @@ def monitor(job: Job[MonitorMode], listener: Listener | None = None) -> Result:
         peaks = {"dram": device.dram_bytes_per_second}
         recording = Recording(job.mode, plan, {**describe_machine(device, system, chip), "peaks": peaks})
         try:
-            with closing(_batches(job, device, plan)) as batches:
-                for samples in batches:
-                    recording.add(samples)
-                    if listener:
-                        listener(recording, samples)
-                    if job.progress:
-                        job.progress(min(recording.elapsed_ns, job.mode.duration_ns), job.mode.duration_ns)
+            _sample(job, device, plan, recording, listener)
         except BaseException as error:
             if recording.elapsed_ns:
                 with suppress(AttributeError):
@@ -170,29 +188,18 @@ def monitor(job: Job[MonitorMode], listener: Listener | None = None) -> Result:
     return recording.result(complete=True)
 
 
-def _batches(job: Job[MonitorMode], device: Device, plan: Plan) -> Generator[list[Sample], None, None]:
-    """Samples of the interval asked for, until they cover the duration."""
+def _sample(job: Job[MonitorMode], device: Device, plan: Plan, recording: Recording, listener: Listener | None) -> None:
     mode = job.mode
-    parts = math.ceil(mode.interval_ns / _LONGEST_SAMPLE_NS)
-    with closing(Sampler(device.ordinal, plan.chip, plan.config, mode.interval_ns // parts, _BUFFER_BYTES)) as sampler:
+    with closing(Sampler(device.ordinal, plan.chip, plan.config, mode.sample_ns, _BUFFER_BYTES)) as sampler:
         sampler.start()
-        slack = mode.interval_ns // parts // 2  # the hardware's interval is not exact
-        origin: int | None = None
-        waiting: list[Sample] = []
         for fresh in _polled(sampler, job.timeout):
-            origin = fresh[0].start if origin is None else origin
-            batch = []
-            for sample in fresh:
-                waiting.append(sample)
-                is_last = sample.end - origin + slack >= mode.duration_ns
-                if is_last or sample.end - waiting[0].start + slack >= mode.interval_ns:
-                    batch.append(joined(waiting))
-                    waiting = []
-                if is_last:
-                    yield batch
-                    return
-            if batch:
-                yield batch
+            finished = recording.add(fresh)
+            if listener:
+                listener(recording, finished)
+            if job.progress:
+                job.progress(mode.duration_ns if recording.is_complete else recording.elapsed_ns, mode.duration_ns)
+            if recording.is_complete:
+                return
 
 
 def _polled(sampler: Sampler, timeout: float) -> Iterator[list[Sample]]:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 
 from cuptiprof.binaries.source import cache, nvcc
+from cuptiprof.binaries.source.flags import sort_out
 from cuptiprof.binaries.source.nvrtc import Nvrtc
 from cuptiprof.binaries.source.request import INSTALL_NVCC, Backend, Built, Request, Unusable
 from cuptiprof.errors import InputError, UnavailableError, WorkloadError, shown
@@ -19,7 +20,6 @@ _SUFFIXES = (".cu", ".cuh")
 _FIRST_WITH_OWN_FEATURES = 90  # such as wgmma, which only sm_90a has
 _STANDARDS = ("-std=c++20", "-std=c++17")
 _SETS_STANDARD = re.compile(r"--?std\b")
-_SETS_TARGET = re.compile(r"--?(arch|gencode|gpu-architecture|generate-code)\b")
 _CURES = {  # by what nvcc says
     "No such file or directory": "Add the header's folder with -I.",
     "separate compilation": "Add --compiler-flags -rdc=true.",
@@ -63,11 +63,10 @@ class Compiler:
     @property
     def all_flags(self) -> tuple[str, ...]:
         target = f"-arch=sm_{self.capability}{'a' * (self.capability >= _FIRST_WITH_OWN_FEATURES)}"
-        targets = [] if any(map(_SETS_TARGET.match, self.flags)) else [target]
-        return (*targets, *["-lineinfo"] * self.line_info, *self.flags)
+        return (target, *["-lineinfo"] * self.line_info, *sort_out(self.flags).others)
 
     def compile(self, text: str, path: str, kernel: str | None = None) -> Built:
-        include = tuple(map(_absolute, self.include))
+        include = tuple(map(_absolute, (*self.include, *sort_out(self.flags).include)))
         request = Request(_absolute(path), text, kernel, include, tuple(self.define), self.all_flags)
         refusals: list[Unusable] = []
         usable: dict[Backend, str] = {}

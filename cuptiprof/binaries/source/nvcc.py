@@ -16,16 +16,18 @@ from pathlib import Path
 
 from cuptiprof import files
 from cuptiprof.binaries.source import headers
+from cuptiprof.binaries.source.flags import RELOCATABLE
 from cuptiprof.binaries.source.request import Built, Request, Unusable, in_wheels, toolkit
 from cuptiprof.errors import WorkloadError
 
 PATIENCE_SECONDS = 10
 _ALWAYS = ("--extended-lambda", "--expt-relaxed-constexpr", "--allow-unsupported-compiler", "--disable-warnings")
+# Device code that calls a host function gets only a warning, and then the kernel is left empty.
+_STRICT = "--diag-error=20011,20014"
 _VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH")
 # Taking a kernel's address instantiates it, and the PTX then says which symbol the name stands for.
-_ASKING = '\n#line 1 "the kernel\'s name"\n__device__ auto cuptiprof_wanted = &{};\n'
+_ASKING = '\n#line 1 "the kernel\'s name"\n__device__ auto cuptiprof_wanted = {};\n'
 _ANSWER = re.compile(r"^.*\bcuptiprof_wanted\s*=\s*(?:generic\()?([\w$]+)\)?;$", re.MULTILINE)
-_RELOCATABLE = re.compile(r"(-rdc|--relocatable-device-code)=true")
 _TALLY = re.compile(r"\s*\d+ errors? detected in the compilation of .*")  # which names a temporary file
 _MOST_LOG_LINES = 60
 
@@ -61,7 +63,7 @@ class Nvcc:
             source, options, ptx, read = (Path(folder, name) for name in ("kernel.cu", "options", "out.ptx", "read"))
             source.write_bytes(os.fsencode(text + (_ASKING.format(request.kernel) if request.kernel else "")))
             options.write_bytes(os.fsencode("\n".join(map(_escaped, _preprocessor_options(request, reach)))))
-            arguments = ["-ptx", *_ALWAYS, *request.flags, f"-Xcompiler=@{options}", "-MD", "-MF", str(read)]
+            arguments = ["-ptx", *_ALWAYS, _STRICT, *request.flags, f"-Xcompiler=@{options}", "-MD", "-MF", str(read)]
             self._run([*arguments, str(source), "-o", str(ptx)], request.path)
             code, found = files.decode(ptx.read_bytes()), _prerequisites(os.fsdecode(read.read_bytes()))
         answer = _ANSWER.search(code)
@@ -75,7 +77,7 @@ class Nvcc:
             source, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
             source.write_bytes(ptx.encode("ascii", "replace"))
             self._run(["-cubin", *_ALWAYS, *flags, str(source), "-o", str(cubin)], origin)
-            if any(map(_RELOCATABLE.fullmatch, flags)):  # so it may call the device runtime
+            if RELOCATABLE in flags:  # so it may call the device runtime
                 unlinked = cubin.rename(Path(folder, "unlinked.cubin"))
                 self._run(["-cubin", "--device-link", *_ALWAYS, *flags, str(unlinked), "-o", str(cubin)], origin)
             return cubin.read_bytes()

@@ -6,7 +6,7 @@ import json
 import os
 
 from cuptiprof import files
-from cuptiprof.binaries.source import headers
+from cuptiprof.binaries.source import flags, headers
 from cuptiprof.binaries.source.request import Built, Request, Unusable, toolkit
 from cuptiprof.errors import UnavailableError
 from cuptiprof.gpu import nvrtc
@@ -39,7 +39,7 @@ class Nvrtc:
             "-default-device",  # so a plain helper function is taken as device code
             *(f"-I{folder}" for folder in (request.folder, *request.include, *_nvidias_folders())),
             *(f"-D{macro}" for macro in request.define),
-            *request.flags,
+            *flags.for_nvrtc(request.flags),
         ]
         ptx, cubin, symbol = nvrtc.compile_source(
             request.text, request.path, options, _STANDARD_HEADERS, request.kernel

@@ -22,7 +22,7 @@ class Request:
 
     path: str
     text: str
-    kernel: str | None  # a template's instance, to be built even if the file never uses it
+    kernel: str | None  # C++ for the address of a template's instance, which the file may never use
     include: tuple[str, ...]
     define: tuple[str, ...]
     flags: tuple[str, ...]  # with the target
