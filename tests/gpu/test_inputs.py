@@ -36,14 +36,7 @@ def test_cuda_source(tmp_path):
         "#include <cstdint>\n"
         "template <typename T> __global__ void twice(T* x) { x[blockIdx.x * WIDTH + threadIdx.x] *= 2; }"
     )
-    try:
-        [each] = cuptiprof.profile(
-            f"{source}:twice<uint32_t><<<16k,256>>>(u32[4M])", metrics=SM_READS, define="WIDTH=256"
-        )
-    except cuptiprof.UnavailableError as error:
-        if "needs NVRTC" not in str(error):
-            raise
-        pytest.skip("NVRTC is not installed for these bindings")
+    [each] = cuptiprof.profile(f"{source}:twice<uint32_t><<<16k,256>>>(u32[4M])", metrics=SM_READS, define="WIDTH=256")
     assert each[SM_READS].median == SECTORS
 
 

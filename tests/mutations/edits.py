@@ -166,12 +166,27 @@ EDITS = [
     Edit("lines: twins are counted", "cupti/pc_sampling.py", " and not name.endswith(_TWIN)", ""),
     Edit("lines: only one buffer is read", "cupti/pc_sampling.py", " or not self._data.remainingNumPcs", " or True"),
     Edit("lines: inlined code has no callers", "binaries/lines.py", "callers = earlier[self._number()]", "pass"),
-    Edit("lines: the counters are kept", "engine/loop.py", "self._collector.release()", "pass"),
+    Edit("lines: the counters are kept", "engine/loop.py", "release()\n            with", "plan\n            with"),
     Edit("lines: streams are held while patched", "engine/source.py", "may_block_launches = True", "pass"),
     Edit("lines: a launch is sampled too late", "modes/single_launch.py", "is_early=True", "is_early=False"),
     Edit("lines: any waste is mentioned", "analysis/findings/tuning.py", "= 0.05, 1000", "= 0, 0"),
     Edit("the two sides swap SMs", "modes/contention/placement.py", "for spec in specs]", "for spec in specs[::-1]]"),
-    Edit("a timeline's samples keep the GPU's clock", "modes/timeline.py", "each.start - origin for", "each.start for"),
+    Edit(
+        "a timeline's samples keep the GPU's clock", "engine/sampling.py", "each.start - origin for", "each.start for"
+    ),
+    Edit("new: a sample is lost at each read", "cupti/sampling.py", "0 if self._has_had_first else 1", "1"),
+    Edit("new: shares are added up", "engine/history.py", "if is_additive(name):", "if True:"),
+    Edit("new: history grows", "engine/history.py", "if count == self._most * stride:", "if False:"),
+    Edit("new: the unfinished interval is lost", "modes/monitor.py", ", *self._waiting]", "]"),
+    Edit("new: a grid's sync goes unseen", "binaries/ptx.py", " or bool(words & syncing)", ""),
+    Edit("new: clusters are not asked for", "workloads/runnable.py", ", spec.grouping)", ")"),
+    Edit("new: a stale build is used", "binaries/source/cache.py", '_digests(saved["headers"]) == ', ""),
+    Edit("new: newer PTX goes to the driver", "binaries/targets.py", "format(*min(", "format(*max("),
+    Edit("new: an emptied kernel is taken", "binaries/source/nvcc.py", "*_ALWAYS, _STRICT,", "*_ALWAYS,"),
+    Edit(
+        "new: PTX comes before a cubin", "binaries/fatbin.py", "return target.is_cubin,", "return not target.is_cubin,"
+    ),
+    Edit("new: arguments match in any order", "kernel_names.py", "return in_order and has_fewer and", "return"),
     Edit("every workload has the same stagger", "modes/timeline.py", "position * seconds", "bool(position) * seconds"),
     Edit(
         "the fetch granularity is reported and not set",

@@ -40,6 +40,11 @@ MEASURING = (
     "graphs",
     "disturbances",
     "times_alone",
+    "monitor",
+    "names",
+    "grouping",
+    "fatbins",
+    "cuda_source",
 )
 
 
