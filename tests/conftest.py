@@ -35,6 +35,8 @@ settings.load_profile("quick")
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
+    # A measurement by kernel can keep later kernels of its process from being sampled.
+    items.sort(key=lambda item: item.path != TESTS / "gpu/test_source.py")
     on_gpu = [item for item in items if item.path.is_relative_to(TESTS / "gpu")]
     for item in on_gpu:
         item.add_marker(pytest.mark.gpu)

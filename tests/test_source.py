@@ -200,6 +200,13 @@ def test_by_kernel_a_launch_is_sampled_before_it_is_counted(fake, naive, graph):
     assert not [call for call in fake.live if call.startswith("cupti")]
 
 
+def test_a_kernel_that_was_counted_by_kernel_earlier_says_why_it_has_no_samples(fake, naive):
+    cuptiprof.profile(naive, per_kernel=True, set="dram", repeat=1)
+    result = profile(naive)
+    assert "Measure it first in its process" in words(result)
+    assert (len(fake.sampled), {line.sectors for line in result.ranges[0].grids[0].lines}) == (1, {N, 8 * N})
+
+
 @pytest.mark.parametrize("options", ["--nvtx", "--step s", "--replay application", "--set time", "--victim k"])
 def test_run_refuses_where_nothing_is_replayed(run, options):
     done = run("--source", *options.split(), "train.py")

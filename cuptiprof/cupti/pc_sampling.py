@@ -23,6 +23,7 @@ class Stalls:
 
     at: dict[Instruction, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     dropped: int = 0
+    unrecorded: int = 0  # in kernels that CUPTI does not take for the user's
     overflowed: bool = False  # so an unknown number were lost
 
 
@@ -97,6 +98,7 @@ class PcSampler:
                 if count.samples and (reason := self._reasons.get(count.pcSamplingStallReasonIndex)):
                     reasons[reason] += count.samples
         stalls.dropped += data.droppedSamples
+        stalls.unrecorded += data.nonUsrKernelsTotalSamples
         stalls.overflowed |= bool(data.hardwareBufferFull)
-        data.totalNumPcs = data.droppedSamples = 0
+        data.totalNumPcs = data.droppedSamples = data.nonUsrKernelsTotalSamples = 0
         return len(records)

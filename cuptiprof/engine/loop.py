@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
@@ -32,7 +31,7 @@ class Loop:
     Work that can run only once gives `single_pass`: the loop is then one repeat of that pass, with no warm-up, over
     outermost ranges alone. With `reruns`, other loops take the other passes.
 
-    Each of `probes` gets replays of its own, before the first pass or after the last, with the counters released.
+    Each of `probes` gets replays of its own after the last pass, with the counters released.
     """
 
     def __init__(
@@ -96,19 +95,13 @@ class Loop:
                 return
             self._make_flusher()
             self._restorer.begin()
-            if early := [probe for probe in self._probes if probe.is_early]:
-                self._collector.release()
-            began_ns = time.monotonic_ns()
             yield from self._warm_up()
-            levels = Counter(len(each.path) for each in self.measured)
-            if early:
-                yield from self._take_probes(early, sorted(levels), time.monotonic_ns() - began_ns)
             self._collector.expect(len(self.measured) * self._repeat)
+            levels = Counter(len(each.path) for each in self.measured)
             for number in self._collector.stages:
                 yield from self._take_pass(number, levels)
-            if late := [probe for probe in self._probes if not probe.is_early]:
-                spans = (without_lines(each, self._collector.plan).span_ns.median or 0 for each in self.measured)
-                yield from self._take_probes(late, sorted(levels), max(spans))
+            if self._probes:
+                yield from self._take_probes(sorted(levels))
             yield from self._finish()
 
     def _make_flusher(self) -> None:
@@ -123,7 +116,12 @@ class Loop:
     def _warm_up(self) -> Iterator[None]:
         """Keeps first-call work (JIT, autotuning, lazy loading, CUPTI's own buffers) out of the measurement."""
         self._run_setup()
-        yield from self._run(None)
+        with ExitStack() as scope:
+            for probe in (each for each in self._probes if each.sees_warm_up):
+                self._collector.release()
+                scope.enter_context(self._collector.clock.paused())
+                probe.learn_kernels(scope)
+            yield from self._run(None)
         self._restorer.warmed_up()
         if not self.measured:
             raise InputError("The loop over replays() has no range. Put the work inside `with prof.range(name):`.")
@@ -148,11 +146,12 @@ class Loop:
             for measured, counts in zip(self._pushed, collector.read(), strict=True):
                 measured.counts.append(counts)
 
-    def _take_probes(self, probes: Sequence[Probe], levels: Sequence[int], longest_ns: float) -> Iterator[None]:
-        observed = [each.observed or Observed() for each in self.measured]
+    def _take_probes(self, levels: Sequence[int]) -> Iterator[None]:
+        longest_ns = max(without_lines(each, self._collector.plan).span_ns.median or 0 for each in self.measured)
+        observed = [Observed() for _ in self.measured]
         for each, own in zip(self.measured, observed, strict=True):
             each.observed = own
-        for probe in probes:
+        for probe in self._probes:
             self._collector.release()
             with self._collector.clock.paused(), ExitStack() as scope:
                 self._probe = probe

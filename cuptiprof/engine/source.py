@@ -21,6 +21,11 @@ _MATTERS = 0.02  # of a range's samples
 _MOST_REPLAYS, _MOST_SECONDS = 200, 2.0
 _LEAST_EXPONENT, _MOST_EXPONENT = 8, 31  # of the cycles between samples
 _MOST_SAMPLES = 2_000_000  # in one replay
+_UNKNOWN_NS = 1e9  # what work is taken to last before it has been timed
+_UNRECORDED = (
+    "CUPTI keeps no samples of a kernel that ran, unsampled, once something had been measured by kernel. "
+    "Measure it first in its process; with `run`, choose it by -k."
+)
 
 
 @dataclass
@@ -50,9 +55,19 @@ class Probe(ABC):
     name: str
     may_block_launches = False  # so no stream may be held back meanwhile
 
-    def __init__(self, session: Session, *, is_early: bool = False) -> None:
-        """An early one comes before the counters' passes."""
-        self._session, self.is_early = session, is_early
+    def __init__(self, session: Session, *, sees_warm_up: bool = False) -> None:
+        self._session, self.sees_warm_up = session, sees_warm_up
+
+    def learn_kernels(self, scope: ExitStack) -> None:
+        """Watches the launches made until `scope` ends, and keeps nothing."""
+        if self.open([], _UNKNOWN_NS, scope):
+            self._session.gpu.wait()
+            self.start()
+            scope.push(lambda failure, *_: None if failure else self._stop_when_idle())
+
+    def _stop_when_idle(self) -> None:
+        self._session.gpu.wait()
+        self.stop(Observed())
 
     def open(self, ranges: Sequence[Observed], longest_ns: float, scope: ExitStack) -> bool:
         """If CUPTI refuses, the ranges say why, and the other measurements are kept."""
@@ -97,6 +112,8 @@ class Sampling(Probe):
         self._sampler = session.gpu.own(PcSampler(session.context, self._exponent), scope)
 
     def _wants_more(self, observed: Observed) -> bool:
+        if self.name in observed.obstacles:
+            return False
         samples: dict[str, int] = {}
         for instruction, reasons in observed.stalls.at.items():
             if not instruction.function.startswith(OWN_PREFIX):
@@ -110,6 +127,9 @@ class Sampling(Probe):
 
     def stop(self, observed: Observed) -> None:
         self._sampler.stop(observed.stalls)
+        recorded = sum(reasons.total() for reasons in observed.stalls.at.values())
+        if observed.stalls.unrecorded > max(recorded, ENOUGH_SAMPLES):
+            observed.obstacles[self.name] = _UNRECORDED
         observed.replays += 1
         observed.period_cycles = 1 << self._exponent
 

@@ -79,10 +79,10 @@ def replay(
 ) -> list[Measured]:
     """Leaves memory as it was. A launch that the driver turns down gives nothing: the program will get its error."""
     session = collector.session
-    # Sampling keeps no records of a kernel that has had an automatic range before its first samples.
+    # Once there have been automatic ranges, sampling knows a kernel only if it sees the kernel's first launch.
     restorer, probes = (
         LaunchRestorer(session),
-        [Sampling(session, is_early=True), Patching(session)] if job.source else [],
+        [Sampling(session, sees_warm_up=True), Patching(session)] if job.source else [],
     )
     loop = Loop(collector, cache, repeat=job.repeat, restorer=restorer, progress=job.progress, probes=probes)
     silence = nullcontext() if watch.other_threads(alone=True) else printing_nothing(session.gpu)

@@ -127,25 +127,6 @@ def test_a_native_program(measure):
     assert "lines-incomplete" not in codes(result)
 
 
-def test_by_kernel_a_short_kernel_is_repeated_and_a_second_profile_has_samples_too():
-    for _ in range(2):
-        [each] = measured(
-            f"{FILE}:plain<<<(16,16),(32,32)>>>(f32[1M], f32[1M], 512)", source=True, set="dram", per_kernel=True
-        )
-        assert each.evidence["source"]["replays"] > 0
-        assert sum(line.samples for line in each.grids[0].lines if line.line) >= 2000
-
-
-@frameworks
-def test_a_gemm_has_stalls_and_offsets_and_no_warning(torch):
-    left, right = torch.randn(2, 4096, 4096, device="cuda", dtype=torch.bfloat16)
-    for options in ({"source": True}, {"per_kernel": True}):
-        result = measured(lambda: left @ right, **options)
-        assert not codes(result) & TUNING
-        assert not options.get("source") or result.ranges[0].grids[0].lines[1].offset is not None
-        assert ("nvcc -lineinfo" in words(result)) == ("source" in options)
-
-
 @frameworks
 def test_tritons_lines_are_the_python_files_and_restore_undoes_every_replay(torch):
     from support.frameworks import SUMS
@@ -160,3 +141,28 @@ def test_tritons_lines_are_the_python_files_and_restore_undoes_every_replay(torc
     restored = measured(lambda: data.add_(1), source=True, set="dram", restore=True)
     assert data.max().item() == 1
     assert "lines-incomplete" not in codes(restored)
+
+
+# These measure by kernel in this process, after which other kernels may get no samples. So they come last.
+
+
+@frameworks
+def test_a_gemm_has_stalls_and_offsets_and_no_warning(torch):
+    left, right = torch.randn(2, 4096, 4096, device="cuda", dtype=torch.bfloat16)
+    for options in ({"source": True}, {"per_kernel": True}):
+        result = measured(lambda: left @ right, **options)
+        assert not codes(result) & TUNING
+        assert not options.get("source") or result.ranges[0].grids[0].lines[1].offset is not None
+        assert ("nvcc -lineinfo" in words(result)) == ("source" in options)
+
+
+def test_by_kernel_each_kernel_of_a_file_is_sampled_and_short_ones_are_repeated():
+    work = [f"{FILE}:{kernel}<<<(2,2),(32,32)>>>(f32[4k], f32[4k], 64)" for kernel in ("plain", "padded")]
+    result = measured(work, source=True, set="dram", per_kernel=True, compiler_flags="-maxrregcount=40")  # a new module
+    assert [each.evidence["source"]["replays"] > 1 for each in result] == [True, True]
+    assert [sum(line.samples for line in each.grids[0].lines if line.line) > 100 for each in result] == [True, True]
+
+
+def test_a_kernel_that_was_counted_by_kernel_earlier_says_why_it_has_no_samples():
+    measured("write:size=1G", set="dram", per_kernel=True)
+    assert "Measure it first in its process" in words(measured("write:size=1G", set="dram", source=True))

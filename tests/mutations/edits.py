@@ -168,7 +168,7 @@ EDITS = [
     Edit("lines: inlined code has no callers", "binaries/lines.py", "callers = earlier[self._number()]", "pass"),
     Edit("lines: the counters are kept", "engine/loop.py", "release()\n            with", "plan\n            with"),
     Edit("lines: streams are held while patched", "engine/source.py", "may_block_launches = True", "pass"),
-    Edit("lines: a launch is sampled too late", "modes/single_launch.py", "is_early=True", "is_early=False"),
+    Edit("lines: a launch is sampled too late", "modes/single_launch.py", "sees_warm_up=True", "sees_warm_up=False"),
     Edit("lines: any waste is mentioned", "analysis/findings/tuning.py", "= 0.05, 1000", "= 0, 0"),
     Edit("the two sides swap SMs", "modes/contention/placement.py", "for spec in specs]", "for spec in specs[::-1]]"),
     Edit(

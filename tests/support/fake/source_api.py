@@ -93,6 +93,10 @@ class Source:
             self._pending.append((*place, code.works, {_WORKS: work, _TWIN: work, 0: work}))
             self._pending += [(*place, offset, {_WAITS: wait}) for offset in code.waits]
         self.cuptiPCSamplingGetData(None)
+        unknown = [each for each in launches if not self.can_be_sampled[each.name]]
+        self._buffer.nonUsrKernelsTotalSamples = (
+            sum(each.sms * CYCLES_A_NS * each.duration for each in unknown) // self._period
+        )
         self._buffer.droppedSamples = self.dropped_samples
 
     def cuptiPCSamplingGetData(self, params):
