@@ -10,6 +10,7 @@ from support.tools import MIB, TESTS, codes, marked_line, words
 
 import cuptiprof
 from cuptiprof import InputError, Launch
+from cuptiprof.analysis.line_times import timed_against
 from cuptiprof.binaries.lines import LineTable
 
 FILE = TESTS / "kernels/lines.cu"
@@ -173,6 +174,23 @@ def test_under_contention_the_load_gains_and_the_arithmetic_is_steady(fake, code
     assert max(map(len, str(result).splitlines())) <= 80
 
 
+@pytest.mark.parametrize(
+    ("samples", "replays", "busy", "times"),
+    [
+        ((600, 100), 1, 8000, [7000, 1000]),  # the replay that was sampled took 7,000
+        ((1200, 200), 2, 6000, [5000, 1000]),
+        ((100, 100), 1, 2400, [1200, 1200]),  # at a lower clock
+    ],
+)
+def test_a_steady_line_stays_so_when_the_sampled_replay_took_another_time(samples, replays, busy, times):
+    def grid(counts, nanoseconds):
+        lines = tuple(cuptiprof.Line("k.cu", number, count) for number, count in enumerate(counts, 1))
+        return cuptiprof.Grid("victim", duration_ns=cuptiprof.Samples((nanoseconds,)), lines=lines)
+
+    contended = timed_against(grid(samples, busy), grid((100, 100), 2000), 1 / replays)
+    assert [contended.time_of(line) for line in contended.lines] == pytest.approx(times)
+
+
 def test_a_built_in_victim_shares_no_lines_with_an_enemy_of_its_kind(fake):
     result = cuptiprof.contend("stream:size=4M,reps=50", "stream:size=256M", source=True, repeat=2)
     assert {line.kernel for line in result["together"].grid("victim").lines} == {"stream"}
@@ -194,6 +212,7 @@ assert data.allocation.version == 3
 
 @pytest.mark.parametrize("graph", [False, True])
 def test_by_kernel_a_launch_is_sampled_before_it_is_counted(fake, naive, graph):
+    cuptiprof.profile(lambda: fake.launch("earlier"), per_kernel=True, set="dram", repeat=1)
     result = profile(Launch(naive, graph=graph), per_kernel=True, repeat=1)
     store, _ = result["naive"].grids[0].lines
     assert (store.samples > 10_000, store.sectors) == (True, 8 * N)

@@ -21,6 +21,7 @@ from cuptiprof.engine.nesting import NestedRanges, OpenRange
 from cuptiprof.engine.progress import Progress
 from cuptiprof.engine.restorer import Restorer
 from cuptiprof.engine.result_builder import ResultBuilder
+from cuptiprof.engine.source import Sampling
 from cuptiprof.engine.threads import other_threads
 from cuptiprof.engine.watch import Hazard, Watch
 from cuptiprof.errors import InputError, WorkloadError
@@ -123,7 +124,11 @@ class PerKernel(Launches):
             with restorer.guarding():
                 restorer.begin()
                 self._set_up()
-                yield
+                with ExitStack() as scope:
+                    if self._job.source:  # as for a launch's own warm-up
+                        self._own.kernels.release()
+                        Sampling(self._session).learn_kernels(scope)
+                    yield
                 restorer.warmed_up()
                 restorer.restore()
         finally:

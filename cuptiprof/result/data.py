@@ -99,6 +99,7 @@ class Line:
     inlined_at: tuple[str, ...] = ()  # the kernel's own lines that it was called from, as FILE:LINE
     kernel: str | None = None
     offset: int | None = None
+    time_ns: float | None = None  # of a contended victim's, where that is not its share of the samples
 
     @property
     def place(self) -> str:
@@ -132,7 +133,9 @@ class Grid:
         return sum(line.samples for line in self.lines)
 
     def time_of(self, line: Line) -> float | None:
-        """That line's share of the samples, times the busy time."""
+        """That line's part of the busy time."""
+        if line.time_ns is not None:
+            return line.time_ns
         samples, busy = self.sample_count, self.duration_ns.median
         return busy * line.samples / samples if samples and busy is not None else None
 

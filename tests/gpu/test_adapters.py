@@ -2,6 +2,7 @@
 
 import math
 import runpy
+import uuid
 
 import numpy as np
 import pytest
@@ -65,6 +66,11 @@ def test_triton_by_time_agrees_with_events(torch):
 def test_kernel_tuner(backend, device, tmp_path, monkeypatch):
     tune_kernel = pytest.importorskip("kernel_tuner").tune_kernel
     monkeypatch.chdir(tmp_path)
+    if backend == "cupy":  # which cuts a GPU's UUID at a zero byte, and Kernel Tuner then fails to read it
+        runtime, whole = pytest.importorskip("cupy").cuda.runtime, {"uuid": uuid.UUID(device.uuid).bytes}
+        monkeypatch.setattr(
+            runtime, "getDeviceProperties", lambda at, real=runtime.getDeviceProperties: real(at) | whole
+        )
     row = (np.arange(1 << 22) % 1000).astype(np.float32)
     arguments = [np.zeros_like(row), np.tile(row, 4), np.int32(row.size)]
     with Observer([SECTORS, HIT], repeat=3) as observer:

@@ -123,7 +123,7 @@ def lines_incomplete(traffic: Traffic) -> Iterator[Remark]:
     if source.get("overflowed") or dropped > _MOST_DROPPED * total:
         lost = f"{dropped:,} samples, against {total:,} kept" if dropped else "samples, when its buffer was full"
         yield Remark(f"The hardware dropped {lost}. The lines' shares are of those kept.", dropped_samples=dropped)
-    elif source.get("replays") and total < _FEWEST_SAMPLES:
+    elif source.get("replays") and total < _FEWEST_SAMPLES and (total or not source.get("obstacles")):
         message = f"Its kernels gave only {total:,} samples, so the lines' shares are rough. Give them more work."
         yield Remark(message, samples=total)
     if kernels := source.get("shared_code"):

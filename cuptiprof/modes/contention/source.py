@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+from cuptiprof.analysis.line_times import timed_against
 from cuptiprof.engine.collector import TimeCollector
 from cuptiprof.engine.lines import with_lines
 from cuptiprof.engine.source import Observed, Patching, Sampling
@@ -29,7 +30,10 @@ def with_source(setup: Setup, ranges: Sequence[Range]) -> list[Range]:
         replace(seen, accesses=moved.accesses, counted=moved.counted, obstacles=seen.obstacles | moved.obstacles)
         for seen in (sampled[scenario].measured.observed or Observed() for scenario in scenarios)
     ]
-    return [with_lines(alone, observed[0]), enemy, _with_victims_lines(setup, contended, observed[1])]
+    alone, contended = with_lines(alone, observed[0]), _with_victims_lines(setup, contended, observed[1])
+    victim, *others = contended.grids
+    victim = timed_against(victim, alone.grids[0], observed[0].replays / max(observed[1].replays, 1))
+    return [alone, enemy, replace(contended, grids=(victim, *others))]
 
 
 def _with_victims_lines(setup: Setup, together: Range, observed: Observed) -> Range:

@@ -27,10 +27,11 @@ def explained(setup: Setup, point: ContentionPoint, profile: EnemyProfile) -> Ra
     collector = TimeCollector.of(setup.session)
     tried: list[Cause] = []
     obstacle = None
+    ladder = _Ladder(setup, collector, point, profile)
     try:
-        tried.extend(_Ladder(setup, collector, point, profile).climb())
+        tried.extend(ladder.climb())
     except EnemyCapped:
-        obstacle = "the victim found no room beside a stand-in"
+        obstacle = f"the victim found no room beside the stand-in {ladder.stand_in}"
     except OutOfMemory:
         obstacle = "the GPU has no room for a stand-in's data"
     found = causes.all_causes(point, tried, obstacle)
@@ -47,6 +48,7 @@ class _Ladder:
         self._setup, self._collector = replace(setup, job=job), collector
         self._point, self._profile = point, profile
         self._device, self._shares_sms = setup.session.device, not any(setup.partitions)
+        self.stand_in = ""  # the latest
 
     def climb(self) -> Iterator[Cause]:
         profile, rates = self._profile, self._profile.rates
@@ -97,6 +99,7 @@ class _Ladder:
         return self._beside(self._parsed(f"paced:{','.join(options)}".rstrip(":")))
 
     def _beside(self, stand_in: Spec, scenario: Scenario = CLOCKED_TOGETHER) -> Trial:
+        self.stand_in = stand_in.text
         setup = replace(self._setup, specs=[self._setup.specs[0], stand_in])
         outcome = run_once(setup, self._collector, scenario)
         together, samples = outcome.ranges[scenario], outcome.samples[scenario]

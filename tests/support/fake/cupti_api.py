@@ -98,11 +98,13 @@ class Cupti:
             launch.patched = any("_sass_" in name for name in self._counters)
         if self._automatic and self._in_pass and launch.on_sms and launch.context == self._counted_context:
             assert not launch.in_graph, "a graph under automatic ranges kills the context"
-            self.can_be_sampled.setdefault(launch.name, False)
+            self.has_been_automatic = True
             launch.after += self.machine.unfinished()
             launch.patched = any("_sass_" in name for name in self._counters) and self._pass == self._passes - 1
             self.counted.append(Counted(len(self.counted), self._pass, 0, 0, [launch], self.far_share))
             self._pushed.append((self._first_name + len(self._pushed), self.counted[-1]))
+        if self.has_been_automatic and self._watching is None:
+            self.can_be_sampled.setdefault(launch.name, False)
         if self.tracing:
             self._traced.append((self._graph_order if launch.in_graph else next(self._orders), launch))
 

@@ -32,7 +32,8 @@ class Source:
         self.code = {}
         self.dropped_samples = 0  # at each stop
         self.sampled, self.patched = [], []  # the launches between each start and its stop
-        self.can_be_sampled = {}  # by name: whether it was sampled before it had an automatic range
+        self.can_be_sampled = {}  # by name: not if it ran unsampled first, once there had been an automatic range
+        self.has_been_automatic = False
         self._watching, self._pending = None, []
 
     def _cubin(self, launch):
