@@ -53,7 +53,7 @@ def compare(
     found = comparison.compare(earlier, result, by=by)
     if limits and not result.complete:
         raise InputError(f"{shown(new, 200)} is partial, so a limit that held would prove nothing. Measure it again.")
-    outcomes = [thresholds.check(limit, found.changes) for limit in limits]
+    outcomes = [thresholds.check(limit, found.changes, found.only_new) for limit in limits]
     form = "csv" if csv else form
     if form == "table" and by:
         output.print_blocks(kernel_changes.describe(found, outcomes, result, full=full))

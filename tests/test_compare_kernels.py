@@ -1,12 +1,14 @@
 """`compare --by kernel`: each name's launches are summed, and the sums are paired."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from support.launches import NAMES, by_kernel, dram, graph, launch, saved, table_rows, training
 
 import cuptiprof
 from cuptiprof.formulas import SM_READ_HITS, SM_READS
+from cuptiprof.result import Finding
 
 
 def timed(name, ns, read=0, **more):
@@ -80,6 +82,21 @@ def test_a_lost_time_is_no_gain(compare):
 )
 def test_limits(compare, options, code):
     assert compare(OLD, NEW, "--by", "kernel", *options).code == code
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [("launches>+5", "undecided"), ("same:launches>+5", "held")])
+def test_a_new_kernel_leaves_a_limit_that_names_it_undecided(compare, limit, verdict):
+    done = compare(OLD, NEW, "--by", "kernel", "--fail-if", limit)
+    assert (done.code, f"Limit {limit}: {verdict}" in done.out) == (0, True)
+    assert ("come, launches: n/a -> 1 (n/a), not counted: only the new result" in done.out) == (verdict != "held")
+    assert cuptiprof.Limit(limit).check(NEW, OLD, by="kernel").verdict == verdict
+
+
+@pytest.mark.parametrize(("code", "doubts"), [("few-blocks", 0), ("unstable", 2)])
+def test_a_kernels_fault_is_no_doubt_about_the_comparison(code, doubts):
+    result = by_kernel([replace(timed("k", 1000), findings=(Finding(code, "warning", ""),))])
+    assert [each.code for each in result.findings] == [code]
+    assert len(cuptiprof.compare(result, result).warnings) == doubts
 
 
 def test_tables_shorten_names_while_limits_and_json_have_them_whole(compare):

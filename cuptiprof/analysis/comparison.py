@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from cuptiprof.analysis.contention import ENEMY, TOGETHER, VICTIM
+from cuptiprof.analysis.findings import TUNING
 from cuptiprof.analysis.folding import LAUNCHES, folded
 from cuptiprof.analysis.kernel_summary import require_by_kernel
 from cuptiprof.analysis.traffic import BUSY, LATENCY, Traffic, distinct_values_of, values_of
@@ -154,7 +155,7 @@ def _named_workloads(result: Result) -> dict[str, None]:
 def _own_doubts(side: str, result: Result) -> Iterator[str]:
     if not result.complete:
         yield f"The {side} result is partial."
-    if codes := sorted({each.code for each in result.findings if each.level == "warning"}):
+    if codes := sorted({each.code for each in result.findings if each.level == "warning"} - TUNING.keys()):
         yield f"The {side} result has warnings of its own: {', '.join(codes)}."
 
 
@@ -186,6 +187,12 @@ def _changes(old: Traffic, new: Traffic) -> Iterator[Change]:
         else:
             least = max(_noise_floor(side, name, value.unit) for side in (old, new))
             yield Change(new.range, grid, name, value.unit, earlier, value, *judge(earlier, value, least), floor=least)
+
+
+def unpaired(each: Range) -> Iterator[Change]:
+    """The values of a range that only the new result has."""
+    for grid, name, value in distinct_values_of(each):
+        yield Change(each, grid, name, value.unit, Value((), value.unit), value, "unsure")
 
 
 def _waited(grid: Grid) -> bool:

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from cuptiprof.analysis.comparison import FEWEST_SAMPLES, SPREAD_OUT, Change, shifted
+from cuptiprof.analysis.comparison import FEWEST_SAMPLES, SPREAD_OUT, Change, shifted, unpaired
 from cuptiprof.analysis.traffic import BUSY, called
 from cuptiprof.errors import InputError, shown
+from cuptiprof.result import Range
 from cuptiprof.units import parse_number, parse_seconds
 
 _LIMIT = re.compile(r"([^<>]+|.+:[^<>:]+)([<>])(=?)\s*([-+]?)\s*([^<>%+-][^<>%]*)(%?)")
@@ -54,7 +55,7 @@ class Outcome:
 
     threshold: Threshold
     broken: Sequence[Change]
-    doubtful: Sequence[tuple[Change, str]]  # past the limit but within the noise, or with no value; and why
+    doubtful: Sequence[tuple[Change, str]]  # past the limit but within the noise, or lacking a value; and why
     checked: int
 
     @property
@@ -91,8 +92,11 @@ def _unsigned(text: str) -> InputError:
     )
 
 
-def check(threshold: Threshold, changes: Sequence[Change]) -> Outcome:
-    """Noise breaks no limit. But with too few samples to show the noise, the medians decide."""
+def check(threshold: Threshold, changes: Sequence[Change], only_new: Sequence[Range] = ()) -> Outcome:
+    """Noise breaks no limit. But with too few samples to show the noise, the medians decide.
+
+    A new range that the limit names leaves it undecided, since the work may have moved there.
+    """
     matched = [change for change in changes if change.comparable and threshold.matches(change)]
     if all(change.difference is None for change in matched):
         names = list(dict.fromkeys(each.metric for each in changes if each.comparable and each.difference is not None))
@@ -113,7 +117,9 @@ def check(threshold: Threshold, changes: Sequence[Change]) -> Outcome:
     missing = [(each, "a value is missing") for each in matched if each.difference is None]
     past = [(each, _doubt(threshold, each)) for each in matched if threshold.exceeded_by(each)]
     doubtful = [(each, why) for each, why in past if why]
-    return Outcome(threshold, [each for each, why in past if not why], doubtful + missing, len(matched) - len(missing))
+    new = [change for each in only_new for change in unpaired(each) if threshold.matches(change)]
+    doubtful += [*missing, *((each, "only the new result has it") for each in new)]
+    return Outcome(threshold, [each for each, why in past if not why], doubtful, len(matched) - len(missing))
 
 
 def _doubt(threshold: Threshold, change: Change) -> str | None:

@@ -59,7 +59,7 @@ class Limit:
             raise InputError("The result is partial, so a limit that held would prove nothing. Measure it again.")
         if not self.needs_baseline:
             return self._check_values(comparison.changes)
-        outcome = thresholds.check(self._threshold, comparison.changes)
+        outcome = thresholds.check(self._threshold, comparison.changes, comparison.only_new)
         blocks = comparisons.remarks(replace(comparison, warnings=()), [outcome])
         return CheckedLimit(outcome.verdict, terminal.to_text(blocks).strip())
 

@@ -15,6 +15,13 @@ Rule = Callable[[Traffic], Iterable[Remark]]
 
 # The codes are stable: programs may test for them.
 NOT_MEASURED, RUNS_DIFFER = "not-measured", "runs-differ"  # of a result's omissions
+TUNING: dict[str, tuple[Literal["warning"], Rule]] = {  # faults of the work, which put no number in doubt
+    "uncoalesced": ("warning", tuning.uncoalesced),
+    "bank-conflicts": ("warning", tuning.bank_conflicts),
+    "spills": ("warning", tuning.spills),
+    "few-blocks": ("warning", tuning.few_blocks),
+    "low-occupancy": ("warning", tuning.low_occupancy),
+}
 RULES: dict[str, tuple[Literal["warning", "note"], Rule]] = {
     "unavailable": ("warning", accuracy.unavailable),
     "rate-out-of-range": ("warning", accuracy.rate_out_of_range),
@@ -35,11 +42,7 @@ RULES: dict[str, tuple[Literal["warning", "note"], Rule]] = {
     "restore-incomplete": ("warning", setup.restore_incomplete),
     "replays-differ": ("warning", setup.replays_differ),
     "lines-incomplete": ("warning", setup.lines_incomplete),
-    "uncoalesced": ("warning", tuning.uncoalesced),
-    "bank-conflicts": ("warning", tuning.bank_conflicts),
-    "spills": ("warning", tuning.spills),
-    "few-blocks": ("warning", tuning.few_blocks),
-    "low-occupancy": ("warning", tuning.low_occupancy),
+    **TUNING,
     "fetch-granularity": ("note", notes.fetch_granularity),
     "write-hits": ("note", notes.write_hits),
     "far-partition": ("note", notes.far_partition),
