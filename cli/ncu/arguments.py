@@ -23,7 +23,9 @@ _OBEYED = """
 """
 _WITHOUT_EFFECT = {
     "that is how cuptiprof behaves anyway": "forward-signals disable-extra-suffixes",
-    "the result holds no source code": "import-source= import-sass= source-folders= resolve-source-file= print-source=",
+    "figures by source line come from `cuptiprof run --source`": (
+        "import-source= import-sass= source-folders= resolve-source-file= print-source="
+    ),
     "cuptiprof has findings in place of rules": "apply-rules= rule= list-rules print-rule-details",
     "cuptiprof never touches the GPU's settings": "pipeline-boost-state=",
     "no call stacks are collected": "call-stack call-stack-type=",

@@ -87,11 +87,12 @@ _NCU_ONLY = {
     "(device|numa|nvlink|profiler)__": "a fact about the machine or about ncu, not a counter. "
                                        "A result's `environment` has the GPU's name, SM count and L2 size",
     "derived__": "a formula in one of ncu's section files. Ask for the counters in its Expression",
-    r"(group:)?smsp__pcsamp_": "from ncu's sampling of program counters. "
+    r"(group:)?smsp__pcsamp_": "from ncu's sampling of program counters. --source gives stalls by line, and "
                                "regex:^smsp__average_warps_issue_stalled_ gives stall reasons over a range",
     "group:": f"one of ncu's groups that has no equivalent. These have one: {', '.join(GROUPS)}",
     "sass__|memory_(l[12]|type|access)|thread_inst_":
-        "counted for each instruction, which only ncu does. `cuptiprof metrics sass` lists totals of this kind",
+        "counted for each instruction. --source gives sectors and wavefronts by line, and "
+        "`cuptiprof metrics sass` lists totals of this kind",
     "(sm|smsp)__maximum_warps": "ncu's theoretical occupancy. By kernel, sm__maximum_warps_per_active_cycle_pct is it",
 }
 # fmt: on

@@ -83,7 +83,7 @@ class PerKernel(Launches):
     """
 
     WITHOUT_REPLAY = '`run --nvtx`, replay="step", or a range outside replays(), measures without replaying a launch.'
-    FASTER = 'replay="step" runs the whole work once for each pass instead, and is about 50 times as fast.'
+    FASTER = 'replay="step" runs the whole work once for each pass instead, and is far faster.'
 
     def __init__(self, job: Job[Any], collector: KernelCollector, results: ResultBuilder) -> None:
         assert job.kernels

@@ -84,7 +84,7 @@ def main():
             parts = {each.cause: each.ns.median for each in result["together"].causes}
             gained, contended = sum(parts.values()), result["together"].grid("victim").time_ns.median
             cells = [f"{(contended - gained) / 1000:,.0f} us", f"{contended / 1000:,.0f} us"]
-            cells += [f"{round(100 * parts[cause] / gained)}%" for cause in CAUSES]
+            cells += [f"{round(100 * parts[cause] / gained)}%" if cause in parts else "not tried" for cause in CAUSES]
             cells.append(f"{round(100 * parts['unexplained'] / (gained - parts['fewer-sms']))}%")
             print(f"| {make.__name__} | {name} |", " | ".join(cells), "|")
     print(result.environment["gpu"])

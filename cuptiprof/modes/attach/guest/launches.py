@@ -25,7 +25,7 @@ class CommandLaunches(Launches):
     WITHOUT_REPLAY = "--replay application, --step, --set one-pass and --nvtx each measure without replaying a launch."
     FASTER = (
         "Each launch is being replayed. --step NAME, --replay application and --set one-pass replay none, and are "
-        "about 50 times as fast; --set time gives times alone."
+        "far faster; --set time gives times alone."
     )
 
     def __init__(
