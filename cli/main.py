@@ -10,6 +10,7 @@ import logging
 import os
 import resource
 import signal
+import stat
 import sys
 import traceback
 from contextlib import suppress
@@ -80,10 +81,10 @@ def run(arguments: list[str]) -> int:
     except KeyboardInterrupt:
         complain("interrupted")
         return _INTERRUPTED
-    except BrokenPipeError:
-        _give_up_stdout()
-        return _CLOSED_PIPE
     except Exception as error:
+        if isinstance(error, BrokenPipeError) or _is_hang_up(error):
+            _give_up_stdout()
+            return _CLOSED_PIPE
         if isinstance(error, OSError) and error.errno in _NO_ROOM:
             _give_up_stdout()
             complain(f"error: Cannot write: {os.strerror(error.errno).lower()}. Free some room, or write elsewhere.")
@@ -92,6 +93,11 @@ def run(arguments: list[str]) -> int:
         complain("This is a bug in cuptiprof. Please report it with the lines above.")
         return _BUG
     return int(code)
+
+
+def _is_hang_up(error: Exception) -> bool:
+    """Whether it is from writing to a terminal that has been closed."""
+    return isinstance(error, OSError) and error.errno == errno.EIO and stat.S_ISCHR(os.fstat(1).st_mode)
 
 
 def main() -> NoReturn:

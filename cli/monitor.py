@@ -9,7 +9,8 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from types import FrameType
 
 from rich.console import Console
 from rich.live import Live
@@ -36,9 +37,17 @@ def carry_out(measurement: Measurement, mode: MonitorMode) -> int:
     if streams:  # so stdout has the rows alone
         measurement.form, measurement.stream = "table", sys.stderr
 
+    # One that is ignored, as under nohup, stays so.
+    endings = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL]
+
+    def interrupt(_number: int, _frame: FrameType | None) -> None:
+        for number in endings:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
     def measure() -> Result:
         with ExitStack() as scope:
-            scope.enter_context(_interrupted_by(signal.SIGTERM, signal.SIGHUP))
+            scope.enter_context(_handled(endings, interrupt))
             listeners = [_saver(measurement)]
             if streams:
                 listeners.append(_row_printer())
@@ -46,16 +55,18 @@ def carry_out(measurement: Measurement, mode: MonitorMode) -> int:
                 listeners.append(scope.enter_context(_live_view(mode)))
             return monitor(job, lambda recording, samples: [each(recording, samples) for each in listeners])
 
-    return measurement.run(measure)
+    # A terminal that closes sends two signals, and the second must not cut the saving short.
+    with _handled(endings, signal.SIG_IGN):
+        return measurement.run(measure)
 
 
 @contextmanager
-def _interrupted_by(*numbers: signal.Signals) -> Iterator[None]:
-    """As by Ctrl-C, so that the result is saved. One that is ignored, as under nohup, stays so."""
-    taken = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+def _handled(
+    numbers: Sequence[signal.Signals], handler: signal.Handlers | Callable[[int, FrameType | None], None]
+) -> Iterator[None]:
     with ExitStack() as scope:
-        for number in taken:
-            scope.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+        for number in numbers:
+            scope.callback(signal.signal, number, signal.signal(number, handler))
         yield
 
 
@@ -97,5 +108,10 @@ def _live_view(mode: MonitorMode) -> Iterator[Callable[[Recording, Sequence[Samp
         blocks = sparklines.describe_live(recording.timeline_of(recent), mode.duration_ns)
         live.update(Text.from_ansi(to_text(blocks, shutil.get_terminal_size().columns, colour=True)), refresh=True)
 
-    with Live(console=Console(), transient=True, auto_refresh=False) as live:
+    live = Live(console=Console(), transient=True, auto_refresh=False)
+    live.start()
+    try:
         yield show
+    finally:
+        with suppress(OSError):  # of a terminal that has gone. It would replace the error that carries the result
+            live.stop()

@@ -113,7 +113,7 @@ def parse_seconds(given: str | float, what: str) -> float:
     text = str(given).strip().lower().replace("\N{MICRO SIGN}", "u").replace("\N{GREEK SMALL LETTER MU}", "u")
     match = re.fullmatch(rf"({_DECIMAL})\s*(ns|us|ms|s|min|m|h|)", text) if len(text) <= _LONGEST else None
     if not match:
-        raise InputError(f"{what} is {shown(given)}, which is not a time. Write it like 100us, 5ms or 2s.")
+        raise InputError(f"{what} is {shown(given)}, which is not a time. Write it like 100us, 5ms, 2s, 90min or 24h.")
     return float(Fraction(match[1].replace("_", "")) * _SECONDS[match[2] or "s"])
 
 

@@ -99,6 +99,12 @@ def test_a_kernels_fault_is_no_doubt_about_the_comparison(code, doubts):
     assert len(cuptiprof.compare(result, result).warnings) == doubts
 
 
+def test_a_chip_that_one_result_does_not_name_is_no_difference():
+    on = {chip: replace(OLD, environment={"chip": chip}) for chip in ("GH100", "GA100", None)}
+    assert cuptiprof.compare(on["GH100"], on[None]).warnings == []
+    assert cuptiprof.compare(on["GH100"], on["GA100"]).warnings == ["The chip differs: GH100 against GA100."]
+
+
 def test_tables_shorten_names_while_limits_and_json_have_them_whole(compare):
     pair = training(1), training(2)
     done = compare(*pair, "--by", "kernel", "--fail-if", "at::native::*Gelu*:time>+5%")

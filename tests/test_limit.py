@@ -27,6 +27,7 @@ def result(read=64 * MIB, launches=1):
         ("l2.read_hit_pct>81%", "held"),
         ("time>19us", "broken"),
         ("time>21us", "held"),
+        ("span>19us", "broken"),
         ("*hit_pct<50", "undecided"),
     ],
 )

@@ -1,6 +1,7 @@
 """`timeline --duration`. The stand-in's sample number n reads n, and the product drops number 0."""
 
 import csv
+import errno
 import io
 import json
 import os
@@ -14,9 +15,11 @@ from pytest import approx
 
 import cuptiprof
 from cuptiprof.cli import monitor as command
+from cuptiprof.cli.exports import Exports
 from cuptiprof.cupti.host import FAMILIES
 from cuptiprof.cupti.sampling import Sample
 from cuptiprof.engine.history import History
+from cuptiprof.export.figures import main_figure
 from cuptiprof.formulas import SM_ACTIVITY
 from cuptiprof.modes import monitor
 
@@ -72,13 +75,53 @@ def test_piped_it_streams_every_row_and_keeps_a_bounded_result(fake, cli, tmp_pa
     assert (len(series.start_ns), series.interval_ns, sum(series.metrics[READ].samples)) == (7, 16 * 10**6, 5050)
 
 
-def test_a_terminal_gets_a_live_view_and_then_the_summary(fake, cli, monkeypatch):
+def in_a_terminal(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    out = cli("timeline", "--duration", "1s").out
+
+
+@pytest.mark.parametrize("interval", ["100ms", "1s"])
+def test_a_terminal_gets_a_live_view_and_then_the_summary(fake, cli, monkeypatch, interval):
+    in_a_terminal(monkeypatch)
+    out = cli("timeline", "--duration", "2s", "--interval", interval).out
     assert out.count("Ctrl-C ends it early") >= 3
     assert out.rindex(" now ") < out.index(" mean ")
+
+
+def test_a_terminal_that_closes_loses_nothing(fake, cli, tmp_path, monkeypatch):
+    """Writes to it fail, and its second signal comes while the result is being saved."""
+
+    def refuse(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    def hang_up():
+        monkeypatch.setattr(command.Live, "stop", refuse)
+        os.kill(os.getpid(), signal.SIGHUP)
+
+    def write(*arguments):
+        assert signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+        return really_write(*arguments)
+
+    in_a_terminal(monkeypatch)
+    really_write = Exports.write
+    monkeypatch.setattr(Exports, "write", write)
+    monkeypatch.setattr(command.Live, "start", lambda live: None)  # which takes stdout over until it is stopped
+    at_sample(fake, 22, hang_up)
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    done = cli("timeline", "--duration", "1h", "-o", tmp_path / "r.json")
+    assert signal.signal(signal.SIGHUP, before) == signal.SIG_DFL
+    assert (done.code, cuptiprof.load(tmp_path / "r.json").ranges[0][READ].median) == (130, 210)
+
+
+def test_a_share_and_a_bandwidth_have_a_panel_each(fake):
+    panels = {each.title: (each.unit, len(each.series)) for each in main_figure({"": cuptiprof.timeline(duration=1)})}
+    assert (panels["DRAM traffic"], panels["DRAM reads and writes"]) == (("percent", 1), ("byte/second", 2))
+
+
+def test_a_comparison_asks_for_no_repeats(fake):
+    changes = cuptiprof.compare(cuptiprof.timeline(duration=1), cuptiprof.timeline(duration=2)).changes
+    assert {each.reason for each in changes} == {"a timeline is one run, which cannot show the noise"}
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

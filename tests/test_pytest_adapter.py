@@ -99,6 +99,40 @@ def test_the_life_of_a_baseline(run_tests, pytester):
     assert ends("--cuptiprof-strict", LAPS=2, CACHE="warm")[0] == (1, 2)
 
 
+def test_what_proves_nothing_fails_with_the_fix_and_no_file_is_lost(run_tests, pytester):
+    code = """
+import pathlib
+def test_nothing_ran(gpu_profile):
+    gpu_profile(lambda: None, "l2.read_sectors>1M")
+def test_a_named_baseline_stays(gpu_profile):
+    gpu_profile(read(), metrics="l2.read_sectors").save("release.json")
+    gpu_profile(read(3), "l2.read_sectors>+5%", baseline="~/release.json")
+def test_no_result(gpu_profile):
+    pathlib.Path("notes.txt").write_text("mine")
+    gpu_profile(read(), "time>+5%", baseline="notes.txt")
+def test_no_folder(gpu_profile):
+    gpu_profile(read(), "time>+5%", baseline="notes.txt/old.json")
+def test_a_failed_measurement(gpu_profile):
+    def work():
+        raise cuptiprof.UnavailableError("this one alone")
+    gpu_profile(work, "l2.read_sectors>1M")
+"""
+    done = run_tests(code, "--cuptiprof-update", HOME=pytester.path)
+    done.assert_outcomes(failed=5)
+    done.stdout.fnmatch_lines(
+        [
+            "The work launched nothing on the GPU*",
+            "work, l2.read_sectors: 32,768 -> 98,304*",
+            "The baseline is *notes.txt.",
+            "*delete it and run pytest with --cuptiprof-save.",
+            "The folder *notes.txt cannot be made*",
+            "E *this one alone",
+        ]
+    )
+    assert (pytester.path / "notes.txt").read_text() == "mine"
+    assert cuptiprof.load(pytester.path / "release.json")["work"]["l2.read_sectors"].median == 32768
+
+
 def test_workers_take_turns_and_each_measurement_has_a_file(run_tests, pytester):
     code = """
 import pathlib, time
@@ -116,10 +150,11 @@ class TestAll:
     assert (len(files), {each.parent for each in files}) == (12, {pytester.path / "kept/Fake-GPU/test_it"})
 
 
-def test_without_permission_only_times_are_measured(run_tests):
+@pytest.mark.parametrize("call", ["cuptiProfilerInitialize", "cuptiRangeProfilerEnable"])
+def test_without_permission_only_times_are_measured(run_tests, call):
     done = run_tests(
-        """
-FAKE.failing = {"cuptiProfilerInitialize": 35}
+        f"""
+FAKE.failing = dict({call}=35)
 def test_time(gpu_profile):
     gpu_profile(read(), "time>1s")
 def test_counters(gpu_profile):

@@ -87,8 +87,9 @@ def test_a_function_scores(tune):
     assert (medians(tuner), winner(tuner)) == ([0, ONE_LAP, 2 * ONE_LAP], 2)
 
 
-def test_a_mended_name_is_found(tune):
-    assert medians(tune(Bench("L2.Read_Sectors"), 1, 2)) == [ONE_LAP, 2 * ONE_LAP]
+@pytest.mark.parametrize("options", [{}, {"set": "dram"}], ids=str)
+def test_a_mended_name_is_found(tune, options):
+    assert medians(tune(Bench("L2.Read_Sectors", **options), 1, 2)) == [ONE_LAP, 2 * ONE_LAP]
 
 
 def test_configurations_that_cannot_run_rank_last(fake, tune):

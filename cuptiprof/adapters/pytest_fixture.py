@@ -13,7 +13,8 @@ import cuptiprof
 from cuptiprof import AlreadyOpenError, InputError, UnavailableError
 from cuptiprof.adapters.baselines import FOLDER, BaselinePaths
 
-_HOW_TO_UPDATE = "If the change is meant, run pytest with --cuptiprof-update."
+_HOW_TO_UPDATE = "To replace it with this run's result, run pytest with --cuptiprof-update."
+_HOW_TO_REPLACE = "To replace it with this run's result, delete it and run pytest with --cuptiprof-save."
 
 
 class LimitWarning(UserWarning):
@@ -57,12 +58,16 @@ class GpuProfile:
         if not isinstance(baseline, cuptiprof.Result | str | os.PathLike | None):
             raise InputError(f"baseline is {baseline!r}. Give a result, or the path of its file.")
         result = self._measure(work, name=name or "work", **_collecting(parsed, options))
+        if limits and not any(each.grids for each in result.ranges):
+            self._fail(result, ["The work launched nothing on the GPU, so no limit could break. Is its data there?"])
         self._hold([limit for limit in parsed if not limit.needs_baseline], result, None, by)
         if isinstance(baseline, cuptiprof.Result):
             self._hold(on_changes, result, baseline, by)
+        elif baseline:
+            path = self._test.path.parent / os.path.expanduser(baseline)
+            self._hold_or_save(on_changes, result, path, by, is_own=False)
         elif on_changes:
-            path = self._test.path.parent / baseline if baseline else self._paths.next(result.environment["gpu"], name)
-            self._hold_or_save(on_changes, result, path, by)
+            self._hold_or_save(on_changes, result, self._paths.next(result.environment["gpu"], name), by, is_own=True)
         return result
 
     def _measure(self, work: Any, **options: Any) -> cuptiprof.Result:
@@ -72,19 +77,36 @@ class GpuProfile:
         except AlreadyOpenError:
             raise  # the test's fault, not the machine's
         except UnavailableError as error:
+            if _reads_counters(options.get("device")):
+                raise  # this measurement failed, and a skip would hide that
             give_up(self._config, error)
 
     def _hold_or_save(
-        self, limits: Sequence[cuptiprof.Limit], result: cuptiprof.Result, path: Path, by: Literal["kernel"] | None
+        self,
+        limits: Sequence[cuptiprof.Limit],
+        result: cuptiprof.Result,
+        path: Path,
+        by: Literal["kernel"] | None,
+        *,
+        is_own: bool,
     ) -> None:
-        if path.exists() and not self._option("update"):
-            self._hold(limits, result, cuptiprof.load(path), by, f"The baseline is {path}.", _HOW_TO_UPDATE)
+        """A file that the test names may be another's result, or none, so only its own is ever overwritten."""
+        if path.exists() and not (is_own and self._option("update")):
+            advice = [f"The baseline is {path}.", _HOW_TO_UPDATE if is_own else _HOW_TO_REPLACE]
+            try:
+                self._hold(limits, result, cuptiprof.load(path), by, *advice)
+            except InputError as error:
+                self._fail(result, [str(error), *advice])
             return
         if not (self._option("save") or self._option("update")):
             self._fail(result, [f"There is no baseline {path}.", "Run pytest with --cuptiprof-save to make it."])
         for limit in limits:
             limit.check(result, result, by=by)  # refuses a limit that this baseline could never serve
-        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            problem = f"The folder {path.parent} cannot be made: {error.strerror}."
+            self._fail(result, [problem, "Name another with --cuptiprof-baselines, or in baseline=."])
         result.save(path)
 
     def _hold(
@@ -107,10 +129,18 @@ class GpuProfile:
 
     def _fail(self, result: cuptiprof.Result, lines: Sequence[str]) -> NoReturn:
         self._test.add_report_section("call", "cuptiprof", str(result))
-        pytest.fail("\n".join(lines), pytrace=False)
+        raise pytest.fail.Exception("\n".join(lines), pytrace=False) from None
 
     def _option(self, name: str) -> bool:
         return bool(self._config.getoption(f"cuptiprof_{name}"))
+
+
+def _reads_counters(device: int | None) -> bool:
+    try:
+        cuptiprof.profile("stream:size=1MiB", metrics="l2.read_sectors", repeat=1, device=device)
+    except UnavailableError:
+        return False
+    return True
 
 
 def _collecting(limits: Sequence[cuptiprof.Limit], options: dict[str, Any]) -> dict[str, Any]:
@@ -142,4 +172,4 @@ def _paths_of(test: pytest.Item) -> BaselinePaths:
     if not folder:
         return BaselinePaths(module.parent / FOLDER, [module.name], name)
     parts = Path(os.path.relpath(module, test.config.rootpath)).parts
-    return BaselinePaths(test.config.invocation_params.dir / folder, parts, name)
+    return BaselinePaths(test.config.invocation_params.dir / os.path.expanduser(folder), parts, name)

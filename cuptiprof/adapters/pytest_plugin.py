@@ -15,7 +15,7 @@ from cuptiprof.adapters.pytest_fixture import GpuProfile, give_up
 
 _FLAGS = {
     "save": "Save the baselines that are missing.",
-    "update": "Save every baseline anew.",
+    "update": "Save each test's own baselines anew.",
     "strict": "Also fail on an undecided limit, or on a baseline that was measured differently.",
     "require-gpu": "Fail, and do not skip, where the GPU or its counters cannot be used.",
 }

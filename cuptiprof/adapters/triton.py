@@ -147,11 +147,11 @@ def _collecting(by: object, options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _named(name: str, measured: cuptiprof.Range) -> cuptiprof.Value:
-    """A name that cuptiprof has mended, or found in another chip's spelling, is known by being the only one."""
+    """A name that cuptiprof has mended, or found in another chip's spelling, is known by being the only one named."""
     if name in measured:
         return measured[name]
-    if len(measured.metrics) == 1:
-        return next(iter(measured.metrics.values()))
+    if len(named := measured.settings.metrics) == 1:
+        return measured[named[0]]
     raise InputError(f"by is {name!r}, which is not one metric's name. Choose from: {', '.join(list(measured)[:20])}.")
 
 

@@ -28,6 +28,7 @@ _MOST_BY_CHANCE = 0.03
 _CLEAR_GAP = 0.5  # of the distance between the medians
 _CLEAR_WAIT, _STOPWATCH_NS = 1.1, 5000
 SPREAD_OUT = "the samples are too spread out to tell; raise --repeat"
+_TOO_FEW = f"fewer than {FEWEST_SAMPLES} samples cannot show the noise; raise --repeat"
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,8 @@ def _other_conditions(old: Result, new: Result, pairs: Sequence[tuple[Range, Ran
     warnings = []
     for old_settings, new_settings in [whole] if unknown or not distinct else distinct.values():
         was, now = _conditions(old, old_settings), _conditions(new, new_settings)
+        if not (was["chip"] and now["chip"]):  # times alone are taken without asking for it
+            del was["chip"]
         warnings += [f"The {name} differs: {was[name]} against {now[name]}." for name in was if was[name] != now[name]]
     return list(dict.fromkeys(warnings))
 
@@ -186,7 +189,10 @@ def _changes(old: Traffic, new: Traffic) -> Iterator[Change]:
             yield Change(new.range, grid, name, value.unit, earlier, value, "unsure", reason, comparable=False)
         else:
             least = max(_noise_floor(side, name, value.unit) for side in (old, new))
-            yield Change(new.range, grid, name, value.unit, earlier, value, *judge(earlier, value, least), floor=least)
+            verdict, why = judge(earlier, value, least)
+            if why == _TOO_FEW and new.result.command == "timeline":
+                why = "a timeline is one run, which cannot show the noise"
+            yield Change(new.range, grid, name, value.unit, earlier, value, verdict, why, floor=least)
 
 
 def unpaired(each: Range) -> Iterator[Change]:
@@ -220,7 +226,7 @@ def judge(old: Samples, new: Samples, least: float = 0) -> tuple[Verdict, str | 
     if abs(change) <= negligible and max(-low, high) <= _RESOLUTION * negligible:
         return "same", None
     if min(len(old.values), len(new.values)) < FEWEST_SAMPLES:
-        return "unsure", f"fewer than {FEWEST_SAMPLES} samples cannot show the noise; raise --repeat"
+        return "unsure", _TOO_FEW
     if abs(change) > negligible and shifted(old, new):
         return "higher" if change > 0 else "lower", None
     return "unsure", SPREAD_OUT

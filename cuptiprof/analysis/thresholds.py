@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from cuptiprof.analysis.comparison import FEWEST_SAMPLES, SPREAD_OUT, Change, shifted, unpaired
-from cuptiprof.analysis.traffic import BUSY, called
+from cuptiprof.analysis.traffic import BUSY, SPAN, called
 from cuptiprof.errors import InputError, shown
 from cuptiprof.result import Range
 from cuptiprof.units import parse_number, parse_seconds
@@ -38,6 +38,8 @@ class Threshold:
         names = {change.metric.lower(), called(change.range, change.metric).lower()}
         if change.metric == BUSY:  # the host's gaps can hide a slower kernel, so a limit on time holds for it too
             names.add("time")
+        if change.metric == SPAN:  # which tables call "time" where the two are the same
+            names.add("span")
         return (self.range in paths or any(fnmatchcase(path, self.range) for path in paths)) and any(
             fnmatchcase(name, self.metric) for name in names
         )
@@ -102,9 +104,10 @@ def check(threshold: Threshold, changes: Sequence[Change], only_new: Sequence[Ra
         names = list(dict.fromkeys(each.metric for each in changes if each.comparable and each.difference is not None))
         near = difflib.get_close_matches(threshold.metric[:200], names, 3, 0.3)
         names = list(dict.fromkeys([*near, *names]))
+        having = ", ".join(names[:8]) or "no range in common. Ranges are paired by name, so give both the same"
         raise InputError(
             f"The limit {shown(threshold.text)} matches no value that both results have, so it could never fail.\n"
-            f"They have: {', '.join(names[:8]) or 'no range in common'}{', ...' * (len(names) > 8)}."
+            f"They have: {having}{', ...' * (len(names) > 8)}."
         )
     if not threshold.signed and any(change.unit == "percent" for change in matched):
         raise _unsigned(threshold.text)

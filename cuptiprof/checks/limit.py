@@ -9,6 +9,7 @@ from typing import Literal
 from cuptiprof.analysis import thresholds
 from cuptiprof.analysis.comparison import Change, compare
 from cuptiprof.analysis.folding import LAUNCHES
+from cuptiprof.analysis.kernel_summary import require_by_kernel
 from cuptiprof.analysis.traffic import TIMES, called
 from cuptiprof.errors import InputError, shown, some
 from cuptiprof.report import cells, comparisons, terminal
@@ -54,6 +55,8 @@ class Limit:
         """Medians decide a limit on a value. One on a change is not broken by noise. `by` is as in `compare`."""
         if self.needs_baseline and baseline is None:
             raise InputError(f"The limit {shown(self.text)} is on a change. Give a baseline, or leave its sign out.")
+        if by == "kernel" and isinstance(result, Result):
+            require_by_kernel(result, "The result", otherwise="leave by= out")
         comparison = compare(baseline if self.needs_baseline and baseline else result, result, by=by)
         if not result.complete:
             raise InputError("The result is partial, so a limit that held would prove nothing. Measure it again.")

@@ -93,8 +93,7 @@ class Sampler:
 
     def _overflow(self, elapsed: int, count: int, problem: str) -> InputError:
         enough = float(f"{2 * self._interval_ns * count / limits.TIMELINE_SAMPLES:.1g}")
-        cure = "and keep reading the output" if self._is_running else "or less work"
-        return InputError(
-            f"Sampling {format_time(elapsed)} every {format_time(self._interval_ns)} {problem}.\n"
-            f"Use --interval {format_time(enough).replace(' ', '')} or longer, {cure}."
-        )
+        cure = f"Use --interval {format_time(enough).replace(' ', '')} or longer, or less work."
+        if self._is_running:
+            cure = "cuptiprof was stopped, or fell behind. Keep reading its output, and lengthen a short --interval."
+        return InputError(f"Sampling {format_time(elapsed)} every {format_time(self._interval_ns)} {problem}.\n{cure}")

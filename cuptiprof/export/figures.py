@@ -29,7 +29,7 @@ def main_figure(results: Mapping[str, Result]) -> list[Chart]:
             if isinstance(chart, Roofline):
                 merged[chart.title, number] = replace(chart, title=prefix + chart.title)
             elif isinstance(chart, Curves):
-                earlier = merged.get(key := (chart.title, chart.x_name))
+                earlier = merged.get(key := (chart.title, chart.unit, chart.x_name))
                 series = [replace(each, name=f"{prefix}{each.name}".removesuffix(": ")) for each in chart.series]
                 series[:0] = earlier.series if isinstance(earlier, Curves) else []
                 merged[key] = replace(chart, series=series[:_MOST_SERIES])
@@ -178,7 +178,7 @@ def _over_time(timeline: Timeline) -> Iterator[Chart]:
             edges = pairwise(first + (last - first) * index / _MOST_STEPS for index in range(_MOST_STEPS + 1))
             steps = [(*edge, value) for edge, value in zip(edges, thinned(signal, timeline, _MOST_STEPS), strict=True)]
         dots = [Dot(time, value, value, value) for *times, value in steps if value is not None for time in times]
-        title, name = ("DRAM traffic", signal.dram) if signal.dram else (signal.name, "")
+        title, name = ("DRAM reads and writes", signal.dram) if signal.dram else (signal.name, "")
         panels.setdefault((title, signal.unit), []).extend([Series(name, dots)] if dots else [])
     for (title, unit), series in list(panels.items())[:_MOST_PANELS]:
         yield from [Curves(title, unit, series, "", "nanosecond", filled=True)] if series else []

@@ -30,7 +30,8 @@ def describe(timeline: Timeline, *, watched: bool = False) -> Iterator[Block]:
 
 
 def describe_live(recent: Timeline, duration_ns: int) -> Iterator[Block]:
-    yield _table(recent, ["now", "peak"])
+    if recent.start_ns:
+        yield _table(recent, ["now", "peak"])
     yield Text(f"Sampling the whole GPU for {format_time(duration_ns)}. Ctrl-C ends it early.", quiet=True)
 
 
