@@ -9,7 +9,7 @@ import sys
 
 import pytest
 from support.kinds import KINDS, WORKLOADS, parse
-from support.tools import tool
+from support.tools import run_cli, tool
 
 import cuptiprof
 from cuptiprof.binaries.cubin import is_cubin
@@ -332,3 +332,11 @@ def test_a_pasted_build_line_works_and_its_include_folders_are_watched(source, c
         (folder / "far.h").write_text(f"using T = {declared};")
         spec = parse(f"{source}<<<1,1>>>(1)", flags=tuple(line.split()))
         assert (str(spec.signature), spec.program.target.number) == (expected, 90)
+
+
+def test_a_files_text_need_not_fit_the_locale(compiler, tmp_path):
+    (tmp_path / "k.cu").write_text(f"// \u590d\u5236, na\xefve\n{COPY}", "utf-8")
+    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    work = f"{tmp_path}/k.cu<<<1,1>>>(f32[1], f32[1])"
+    done = run_cli("range", "--dry-run", "--chip", "GH100", "--set", "dram", work, env=ascii_locale)
+    assert done.returncode == 0, done.stderr

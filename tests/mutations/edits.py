@@ -174,19 +174,17 @@ EDITS = [
     Edit(
         "a timeline's samples keep the GPU's clock", "engine/sampling.py", "each.start - origin for", "each.start for"
     ),
-    Edit("new: a sample is lost at each read", "cupti/sampling.py", "0 if self._has_had_first else 1", "1"),
-    Edit("new: shares are added up", "engine/history.py", "if is_additive(name):", "if True:"),
-    Edit("new: history grows", "engine/history.py", "if count == self._most * stride:", "if False:"),
-    Edit("new: the unfinished interval is lost", "modes/monitor.py", ", *self._waiting]", "]"),
-    Edit("new: a grid's sync goes unseen", "binaries/ptx.py", " or bool(words & syncing)", ""),
-    Edit("new: clusters are not asked for", "workloads/runnable.py", ", spec.grouping)", ")"),
-    Edit("new: a stale build is used", "binaries/source/cache.py", '_digests(saved["headers"]) == ', ""),
-    Edit("new: newer PTX goes to the driver", "binaries/targets.py", "format(*min(", "format(*max("),
-    Edit("new: an emptied kernel is taken", "binaries/source/nvcc.py", "*_ALWAYS, _STRICT,", "*_ALWAYS,"),
-    Edit(
-        "new: PTX comes before a cubin", "binaries/fatbin.py", "return target.is_cubin,", "return not target.is_cubin,"
-    ),
-    Edit("new: arguments match in any order", "kernel_names.py", "return in_order and has_fewer and", "return"),
+    Edit("a sample is lost at each read", "cupti/sampling.py", "0 if self._has_had_first else 1", "1"),
+    Edit("shares are added up", "engine/history.py", "if is_additive(name):", "if True:"),
+    Edit("history grows", "engine/history.py", "if count == self._most * stride:", "if False:"),
+    Edit("the unfinished interval is lost", "modes/monitor.py", ", *self._waiting]", "]"),
+    Edit("a grid's sync goes unseen", "binaries/ptx.py", " or bool(words & syncing)", ""),
+    Edit("clusters are not asked for", "workloads/runnable.py", ", spec.grouping)", ")"),
+    Edit("a stale build is used", "binaries/source/cache.py", '_digests(saved["headers"]) == ', ""),
+    Edit("newer PTX goes to the driver", "binaries/targets.py", "format(*min(", "format(*max("),
+    Edit("an emptied kernel is taken", "binaries/source/nvcc.py", "*_ALWAYS, _STRICT,", "*_ALWAYS,"),
+    Edit("PTX comes before a cubin", "binaries/fatbin.py", "return target.is_cubin,", "return not target.is_cubin,"),
+    Edit("arguments match in any order", "kernel_names.py", "return in_order and has_fewer and", "return"),
     Edit("every workload has the same stagger", "modes/timeline.py", "position * seconds", "bool(position) * seconds"),
     Edit(
         "the fetch granularity is reported and not set",

@@ -58,10 +58,11 @@ class Nvcc:
     def build(self, request: Request) -> tuple[Built, list[str] | None]:
         # nvcc hands its arguments to a shell, and splits them at commas. So the user's paths and macros go in files.
         text = f"#line 1 {json.dumps(request.path, ensure_ascii=False)}\n{request.text}\n"
+        text += _ASKING.format(request.kernel) if request.kernel else ""
         reach = headers.reach_of(request)
         with tempfile.TemporaryDirectory(prefix="cuptiprof-") as folder:
             source, options, ptx, read = (Path(folder, name) for name in ("kernel.cu", "options", "out.ptx", "read"))
-            source.write_bytes(os.fsencode(text + (_ASKING.format(request.kernel) if request.kernel else "")))
+            source.write_bytes(text.encode(errors="surrogateescape"))
             options.write_bytes(os.fsencode("\n".join(map(_escaped, _preprocessor_options(request, reach)))))
             arguments = ["-ptx", *_ALWAYS, _STRICT, *request.flags, f"-Xcompiler=@{options}", "-MD", "-MF", str(read)]
             self._run([*arguments, str(source), "-o", str(ptx)], request.path)
