@@ -54,13 +54,12 @@ def abbreviates(text: str, demangled: str) -> bool:
         return True
     written, bracket, inside = text.removesuffix(">").partition("<")
     if bracket and operation is not None:
-        return (
-            _is_cut_from(written, stem) and _are_marks_of(unscoped, inside) and _has_words(name, inside, CUT in inside)
-        )
+        is_its_stem = _is_cut_from(written, stem)
+        return is_its_stem and _are_marks_of(unscoped, inside) and _has_words(name, inside, is_cut=CUT in inside)
     # Or else it is the start of the name, and then words from anywhere in it.
     start, cut, marks = text.partition(CUT)
     fits = len(start) >= _LEAST_START and any(whole.startswith(start) for whole in (unscoped, stem))
-    return bool(cut and fits) and _has_words(name, marks, True)
+    return bool(cut and fits) and _has_words(name, marks, is_cut=True)
 
 
 def _are_marks_of(name: str, listed: str) -> bool:
@@ -79,7 +78,7 @@ def _is_cut_from(text: str, whole: str) -> bool:
     )
 
 
-def _has_words(name: str, listed: str, is_cut: bool) -> bool:
+def _has_words(name: str, listed: str, *, is_cut: bool) -> bool:
     """Where the list was cut, it has parts of words too. Each whole one must be in the name."""
     names = re.findall(r"\w+", name)
     words = {*names, *map(without_filler, names), *re.findall(r"[^\W_]+", name), *re.findall(r"\d+x\d[^\W_]*", name)}

@@ -29,6 +29,7 @@ _CLEAR_GAP = 0.5  # of the distance between the medians
 _CLEAR_WAIT, _STOPWATCH_NS = 1.1, 5000
 SPREAD_OUT = "the samples are too spread out to tell; raise --repeat"
 _TOO_FEW = f"fewer than {FEWEST_SAMPLES} samples cannot show the noise; raise --repeat"
+_ONE_RUN = "a timeline is one run, which cannot show the noise"
 
 
 @dataclass(frozen=True)
@@ -177,6 +178,7 @@ def _changes(old: Traffic, new: Traffic) -> Iterator[Change]:
     before = {(grid, name): value for grid, name, value in values_of(old.range)}
     # `contend` gives its enemy as much work as that run's victim needs.
     enemy_varies = new.contended and new.range.name in (ENEMY, TOGETHER) and not new.settings.enemy_once
+    too_few = _ONE_RUN if new.result.command == "timeline" else _TOO_FEW
     for grid, name, value in distinct_values_of(new.range):
         earlier = before.get((grid, name))
         if earlier is None and grid and name == LATENCY and (grid, BUSY) in before and _waited(new.range.grid(grid)):
@@ -189,9 +191,7 @@ def _changes(old: Traffic, new: Traffic) -> Iterator[Change]:
             yield Change(new.range, grid, name, value.unit, earlier, value, "unsure", reason, comparable=False)
         else:
             least = max(_noise_floor(side, name, value.unit) for side in (old, new))
-            verdict, why = judge(earlier, value, least)
-            if why == _TOO_FEW and new.result.command == "timeline":
-                why = "a timeline is one run, which cannot show the noise"
+            verdict, why = judge(earlier, value, least, too_few=too_few)
             yield Change(new.range, grid, name, value.unit, earlier, value, verdict, why, floor=least)
 
 
@@ -217,7 +217,7 @@ def _noise_floor(traffic: Traffic, name: str, unit: str) -> float:
     return launches * (traffic.floor() or 0) if all_clients else 0
 
 
-def judge(old: Samples, new: Samples, least: float = 0) -> tuple[Verdict, str | None]:
+def judge(old: Samples, new: Samples, least: float = 0, *, too_few: str = _TOO_FEW) -> tuple[Verdict, str | None]:
     if old.median is None or new.median is None:
         return "unsure", "a value is missing"
     change, negligible = new.median - old.median, max(_NEGLIGIBLE_SHARE * abs(old.median), least)
@@ -226,7 +226,7 @@ def judge(old: Samples, new: Samples, least: float = 0) -> tuple[Verdict, str | 
     if abs(change) <= negligible and max(-low, high) <= _RESOLUTION * negligible:
         return "same", None
     if min(len(old.values), len(new.values)) < FEWEST_SAMPLES:
-        return "unsure", _TOO_FEW
+        return "unsure", too_few
     if abs(change) > negligible and shifted(old, new):
         return "higher" if change > 0 else "lower", None
     return "unsure", SPREAD_OUT

@@ -48,7 +48,7 @@ class Programs:
             except WorkloadError as error:
                 errors.append(error)
         program = self._open(path)
-        if "<" in name and not (program.abbreviated_as(name) and "static assertion" not in str(errors[0])):
+        if "<" in name and (not program.abbreviated_as(name) or "static assertion" in str(errors[0])):
             raise errors[0]
         return program, name
 

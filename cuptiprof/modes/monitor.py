@@ -35,9 +35,8 @@ from cuptiprof.units import parse_nanoseconds
 POLL_SECONDS = 0.25
 MOST_KEPT = 4096  # samples in a result
 _DEFAULT_INTERVAL = "100ms"
-_LONGEST_SAMPLE_NS = (
-    50_000_000  # a longer interval is made of several, so that no counter wraps and Ctrl-C loses little
-)
+# A longer interval is made of several, so that no counter wraps and Ctrl-C loses little.
+_LONGEST_SAMPLE_NS = 50_000_000
 _BUFFER_BYTES = 128 << 20
 _DRAM_BYTES = {"dram.read_bytes": "dram__bytes_read.sum", "dram.write_bytes": "dram__bytes_write.sum"}
 
@@ -105,7 +104,11 @@ class Recording:
         self._history = History(MOST_KEPT)
         self._waiting: list[Sample] = []  # at most one: what has come since the last whole interval
         self._origin: int | None = None
-        self.elapsed_ns = 0
+
+    @property
+    def elapsed_ns(self) -> int:
+        latest = self._waiting or self._history.samples
+        return latest[-1].end - (self._origin or 0) if latest else 0
 
     @property
     def is_complete(self) -> bool:
@@ -117,18 +120,17 @@ class Recording:
     def add(self, fresh: Sequence[Sample]) -> list[Sample]:
         """Takes the hardware's samples, and returns the intervals that they complete."""
         self._origin = fresh[0].start if self._origin is None else self._origin
-        waiting, finished, elapsed_ns = list(self._waiting), [], self.elapsed_ns
+        waiting, finished = list(self._waiting), []
         for sample in fresh:
             waiting.append(sample)
-            elapsed_ns = sample.end - self._origin
-            is_last = self._covers(elapsed_ns, self._mode.duration_ns)
+            is_last = self._covers(sample.end - self._origin, self._mode.duration_ns)
             if is_last or self._covers(sample.end - waiting[0].start, self._mode.interval_ns):
                 finished.append(joined(waiting))
                 waiting = []
             if is_last:
                 break
         self._history.extend(finished)
-        self._waiting, self.elapsed_ns = [joined(waiting)] if waiting else [], elapsed_ns
+        self._waiting = [joined(waiting)] if waiting else []
         return finished
 
     @property

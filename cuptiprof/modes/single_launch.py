@@ -79,11 +79,9 @@ def replay(
 ) -> list[Measured]:
     """Leaves memory as it was. A launch that the driver turns down gives nothing: the program will get its error."""
     session = collector.session
+    restorer = LaunchRestorer(session)
     # Once there have been automatic ranges, sampling knows a kernel only if it sees the kernel's first launch.
-    restorer, probes = (
-        LaunchRestorer(session),
-        [Sampling(session, sees_warm_up=True), Patching(session)] if job.source else [],
-    )
+    probes = [Sampling(session, sees_warm_up=True), Patching(session)] if job.source else []
     loop = Loop(collector, cache, repeat=job.repeat, restorer=restorer, progress=job.progress, probes=probes)
     silence = nullcontext() if watch.other_threads(alone=True) else printing_nothing(session.gpu)
     with suppress(driver.Rejected), silence, closing(loop.replays()) as replays:
