@@ -1,4 +1,5 @@
 import shutil
+import signal
 import subprocess
 from types import SimpleNamespace
 
@@ -31,6 +32,8 @@ exec(sys.argv[-1] if sys.argv[1:] else "")
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("quick")
+# A shell starts a background job, as in `nohup pytest &`, with SIGINT ignored, which each child would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects

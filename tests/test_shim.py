@@ -75,6 +75,11 @@ def test_the_program_keeps_its_signals_and_its_locale(measured, start):
     assert (done.returncode, done.stderr.count("error: ")) == (3, 1)
 
 
+def test_a_signal_that_is_ignored_stays_ignored(host):
+    done = run_cli("run", host, "cuda", "describe", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN))
+    assert done.stdout == "0 1 C\n"
+
+
 def test_the_programs_own_python_variables_do_not_reach_ours(host):
     done = run_cli(
         "run", "env", "PYTHONHOME=/nowhere", "PYTHONPATH=/nowhere", host, "cuda", "import os; os.write(1, b'in')"
