@@ -35,8 +35,8 @@ def contend(**given: Any) -> int:
     """
     given |= read_sides("contend", given)
     measurement = Measurement(given)
-    from cuptiprof.modes.contention.measure import measure_contention
-    from cuptiprof.modes.contention.mode import ContentionMode
+    from cuptiprof.experiments.contention.measure import measure_contention
+    from cuptiprof.experiments.contention.mode import ContentionMode
 
     return measurement.carry_out(ContentionMode.read(given), measure_contention)
 

@@ -19,7 +19,7 @@ from typing import NoReturn
 import click
 
 from cuptiprof.errors import Error, InputError
-from cuptiprof.leaving import leave_at_once
+from cuptiprof.exit import leave_at_once
 from cuptiprof.version import VERSION
 
 from .compare import compare

@@ -17,8 +17,8 @@ from rich.live import Live
 from rich.text import Text
 
 from cuptiprof.cupti.sampling import Sample
+from cuptiprof.experiments.monitor import Listener, MonitorMode, Recording, monitor
 from cuptiprof.export.rows import sample_rows
-from cuptiprof.modes.monitor import Listener, MonitorMode, Recording, monitor
 from cuptiprof.report import sparklines
 from cuptiprof.report.terminal import to_text
 from cuptiprof.result import Result

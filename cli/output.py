@@ -89,7 +89,7 @@ def _rows(result: Result, by: str | None) -> Iterable[Mapping[str, Any]]:
 
 
 def complain(message: str) -> None:
-    from cuptiprof.report.document import printable
+    from cuptiprof.errors import printable
 
     with suppress(OSError):
         click.echo("\n".join(map(printable, message.split("\n"))), err=True)

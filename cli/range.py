@@ -36,7 +36,7 @@ def range_(work: tuple[str, ...], **given: Any) -> int:
       cuptiprof range 'k.ptx:saxpy<<<4096,256>>>(f32[1M]=random, f32[1M], 2.0, 1M)'
     """
     measurement = Measurement({**given, "per_kernel": given["per_kernel"] or given["by"] == "kernel"})
-    from cuptiprof.modes.ranges import RangeMode, measure_ranges
+    from cuptiprof.experiments.ranges import RangeMode, measure_ranges
     from cuptiprof.workloads.catalog import DEFAULT_PAIR
 
     return measurement.carry_out(RangeMode.read({**given, "work": work or DEFAULT_PAIR}), measure_ranges)

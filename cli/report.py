@@ -29,7 +29,7 @@ def report(
     """
     from cuptiprof.analysis.kernel_summary import require_by_kernel
     from cuptiprof.errors import shown
-    from cuptiprof.modes.attach import merge as merging
+    from cuptiprof.events import merge as merging
     from cuptiprof.result.file import load
 
     exports, form = Exports(targets), "csv" if csv else form

@@ -13,7 +13,7 @@ from .exports import holds_other_data
 from .measuring import Measurement
 
 if TYPE_CHECKING:
-    from cuptiprof.modes.attach.supervisor import Supervisor
+    from cuptiprof.run.supervisor import Supervisor
 
 
 class _Run(click.Command):
@@ -64,7 +64,7 @@ class CommandRun(Measurement):
         self.supervisor: Supervisor | None = None
 
     def _warn_of_shared_output(self) -> None:
-        from cuptiprof.engine.watch import rank_count
+        from cuptiprof.engine.restore.guard import rank_count
 
         pattern = self.keywords["output"]
         if pattern and "%" not in pattern and self.exports.journal() and rank_count() > 1 and not self.has_own_file:
@@ -79,8 +79,8 @@ class CommandRun(Measurement):
 
         loading = preload() if self.keywords["metrics"] or self.keywords["section"] else None  # to check their names
         from cuptiprof.errors import Error
-        from cuptiprof.modes.attach.mode import read_job
-        from cuptiprof.modes.attach.supervisor import Supervisor
+        from cuptiprof.run.mode import read_job
+        from cuptiprof.run.supervisor import Supervisor
 
         if loading:
             loading.join()

@@ -29,7 +29,7 @@ def split(**given: Any) -> int:
     """
     given |= read_sides("split", given) | _NO_COUNTERS
     measurement = Measurement(given)
-    from cuptiprof.modes.split.measure import measure_split
-    from cuptiprof.modes.split.mode import SplitMode
+    from cuptiprof.experiments.split.measure import measure_split
+    from cuptiprof.experiments.split.mode import SplitMode
 
     return measurement.carry_out(SplitMode.read(given), measure_split)

@@ -28,11 +28,11 @@ def timeline(work: tuple[str, ...], **given: Any) -> int:
     measurement = Measurement(given, starts_cuda=not watches)
     keywords = {**measurement.keywords, "work": work or None}
     if watches:
-        from cuptiprof.modes.monitor import MonitorMode
+        from cuptiprof.experiments.monitor import MonitorMode
 
         from . import monitor
 
         return monitor.carry_out(measurement, MonitorMode.read(keywords))
-    from cuptiprof.modes.timeline import TimelineMode, measure_timeline
+    from cuptiprof.experiments.timeline import TimelineMode, measure_timeline
 
     return measurement.carry_out(TimelineMode.read(keywords), measure_timeline)

@@ -4,9 +4,9 @@ import pytest
 from support.scripts import HITS, SECTORS, by_path, sectors
 from support.tools import codes
 
-from cuptiprof.binaries.spellings import SPELLINGS
+from cuptiprof.events.nvtx_filter import Around, Label, parse_expression
 from cuptiprof.gpu import driver
-from cuptiprof.modes.attach.nvtx_filter import Around, Label, parse_expression
+from cuptiprof.names.spellings import SPELLINGS
 
 MARKED = """
 read(1)

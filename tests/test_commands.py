@@ -36,8 +36,8 @@ print(__file__, sys.path, sys.stdin.read(), os.environ["CUDA_VISIBLE_DEVICES"], 
 print("libcuda" in open("/proc/self/maps").read(), "sitecustomize" in sys.modules and sys.modules["sitecustomize"].own)
 """
 # There may be no driver for a script to be checked against.
-AS_IF_WITH_DRIVER = "from cuptiprof.modes.attach import supervisor; supervisor.driver.present = lambda: True"
-WITHOUT_LIBRARY = "from cuptiprof.modes.attach import shim; shim.library = lambda: None"
+AS_IF_WITH_DRIVER = "from cuptiprof.run import supervisor; supervisor.driver.present = lambda: True"
+WITHOUT_LIBRARY = "from cuptiprof.run import shim; shim.library = lambda: None"
 pytestmark = pytest.mark.usefixtures("no_driver")
 
 
@@ -252,7 +252,7 @@ def test_a_rank_that_cannot_get_its_turn_is_skipped_with_the_reason(python):
 
 
 def test_ranks_on_other_hosts_save_files_that_report_merges(python, tmp_path, cli):
-    elsewhere = "os.environ['CUPTIPROF_BRIEF'] = os.environ['CUPTIPROF_BRIEF'].replace('cuptiprof-', 'not-here-')"
+    elsewhere = "os.environ['CUPTIPROF_CONFIG'] = os.environ['CUPTIPROF_CONFIG'].replace('cuptiprof-', 'not-here-')"
     _, done = measure(*ranks(python, f"{elsewhere}; read(4096 >> rank)"))
     files = sorted(tmp_path.glob(f"r-{os.uname().nodename}-*.json"))
     assert (len(files), done.stderr.count("Saved ")) == (2, 2)

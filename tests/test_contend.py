@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 import cuptiprof
-from cuptiprof.engine.points import Workloads
 from cuptiprof.errors import InputError
 from cuptiprof.gpu import driver
+from cuptiprof.workloads.points import Workloads
 
 
 def test_partitions_come_before_the_profiler_and_are_kept(fake):

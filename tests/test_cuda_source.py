@@ -17,9 +17,9 @@ from cuptiprof.binaries.rewrite import tag_loads
 from cuptiprof.binaries.source import cache, nvcc, nvrtc
 from cuptiprof.binaries.source.request import INSTALL_NVCC
 from cuptiprof.binaries.targets import readable_by
-from cuptiprof.engine.points import Workloads
 from cuptiprof.errors import InputError, UnavailableError, WorkloadError
 from cuptiprof.gpu.device import find_device
+from cuptiprof.workloads.points import Workloads
 
 SOURCE = """
 #include <cuda_runtime.h>

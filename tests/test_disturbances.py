@@ -54,7 +54,7 @@ def test_an_exit_inside_a_step_is_no_difference_between_steps(measure):
 
 
 @pytest.mark.parametrize(
-    ("owner", "method"), [(KernelNode, "prepare"), (callbacks.Intercepted, "replace_graph")], ids=["node", "graph"]
+    ("owner", "method"), [(KernelNode, "prepare"), (callbacks.LaunchCall, "replace_graph")], ids=["node", "graph"]
 )
 def test_after_an_interrupt_each_node_has_run_once(fake, monkeypatch, owner, method):
     def interrupted(*_):

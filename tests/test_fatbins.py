@@ -10,8 +10,8 @@ from support.tools import tool
 
 from cuptiprof.binaries.cubin import is_cubin
 from cuptiprof.binaries.fatbin import images_for
-from cuptiprof.engine.points import Workloads
 from cuptiprof.errors import InputError
+from cuptiprof.workloads.points import Workloads
 
 CHIPS = ["arch=compute_80,code=[sm_80,compute_80]", "arch=compute_90a,code=sm_90a", "arch=compute_100f,code=sm_100f"]
 

@@ -10,7 +10,7 @@ from support.tuning import FAULTS, kernel
 from cuptiprof import formulas
 from cuptiprof.analysis.findings import RULES, with_findings
 from cuptiprof.analysis.memory import level_traffic, pulls
-from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.analysis.range_view import RangeView
 from cuptiprof.checks import verify
 from cuptiprof.cupti.host import chip_names, find_chip
 from cuptiprof.export.rows import to_csv
@@ -153,7 +153,7 @@ def test_rates_are_never_clamped_and_need_requests():
 def test_rows_add_up_to_the_hardwares_total(name, level):
     result = recorded(name)
     [each] = result.ranges
-    found = level_traffic(Traffic(result, each), level)
+    found = level_traffic(RangeView(result, each), level)
     assert sum(row.sectors for row in found.rows) == each[level.counter("sectors")].median
     assert sum(row.hits for row in found.rows) == each[level.counter("hits")].median
     assert abs(found.row("other").sectors) < 0.02 * found.total.sectors

@@ -7,17 +7,22 @@ from support.tools import ROOT, run_python
 
 import cuptiprof
 
-BELOW_ENGINE = {"analysis", "workloads", "binaries", "metrics", "cupti", "gpu"}
-BELOW_CHECKS = {"api", "export", "report", "modes", "engine", *BELOW_ENGINE}
-MAY_IMPORT = {  # besides result/ and the plain files, which are the ground
+BELOW_ENGINE = {"events", "analysis", "workloads", "binaries", "metrics", "cupti", "gpu"}
+BELOW_API = {"experiments", "recording", "engine", *BELOW_ENGINE}
+BELOW_CHECKS = {"api", "run", "export", "report", *BELOW_API}
+MAY_IMPORT = {  # besides result/, names/ and the plain files, which are the ground
     "cli": {"checks", *BELOW_CHECKS},
     "adapters": set(),
     "checks": BELOW_CHECKS,
-    "api": {"modes", "engine", *BELOW_ENGINE},
+    "api": BELOW_API,
+    "run": {"recording", "engine", *BELOW_ENGINE},
     "export": {"report", "analysis"},
     "report": {"analysis"},
-    "modes": {"engine", *BELOW_ENGINE},
+    "experiments": {"recording", "engine", *BELOW_ENGINE},
+    "recording": {"engine", *BELOW_ENGINE},
     "engine": BELOW_ENGINE,
+    "events": {"analysis", "cupti"},
+    "modes": BELOW_CHECKS,
     "analysis": set(),
     "workloads": {"binaries", "gpu"},
     "binaries": {"gpu"},
@@ -51,7 +56,9 @@ def test_layers_import_only_downwards():
         lazily = {"analysis", "report", "export"} if path.name == "display.py" else set()
         for nodes, allowed in ((ast.walk(tree), MAY_IMPORT[own] | lazily), (tree.body, MAY_IMPORT[own])):
             for top, *rest in imports(nodes):
-                upward = top == "cuptiprof" and rest and rest[0] in MAY_IMPORT and rest[0] not in {own, *allowed}
+                upward = (
+                    top == "cuptiprof" and rest and rest[0] in MAY_IMPORT and rest[0] not in {own, "modes", *allowed}
+                )
                 if upward or ONLY_IN.get(top, own) != own:
                     broken.append((str(path.relative_to(ROOT)), top, *rest))
     assert len(SOURCES) > 100
@@ -97,7 +104,7 @@ print(libraries, {"numpy", "cuda.bindings", "cupti"} & set(sys.modules))
 
 def test_the_supervisor_imports_nothing_heavy():
     code = """
-import sys, cuptiprof.modes.attach.supervisor
+import sys, cuptiprof.run.supervisor
 print({"numpy", "cuda.bindings", "cupti", "cuptiprof.binaries.programs"} & set(sys.modules))
 """
     assert run_python(code) == "set()\n"

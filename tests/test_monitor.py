@@ -18,10 +18,10 @@ from cuptiprof.cli import monitor as command
 from cuptiprof.cli.exports import Exports
 from cuptiprof.cupti.host import FAMILIES
 from cuptiprof.cupti.sampling import Sample
-from cuptiprof.engine.history import History
+from cuptiprof.experiments import monitor
+from cuptiprof.experiments.history import History
 from cuptiprof.export.figures import main_figure
 from cuptiprof.formulas import SM_ACTIVITY
-from cuptiprof.modes import monitor
 
 READ = "dram.read_bytes"
 

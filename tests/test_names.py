@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.launches import NAMES
 
-from cuptiprof.binaries.signature import Program, Signature, demangle, plain_name
-from cuptiprof.binaries.spellings import function_name, nvidia_spelling
+from cuptiprof.binaries.signature import Program, Signature
 from cuptiprof.binaries.targets import Target
-from cuptiprof.errors import InputError
-from cuptiprof.kernel_names import KernelPattern
-from cuptiprof.report import names
-from cuptiprof.report.document import printable
+from cuptiprof.errors import InputError, printable
+from cuptiprof.names import shortening
+from cuptiprof.names.demangle import demangle, plain_name
+from cuptiprof.names.patterns import KernelPattern
+from cuptiprof.names.spellings import function_name, nvidia_spelling
 
 PIECES = ["at::", "kernel", "Add", "_", "<", ">", ", ", "(", ")", "{lambda()#1}", "float", "4", " [1]", "..", "x" * 30]
 NAME = st.lists(st.sampled_from([*PIECES, "\x1b", r"\x1b"]), max_size=12).map("".join) | st.text(max_size=60)
@@ -36,30 +36,30 @@ NAME = st.lists(st.sampled_from([*PIECES, "\x1b", r"\x1b"]), max_size=12).map(""
     ],
 )
 def test_a_librarys_names(key, short):
-    assert names.of_kernels(NAMES.values(), 41)[NAMES[key]] == short
+    assert shortening.of_kernels(NAMES.values(), 41)[NAMES[key]] == short
 
 
 def test_a_namespace_stays_only_where_it_tells_two_apart():
-    assert names.of_kernels(["a::k", "b::k", "c::j"], 32) == {"a::k": "a::k", "b::k": "b::k", "c::j": "j"}
+    assert shortening.of_kernels(["a::k", "b::k", "c::j"], 32) == {"a::k": "a::k", "b::k": "b::k", "c::j": "j"}
 
 
 def test_names_that_no_word_tells_apart_are_numbered():
     alike = ["x" * 30 + sign + "x" * 30 for sign in "*&"]
-    assert sorted(names.of_kernels(alike, 15).values()) == ["xxxxxx..xxx [1]", "xxxxxx..xxx [2]"]
+    assert sorted(shortening.of_kernels(alike, 15).values()) == ["xxxxxx..xxx [1]", "xxxxxx..xxx [2]"]
 
 
 def test_what_is_no_template_is_only_cut():
-    assert names.of_kernels(["<b>x</b>"], 32) == {"<b>x</b>": "<b>x</b>"}
-    assert names.of_ranges(["a::b<c<d>>"], 32) == {"a::b<c<d>>": "a::b<c<d>>"}
-    assert [*names.of_ranges(["step/layer/attention"], 14).values()] == ["step/lay..tion"]
+    assert shortening.of_kernels(["<b>x</b>"], 32) == {"<b>x</b>": "<b>x</b>"}
+    assert shortening.of_ranges(["a::b<c<d>>"], 32) == {"a::b<c<d>>": "a::b<c<d>>"}
+    assert [*shortening.of_ranges(["step/layer/attention"], 14).values()] == ["step/lay..tion"]
 
 
 def test_nesting_of_any_depth():
     name = "k<" + "Wrap<" * 5000 + "int" + ">" * 5001
-    assert names.of_kernels([name], 32) == {name: "k<Wrap>"}
+    assert shortening.of_kernels([name], 32) == {name: "k<Wrap>"}
 
 
-@pytest.mark.parametrize("shorten", [names.of_kernels, names.of_ranges])
+@pytest.mark.parametrize("shorten", [shortening.of_kernels, shortening.of_ranges])
 @given(st.lists(NAME, max_size=8), NAME, st.integers(32, 64))
 def test_as_printed_they_fit_and_are_distinct_in_any_order(shorten, endings, start, most):
     wholes = [start + ending for ending in endings]
@@ -95,13 +95,13 @@ def test_every_whole_name_of_a_kernel_finds_it_alone_in_a_file_and_as_a_filter(s
         assert picked(text, map(demangle, SYMBOLS)) == [demangle(symbol)]
     assert program.find(str(Signature(symbol, ()))).symbol == symbol
     assert symbol in [each.symbol for each in program.matching(function_name(symbol))]
-    short = names.of_kernels(map(plain_name, SYMBOLS), 20)[plain_name(symbol)]
+    short = shortening.of_kernels(map(plain_name, SYMBOLS), 20)[plain_name(symbol)]
     assert demangle(symbol) in picked(short, map(demangle, SYMBOLS))
 
 
 @pytest.mark.parametrize("most", [24, 32, 38, 41, 60, 100])
 def test_a_short_name_is_accepted_back_as_a_filter(most):
-    for whole, short in names.of_kernels(NAMES.values(), most).items():
+    for whole, short in shortening.of_kernels(NAMES.values(), most).items():
         found = picked(short, NAMES.values())
         assert whole in found and (found == [whole] or most < 38), short
 

@@ -18,7 +18,6 @@ from cuptiprof.binaries.cubin import read_cubin
 from cuptiprof.binaries.ptx import read_ptx
 from cuptiprof.binaries.rewrite import tag_loads
 from cuptiprof.cupti.host import find_chip
-from cuptiprof.engine.points import Workloads
 from cuptiprof.export import page, rows
 from cuptiprof.metrics import resolve
 from cuptiprof.metrics.lists import read_lists
@@ -26,6 +25,7 @@ from cuptiprof.metrics.textproto import parse
 from cuptiprof.report import comparisons, contents, terminal
 from cuptiprof.result import file as result_file
 from cuptiprof.units import parse_number, parse_seconds
+from cuptiprof.workloads.points import Workloads
 
 ROUNDS = int(os.environ.get("CUPTIPROF_FUZZ", "300"))
 SPLINTERS = [*"()[]{}<>,;:=@#\"'\\.-+*/%^ \n\t\0", "<<<", ">>>", "..", "0", "-1", "1e99", "9" * 30, "L2", "nan", "null"]

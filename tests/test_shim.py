@@ -8,7 +8,7 @@ import pytest
 from support.tools import TESTS, run_cli
 
 import cuptiprof
-from cuptiprof.modes.attach import shim
+from cuptiprof.run import shim
 
 PRELUDE = f"import sys; sys.path[:] = {sys.path}; from support.fake.process import *; FAKE.context = PRIMARY"
 STAND_IN = ("boot-with", PRELUDE, "cuda")

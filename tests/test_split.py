@@ -12,7 +12,7 @@ from support.tools import MIB
 import cuptiprof
 from cuptiprof import InputError, Launch, SharingPlan
 from cuptiprof.analysis import sharing
-from cuptiprof.modes.split.measure import _Search
+from cuptiprof.experiments.split.measure import _Search
 from cuptiprof.report.split import set_up
 from cuptiprof.result import Samples
 

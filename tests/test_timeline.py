@@ -109,7 +109,7 @@ def test_an_unexplained_error_gets_its_likely_cause(fake, call):
 
 
 def test_a_long_idle_wait_says_what_it_is_for(fake, cli, monkeypatch):
-    monkeypatch.setattr("cuptiprof.engine.sampling.time.sleep", lambda seconds: None)
+    monkeypatch.setattr("cuptiprof.engine.collectors.sampling.time.sleep", lambda seconds: None)
     done = cli("timeline", "stream", "--interval", "2s")
     assert "note: Sampling the idle GPU for 8 s before the work" in done.err
     assert "note" not in cli("timeline", "stream").err

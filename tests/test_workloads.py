@@ -6,8 +6,8 @@ import struct
 import numpy
 import pytest
 
-from cuptiprof.engine.points import Workloads
 from cuptiprof.workloads.buffers import contents
+from cuptiprof.workloads.points import Workloads
 from cuptiprof.workloads.runnable import describe
 
 

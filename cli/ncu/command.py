@@ -121,7 +121,7 @@ def _is_complete_without_program(given: Arguments) -> bool:
 
 def _as_the_system_starts_it(command: list[str]) -> list[str]:
     """`run` would give an executable script to cuptiprof's own Python, whatever its first line says."""
-    from cuptiprof.modes.attach.command import Command
+    from cuptiprof.run.command import Command
 
     program = command[0]
     if (

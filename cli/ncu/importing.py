@@ -6,11 +6,11 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from cuptiprof.binaries.spellings import SPELLINGS
 from cuptiprof.errors import InputError, shown
 from cuptiprof.export.ncu_pages import launch_facts
 from cuptiprof.expressions import Expression
 from cuptiprof.metrics.subjects import SUBJECTS
+from cuptiprof.names.spellings import SPELLINGS
 from cuptiprof.result import Range, Result
 from cuptiprof.units import parse_count
 

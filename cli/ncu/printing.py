@@ -51,8 +51,8 @@ class Printer:
     """Findings go to stderr, so that what is printed has only what ncu's readers expect."""
 
     def __init__(self, given: Arguments, log: Log) -> None:
-        from cuptiprof.binaries.spellings import SPELLINGS
         from cuptiprof.export.ncu_pages import Style
+        from cuptiprof.names.spellings import SPELLINGS
 
         self._log = log
         self.notes: list[str] = []
@@ -95,7 +95,7 @@ class Printer:
 
 def _progress(result: Result, processes: Sequence[Process], saved: str | None) -> Iterator[str]:
     """Scripts skip these lines by their prefix or by their number, so there are as many as ncu has."""
-    from cuptiprof.report.document import printable
+    from cuptiprof.errors import printable
 
     yield from (f"==PROF== Connected to process {each.pid} ({printable(each.executable)})" for each in processes)
     yield from (f"==PROF== Disconnected from process {each.pid}" for each in processes)

@@ -11,9 +11,9 @@ from typing import Literal
 
 from cuptiprof.analysis.contention import ENEMY, TOGETHER, VICTIM
 from cuptiprof.analysis.findings import TUNING
-from cuptiprof.analysis.folding import LAUNCHES, folded
 from cuptiprof.analysis.kernel_summary import require_by_kernel
-from cuptiprof.analysis.traffic import BUSY, LATENCY, Traffic, distinct_values_of, values_of
+from cuptiprof.analysis.range_view import BUSY, LATENCY, RangeView, distinct_values_of, values_of
+from cuptiprof.analysis.sum_by_kernel import LAUNCHES, summed_by_kernel
 from cuptiprof.errors import InputError, shown, some
 from cuptiprof.formulas import counts_all_clients
 from cuptiprof.result import Grid, Range, RangeSettings, Result, Samples, Value
@@ -89,7 +89,7 @@ def compare(old: Result, new: Result, *, by: Literal["kernel"] | None = None) ->
         *_unpaired_metrics("new", [(now, was) for was, now in pairs]),
     ]
     return Comparison(
-        changes=[change for was, now in pairs for change in _changes(Traffic(old, was), Traffic(new, now))],
+        changes=[change for was, now in pairs for change in _changes(RangeView(old, was), RangeView(new, now))],
         warnings=warnings,
         only_old=[each for key, each in before.items() if key not in after],
         only_new=[each for key, each in after.items() if key not in before],
@@ -102,7 +102,7 @@ def _to_pair(result: Result, side: str, by: str | None) -> Result:
     if not by:
         return result
     require_by_kernel(result, f"The {side} result", otherwise="compare without --by")
-    return folded(result)
+    return summed_by_kernel(result)
 
 
 def _by_key(result: Result, side: str) -> dict[object, Range]:
@@ -174,7 +174,7 @@ def _first(names: Sequence[str]) -> str:
     return some(names, 3, "; ")  # a workload has commas of its own
 
 
-def _changes(old: Traffic, new: Traffic) -> Iterator[Change]:
+def _changes(old: RangeView, new: RangeView) -> Iterator[Change]:
     before = {(grid, name): value for grid, name, value in values_of(old.range)}
     # `contend` gives its enemy as much work as that run's victim needs.
     enemy_varies = new.contended and new.range.name in (ENEMY, TOGETHER) and not new.settings.enemy_once
@@ -207,14 +207,14 @@ def _waited(grid: Grid) -> bool:
     return bool(whole and from_first and whole > _CLEAR_WAIT * from_first + _STOPWATCH_NS)
 
 
-def _noise_floor(traffic: Traffic, name: str, unit: str) -> float:
+def _noise_floor(view: RangeView, name: str, unit: str) -> float:
     if unit in ("percent", "nanosecond"):
         return _NEGLIGIBLE_POINTS if unit == "percent" else _NEGLIGIBLE_NS
-    launches = traffic[LAUNCHES] or 1  # each one in a sum brings its own noise
+    launches = view[LAUNCHES] or 1  # each one in a sum brings its own noise
     if name.startswith("dram") and unit in ("byte", "sector"):
-        return launches * (traffic.floor("dram__bytes_read.sum") or 0) / (SECTOR_BYTES if unit == "sector" else 1)
+        return launches * (view.floor("dram__bytes_read.sum") or 0) / (SECTOR_BYTES if unit == "sector" else 1)
     all_clients = counts_all_clients(name) and unit in ("sector", "request")
-    return launches * (traffic.floor() or 0) if all_clients else 0
+    return launches * (view.floor() or 0) if all_clients else 0
 
 
 def judge(old: Samples, new: Samples, least: float = 0, *, too_few: str = _TOO_FEW) -> tuple[Verdict, str | None]:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from cuptiprof.analysis import roofline
+from cuptiprof.analysis.range_view import kernel_time
 from cuptiprof.analysis.ranks import is_outermost
 from cuptiprof.analysis.sums import UNCOUNTED, Sums, Work, added, ratio, total
-from cuptiprof.analysis.traffic import kernel_time
 from cuptiprof.errors import InputError, shown
 from cuptiprof.formulas import FLOPS
 from cuptiprof.result import GRAPH, Grid, Range, Result, Samples

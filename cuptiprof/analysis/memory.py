@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.analysis.range_view import RangeView
 from cuptiprof.hierarchy import COLUMNS, Level
 
 
@@ -41,11 +41,11 @@ class LevelTraffic:
         return next((row for row in self.rows if row.name == name), None)
 
 
-def level_traffic(traffic: Traffic, level: Level) -> LevelTraffic | None:
+def level_traffic(view: RangeView, level: Level) -> LevelTraffic | None:
     """None unless the level's set was collected."""
 
     def row(name: str, parts: Sequence[str]) -> Row | None:
-        columns = [[traffic[level.counter(column, part)] for part in parts] for column in COLUMNS]
+        columns = [[view[level.counter(column, part)] for part in parts] for column in COLUMNS]
         if any(None in column for column in columns):
             return None
         return Row(name, *(sum(each or 0 for each in column) for column in columns))
@@ -54,7 +54,7 @@ def level_traffic(traffic: Traffic, level: Level) -> LevelTraffic | None:
     if not (total := row("total", [""])) or not rows or rows[0].name != next(iter(level.rows)):
         return None
     rest = (whole - sum(parts) for whole, *parts in zip(total.counts, *(each.counts for each in rows), strict=True))
-    return LevelTraffic(level, [*rows, Row("other", *rest)], total, traffic[level.headline])
+    return LevelTraffic(level, [*rows, Row("other", *rest)], total, view[level.headline])
 
 
 def pulls(found: LevelTraffic) -> list[tuple[Row, float]]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from cuptiprof.analysis.traffic import dram_sources
+from cuptiprof.analysis.range_view import dram_sources
 from cuptiprof.formulas import PORTABLE, Formula, counts_behind, is_additive
 from cuptiprof.result import Range, Samples, Value
 

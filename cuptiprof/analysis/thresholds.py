@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from cuptiprof.analysis.comparison import FEWEST_SAMPLES, SPREAD_OUT, Change, shifted, unpaired
-from cuptiprof.analysis.traffic import BUSY, SPAN, called
+from cuptiprof.analysis.range_view import BUSY, SPAN, called
 from cuptiprof.errors import InputError, shown
 from cuptiprof.result import Range
 from cuptiprof.units import parse_number, parse_seconds

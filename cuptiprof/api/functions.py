@@ -7,23 +7,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from cuptiprof import keywords
 from cuptiprof.api.keyword_types import Cache, Names, Paths, Progress, Replay, Setup
-from cuptiprof.engine import keywords
 from cuptiprof.engine.job import Job
-from cuptiprof.engine.keywords import refuses_unknown_keywords
-from cuptiprof.engine.points import Defines
+from cuptiprof.experiments.contention.measure import measure_contention
+from cuptiprof.experiments.contention.mode import ContentionMode
+from cuptiprof.experiments.monitor import MonitorMode, monitor
+from cuptiprof.experiments.ranges import RangeMode, measure_ranges
+from cuptiprof.experiments.split.measure import measure_split
+from cuptiprof.experiments.split.mode import SplitMode
+from cuptiprof.experiments.timeline import TimelineMode, measure_timeline
 from cuptiprof.gpu.device import find_device
 from cuptiprof.gpu.partition import MOST_SMS, default_counts, keep_splits_possible, partitions
+from cuptiprof.keywords import refuses_unknown_keywords
 from cuptiprof.metrics.sets import TIME
-from cuptiprof.modes.contention.measure import measure_contention
-from cuptiprof.modes.contention.mode import ContentionMode
-from cuptiprof.modes.monitor import MonitorMode, monitor
-from cuptiprof.modes.ranges import RangeMode, measure_ranges
-from cuptiprof.modes.split.measure import measure_split
-from cuptiprof.modes.split.mode import SplitMode
-from cuptiprof.modes.timeline import TimelineMode, measure_timeline
 from cuptiprof.result import Result
 from cuptiprof.workloads.catalog import DEFAULT_ENEMY, DEFAULT_PAIR, DEFAULT_VICTIM
+from cuptiprof.workloads.points import Defines
 from cuptiprof.workloads.spec import Work, WorkItem
 from cuptiprof.workloads.sweep import Sweep
 

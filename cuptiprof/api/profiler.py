@@ -9,22 +9,22 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
+from cuptiprof import keywords
 from cuptiprof.api.keyword_types import Cache, Names, Paths, Progress, Replay, Setup
-from cuptiprof.engine import keywords
 from cuptiprof.engine.cache import DEFAULTS
-from cuptiprof.engine.collector import RangeCollector
+from cuptiprof.engine.collectors.kernels import new_collector
+from cuptiprof.engine.collectors.ranges import RangeCollector
 from cuptiprof.engine.job import Job
-from cuptiprof.engine.kernel_collector import new_collector
-from cuptiprof.engine.keywords import refuses_unknown_keywords
 from cuptiprof.engine.loop import Loop
-from cuptiprof.engine.points import Defines
-from cuptiprof.engine.restorer import ProgramRestorer, Restorer, Undo
+from cuptiprof.engine.restore.restorer import ProgramRestorer, Restorer, Undo
 from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.errors import InputError, some
+from cuptiprof.experiments.ranges import ByKernel, RangeMode, by_kernel, check_and_place, measure_points
+from cuptiprof.keywords import refuses_unknown_keywords
 from cuptiprof.modes.bare import BareRanges
 from cuptiprof.modes.per_kernel import NEEDS_THE_LOOP
-from cuptiprof.modes.ranges import ByKernel, RangeMode, by_kernel, check_and_place, measure_points
 from cuptiprof.result import Result
+from cuptiprof.workloads.points import Defines
 from cuptiprof.workloads.spec import Work
 from cuptiprof.workloads.sweep import Sweep
 

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import ctypes
 import difflib
-import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from cuptiprof.binaries.targets import PtxVersion, Target
 from cuptiprof.errors import InputError, shown
-from cuptiprof.kernel_names import abbreviates, spells, split_parameters
 from cuptiprof.lexing import split_top_level
+from cuptiprof.names.demangle import demangle, plain_name
+from cuptiprof.names.patterns import abbreviates, spells, split_parameters
 
-_LONGEST_SYMBOL = 4096
 _LIBRARIES = ("cub::", "thrust::")  # whose headers put kernels of their own in a file
 _C_TYPES = {
     "float": "f32", "double": "f64", "__half": "f16", "__nv_bfloat16": "bf16", "bool": "u8",
@@ -121,42 +119,8 @@ class Program:
         raise InputError("\n".join([f"{self.origin} {problem}. Write FILE:NAME with one of these:", *lines, *more]))
 
 
-@functools.lru_cache(4096)
-def demangle(symbol: str) -> str:
-    # nvcc prefixes a `static` kernel's symbol when it compiles for separate linking.
-    mangled = re.sub(r"^__nv_static_\d+_\w*?_(?=_Z)", "", symbol[:_LONGEST_SYMBOL])
-    if not mangled.startswith("_Z") or not (runtime := _cxx_runtime()):
-        return symbol
-    address = runtime["__cxa_demangle"]
-    address.restype = ctypes.c_void_p
-    if not (text := address(mangled.encode(errors="replace"), None, None, None)):
-        return symbol
-    try:
-        return ctypes.string_at(text).decode(errors="replace")
-    finally:
-        runtime.free(ctypes.c_void_p(text))
-
-
-@functools.cache
-def _cxx_runtime() -> ctypes.CDLL | None:
-    try:
-        return ctypes.CDLL("libstdc++.so.6")
-    except OSError:
-        return None
-
-
-def _parts(symbol: str) -> tuple[str, str | None]:
-    return split_parameters(demangle(symbol))
-
-
-@functools.lru_cache(4096)
-def plain_name(symbol: str) -> str:
-    """The C++ name without its return type and parameters."""
-    return _parts(symbol)[0]
-
-
 def _aliases(symbol: str) -> set[str]:
-    name, parameters = _parts(symbol)
+    name, parameters = split_parameters(demangle(symbol))
     name = "".join(name.split())
     stem, bracket, template = name.partition("<")
     scopes = stem.split("::")
@@ -168,7 +132,7 @@ def _aliases(symbol: str) -> set[str]:
 def with_cxx_types(symbol: str, parameters: list[Parameter]) -> tuple[Parameter, ...]:
     """Sharpens the parameters' types from a mangled name: PTX forgets signs and pointers, and a cubin all but sizes."""
     try:
-        declared = split_top_level(_parts(symbol)[1] or "", opening="(<[")
+        declared = split_top_level(split_parameters(demangle(symbol))[1] or "", opening="(<[")
     except InputError:
         declared = []
     if len(declared) != len(parameters):

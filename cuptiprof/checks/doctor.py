@@ -16,7 +16,7 @@ from cuptiprof.engine.session import check_device, check_library
 from cuptiprof.errors import Error, InputError, UnavailableError
 from cuptiprof.formulas import SM_READS
 from cuptiprof.gpu.device import find_device
-from cuptiprof.modes.attach import shim
+from cuptiprof.run import shim
 from cuptiprof.units import SECTOR_BYTES, format_bytes
 
 _PROBE_BYTES = 16 << 20

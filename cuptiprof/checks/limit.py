@@ -8,9 +8,9 @@ from typing import Literal
 
 from cuptiprof.analysis import thresholds
 from cuptiprof.analysis.comparison import Change, compare
-from cuptiprof.analysis.folding import LAUNCHES
 from cuptiprof.analysis.kernel_summary import require_by_kernel
-from cuptiprof.analysis.traffic import TIMES, called
+from cuptiprof.analysis.range_view import TIMES, called
+from cuptiprof.analysis.sum_by_kernel import LAUNCHES
 from cuptiprof.errors import InputError, shown, some
 from cuptiprof.report import cells, comparisons, terminal
 from cuptiprof.result import Result, Samples

@@ -11,7 +11,7 @@ from cuptiprof import formulas
 from cuptiprof.analysis.attribution import TWINS
 from cuptiprof.analysis.causes import L2_CAPACITY, UNEXPLAINED
 from cuptiprof.analysis.contention import contention_points
-from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.analysis.range_view import RangeView
 from cuptiprof.api import contend, profile
 from cuptiprof.engine.job import GRANULARITIES
 from cuptiprof.gpu.device import Device, find_device
@@ -67,49 +67,49 @@ def _share(check: str, percent: float | None, *, under: float = 0, over: float =
     return Outcome(check, f"under {under}%" if under else f"over {over}%", shown, "pass" if within else "FAIL")
 
 
-def _designed(traffic: Traffic) -> int:
-    return int(traffic.range.grids[0].facts["read_sectors"]) if traffic.range.grids else 0
+def _designed(view: RangeView) -> int:
+    return int(view.range.grids[0].facts["read_sectors"]) if view.range.grids else 0
 
 
-def _dram_sectors(traffic: Traffic) -> float | None:
-    return None if (size := traffic.dram_bytes("read")) is None else size / SECTOR_BYTES
+def _dram_sectors(view: RangeView) -> float | None:
+    return None if (size := view.dram_bytes("read")) is None else size / SECTOR_BYTES
 
 
-def _in_l2(traffic: Traffic) -> float | None:
+def _in_l2(view: RangeView) -> float | None:
     """The percentage of reads found in either half of L2."""
-    reads, hits = traffic[formulas.SM_READS], traffic[formulas.SM_READ_HITS]
+    reads, hits = view[formulas.SM_READS], view[formulas.SM_READ_HITS]
     if not reads or hits is None:
         return None
-    return 100 * (hits + min(traffic[formulas.FAR_HITS] or 0, reads - hits)) / reads
+    return 100 * (hits + min(view[formulas.FAR_HITS] or 0, reads - hits)) / reads
 
 
-def _last(result: Result) -> Traffic:
-    return Traffic(result, result.ranges[-1])
+def _last(result: Result) -> RangeView:
+    return RangeView(result, result.ranges[-1])
 
 
 def _cold(result: Result) -> Iterator[Outcome]:
-    traffic = _last(result)
-    yield _near("cold read: L2 sectors", traffic[formulas.SM_READS], _designed(traffic), 0.001)
-    yield _share("cold read: L2 hits", traffic["l2.read_hit_pct"], under=1)
-    if (dram := _dram_sectors(traffic)) is not None:
-        yield _near("cold read: DRAM sectors", dram, _designed(traffic), 0.01)
-    floor = traffic.floor()
+    view = _last(result)
+    yield _near("cold read: L2 sectors", view[formulas.SM_READS], _designed(view), 0.001)
+    yield _share("cold read: L2 hits", view["l2.read_hit_pct"], under=1)
+    if (dram := _dram_sectors(view)) is not None:
+        yield _near("cold read: DRAM sectors", dram, _designed(view), 0.01)
+    floor = view.floor()
     yield Outcome("noise floor: an idle grid", "", _NO_VALUE if floor is None else f"{floor:,.0f} sectors", "info")
 
 
 def _resident(check: str, result: Result) -> Iterator[Outcome]:
-    traffic = _last(result)
-    yield _share(f"{check}: found in L2", _in_l2(traffic), over=99)
-    if (dram := _dram_sectors(traffic)) is not None:
-        yield _share(f"{check}: from DRAM", 100 * dram / (_designed(traffic) or 1), under=1)
+    view = _last(result)
+    yield _share(f"{check}: found in L2", _in_l2(view), over=99)
+    if (dram := _dram_sectors(view)) is not None:
+        yield _share(f"{check}: from DRAM", 100 * dram / (_designed(view) or 1), under=1)
 
 
 def _granularity(size: int, result: Result) -> Iterator[Outcome]:
-    traffic = _last(result)
-    reads, dram = traffic[formulas.SM_READS], _dram_sectors(traffic)
+    view = _last(result)
+    reads, dram = view[formulas.SM_READS], _dram_sectors(view)
     check = f"{size}-byte fetch: DRAM sectors a read"
-    if not reads or abs(reads - _designed(traffic)) > 0.001 * reads:
-        yield _near(f"{size}-byte fetch: L2 sectors", reads, _designed(traffic), 0.001)
+    if not reads or abs(reads - _designed(view)) > 0.001 * reads:
+        yield _near(f"{size}-byte fetch: L2 sectors", reads, _designed(view), 0.001)
     else:  # the limit is a hint, but no chip reads less than was asked for
         otherwise: Verdict = "FAIL" if dram is not None and dram < 0.98 * reads else "differs"
         yield _near(check, dram and dram / reads, size // SECTOR_BYTES, 0.02, otherwise)
@@ -121,14 +121,14 @@ def _host_copy(result: Result) -> Iterator[Outcome]:
 
 
 def _bypass(result: Result) -> Iterator[Outcome]:
-    bypassing, cached = (Traffic(result, each) for each in result.ranges)
+    bypassing, cached = (RangeView(result, each) for each in result.ranges)
     yield _near("L1 bypassed: L2 sectors", bypassing[formulas.SM_READS], _designed(bypassing), 0.01)
     yield _near("L1 used: L2 sectors", cached[formulas.SM_READS], _designed(cached) / _LAPS, 0.05)
 
 
 def _capacity(result: Result) -> Iterator[Outcome]:
     nominal = result.environment["l2_bytes"]
-    held = [int(each.point["size"]) for each in result.ranges if (_in_l2(Traffic(result, each)) or 0) > 95]
+    held = [int(each.point["size"]) for each in result.ranges if (_in_l2(RangeView(result, each)) or 0) > 95]
     size = max(held, default=0)
     verdict: Verdict = "info" if 0 < size <= nominal else "FAIL"
     yield Outcome("L2 capacity: re-read at 95%", f"up to {format_bytes(nominal)}", format_bytes(size), verdict)
@@ -155,7 +155,7 @@ def _attribution(result: Result) -> Iterator[Outcome]:
 
 def _victim_tag(result: Result) -> Iterator[Outcome]:
     [point] = contention_points(result)
-    check, reads = "victim's hits, by its own tag", _designed(Traffic(result, point.victim))
+    check, reads = "victim's hits, by its own tag", _designed(RangeView(result, point.victim))
     if point.contended.evidence.get("attribution"):
         rate, hits = point.own("l2.read_hit_pct")[1].median, point.contended[formulas.SM_READ_HITS].median
         yield _near(check, rate and rate * reads / 100, hits or 0, 0.05)

@@ -50,7 +50,7 @@ LAUNCH_PARAMETERS = {name: abi.struct(f"{name}_params", **fields) for name, fiel
 
 
 @dataclass(frozen=True)
-class Intercepted:
+class LaunchCall:
     """A launch that is about to happen. Its arguments are valid only until the callback returns."""
 
     function: str
@@ -116,7 +116,7 @@ class Subscriber:
     def __init__(
         self,
         *,
-        launch: Callable[[Intercepted], None] | None = None,
+        launch: Callable[[LaunchCall], None] | None = None,
         launched: Callable[[bool], None] | None = None,  # after each launch, with whether it succeeded
         nvtx: Callable[[NvtxCall], None] | None = None,
         call: Callable[[DriverCall], None] | None = None,  # for `functions`; a launch's comes after `launch`
@@ -270,18 +270,18 @@ def keeping_cubins() -> Iterator[None]:
             subscriber.keep_cubins(before)
 
 
-def _intercepted(function: str, data: Any, *, during_capture: bool) -> Intercepted:
+def _intercepted(function: str, data: Any, *, during_capture: bool) -> LaunchCall:
     parameters = LAUNCH_PARAMETERS[function.removesuffix("_ptsz")].from_address(data.functionParams)
     arguments = tuple(kind(getattr(parameters, name)) for name, kind in parameters._fields_)
     shaped = LaunchConfig.from_address(parameters.config) if "Ex" in function else parameters
     stream = shaped.hStream or (_PER_THREAD_STREAM if function.endswith("_ptsz") else 0)
     if "Graph" in function:
-        return Intercepted(
+        return LaunchCall(
             function, arguments, None, (), data.context, 0, 0, stream, during_capture, data.functionParams
         )
     *shape, shared_bytes = (getattr(shaped, name) for name in _SHAPE)
     symbol = (data.symbolName or b"?").decode(errors="replace")
-    return Intercepted(
+    return LaunchCall(
         function,
         arguments,
         symbol,

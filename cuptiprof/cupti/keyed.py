@@ -162,7 +162,7 @@ class KeyedCollection:
         if not self._profiler.automatic:
             self._profiler.pop()
 
-    def let_pass(self) -> None:
+    def skip_launch(self) -> None:
         """Call it before a kernel that is not wanted. An automatic pass gives it a range all the same."""
         if self._profiler.automatic and self.room:
             self._batch.append(None)

@@ -1,1 +1,1 @@
-"""What every mode shares: the job, start-up, the measuring loop, the cache policy, and timing."""
+"""What every measurement shares: the job, start-up, the measuring loop, the cache policy, and timing."""

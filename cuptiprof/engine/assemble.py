@@ -11,14 +11,14 @@ from functools import partial
 from typing import Any
 
 from cuptiprof.analysis.intervals import Span, busy_time, shared_time
-from cuptiprof.binaries.signature import demangle, plain_name
 from cuptiprof.cupti.records import Activity
+from cuptiprof.engine.collectors.probes import Observed
 from cuptiprof.engine.grids import GridInfo, Ready, Run
 from cuptiprof.engine.lines import with_lines
-from cuptiprof.engine.source import Observed
 from cuptiprof.formulas import RANGE_TIME, time_exponent
 from cuptiprof.launch_metrics import launch_value
 from cuptiprof.metrics.plan import Metric, Plan
+from cuptiprof.names.demangle import demangle, plain_name
 from cuptiprof.result import GRAPH, NO_REQUESTS, UNDEFINED, Grid, Point, Range, Samples, Value
 
 Counts = Mapping[str, float]  # one repeat's counter values. NaN where there is none

@@ -10,10 +10,10 @@ from cuptiprof.cupti import target
 from cuptiprof.cupti.host import Chip, chip_names, find_chip, on_any_chip, require_driverless
 from cuptiprof.cupti.library import library
 from cuptiprof.engine.job import Job
-from cuptiprof.engine.points import Workloads
 from cuptiprof.engine.session import check_device, check_library
 from cuptiprof.errors import UnavailableError
 from cuptiprof.gpu.device import Device, find_device
+from cuptiprof.workloads.points import Workloads
 from cuptiprof.workloads.runnable import describe
 from cuptiprof.workloads.spec import KernelSpec
 

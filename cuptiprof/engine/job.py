@@ -9,24 +9,23 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-from cuptiprof import limits
+from cuptiprof import keywords, limits
 from cuptiprof.cupti.host import Chip, on_any_chip
-from cuptiprof.engine import keywords
 from cuptiprof.engine.cache import KEEP, POLICIES, CachePolicy
-from cuptiprof.engine.keywords import Keywords
-from cuptiprof.engine.watch import SAFE_WITHOUT_RESTORE, rank_count
+from cuptiprof.engine.restore.guard import SAFE_WITHOUT_RESTORE, rank_count
 from cuptiprof.errors import InputError, UnavailableError
 from cuptiprof.expressions import Expression
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import Device
+from cuptiprof.keywords import Keywords
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
 from cuptiprof.metrics.sets import SETS
 from cuptiprof.metrics.subjects import SUBJECT_SETS
 from cuptiprof.units import parse_seconds
 
 if TYPE_CHECKING:  # `run` reads a job before it starts the command, and should not wait for all that a job can use
-    from cuptiprof.engine.points import Points, Workloads
     from cuptiprof.engine.session import Session
+    from cuptiprof.workloads.points import Points, Workloads
     from cuptiprof.workloads.spec import Spec
 
 GRANULARITIES = (32, 64, 128)

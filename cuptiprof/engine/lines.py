@@ -13,11 +13,11 @@ from typing import Any
 
 from cuptiprof import files
 from cuptiprof.binaries.lines import Frames, LineTable, Location
-from cuptiprof.binaries.signature import demangle, plain_name
 from cuptiprof.cupti import cubins
 from cuptiprof.cupti.cubins import Instruction
-from cuptiprof.engine.source import Observed
+from cuptiprof.engine.collectors.probes import Observed
 from cuptiprof.errors import InputError
+from cuptiprof.names.demangle import demangle, plain_name
 from cuptiprof.result import Grid, Line, Range
 from cuptiprof.workloads.kernels import OWN_PREFIX
 

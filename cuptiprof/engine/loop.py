@@ -10,11 +10,11 @@ from typing import Any
 from cuptiprof import limits
 from cuptiprof.engine.assemble import Measured, without_lines
 from cuptiprof.engine.cache import CachePolicy
-from cuptiprof.engine.collector import Collector
+from cuptiprof.engine.collectors.probes import Observed, Patching, Probe, Sampling
+from cuptiprof.engine.collectors.ranges import Collector
 from cuptiprof.engine.grids import GridInfo, Timed, untimed
 from cuptiprof.engine.job import Job
-from cuptiprof.engine.restorer import Restorer
-from cuptiprof.engine.source import Observed, Patching, Probe, Sampling
+from cuptiprof.engine.restore.restorer import Restorer
 from cuptiprof.errors import Error, InputError, WorkloadError, shown
 from cuptiprof.gpu.driver import OutOfMemory
 from cuptiprof.result import Point

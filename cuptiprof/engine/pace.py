@@ -8,13 +8,13 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
-from cuptiprof.binaries.signature import demangle, plain_name
 from cuptiprof.cupti.activity import Tracer
 from cuptiprof.cupti.callbacks import DriverCall, Subscriber
 from cuptiprof.cupti.records import Activity
 from cuptiprof.engine.assemble import launch_facts
 from cuptiprof.engine.session import Session
 from cuptiprof.gpu import driver
+from cuptiprof.names.demangle import demangle, plain_name
 from cuptiprof.result import Grid, Range, RangeSettings, Samples
 from cuptiprof.result.settings import ACTIVITY_RECORDS
 from cuptiprof.workloads.kernels import OWN_PREFIX

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from cuptiprof import limits
 from cuptiprof.analysis.findings import NOT_MEASURED, with_findings
 from cuptiprof.engine.assemble import Measured, assemble
-from cuptiprof.engine.collector import Collector
+from cuptiprof.engine.collectors.ranges import Collector
 from cuptiprof.result import Finding, Point, Process, Range, RangeSettings, Result, Timeline
 from cuptiprof.result.combining import numbered, summary
 from cuptiprof.workloads.runnable import describe

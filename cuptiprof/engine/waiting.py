@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cuptiprof.engine.threads import starting_our_threads
+from cuptiprof.engine.restore.threads import starting_our_threads
 
 PATIENCE_SECONDS = 2.0
 

@@ -7,8 +7,8 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
 
-from cuptiprof.cupti.callbacks import Intercepted
-from cuptiprof.engine.arrays import is_array, live_objects, on_gpu, pool_blocks
+from cuptiprof.cupti.callbacks import LaunchCall
+from cuptiprof.engine.restore.arrays import is_array, live_objects, on_gpu, pool_blocks
 from cuptiprof.errors import Error
 from cuptiprof.gpu.arguments import memory_behind, parameter_sizes
 from cuptiprof.gpu.memory import AddressRange, AddressSet
@@ -87,7 +87,7 @@ class LaunchWindows:
         self._sizes: dict[tuple[int, str | None], list[int]] = {}  # of each kernel's parameters
         self._streams: dict[int, int] = {}  # that has a window of ours, for each thread in a launch
 
-    def data_of(self, launch: Intercepted) -> list[AddressRange]:
+    def data_of(self, launch: LaunchCall) -> list[AddressRange]:
         with suppress(Error):
             if (key := (launch.kernel, launch.symbol)) not in self._sizes:
                 self._sizes[key] = parameter_sizes(program_kernel(launch.kernel, launch.symbol or ""))
@@ -95,7 +95,7 @@ class LaunchWindows:
             return self._known.narrowed(pieces) if self._known else pieces
         return []
 
-    def before(self, launch: Intercepted, part: int = 0) -> float:
+    def before(self, launch: LaunchCall, part: int = 0) -> float:
         """Tags that part of the launch's data, and returns its share. A window of the program's own is left alone."""
         data = self.data_of(launch)
         windows = windows_over(data, self._most)

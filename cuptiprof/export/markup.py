@@ -5,7 +5,8 @@ from __future__ import annotations
 import html
 from collections.abc import Iterable
 
-from cuptiprof.report.document import Block, Code, Heading, Notice, Table, Text, printable
+from cuptiprof.errors import printable
+from cuptiprof.report.document import Block, Code, Heading, Notice, Table, Text
 
 
 def escape(text: object) -> str:

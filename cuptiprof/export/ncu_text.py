@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
-from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.analysis.range_view import RangeView
+from cuptiprof.errors import printable
 from cuptiprof.export.ncu_pages import Style, identity, readings, summaries, written
 from cuptiprof.report import memory, terminal
-from cuptiprof.report.document import printable
 from cuptiprof.result import Range, Result
 
 _INDENT = " " * 4
@@ -37,7 +37,7 @@ def _launches(result: Result, style: Style) -> Iterator[tuple[Mapping[str, str],
             unit, texts = written(unit, [value], style)
             rows.append((section, [name, unit, *texts]))
         body = [*_enclosing(each), *_sections(("Metric Value",), rows)]
-        if style.parts != "header" and not style.raw and (tables := list(memory.describe(Traffic(result, each)))):
+        if style.parts != "header" and not style.raw and (tables := list(memory.describe(RangeView(result, each)))):
             body += [*terminal.to_text(tables, 100).splitlines(), ""]
         yield identity(result, each, style), body
 

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from cuptiprof.analysis.contention import contention_points
 from cuptiprof.analysis.kernel_summary import has_many_launches, launches_by_name, ranges_around
-from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.analysis.range_view import RangeView
 from cuptiprof.export import figures, summary_figures
 from cuptiprof.export.drawing import draw
 from cuptiprof.export.flow import draw_flow
 from cuptiprof.export.markup import escape, to_html
-from cuptiprof.report import cells, comparisons, contents, names, notices, source, sparklines, totals
+from cuptiprof.names import shortening
+from cuptiprof.report import cells, comparisons, contents, notices, source, sparklines, totals
 from cuptiprof.report.document import Block, Table, Text
 from cuptiprof.result import Range, Result
 
@@ -47,7 +48,7 @@ def to_page(results: Mapping[str, Result]) -> str:
         _main_title(first): main and main + to_html([_main_caption(first, charts)]),
         "Side by side": to_html(comparisons.side_by_side(results)) if paired else "",
         "Source": each(lambda result: to_html(source.annotated(result))),
-        "Memory flow": each(lambda result: "".join(draw_flow(Traffic(result, one)) for one in _featured(result))),
+        "Memory flow": each(lambda result: "".join(draw_flow(RangeView(result, one)) for one in _featured(result))),
         "When each grid ran": each(_schedules),
         "Tables": each(_tables),
         "How it was measured": each(lambda result: to_html(_method(result))),
@@ -94,7 +95,7 @@ def _featured(result: Result) -> Sequence[Range]:
     featured = [each for each in result.ranges if id(each) in longest][:_MOST_DRAWN]
     if not has_many_launches(result):
         return featured
-    short = names.of_kernels((each.name for each in featured), _NAME_LENGTH)
+    short = shortening.of_kernels((each.name for each in featured), _NAME_LENGTH)
     return [replace(each, path=(*each.path[:-1], short[each.name])) for each in featured]
 
 

@@ -11,12 +11,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from cuptiprof.errors import InputError, shown
+from cuptiprof.errors import InputError, printable, shown
 from cuptiprof.export import figures, summary_figures
 from cuptiprof.export.charts import Axis, Curves, Rows
 from cuptiprof.export.roofline import X_NAME, Y_NAME, Roofline
 from cuptiprof.report import cells
-from cuptiprof.report.document import printable
 from cuptiprof.result import Result
 
 _FORMATS = ("png", "svg", "pdf")

@@ -10,8 +10,8 @@ from datetime import datetime, timezone
 from typing import Any
 
 from cuptiprof.analysis.contention import ENEMY, VICTIM
-from cuptiprof.analysis.traffic import values_of
-from cuptiprof.report.document import printable
+from cuptiprof.analysis.range_view import values_of
+from cuptiprof.errors import printable
 from cuptiprof.result import Finding, Grid, Range, Result, SharingPlan, Timeline, Value
 
 _OF_A_LINE = ("samples", "sectors", "ideal_sectors", "wavefronts", "ideal_wavefronts", "local_sectors")

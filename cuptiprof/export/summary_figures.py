@@ -10,7 +10,8 @@ from cuptiprof.analysis.roofline import peaks
 from cuptiprof.export.charts import Row, Rows
 from cuptiprof.export.roofline import Roof, Roofline, Spot
 from cuptiprof.formulas import FLOPS
-from cuptiprof.report import cells, names
+from cuptiprof.names import shortening
+from cuptiprof.report import cells
 from cuptiprof.result import Result
 from cuptiprof.units import format_time
 
@@ -30,7 +31,7 @@ def chart(result: Result) -> Roofline | Rows | None:
         return None
     by = "kernel" if is_by_kernel(result) else "range"
     rows = summarize(result, by)
-    shorten = names.of_kernels if by == "kernel" else names.of_ranges
+    shorten = shortening.of_kernels if by == "kernel" else shortening.of_ranges
     short = shorten((row.name for row in rows), _NAME_LENGTH)
     if has_roofs and any(map(_can_be_placed, rows[:_MOST_SPOTS])):
         return _roofline(f"Roofline by {by}", rows, short, known)

@@ -8,12 +8,12 @@ from typing import Any
 
 from cuptiprof import limits
 from cuptiprof.engine.cache import DEFAULTS
-from cuptiprof.engine.collector import RangeCollector
+from cuptiprof.engine.collectors.ranges import RangeCollector
 from cuptiprof.engine.grids import GridInfo
 from cuptiprof.engine.job import Job
-from cuptiprof.engine.nesting import NestedRanges, OpenRange
 from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.errors import Error, InputError, shown
+from cuptiprof.recording.nesting import NestedRanges, OpenRange
 
 _LOOP = """    for _ in prof.replays():
         with prof.range({}):

@@ -7,10 +7,10 @@ from typing import Protocol
 
 from cuptiprof.engine.assemble import Measured
 from cuptiprof.engine.cache import CachePolicy
-from cuptiprof.engine.kernel_collector import KernelCollector
-from cuptiprof.engine.nesting import NestedRanges, OpenRange
+from cuptiprof.engine.collectors.kernels import KernelCollector
+from cuptiprof.engine.restore.guard import Hazard
 from cuptiprof.engine.result_builder import ResultBuilder
-from cuptiprof.engine.watch import Hazard
+from cuptiprof.recording.nesting import NestedRanges, OpenRange
 
 
 class Counters(Protocol):

@@ -7,18 +7,18 @@ from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
-from cuptiprof.binaries.signature import demangle
 from cuptiprof.cupti import activity
 from cuptiprof.cupti.callbacks import Subscriber
 from cuptiprof.engine.cache import KEEP
-from cuptiprof.engine.collector import RangeCollector
+from cuptiprof.engine.collectors.ranges import RangeCollector
 from cuptiprof.engine.job import Job
 from cuptiprof.engine.pace import CallNumbers, Paced, Stretch, at_own_pace, ranges_around, timed_range, timed_settings
-from cuptiprof.engine.restorer import Restorer
+from cuptiprof.engine.restore.restorer import Restorer
 from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.errors import UnavailableError
-from cuptiprof.modes.single_launch import kind_of
 from cuptiprof.modes.steps import Names
+from cuptiprof.names.demangle import demangle
+from cuptiprof.recording.single_launch import kind_of
 from cuptiprof.result import Point
 
 

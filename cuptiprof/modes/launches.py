@@ -9,18 +9,18 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-from cuptiprof.cupti.callbacks import Intercepted, Subscriber, driver_functions
+from cuptiprof.cupti.callbacks import LaunchCall, Subscriber, driver_functions
 from cuptiprof.engine.grids import GridInfo
 from cuptiprof.engine.job import Job
-from cuptiprof.engine.nesting import OpenRange
 from cuptiprof.engine.progress import Progress
-from cuptiprof.engine.watch import Hazard, Watch
+from cuptiprof.engine.restore.guard import Hazard, MemoryGuard
 from cuptiprof.gpu.graph_nodes import KernelNode, Node, Opaque, launch_first
-from cuptiprof.modes import single_launch
 from cuptiprof.modes.counters import Counters
-from cuptiprof.modes.graphs import Graphs, as_launch
-from cuptiprof.modes.single_launch import PassedOver
 from cuptiprof.modes.steps import Steps
+from cuptiprof.recording import single_launch
+from cuptiprof.recording.graphs import Graphs, as_launch
+from cuptiprof.recording.nesting import OpenRange
+from cuptiprof.recording.single_launch import PassedOver
 from cuptiprof.result import GRAPH
 
 # A capture forbids the wait that ends a pass, and for the others the driver launches a kernel unannounced.
@@ -39,7 +39,7 @@ class Launches(ABC):
     WITHOUT_REPLAY: str  # how to measure what cannot be replayed
     FASTER: str  # than replaying each launch
 
-    def __init__(self, job: Job[Any], counters: Counters, watch: Watch, subscriber: Subscriber) -> None:
+    def __init__(self, job: Job[Any], counters: Counters, watch: MemoryGuard, subscriber: Subscriber) -> None:
         self._job, self._counters, self._watch = job, counters, watch
         self.graphs = Graphs(subscriber)
         self.steps: Steps | None = None
@@ -62,7 +62,7 @@ class Launches(ABC):
         """Whether the filter by name takes it. None if there is no such filter."""
 
     @abstractmethod
-    def _pick(self, launch: Intercepted) -> str | None:
+    def _pick(self, launch: LaunchCall) -> str | None:
         """Applies the filters, and returns a key for it if it is to be measured."""
 
     @abstractmethod
@@ -73,7 +73,7 @@ class Launches(ABC):
         """For the launch that is being measured."""
         return {}
 
-    def before(self, launch: Intercepted) -> bool:
+    def before(self, launch: LaunchCall) -> bool:
         if single_launch.only_goes_into_graph(launch):
             return False
         if launch.symbol:
@@ -96,7 +96,7 @@ class Launches(ABC):
         self._under_way = None
         self._alone.close()
 
-    def _key(self, launch: Intercepted, graph_place: str = "") -> str | None:
+    def _key(self, launch: LaunchCall, graph_place: str = "") -> str | None:
         if not self.steps:
             return self._pick(launch)
         if not self.steps.is_heard:
@@ -112,7 +112,7 @@ class Launches(ABC):
         symbols = (node.symbol for node in nodes if isinstance(node, KernelNode))
         return not self._matches(None) or any(map(self._matches, symbols))
 
-    def _begin_graph(self, graph: Intercepted) -> None:
+    def _begin_graph(self, graph: LaunchCall) -> None:
         if graph.during_capture or not self._may_pick() or (self.steps and not self.steps.is_heard):
             self._begin(graph, self._key(graph))
             return
@@ -131,7 +131,7 @@ class Launches(ABC):
         else:
             self._let_pass(graph)
 
-    def _launch_by_node(self, graph: Intercepted, nodes: Sequence[Node], keys: dict[KernelNode, str | None]) -> None:
+    def _launch_by_node(self, graph: LaunchCall, nodes: Sequence[Node], keys: dict[KernelNode, str | None]) -> None:
         self._counters.kernels.session.gpu.wait()  # as the graph would for its own last launch, on any stream
         waiting, nothing = deque(nodes), self.graphs.stand_in() or 0
         try:
@@ -148,7 +148,7 @@ class Launches(ABC):
 
     # Single launches
 
-    def _begin(self, launch: Intercepted, key: str | None, evidence: dict[str, Any] | None = None) -> None:
+    def _begin(self, launch: LaunchCall, key: str | None, evidence: dict[str, Any] | None = None) -> None:
         if key and self._can_measure(launch):
             if not launch.symbol and self._counters.kernels.automatic:
                 self._counters.save()
@@ -158,7 +158,7 @@ class Launches(ABC):
         if not self._under_way:
             self._let_pass(launch)
 
-    def _can_measure(self, launch: Intercepted) -> bool:
+    def _can_measure(self, launch: LaunchCall) -> bool:
         hazard = single_launch.CAPTURE if launch.during_capture else self._counters.take_for_launch(launch.context)
         if hazard:
             self.passed_over.add(launch, hazard)
@@ -166,15 +166,15 @@ class Launches(ABC):
             self.steps.has_work = True
         return not hazard
 
-    def _let_pass(self, launch: Intercepted) -> None:
+    def _let_pass(self, launch: LaunchCall) -> None:
         if not self._counters.ranges.counting:
             return
         collector = self._counters.kernels
         is_plain = launch.symbol and not single_launch.is_collective(launch.symbol)
         self._letting_pass = bool(is_plain) and launch.context == collector.session.context
-        self._counters.measuring(collector.let_pass if self._letting_pass else collector.end_batch)
+        self._counters.measuring(collector.skip_launch if self._letting_pass else collector.end_batch)
 
-    def _measure_alone(self, launch: Intercepted, key: str, evidence: dict[str, Any]) -> None:
+    def _measure_alone(self, launch: LaunchCall, key: str, evidence: dict[str, Any]) -> None:
         counters = self._counters
         self._replays = counters.replays_launches
         with ExitStack() as alone:
@@ -192,7 +192,7 @@ class Launches(ABC):
                 self._alone = alone.pop_all()
         self._advance()
 
-    def _count(self, launch: Intercepted, key: str, path: tuple[str, ...], evidence: dict[str, Any]) -> None:
+    def _count(self, launch: LaunchCall, key: str, path: tuple[str, ...], evidence: dict[str, Any]) -> None:
         counters = self._counters
         if counters.kernels.is_full:
             counters.save()
@@ -201,7 +201,7 @@ class Launches(ABC):
         self._under_way = OpenRange(path, self._describe(launch), evidence, key)
         counters.count(self._under_way)
 
-    def _replay(self, launch: Intercepted, path: tuple[str, ...], evidence: dict[str, Any]) -> None:
+    def _replay(self, launch: LaunchCall, path: tuple[str, ...], evidence: dict[str, Any]) -> None:
         counters, collector = self._counters, self._counters.kernels
         grid = self._describe(launch)
         kind = (launch.symbol, launch.shape)  # lines cost most of a second, so only its first gets them
@@ -215,7 +215,7 @@ class Launches(ABC):
             self._with_lines.add(kind)
         counters.add(named)
 
-    def _describe(self, launch: Intercepted) -> GridInfo:
+    def _describe(self, launch: LaunchCall) -> GridInfo:
         collector = self._counters.kernels
         known_by = (
             collector,

@@ -10,26 +10,26 @@ from dataclasses import replace
 from typing import Any
 
 from cuptiprof.analysis.findings import RUNS_DIFFER
-from cuptiprof.binaries.signature import demangle
-from cuptiprof.cupti.callbacks import DriverCall, Intercepted, Subscriber
-from cuptiprof.engine import arrays
+from cuptiprof.cupti.callbacks import DriverCall, LaunchCall, Subscriber
 from cuptiprof.engine.assemble import Measured
 from cuptiprof.engine.cache import DEFAULTS
+from cuptiprof.engine.collectors.kernels import KernelCollector
+from cuptiprof.engine.collectors.probes import Sampling
 from cuptiprof.engine.job import Job
-from cuptiprof.engine.kernel_collector import KernelCollector
-from cuptiprof.engine.nesting import NestedRanges, OpenRange
 from cuptiprof.engine.progress import Progress
-from cuptiprof.engine.restorer import Restorer
+from cuptiprof.engine.restore import arrays
+from cuptiprof.engine.restore.guard import Hazard, MemoryGuard
+from cuptiprof.engine.restore.restorer import Restorer
+from cuptiprof.engine.restore.threads import other_threads
 from cuptiprof.engine.result_builder import ResultBuilder
-from cuptiprof.engine.source import Sampling
-from cuptiprof.engine.threads import other_threads
-from cuptiprof.engine.watch import Hazard, Watch
 from cuptiprof.errors import InputError, WorkloadError
-from cuptiprof.modes import single_launch
 from cuptiprof.modes.callback_guard import CallbackGuard
 from cuptiprof.modes.launches import Launches, ending_a_pass
-from cuptiprof.modes.single_launch import PassedOver
 from cuptiprof.modes.steps import Steps
+from cuptiprof.names.demangle import demangle
+from cuptiprof.recording import single_launch
+from cuptiprof.recording.nesting import NestedRanges, OpenRange
+from cuptiprof.recording.single_launch import PassedOver
 from cuptiprof.result import GRAPH, Point
 from cuptiprof.workloads.kernels import OWN_PREFIX
 
@@ -92,7 +92,7 @@ class PerKernel(Launches):
         self._guard, self._lock = CallbackGuard(), threading.RLock()
         self._subscriber = Subscriber(launch=self._on_launch, launched=self._on_launched, lock=self._lock)
         self._session.scope.callback(self._subscriber.close)
-        super().__init__(job, self._own, Watch(job.timeout, in_program=job.embedded), self._subscriber)
+        super().__init__(job, self._own, MemoryGuard(job.timeout, in_program=job.embedded), self._subscriber)
         self._session.scope.callback(self._session.gpu.when_idle, self.graphs.close)
         self._subscriber.hear_launches(False)
         self._watch.listen_on(self._subscriber, writes=False)
@@ -270,7 +270,7 @@ class PerKernel(Launches):
             finally:
                 self._inside = None
 
-    def _on_launch(self, launch: Intercepted) -> None:
+    def _on_launch(self, launch: LaunchCall) -> None:
         def begin() -> None:
             if self.before(launch):
                 self._lock.acquire()
@@ -301,7 +301,7 @@ class PerKernel(Launches):
         pattern = self._filter.pattern
         return pattern.found_in(demangle(symbol) if symbol else GRAPH) if pattern else None
 
-    def _pick(self, launch: Intercepted) -> str | None:
+    def _pick(self, launch: LaunchCall) -> str | None:
         if not self._may_pick() or self._matches(launch.symbol) is False:
             return None
         collective = single_launch.is_collective(launch.symbol)

@@ -13,11 +13,11 @@ from itertools import groupby
 from cuptiprof.cupti import activity
 from cuptiprof.engine.assemble import Measured, in_pass_order
 from cuptiprof.engine.grids import Run
-from cuptiprof.engine.nesting import OpenRange
 from cuptiprof.engine.pace import Paced, at_own_pace
 from cuptiprof.errors import some
 from cuptiprof.modes.counters import Counters
-from cuptiprof.modes.single_launch import kind_of
+from cuptiprof.recording.nesting import OpenRange
+from cuptiprof.recording.single_launch import kind_of
 from cuptiprof.result import GRAPH
 
 _UNLIKE = "the steps' kernels differ, so this launch has only the counters of one pass"

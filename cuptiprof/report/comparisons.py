@@ -9,8 +9,8 @@ from itertools import groupby
 
 from cuptiprof.analysis.comparison import Change, Comparison
 from cuptiprof.analysis.kernel_summary import has_many_launches
+from cuptiprof.analysis.range_view import TIMES, called, distinct_values_of
 from cuptiprof.analysis.thresholds import Outcome
-from cuptiprof.analysis.traffic import TIMES, called, distinct_values_of
 from cuptiprof.errors import some
 from cuptiprof.report import cells, ranges
 from cuptiprof.report.document import Block, Heading, Notice, Table, Text

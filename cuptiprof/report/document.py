@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cuptiprof.result import Finding
-
-# Control characters, line separators, text-direction overrides and lone surrogates.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -55,8 +51,3 @@ class Code:
 
 
 Block = Heading | Text | Table | Notice | Code
-
-
-def printable(text: str) -> str:
-    """Users' text with nothing in it that a terminal would act on."""
-    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

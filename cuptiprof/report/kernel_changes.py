@@ -7,12 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from cuptiprof.analysis.comparison import Change, Comparison
-from cuptiprof.analysis.folding import LAUNCHES
+from cuptiprof.analysis.range_view import SPAN
+from cuptiprof.analysis.sum_by_kernel import LAUNCHES
 from cuptiprof.analysis.sums import total
 from cuptiprof.analysis.thresholds import Outcome
-from cuptiprof.analysis.traffic import SPAN
 from cuptiprof.errors import some
-from cuptiprof.report import cells, comparisons, names, ranges, totals
+from cuptiprof.names import shortening
+from cuptiprof.report import cells, comparisons, ranges, totals
 from cuptiprof.report.document import Block, Heading, Text
 from cuptiprof.result import Range, RangeSettings, Result
 from cuptiprof.units import format_time
@@ -42,7 +43,7 @@ def describe(comparison: Comparison, outcomes: Sequence[Outcome], result: Result
     kernels = sorted(_kernels(comparison), key=lambda each: -abs(each.gain_ns or 0))
     shown = kernels if full else kernels[: totals.MOST_ROWS]
     figures = _figures(shown)
-    short = names.of_kernels((each.name for each in kernels), totals.room_for_names(figures))
+    short = shortening.of_kernels((each.name for each in kernels), totals.room_for_names(figures))
     if shown:
         yield totals.table({"kernel": [short[each.name] for each in shown]} | figures)
     if rest := kernels[len(shown) :]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from cuptiprof import formulas
 from cuptiprof.analysis.memory import LevelTraffic, Row, level_traffic, pulls
-from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.analysis.range_view import RangeView
 from cuptiprof.hierarchy import L1, L2
 from cuptiprof.report import cells
 from cuptiprof.report.document import Block, Table, Text
@@ -17,16 +17,16 @@ _LEAST_PULL = 0.5  # points
 _WIDEST_COUNT = 99_999_999  # any wider, and the table would not fit 80 columns
 
 
-def describe(traffic: Traffic) -> Iterator[Block]:
+def describe(view: RangeView) -> Iterator[Block]:
     for level in (L1, L2):
-        if found := level_traffic(traffic, level):
+        if found := level_traffic(view, level):
             # Rows with no traffic would only hide the others.
             rows = [row for row in found.rows if any(row.counts) or row is found.rows[0] or row is found.rows[-1]]
             header = (level.name, "requests", "sectors", "hits", "misses", "hit", "bytes")
             yield Table(header, [_cells(row) for row in (*rows, found.total)])
-            yield Text(_rates(found, traffic))
-    moved = {word: traffic.dram_bytes(direction) for word, direction in (("reads", "read"), ("writes", "write"))}
-    if rows_ := [_dram(word, size, traffic) for word, size in moved.items() if size is not None]:
+            yield Text(_rates(found, view))
+    moved = {word: view.dram_bytes(direction) for word, direction in (("reads", "read"), ("writes", "write"))}
+    if rows_ := [_dram(word, size, view) for word, size in moved.items() if size is not None]:
         yield Table(("DRAM", "sectors", "bytes", "over kernel time"), rows_)
 
 
@@ -42,15 +42,15 @@ def _cells(row: Row) -> list[str]:
     return [row.name, *map(_count, row.counts), rate, format_bytes(row.sectors * SECTOR_BYTES)]
 
 
-def _dram(word: str, size: float, traffic: Traffic) -> list[str]:
-    return [word, _count(size / SECTOR_BYTES), format_bytes(size), _bandwidth(size, traffic)]
+def _dram(word: str, size: float, view: RangeView) -> list[str]:
+    return [word, _count(size / SECTOR_BYTES), format_bytes(size), _bandwidth(size, view)]
 
 
-def _bandwidth(size: float, traffic: Traffic) -> str:
-    return format_bandwidth(size * 1e9 / traffic.kernel_ns) if traffic.kernel_ns else cells.MISSING
+def _bandwidth(size: float, view: RangeView) -> str:
+    return format_bandwidth(size * 1e9 / view.kernel_ns) if view.kernel_ns else cells.MISSING
 
 
-def _rates(found: LevelTraffic, traffic: Traffic) -> str:
+def _rates(found: LevelTraffic, view: RangeView) -> str:
     reads = found.rows[0]
     own = "undefined, as there were none" if reads.hit_pct is None else cells.percent(reads.hit_pct)
     headline = cells.number(found.headline_pct if found.total.sectors else None, cells.percent)
@@ -60,18 +60,18 @@ def _rates(found: LevelTraffic, traffic: Traffic) -> str:
     text += "."
     if found.level is L2:
         from_sms = sum(row.sectors for row in found.rows if row.name.startswith("SM")) * SECTOR_BYTES
-        text += f" SMs moved {_bandwidth(from_sms, traffic)}." if from_sms and traffic.kernel_ns else ""
-        text += _merged(traffic)
+        text += f" SMs moved {_bandwidth(from_sms, view)}." if from_sms and view.kernel_ns else ""
+        text += _merged(view)
         text += " Fabric is traffic between L2's halves, counted again in the second." if found.row("fabric") else ""
         text += f" Other is {found.level.other}."
     return text
 
 
-def _merged(traffic: Traffic) -> str:
+def _merged(view: RangeView) -> str:
     """From Hopper on, SMs' requests for one line can be merged on their way to L2."""
-    taken = traffic[formulas.L1_FILLS] or traffic[L1.counter("misses", *L1.rows["global loads"])] or 0
-    given = traffic[formulas.SM_READS] or 0
-    if not given or taken < max(_LEAST_MERGING * given, given + (traffic.floor() or 0)):
+    taken = view[formulas.L1_FILLS] or view[L1.counter("misses", *L1.rows["global loads"])] or 0
+    given = view[formulas.SM_READS] or 0
+    if not given or taken < max(_LEAST_MERGING * given, given + (view.floor() or 0)):
         return ""
-    rates = [_bandwidth(sectors * SECTOR_BYTES, traffic) for sectors in (taken, given)]
+    rates = [_bandwidth(sectors * SECTOR_BYTES, view) for sectors in (taken, given)]
     return f" They took in {rates[0]} while L2 gave {rates[1]}, because requests for one line were merged before L2."

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 
 from cuptiprof.analysis.kernel_summary import is_by_kernel
 from cuptiprof.analysis.ranks import RankTimes, overall, rank_times
-from cuptiprof.report import cells, names
+from cuptiprof.names import shortening
+from cuptiprof.report import cells
 from cuptiprof.report.document import Block, Table, Text
 from cuptiprof.result import Process, Result
 from cuptiprof.units import format_time
@@ -39,7 +40,7 @@ def describe(result: Result) -> Iterator[Block]:
     if times := rank_times(result):
         header = ("time across ranks", "fastest", "median", "slowest", "in rank")
         kernels = [each.path[-1] for each in times if each.path] if is_by_kernel(result) else []
-        short = names.of_kernels(kernels, _KERNEL_LENGTH)
+        short = shortening.of_kernels(kernels, _KERNEL_LENGTH)
         yield Table(header, [_row(each, short) for each in times[:_MOST_ROWS]])
         yield from _more(len(times), "range")
     if (total := overall(result)) and total.median:

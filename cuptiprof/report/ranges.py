@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.analysis.range_view import RangeView
 from cuptiprof.formulas import SM_READS, SM_WRITES
 from cuptiprof.report import cells, memory, processes
 from cuptiprof.report.document import Block, Heading, Table, Text
@@ -47,7 +47,7 @@ def describe(result: Result, *, full: bool) -> Iterator[Block]:
     for each in result.ranges:
         yield Heading(cells.title(each) + f" ({processes.called(each.process)})" * (several and each.rank is None))
         yield from metric_table(each, names)
-        yield from memory.describe(Traffic(result, each)) if _has_tables(result) else ()
+        yield from memory.describe(RangeView(result, each)) if _has_tables(result) else ()
         yield from grid_table(each, shaped=bool(each.settings.per_kernel))
 
 

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 
 import click
 
+from cuptiprof.errors import printable
 from cuptiprof.report.cells import clipped
-from cuptiprof.report.document import Block, Code, Heading, Notice, Table, Text, printable
+from cuptiprof.report.document import Block, Code, Heading, Notice, Table, Text
 
 _GAP = "  "
 _LEAST_TRAIL = 40

@@ -8,7 +8,8 @@ from dataclasses import replace
 from cuptiprof.analysis.kernel_summary import L2_HIT, L2_HIT_ESTIMATE, OUTSIDE, SummaryRow, is_by_kernel, summarize
 from cuptiprof.analysis.sums import total
 from cuptiprof.formulas import LOADS
-from cuptiprof.report import cells, idle, names, ranges
+from cuptiprof.names import shortening
+from cuptiprof.report import cells, idle, ranges
 from cuptiprof.report.document import Block, Table, Text
 from cuptiprof.result import RangeSettings, Result, Value
 from cuptiprof.units import format_time
@@ -33,7 +34,7 @@ def describe(result: Result, by: str, *, full: bool) -> Iterator[Block]:
         figures["mean"] = [cells.number(row.mean_ns, format_time) for row in shown]
     if room_for_names(figures | extra) > _LEAST_FOR_NAMES:
         figures, extra = figures | extra, {}
-    shorten = names.of_kernels if by == "kernel" else names.of_ranges
+    shorten = shortening.of_kernels if by == "kernel" else shortening.of_ranges
     short = shorten((row.name for row in rows), room_for_names(figures))
     labels = {by: [short[row.name] for row in shown]}
     yield table(labels | figures, [_rest(rest, by)] if rest else [])

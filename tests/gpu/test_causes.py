@@ -5,7 +5,7 @@ from pytest import approx
 from support.tools import TESTS
 
 import cuptiprof
-from cuptiprof.modes.contention import holding, runner
+from cuptiprof.experiments.contention import holding, runner
 
 CHASE = "chase:size=0.125L2,blocks=8,threads=32,reps=4"
 BLOCKS = TESTS / "kernels/sums.cu"

@@ -3,11 +3,11 @@
 import sys
 from contextlib import ExitStack
 
-from cuptiprof.engine.points import Workloads
 from cuptiprof.gpu.device import Gpu, find_device
 from cuptiprof.gpu.stream import Stream
 from cuptiprof.workloads.buffers import Buffers
 from cuptiprof.workloads.kernels import Kernels
+from cuptiprof.workloads.points import Workloads
 from cuptiprof.workloads.runnable import RunnableBuilder
 
 gpu = Gpu(find_device(None), timeout=60)

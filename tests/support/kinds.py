@@ -1,6 +1,6 @@
 """A workload for each kind of kernel file, with its signature. Each reads 4 MiB once."""
 
-from cuptiprof.engine.points import Workloads
+from cuptiprof.workloads.points import Workloads
 from support.tools import TESTS
 
 KINDS = TESTS / "kernels/kinds"

@@ -8,10 +8,10 @@ from typing import Literal
 
 from cuptiprof.analysis.findings import accuracy, notes, setup, tuning
 from cuptiprof.analysis.findings.remark import Remark
-from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.analysis.range_view import RangeView
 from cuptiprof.result import Finding, Result
 
-Rule = Callable[[Traffic], Iterable[Remark]]
+Rule = Callable[[RangeView], Iterable[Remark]]
 
 # The codes are stable: programs may test for them.
 NOT_MEASURED, RUNS_DIFFER = "not-measured", "runs-differ"  # of a result's omissions
@@ -55,13 +55,13 @@ RULES: dict[str, tuple[Literal["warning", "note"], Rule]] = {
 
 def with_findings(result: Result) -> Result:
     """The result with each range's findings worked out afresh."""
-    ranges = (replace(each, findings=_findings(Traffic(result, each))) for each in result.ranges)
+    ranges = (replace(each, findings=_findings(RangeView(result, each))) for each in result.ranges)
     return replace(result, ranges=tuple(ranges))
 
 
-def _findings(traffic: Traffic) -> tuple[Finding, ...]:
+def _findings(view: RangeView) -> tuple[Finding, ...]:
     return tuple(
         Finding(code, level, remark.message, remark.data)
         for code, (level, rule) in RULES.items()
-        for remark in rule(traffic)
+        for remark in rule(view)
     )

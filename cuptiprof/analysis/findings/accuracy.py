@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from cuptiprof.analysis.contention import ENEMY
 from cuptiprof.analysis.findings.remark import Remark
-from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.analysis.range_view import RangeView
 from cuptiprof.errors import some
 from cuptiprof.formulas import (
     L2_SECTORS,
@@ -33,25 +33,25 @@ _TRAFFIC_SHARE = 0.02  # a count that varies by less of all L2 traffic than this
 _DRAM = "dram__bytes_read.sum"
 
 
-def unavailable(traffic: Traffic) -> Iterator[Remark]:
+def unavailable(view: RangeView) -> Iterator[Remark]:
     by_reason: dict[str, list[str]] = {}
-    for name, value in traffic.range.metrics.items():
+    for name, value in view.range.metrics.items():
         if value.median is None and value.reason and value.code != UNDEFINED:
             by_reason.setdefault(value.reason, []).append(name)
     for reason, names in by_reason.items():
         yield Remark(
             f"No value for {some(names, 3)}: {reason}. `cuptiprof metrics` lists what this chip has.", metrics=names
         )
-    if untimed := [grid.name for grid in traffic.range.grids if grid.kernels and not grid.duration_ns.values]:
+    if untimed := [grid.name for grid in view.range.grids if grid.kernels and not grid.duration_ns.values]:
         yield Remark(
             f"No time for {some(untimed, 3)}: CUPTI gave no record of it. Check that no other tool is tracing.",
             grids=untimed,
         )
 
 
-def slowed_by_metric(traffic: Traffic) -> Iterator[Remark]:
-    names = [name for name in traffic.range.metrics if is_instrumented(name)]
-    if names and not traffic.settings.times_apart and traffic.range.span_ns.values:
+def slowed_by_metric(view: RangeView) -> Iterator[Remark]:
+    names = [name for name in view.range.metrics if is_instrumented(name)]
+    if names and not view.settings.times_apart and view.range.span_ns.values:
         yield Remark(
             f"{some(names, 3)} patches the kernels, and this work ran only once, so its times are those of slowed "
             "kernels. For true times use replays() or --replay application, or leave the sass metrics out.",
@@ -59,8 +59,8 @@ def slowed_by_metric(traffic: Traffic) -> Iterator[Remark]:
         )
 
 
-def rate_out_of_range(traffic: Traffic) -> Iterator[Remark]:
-    for name, value in traffic.range.metrics.items():
+def rate_out_of_range(view: RangeView) -> Iterator[Remark]:
+    for name, value in view.range.metrics.items():
         if not (behind := counts_behind(name)):
             continue
         scale = 100 if name.endswith(".ratio") else 1
@@ -68,7 +68,7 @@ def rate_out_of_range(traffic: Traffic) -> Iterator[Remark]:
         if -_RATE_SLACK <= worst <= 100 + _RATE_SLACK:
             continue
         hits, total, misses = behind
-        passes = traffic.settings.pass_of
+        passes = view.settings.pass_of
         if hits in passes and total in passes and passes[hits] != passes[total]:
             cause = (
                 f"Its hits ({hits}) were counted in pass {passes[hits]} and its total ({total}) in pass "
@@ -76,7 +76,7 @@ def rate_out_of_range(traffic: Traffic) -> Iterator[Remark]:
             )
         else:
             cause = f"Its hits ({hits}) and its total ({total}) are counted apart, and did not see the same traffic."
-        found, missed = traffic[hits], traffic[misses]
+        found, missed = view[hits], view[misses]
         if found is not None and missed is not None and found + missed:
             bounded = f"hits/(hits+misses), which cannot pass 100%, is {100 * found / (found + missed):.1f}%."
         else:
@@ -90,11 +90,11 @@ def rate_out_of_range(traffic: Traffic) -> Iterator[Remark]:
         )
 
 
-def too_small(traffic: Traffic) -> Iterator[Remark]:
+def too_small(view: RangeView) -> Iterator[Remark]:
     """Counts of SMs' own requests are exact at any size. Totals over all of L2's clients, and DRAM's, are not."""
-    names = traffic.settings.metrics if traffic.contended else traffic.range.metrics
-    own = traffic[SM_SECTORS] or (traffic[SM_READS] or 0) + (traffic[SM_WRITES] or 0)
-    total, floor = traffic[L2_SECTORS], traffic.floor()
+    names = view.settings.metrics if view.contended else view.range.metrics
+    own = view[SM_SECTORS] or (view[SM_READS] or 0) + (view[SM_WRITES] or 0)
+    total, floor = view[L2_SECTORS], view.floor()
     if total is not None and floor and any(name == "l2.far_hit_sectors" or counts_all_clients(name) for name in names):
         if floor > _NOISE_SHARE * total:
             yield Remark(
@@ -104,7 +104,7 @@ def too_small(traffic: Traffic) -> Iterator[Remark]:
                 floor_sectors=floor,
             )
         return
-    fetched, floor = traffic.dram_bytes("read"), traffic.floor(_DRAM)
+    fetched, floor = view.dram_bytes("read"), view.floor(_DRAM)
     if fetched is not None and floor and any(name.startswith("dram") for name in names):
         own = own or fetched / SECTOR_BYTES
         if floor > _NOISE_SHARE * max(fetched, own * SECTOR_BYTES):
@@ -126,10 +126,10 @@ def _more(floor_sectors: float, own_sectors: float) -> str:
     )
 
 
-def passes_disagree(traffic: Traffic) -> Iterator[Remark]:
+def passes_disagree(view: RangeView) -> Iterator[Remark]:
     cure = "A metric that combines passes is wrong then. Make every replay do the same work (setup=, restore=True)."
-    by_events = traffic.settings.clock == CUDA_EVENTS
-    for grid in _steady_grids(traffic):
+    by_events = view.settings.clock == CUDA_EVENTS
+    for grid in _steady_grids(view):
         if len(set(grid.fingerprints)) > 1:
             launches = ", ".join(each.partition(":")[0] for each in grid.fingerprints)
             yield Remark(
@@ -148,8 +148,8 @@ def passes_disagree(traffic: Traffic) -> Iterator[Remark]:
                 )
 
 
-def _steady_grids(traffic: Traffic) -> list[Grid]:
-    return [grid for grid in traffic.range.grids if not (traffic.contended and grid.name == ENEMY)]
+def _steady_grids(view: RangeView) -> list[Grid]:
+    return [grid for grid in view.range.grids if not (view.contended and grid.name == ENEMY)]
 
 
 def _times_by_pass(grid: Grid) -> list[float]:
@@ -159,13 +159,13 @@ def _times_by_pass(grid: Grid) -> list[float]:
     return [statistics.median(times) for times in passes if times]
 
 
-def unstable(traffic: Traffic) -> Iterator[Remark]:
-    if len(traffic.range.span_ns.samples) < 4 or any(too_small(traffic)):
+def unstable(view: RangeView) -> Iterator[Remark]:
+    if len(view.range.span_ns.samples) < 4 or any(too_small(view)):
         return
-    scale = traffic[L2_SECTORS] or traffic[SM_READS] or 0
+    scale = view[L2_SECTORS] or view[SM_READS] or 0
     shaky = {
         name: value
-        for name, value in _expected_steady(traffic).items()
+        for name, value in _expected_steady(view).items()
         if len(value.values) >= 4 and _varies(value.values, value.unit, scale)
     }
     if shaky:
@@ -180,13 +180,13 @@ def unstable(traffic: Traffic) -> Iterator[Remark]:
         )
 
 
-def _expected_steady(traffic: Traffic) -> dict[str, Value]:
+def _expected_steady(view: RangeView) -> dict[str, Value]:
     """The values that every repeat should give alike, each under its name in the message."""
-    settings, grids = traffic.settings, _steady_grids(traffic)
-    if traffic.contended:  # the totals follow the enemy
+    settings, grids = view.settings, _steady_grids(view)
+    if view.contended:  # the totals follow the enemy
         values = {f"the victim's {name}": value for grid in grids for name, value in grid.metrics.items()}
     else:
-        metrics = traffic.range.metrics
+        metrics = view.range.metrics
         values = {name: value for name, value in metrics.items() if name in PORTABLE or name in settings.metrics}
     for grid in grids:  # within one pass; between passes is another finding
         values[f"{grid.name}'s busy time"] = Value(grid.duration_ns.samples[: settings.repeat], "nanosecond")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from cuptiprof import formulas
 from cuptiprof.analysis.contention import AFTER, VICTIM, grid_named
 from cuptiprof.analysis.findings.remark import Remark
-from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.analysis.range_view import RangeView
 from cuptiprof.errors import some
 from cuptiprof.hierarchy import L2
 from cuptiprof.units import SECTOR_BYTES, format_number, format_time
@@ -20,18 +20,18 @@ _LEAST_DILUTION = 1.1
 _SM_ROWS = [L2.counter("sectors", part) for row in L2.rows.values() for part in row if "_tex_" in part]
 
 
-def fetch_granularity(traffic: Traffic) -> Iterator[Remark]:
-    reads, hits = traffic[formulas.SM_READS], traffic[formulas.SM_READ_HITS]
-    if not reads or traffic.contended:
+def fetch_granularity(view: RangeView) -> Iterator[Remark]:
+    reads, hits = view[formulas.SM_READS], view[formulas.SM_READ_HITS]
+    if not reads or view.contended:
         return
     wanted = reads - (hits or 0)
-    fetched, where = traffic[formulas.SM_READ_MISSES], "L2 fetched"
+    fetched, where = view[formulas.SM_READ_MISSES], "L2 fetched"
     if fetched is None:  # DRAM's count will do if nothing else can explain it
-        fetched, where = (traffic.dram_bytes("read") or 0) / SECTOR_BYTES, "DRAM delivered"
-        if wanted < (traffic.floor() or 0) or (traffic[formulas.SM_WRITES] or 0) > _NOTABLE_SHARE * wanted:
+        fetched, where = (view.dram_bytes("read") or 0) / SECTOR_BYTES, "DRAM delivered"
+        if wanted < (view.floor() or 0) or (view[formulas.SM_WRITES] or 0) > _NOTABLE_SHARE * wanted:
             return
     if wanted >= _FAR_SHARE * reads and fetched >= _LEAST_FACTOR * wanted:
-        size = traffic.settings.fetch_granularity or 64
+        size = view.settings.fetch_granularity or 64
         state = "that may have missed" if hits is None else "that were not in L2"
         yield Remark(
             f"SMs asked for {format_number(wanted)} sectors {state}, and {where} {format_number(fetched)}: a factor "
@@ -43,12 +43,12 @@ def fetch_granularity(traffic: Traffic) -> Iterator[Remark]:
         )
 
 
-def write_hits(traffic: Traffic) -> Iterator[Remark]:
-    reads, writes, hits = (traffic[name] for name in (formulas.SM_READS, formulas.SM_WRITES, formulas.SM_WRITE_HITS))
-    if reads is None or not writes or not hits or traffic.contended:
+def write_hits(view: RangeView) -> Iterator[Remark]:
+    reads, writes, hits = (view[name] for name in (formulas.SM_READS, formulas.SM_WRITES, formulas.SM_WRITE_HITS))
+    if reads is None or not writes or not hits or view.contended:
         return
-    if hits > _NOTABLE_SHARE * (reads + writes) and any("hit" in name for name in traffic.range.metrics):
-        found = traffic[formulas.SM_READ_HITS]
+    if hits > _NOTABLE_SHARE * (reads + writes) and any("hit" in name for name in view.range.metrics):
+        found = view[formulas.SM_READ_HITS]
         own = f"Reads alone hit {100 * found / reads:.1f}%. " if reads and found is not None else ""
         yield Remark(
             f"{100 * hits / writes:.0f}% of the {format_number(writes)} sectors written count as hits, since L2 takes "
@@ -61,15 +61,15 @@ def write_hits(traffic: Traffic) -> Iterator[Remark]:
         )
 
 
-def far_partition(traffic: Traffic) -> Iterator[Remark]:
-    reads, far, misses = (traffic[name] for name in (formulas.SM_READS, formulas.FAR_HITS, formulas.SM_READ_MISSES))
-    dram, whose = traffic.dram_bytes("read"), "SMs'"
-    if far is None and misses and dram is not None and traffic.result.environment.get("l2_halves"):
+def far_partition(view: RangeView) -> Iterator[Remark]:
+    reads, far, misses = (view[name] for name in (formulas.SM_READS, formulas.FAR_HITS, formulas.SM_READ_MISSES))
+    dram, whose = view.dram_bytes("read"), "SMs'"
+    if far is None and misses and dram is not None and view.result.environment.get("l2_halves"):
         far = misses - dram / SECTOR_BYTES
-    if traffic.contended and traffic.range.name not in (VICTIM, AFTER):
-        own = {name: value.median for name, value in grid_named(traffic.range, VICTIM).metrics.items()}
+    if view.contended and view.range.name not in (VICTIM, AFTER):
+        own = {name: value.median for name, value in grid_named(view.range, VICTIM).metrics.items()}
         reads, far, whose = own.get("l2.read_sectors"), own.get("l2.far_hit_sectors"), "the victim's"
-    if reads and far and far > max(_FAR_SHARE * reads, _ABOVE_FLOOR * (traffic.floor() or 0)):
+    if reads and far and far > max(_FAR_SHARE * reads, _ABOVE_FLOOR * (view.floor() or 0)):
         yield Remark(
             f"{format_number(far)} sectors, against {whose} {format_number(reads)} reads, missed in the half of L2 "
             "next to their SM and were found in the other half. They count as misses, but cost no DRAM read. "
@@ -79,15 +79,15 @@ def far_partition(traffic: Traffic) -> Iterator[Remark]:
         )
 
 
-def other_clients(traffic: Traffic) -> Iterator[Remark]:
-    total, own = traffic[formulas.L2_SECTORS], traffic[formulas.SM_SECTORS]
-    if own is None and None not in (rows := [traffic[name] for name in _SM_ROWS]):
+def other_clients(view: RangeView) -> Iterator[Remark]:
+    total, own = view[formulas.L2_SECTORS], view[formulas.SM_SECTORS]
+    if own is None and None not in (rows := [view[name] for name in _SM_ROWS]):
         own = sum(filter(None, rows))
-    fabric = traffic[formulas.FABRIC_SECTORS] if traffic.result.environment.get("l2_halves") else 0
+    fabric = view[formulas.FABRIC_SECTORS] if view.result.environment.get("l2_halves") else 0
     if not total or own is None or fabric is None:
         return
     other = total - own - fabric
-    if other > max(_NOTABLE_SHARE * total, _ABOVE_FLOOR * (traffic.floor() or 0)):
+    if other > max(_NOTABLE_SHARE * total, _ABOVE_FLOOR * (view.floor() or 0)):
         yield Remark(
             f"{format_number(other)} sectors ({other / total:.0%} of L2's traffic) came from clients other than SMs' "
             "loads and stores: copies, instruction and constant fetches, or another process. Totals include them; "
@@ -97,8 +97,8 @@ def other_clients(traffic: Traffic) -> Iterator[Remark]:
         )
 
 
-def host_time(traffic: Traffic) -> Iterator[Remark]:
-    kernels, span = traffic.range.evidence.get("over_ns"), traffic.range.span_ns.median
+def host_time(view: RangeView) -> Iterator[Remark]:
+    kernels, span = view.range.evidence.get("over_ns"), view.range.span_ns.median
     if kernels and span and span >= _LEAST_DILUTION * kernels:
         yield Remark(
             f"Kernels ran for {format_time(kernels)} of the {format_time(span)} from the first one's start to the last "
@@ -109,8 +109,8 @@ def host_time(traffic: Traffic) -> Iterator[Remark]:
         )
 
 
-def overlapping_ranges(traffic: Traffic) -> Iterator[Remark]:
-    if names := traffic.range.evidence.get("overlapping"):
+def overlapping_ranges(view: RangeView) -> Iterator[Remark]:
+    if names := view.range.evidence.get("overlapping"):
         yield Remark(
             f"Another thread had {some(names, 3)} open meanwhile. Counters cover the whole context, so each range has "
             "the kernels of both, and each beginning and end waited for the GPU. --nvtx-include picks one.",
@@ -118,9 +118,9 @@ def overlapping_ranges(traffic: Traffic) -> Iterator[Remark]:
         )
 
 
-def whole_graph(traffic: Traffic) -> Iterator[Remark]:
-    if why := traffic.range.evidence.get("whole_graph"):
+def whole_graph(view: RangeView) -> Iterator[Remark]:
+    if why := view.range.evidence.get("whole_graph"):
         times = (
-            "Each of its kernels has its own time" if len(traffic.range.grids) > 1 else "`--set time` times its kernels"
+            "Each of its kernels has its own time" if len(view.range.grids) > 1 else "`--set time` times its kernels"
         )
         yield Remark(f"This graph was measured whole, because it {why}. {times}; the counters are totals.", reason=why)

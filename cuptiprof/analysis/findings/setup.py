@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from cuptiprof.analysis.attribution import NO_READS
 from cuptiprof.analysis.contention import VICTIM, common_sms
 from cuptiprof.analysis.findings.remark import Remark
-from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.analysis.range_view import RangeView
 from cuptiprof.errors import some
 from cuptiprof.units import format_bytes
 
@@ -17,8 +17,8 @@ _MOST_DROPPED, _FEWEST_SAMPLES = 0.01, 500
 _TAGGED_PCT = 95
 
 
-def gpu_shared(traffic: Traffic) -> Iterator[Remark]:
-    if others := traffic.result.environment.get("other_processes"):
+def gpu_shared(view: RangeView) -> Iterator[Remark]:
+    if others := view.result.environment.get("other_processes"):
         yield Remark(
             f"{others} other process{' was' if others == 1 else 'es were'} on this GPU. L2 and DRAM counters include "
             "whatever they ran. `nvidia-smi` lists them; stop them, or pick an idle GPU with --device.",
@@ -26,14 +26,14 @@ def gpu_shared(traffic: Traffic) -> Iterator[Remark]:
         )
 
 
-def no_overlap(traffic: Traffic) -> Iterator[Remark]:
-    grids = traffic.range.grids
-    if len(grids) < 2 or traffic.settings.serial or traffic.settings.per_kernel or traffic.result.timeline:
+def no_overlap(view: RangeView) -> Iterator[Remark]:
+    grids = view.range.grids
+    if len(grids) < 2 or view.settings.serial or view.settings.per_kernel or view.result.timeline:
         return
-    if traffic.settings.victim:  # a program runs its kernels as it likes
+    if view.settings.victim:  # a program runs its kernels as it likes
         return
-    if traffic.contended:
-        overlap = traffic.range.grid(VICTIM).overlap or 0
+    if view.contended:
+        overlap = view.range.grid(VICTIM).overlap or 0
         if overlap < _VICTIM_OVERLAP:
             yield Remark(
                 f"In the worst replay the enemy ran for {overlap:.0%} of the victim's time, so the victim was partly "
@@ -48,16 +48,16 @@ def no_overlap(traffic: Traffic) -> Iterator[Remark]:
         )
 
 
-def shared_sms(traffic: Traffic) -> Iterator[Remark]:
-    if not traffic.contended or len(traffic.range.grids) < 2:
+def shared_sms(view: RangeView) -> Iterator[Remark]:
+    if not view.contended or len(view.range.grids) < 2:
         return
-    if traffic.settings.placement == "unplaced":
+    if view.settings.placement == "unplaced":
         yield Remark(
             "SM partitions could not be made, so the two may have shared SMs and L1. CUPTI before 13.3 allows none "
             "once any profiler has run: call cuptiprof.reserve_sms() before that, or use a new process.",
             common_sms=None,
         )
-    elif not traffic.range.evidence.get("escaped") and (common := common_sms(traffic.range)):
+    elif not view.range.evidence.get("escaped") and (common := common_sms(view.range)):
         yield Remark(
             f"The two partitions have {common} SMs in common, which adds to the slowdown. On Hopper, all partitions "
             "share two once the process has loaded a kernel that launches others (dynamic parallelism).",
@@ -65,8 +65,8 @@ def shared_sms(traffic: Traffic) -> Iterator[Remark]:
         )
 
 
-def left_partition(traffic: Traffic) -> Iterator[Remark]:
-    if names := traffic.range.evidence.get("escaped"):
+def left_partition(view: RangeView) -> Iterator[Remark]:
+    if names := view.range.evidence.get("escaped"):
         yield Remark(
             f"{some(names, 3)} ran on all SMs, not on its partition. A graph that was captured earlier keeps the SMs "
             "that it had then, and so does work on another stream. Use Launch(function, graph=True), with a function "
@@ -75,8 +75,8 @@ def left_partition(traffic: Traffic) -> Iterator[Remark]:
         )
 
 
-def other_context(traffic: Traffic) -> Iterator[Remark]:
-    if names := traffic.range.evidence.get("elsewhere"):
+def other_context(view: RangeView) -> Iterator[Remark]:
+    if names := view.range.evidence.get("elsewhere"):
         yield Remark(
             f"{some([name[:60] for name in names], 3)} ran in another CUDA context or on another GPU. The counts leave "
             "that work out, unless it was in a green context of the measured one. Measure with its context current, "
@@ -85,20 +85,20 @@ def other_context(traffic: Traffic) -> Iterator[Remark]:
         )
 
 
-def not_attributable(traffic: Traffic) -> Iterator[Remark]:
-    evidence = traffic.range.evidence
+def not_attributable(view: RangeView) -> Iterator[Remark]:
+    evidence = view.range.evidence
     if evidence.get("rejected") and not evidence.get("attribution") and NO_READS not in evidence["rejected"].values():
         reasons = " ".join(f"Not by {method}: {reason}." for method, reason in evidence["rejected"].items())
-        advice = " --after shows what the enemy evicts, for any pair." * traffic.contended
+        advice = " --after shows what the enemy evicts, for any pair." * view.contended
         yield Remark(
             f"The counts are totals over both grids; the victim's time is its own. {reasons}{advice}",
             methods=list(evidence["rejected"]),
         )
 
 
-def partly_tagged(traffic: Traffic) -> Iterator[Remark]:
-    evidence = traffic.range.evidence
-    if not traffic.settings.victim or not evidence.get("attribution"):
+def partly_tagged(view: RangeView) -> Iterator[Remark]:
+    evidence = view.range.evidence
+    if not view.settings.victim or not evidence.get("attribution"):
         return
     coverage, windowed = evidence.get("coverage_pct"), evidence.get("windowed_pct", 100)
     if coverage is None and windowed < _TAGGED_PCT:
@@ -115,12 +115,12 @@ def partly_tagged(traffic: Traffic) -> Iterator[Remark]:
         )
 
 
-def lines_incomplete(traffic: Traffic) -> Iterator[Remark]:
-    if not (source := traffic.range.evidence.get("source")):
+def lines_incomplete(view: RangeView) -> Iterator[Remark]:
+    if not (source := view.range.evidence.get("source")):
         return
     for probe, why in source.get("obstacles", {}).items():
         yield Remark(f"{probe} could not be used. {why}", probe=probe)
-    total, dropped = sum(grid.sample_count for grid in traffic.range.grids), source.get("dropped_samples", 0)
+    total, dropped = sum(grid.sample_count for grid in view.range.grids), source.get("dropped_samples", 0)
     if source.get("overflowed"):
         yield Remark(
             f"The hardware's buffer was full, so it lost samples, and {total:,} were kept. "
@@ -140,8 +140,8 @@ def lines_incomplete(traffic: Traffic) -> Iterator[Remark]:
         yield Remark(message, kernels=list(kernels))
 
 
-def shared_buffer(traffic: Traffic) -> Iterator[Remark]:
-    if names := traffic.range.evidence.get("shared_writes"):
+def shared_buffer(view: RangeView) -> Iterator[Remark]:
+    if names := view.range.evidence.get("shared_writes"):
         yield Remark(
             f"One workload may write {', '.join(names)} while another uses it, so replays can differ. "
             "Give each its own buffer, or order them with --serial or --each.",
@@ -149,10 +149,10 @@ def shared_buffer(traffic: Traffic) -> Iterator[Remark]:
         )
 
 
-def restore_fills_cache(traffic: Traffic) -> Iterator[Remark]:
-    if not traffic.settings.restored or traffic.settings.cache != "keep":
+def restore_fills_cache(view: RangeView) -> Iterator[Remark]:
+    if not view.settings.restored or view.settings.cache != "keep":
         return
-    if traffic.range.evidence.get("emptied"):
+    if view.range.evidence.get("emptied"):
         yield Remark(
             "All memory was restored before each replay, which leaves nothing in L2 but its own dirty lines. L2 was "
             "therefore emptied, and hit rates are those of a cold cache. Use --cache warm, or ranges that run once.",
@@ -166,8 +166,8 @@ def restore_fills_cache(traffic: Traffic) -> Iterator[Remark]:
         )
 
 
-def cache_lost(traffic: Traffic) -> Iterator[Remark]:
-    if traffic.range.evidence.get("cache_lost"):
+def cache_lost(view: RangeView) -> Iterator[Remark]:
+    if view.range.evidence.get("cache_lost"):
         yield Remark(
             "The counters came from another process or context just before or during this range, and taking them "
             "empties L2. Its hit rates are those of a cold cache. Measure one process and GPU: --process, --device.",
@@ -175,8 +175,8 @@ def cache_lost(traffic: Traffic) -> Iterator[Remark]:
         )
 
 
-def replays_differ(traffic: Traffic) -> Iterator[Remark]:
-    if count := traffic.range.evidence.get("differing_arrays"):
+def replays_differ(view: RangeView) -> Iterator[Remark]:
+    if count := view.range.evidence.get("differing_arrays"):
         yield Remark(
             f"The last replay left {count} array{'s' * (count != 1)} unlike those of the first call, so the program is "
             "not as one plain run would leave it, unless its results vary anyway. A restore cannot undo `x = f(x)`, a "
@@ -185,8 +185,8 @@ def replays_differ(traffic: Traffic) -> Iterator[Remark]:
         )
 
 
-def restore_incomplete(traffic: Traffic) -> Iterator[Remark]:
-    if size := traffic.range.evidence.get("allocated_bytes"):
+def restore_incomplete(view: RangeView) -> Iterator[Remark]:
+    if size := view.range.evidence.get("allocated_bytes"):
         yield Remark(
             f"{format_bytes(abs(size))} of device memory was {'allocated' if size > 0 else 'freed'} during a replay. "
             "A restore covers only the allocations that existed before. Allocate outside the measured code.",

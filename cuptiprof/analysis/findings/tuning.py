@@ -11,7 +11,7 @@ from typing import Any
 from cuptiprof import formulas
 from cuptiprof.analysis.contention import VICTIM
 from cuptiprof.analysis.findings.remark import Remark
-from cuptiprof.analysis.traffic import Traffic
+from cuptiprof.analysis.range_view import RangeView
 from cuptiprof.hierarchy import L1
 from cuptiprof.launch_metrics import WARP, launch_value
 from cuptiprof.result import Grid, Line
@@ -28,44 +28,44 @@ _LOAD_NS = 1500  # a warp that loads less often than this is not held up by its 
 _MOST_LINES = 3
 
 
-def _is_users_work(traffic: Traffic) -> bool:
+def _is_users_work(view: RangeView) -> bool:
     """Built-ins are as they are by design, and `contend`'s totals mix two sides."""
-    designed = [grid for grid in traffic.range.grids if grid.facts.keys() & {"built_in", "size_bytes"}]
-    return not designed and not (traffic.contended and traffic.range.name != VICTIM)
+    designed = [grid for grid in view.range.grids if grid.facts.keys() & {"built_in", "size_bytes"}]
+    return not designed and not (view.contended and view.range.name != VICTIM)
 
 
-def _costly(traffic: Traffic, cycles: float) -> float | None:
+def _costly(view: RangeView, cycles: float) -> float | None:
     """The time that all SMs together need for that many cycles, if it is a notable part of the range's."""
-    environment = traffic.result.environment
+    environment = view.result.environment
     rate = environment.get("sm_count", 0) * environment.get("clock_hz", 0) / 1e9
-    if not rate or not traffic.kernel_ns or not _is_users_work(traffic):
+    if not rate or not view.kernel_ns or not _is_users_work(view):
         return None
-    return float(cycles / rate) if cycles / rate >= max(_LEAST_SHARE * traffic.kernel_ns, _LEAST_NS) else None
+    return float(cycles / rate) if cycles / rate >= max(_LEAST_SHARE * view.kernel_ns, _LEAST_NS) else None
 
 
-def _lines(traffic: Traffic) -> Iterator[Line]:
-    return (line for grid in traffic.range.grids for line in grid.lines)
+def _lines(view: RangeView) -> Iterator[Line]:
+    return (line for grid in view.range.grids for line in grid.lines)
 
 
-def _worst(traffic: Traffic, waste: Callable[[Line], int]) -> list[Line]:
-    return sorted(filter(waste, _lines(traffic)), key=waste, reverse=True)[:_MOST_LINES]
+def _worst(view: RangeView, waste: Callable[[Line], int]) -> list[Line]:
+    return sorted(filter(waste, _lines(view)), key=waste, reverse=True)[:_MOST_LINES]
 
 
 def _excess(actual: int | None, ideal: int | None) -> int:
     return actual - ideal if actual and ideal and actual >= _LEAST_WASTE * ideal else 0
 
 
-def _wasteful(traffic: Traffic, kind: str) -> Iterator[tuple[Line, int, int, float]]:
+def _wasteful(view: RangeView, kind: str) -> Iterator[tuple[Line, int, int, float]]:
     """The lines whose excess of `sectors` or `wavefronts` is costly, each with its count, the ideal and the cost."""
     counts = attrgetter(kind, f"ideal_{kind}")
-    for line in _worst(traffic, lambda line: _excess(*counts(line))):
+    for line in _worst(view, lambda line: _excess(*counts(line))):
         actual, ideal = counts(line)
-        if cost := _costly(traffic, actual - ideal):
+        if cost := _costly(view, actual - ideal):
             yield line, actual, ideal, cost
 
 
-def _has_counted(traffic: Traffic, kind: str) -> bool:
-    return any(getattr(line, kind) is not None for line in _lines(traffic))
+def _has_counted(view: RangeView, kind: str) -> bool:
+    return any(getattr(line, kind) is not None for line in _lines(view))
 
 
 def _where(line: Line) -> str:
@@ -76,30 +76,30 @@ def _place(line: Line) -> dict[str, Any]:
     return {"file": line.file, "line": line.line} if line.file else {"kernel": line.kernel, "offset": line.offset}
 
 
-def _cost(traffic: Traffic, nanoseconds: float) -> str:
-    return f"That takes at least {format_time(nanoseconds)} of {format_time(traffic.kernel_ns or 0)}."
+def _cost(view: RangeView, nanoseconds: float) -> str:
+    return f"That takes at least {format_time(nanoseconds)} of {format_time(view.kernel_ns or 0)}."
 
 
-def uncoalesced(traffic: Traffic) -> Iterator[Remark]:
+def uncoalesced(view: RangeView) -> Iterator[Remark]:
     fix = "Have neighbouring threads touch neighbouring addresses, or go through a tile in shared memory."
-    for line, sectors, ideal, least_ns in _wasteful(traffic, "sectors"):
+    for line, sectors, ideal, least_ns in _wasteful(view, "sectors"):
         yield Remark(
             f"{_where(line)} touches {sectors / ideal:.3g}x the sectors that it needs: {sectors:,} for {ideal:,}. "
-            f"{_cost(traffic, least_ns)} {fix}",
+            f"{_cost(view, least_ns)} {fix}",
             **_place(line),
             sectors=sectors,
             ideal_sectors=ideal,
             factor=sectors / ideal,
             least_ns=least_ns,
         )
-    major = str(traffic.result.environment.get("capability", "")).partition(".")[0]
+    major = str(view.result.environment.get("capability", "")).partition(".")[0]
     widest = _WIDEST_SECTORS * (2 if major.isdecimal() and int(major) >= _WIDER_FROM else 1)
-    for row in () if _has_counted(traffic, "ideal_sectors") else ("global loads", "global stores"):
-        requests, moved = (traffic[L1.counter(column, *L1.rows[row])] or 0 for column in ("requests", "sectors"))
-        if requests and (cost := _costly(traffic, moved - widest * requests)):
+    for row in () if _has_counted(view, "ideal_sectors") else ("global loads", "global stores"):
+        requests, moved = (view[L1.counter(column, *L1.rows[row])] or 0 for column in ("requests", "sectors"))
+        if requests and (cost := _costly(view, moved - widest * requests)):
             yield Remark(
                 f"{row.capitalize()} touch {moved / requests:.3g} sectors a request. Coalesced, 4-byte words need "
-                f"{_WORD_SECTORS}, and the widest {widest}. {_cost(traffic, cost)} {fix} --source names the line.",
+                f"{_WORD_SECTORS}, and the widest {widest}. {_cost(view, cost)} {fix} --source names the line.",
                 access=row,
                 sectors=moved,
                 requests=requests,
@@ -107,26 +107,26 @@ def uncoalesced(traffic: Traffic) -> Iterator[Remark]:
             )
 
 
-def bank_conflicts(traffic: Traffic) -> Iterator[Remark]:
+def bank_conflicts(view: RangeView) -> Iterator[Remark]:
     fix = "Pad each row by one word, or swizzle, so that a warp's threads use different banks."
-    for line, wavefronts, ideal, least_ns in _wasteful(traffic, "wavefronts"):
+    for line, wavefronts, ideal, least_ns in _wasteful(view, "wavefronts"):
         yield Remark(
             f"{_where(line)} has {wavefronts / ideal:.3g}-way bank conflicts: {wavefronts:,} wavefronts of shared "
-            f"memory for {ideal:,}. {_cost(traffic, least_ns)} {fix}",
+            f"memory for {ideal:,}. {_cost(view, least_ns)} {fix}",
             **_place(line),
             wavefronts=wavefronts,
             ideal_wavefronts=ideal,
             factor=wavefronts / ideal,
             least_ns=least_ns,
         )
-    for access, counters in {} if _has_counted(traffic, "ideal_wavefronts") else formulas.SHARED_ACCESSES.items():
-        total, conflicts = (traffic[name] or 0 for name in counters)
+    for access, counters in {} if _has_counted(view, "ideal_wavefronts") else formulas.SHARED_ACCESSES.items():
+        total, conflicts = (view[name] or 0 for name in counters)
         # The counter also takes in waits for other clients of L1, so a small share of it proves nothing.
-        if total > conflicts >= total / 2 and (cost := _costly(traffic, conflicts)):
+        if total > conflicts >= total / 2 and (cost := _costly(view, conflicts)):
             factor = total / (total - conflicts)
             yield Remark(
                 f"Shared {access} have {factor:.0f}-way bank conflicts: {format_number(conflicts)} of their "
-                f"{format_number(total)} wavefronts. {_cost(traffic, cost)} {fix} --source names the line.",
+                f"{format_number(total)} wavefronts. {_cost(view, cost)} {fix} --source names the line.",
                 access=access,
                 wavefronts=total,
                 conflicts=conflicts,
@@ -135,17 +135,17 @@ def bank_conflicts(traffic: Traffic) -> Iterator[Remark]:
             )
 
 
-def spills(traffic: Traffic) -> Iterator[Remark]:
-    lines = _worst(traffic, lambda line: line.local_sectors or 0 if line.file else 0)
-    counted = sum(traffic[L1.counter("sectors", *L1.rows[row])] or 0 for row in ("local loads", "local stores"))
-    sectors = counted or sum(line.local_sectors or 0 for line in _lines(traffic))
-    if cost := _costly(traffic, sectors / _LOCAL_SECTORS_A_CYCLE):
-        size = grid.facts.get("local_bytes") if (grid := _one_kernel(traffic)) else None
+def spills(view: RangeView) -> Iterator[Remark]:
+    lines = _worst(view, lambda line: line.local_sectors or 0 if line.file else 0)
+    counted = sum(view[L1.counter("sectors", *L1.rows[row])] or 0 for row in ("local loads", "local stores"))
+    sectors = counted or sum(line.local_sectors or 0 for line in _lines(view))
+    if cost := _costly(view, sectors / _LOCAL_SECTORS_A_CYCLE):
+        size = grid.facts.get("local_bytes") if (grid := _one_kernel(view)) else None
         yield Remark(
             f"Threads moved {format_number(sectors)} sectors of local memory"
             + (f", of which each has {format_bytes(size)}" if size else "")
             + (f", most at {_where(lines[0])}" if lines else "")
-            + f". {_cost(traffic, cost)} Either registers spill, so allow more (__launch_bounds__, -maxrregcount), or "
+            + f". {_cost(view, cost)} Either registers spill, so allow more (__launch_bounds__, -maxrregcount), or "
             "an array is indexed at run time, so unroll its loops.",
             **(_place(lines[0]) if lines else {}),
             local_sectors=sectors,
@@ -154,43 +154,43 @@ def spills(traffic: Traffic) -> Iterator[Remark]:
         )
 
 
-def _one_kernel(traffic: Traffic) -> Grid | None:
+def _one_kernel(view: RangeView) -> Grid | None:
     """The range's only grid, if that is one launch of the user's."""
-    grids = traffic.range.grids
-    return grids[0] if len(grids) == 1 and "blocks_per_sm" in grids[0].facts and _is_users_work(traffic) else None
+    grids = view.range.grids
+    return grids[0] if len(grids) == 1 and "blocks_per_sm" in grids[0].facts and _is_users_work(view) else None
 
 
-def few_blocks(traffic: Traffic) -> Iterator[Remark]:
-    if not (grid := _one_kernel(traffic)) or (traffic.kernel_ns or 0) < _LEAST_KERNEL_NS or traffic.contended:
+def few_blocks(view: RangeView) -> Iterator[Remark]:
+    if not (grid := _one_kernel(view)) or (view.kernel_ns or 0) < _LEAST_KERNEL_NS or view.contended:
         return
     blocks, sms = math.prod(grid.facts["grid"]), grid.facts.get("sms_granted") or grid.facts["sm_count"]
-    if blocks <= _FEW_BLOCKS * sms and not _is_dram_bound(traffic):
+    if blocks <= _FEW_BLOCKS * sms and not _is_dram_bound(view):
         yield Remark(
             f"It has {blocks:,} block{'s' * (blocks != 1)} for {sms} SMs, so {sms - blocks} stay idle for its "
-            f"{format_time(traffic.kernel_ns or 0)}. Divide the work into more blocks, or run other work beside it.",
+            f"{format_time(view.kernel_ns or 0)}. Divide the work into more blocks, or run other work beside it.",
             blocks=blocks,
             sms=sms,
         )
 
 
-def _is_dram_bound(traffic: Traffic) -> bool:
-    peak = (traffic.result.environment.get("peaks") or {}).get("dram")
-    moved = sum(traffic.dram_bytes(direction) or 0 for direction in ("read", "write"))
-    return bool(peak and traffic.kernel_ns and moved * 1e9 / traffic.kernel_ns >= _DRAM_BOUND * peak)
+def _is_dram_bound(view: RangeView) -> bool:
+    peak = (view.result.environment.get("peaks") or {}).get("dram")
+    moved = sum(view.dram_bytes(direction) or 0 for direction in ("read", "write"))
+    return bool(peak and view.kernel_ns and moved * 1e9 / view.kernel_ns >= _DRAM_BOUND * peak)
 
 
-def low_occupancy(traffic: Traffic) -> Iterator[Remark]:
+def low_occupancy(view: RangeView) -> Iterator[Remark]:
     """A GEMM has few warps by design, so there must also be evidence that these wait for their own loads."""
-    if not (grid := _one_kernel(traffic)) or (nanoseconds := traffic.kernel_ns or 0) < _LEAST_KERNEL_NS:
+    if not (grid := _one_kernel(view)) or (nanoseconds := view.kernel_ns or 0) < _LEAST_KERNEL_NS:
         return
     facts, fitting = grid.facts, grid.facts["blocks_per_sm"]
     block_warps = math.ceil(math.prod(facts["block"]) / WARP)
     warps, most = fitting * block_warps, facts["sm_warps"]
     fills_gpu = math.prod(facts["grid"]) > fitting * facts["sm_count"]
-    if not fills_gpu or warps > _LOW_OCCUPANCY * most or fitting >= facts["sm_blocks"] or _is_dram_bound(traffic):
+    if not fills_gpu or warps > _LOW_OCCUPANCY * most or fitting >= facts["sm_blocks"] or _is_dram_bound(view):
         return
-    waiting, active = (traffic[name] or 0 for name in (formulas.WARPS_WAITING_FOR_MEMORY, formulas.WARPS_ACTIVE))
-    loads = traffic[L1.counter("requests", *L1.rows["global loads"])] or 0
+    waiting, active = (view[name] or 0 for name in (formulas.WARPS_WAITING_FOR_MEMORY, formulas.WARPS_ACTIVE))
+    loads = view[L1.counter("requests", *L1.rows["global loads"])] or 0
     if not active or waiting < _MOSTLY_WAITING * active or loads * _LOAD_NS < nanoseconds * warps * facts["sm_count"]:
         return
     shared = facts["static_shared_bytes"] + facts["dynamic_shared_bytes"]

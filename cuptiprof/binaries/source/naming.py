@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from cuptiprof.binaries.ptx import without_comments
-from cuptiprof.kernel_names import split_parameters
+from cuptiprof.names.patterns import split_parameters
 
 _SCOPE_OR_CALL = re.compile(r'"[^"\n]*"|\bnamespace\s+([\w:]+)\s*\{|[{}]|\b(\w+)\s*\(')
 

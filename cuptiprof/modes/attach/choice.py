@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cuptiprof.binaries.signature import demangle
-from cuptiprof.binaries.spellings import SPELLINGS
-from cuptiprof.engine import keywords
-from cuptiprof.engine.keywords import Keywords
+from cuptiprof import keywords
 from cuptiprof.errors import shown
+from cuptiprof.events.nvtx_filter import NvtxFilter, parse_expression
 from cuptiprof.expressions import Expression
-from cuptiprof.modes.attach.nvtx_filter import NvtxFilter, parse_expression
+from cuptiprof.keywords import Keywords
+from cuptiprof.names.demangle import demangle
+from cuptiprof.names.spellings import SPELLINGS
 from cuptiprof.result import GRAPH
 
 _MOST = 1 << 62

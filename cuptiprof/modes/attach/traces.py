@@ -7,14 +7,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cuptiprof.binaries.signature import plain_name
 from cuptiprof.cupti.records import Activity, Records
 from cuptiprof.engine.job import Job
 from cuptiprof.engine.pace import Stretch, paced, ranges_around, timed_range
+from cuptiprof.events.shared_counts import SharedCounts
 from cuptiprof.modes.attach.guest.picker import Picker
-from cuptiprof.modes.attach.guest.tally import Tally
-from cuptiprof.modes.attach.mode import ProgramMode
+from cuptiprof.names.demangle import plain_name
 from cuptiprof.result import Process, RangeSettings, Result
+from cuptiprof.run.mode import ProgramMode
 
 
 def as_line(records: Records, stretches: Sequence[Stretch]) -> list[Any]:
@@ -47,4 +47,4 @@ def timed_result(
 
 def new_picker(job: Job[ProgramMode]) -> Picker:
     """For all of a command's processes. Their stretches already say when the profiler was started."""
-    return Picker(replace(job.mode.choice, from_start=None), Tally(), None)
+    return Picker(replace(job.mode.choice, from_start=None), SharedCounts(), None)

@@ -13,7 +13,7 @@ from cuptiprof.cupti import abi, activity, cubins, sass, target
 from cuptiprof.engine import session
 from cuptiprof.gpu import device, driver, module, partition, stream
 from cuptiprof.gpu.system import System
-from cuptiprof.modes.attach import child
+from cuptiprof.run import child
 from support.fake.command import run_here
 from support.fake.cupti_api import Cupti
 from support.fake.driver_api import Api, Driver

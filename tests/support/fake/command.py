@@ -8,8 +8,7 @@ import signal
 import sys
 from unittest import mock
 
-from cuptiprof.modes.attach import child
-from cuptiprof.modes.attach.guest import start
+from cuptiprof.run import child, start
 from support.fake.driver_api import PRIMARY
 
 

@@ -10,29 +10,29 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from cuptiprof.cupti import interrupts
-from cuptiprof.cupti.callbacks import DriverCall, Intercepted, Subscriber, driver_functions
+from cuptiprof.cupti.callbacks import DriverCall, LaunchCall, Subscriber, driver_functions
 from cuptiprof.cupti.nvtx import Edge, NvtxCall
 from cuptiprof.engine.job import Job
+from cuptiprof.engine.restore.guard import MemoryGuard, watched, writing
 from cuptiprof.engine.result_builder import ResultBuilder
-from cuptiprof.engine.watch import Watch, watched, writing
 from cuptiprof.errors import Error
+from cuptiprof.events.shared_counts import SharedCounts
+from cuptiprof.exit import leave_at_once
 from cuptiprof.gpu.device import current_context
-from cuptiprof.leaving import leave_at_once
-from cuptiprof.modes.attach.brief import Brief
-from cuptiprof.modes.attach.guest import startup
-from cuptiprof.modes.attach.guest.endings import end_ancestors, failure_as_data
 from cuptiprof.modes.attach.guest.launches import CommandLaunches
 from cuptiprof.modes.attach.guest.loop import ProgramSteps
 from cuptiprof.modes.attach.guest.marks import Mark, Marks
 from cuptiprof.modes.attach.guest.picker import Picker
 from cuptiprof.modes.attach.guest.ranges import Ranges
 from cuptiprof.modes.attach.guest.station import Station
-from cuptiprof.modes.attach.guest.tally import Tally
 from cuptiprof.modes.attach.guest.tracing import Tracing
 from cuptiprof.modes.attach.guest.voice import Voice, open_voice
-from cuptiprof.modes.attach.mode import ProgramMode, Unit
 from cuptiprof.modes.launches import ending_a_pass
 from cuptiprof.result import Process
+from cuptiprof.run import driver_start
+from cuptiprof.run.config import RunConfig
+from cuptiprof.run.endings import end_ancestors, failure_as_data
+from cuptiprof.run.mode import ProgramMode, Unit
 from cuptiprof.workloads.kernels import OWN_PREFIX
 
 _START, _STOP = "cuProfilerStart", "cuProfilerStop"
@@ -49,9 +49,11 @@ _FORKED = (
 class Guest:
     """Callbacks come from every thread, and take turns. After a failure or the last pick, the program runs on alone."""
 
-    def __init__(self, job: Job[ProgramMode], brief: Brief, process: Process, voice: Voice, *, native: bool) -> None:
+    def __init__(
+        self, job: Job[ProgramMode], config: RunConfig, process: Process, voice: Voice, *, native: bool
+    ) -> None:
         self._job, self._mode = job, job.mode
-        self._brief, self._process, self._voice = brief, process, voice
+        self._config, self._process, self._voice = config, process, voice
         self._lock = threading.RLock()
         self._inside: int | None = None  # the thread whose driver calls are our own
         self._launching: int | None = None  # the thread that keeps the lock until its launch has returned
@@ -60,11 +62,11 @@ class Guest:
         self._forked_child: int | None = None
         self._subscriber: Subscriber | None = None
         self._marks = Marks()
-        self.startup = startup.Startup()
-        self._watch = Watch(job.timeout)
+        self.startup = driver_start.DriverStart()
+        self._watch = MemoryGuard(job.timeout)
         self._watch.native = native
-        self._station = station = Station(job, brief, process, voice, self._give_way)
-        self._picker = Picker(self._mode.choice, Tally(brief.run_folder / "tally"), station.ledger)
+        self._station = station = Station(job, config, process, voice, self._give_way)
+        self._picker = Picker(self._mode.choice, SharedCounts(config.run_folder / "tally"), station.ledger)
         self._launches: CommandLaunches | None = None  # these three need the subscriber
         self._tracing: Tracing | None = None
         self._steps: ProgramSteps | None = None
@@ -88,7 +90,7 @@ class Guest:
         os.register_at_fork(after_in_child=self._station.forget_in_forked_child)
         with self._guarded():
             by_kernel = self._mode.counts_launches
-            own = (*_FOLLOWED, *startup.MAKES_CONTEXT) if self._watch.native else _FOLLOWED
+            own = (*_FOLLOWED, *driver_start.MAKES_CONTEXT) if self._watch.native else _FOLLOWED
             self._watched = watched(writes=True) if by_kernel and not self._mode.step else set()
             self._end_pass = ending_a_pass() if by_kernel else set()
             self._functions = (
@@ -141,7 +143,7 @@ class Guest:
     def _capturing(self) -> bool:
         return bool(self._subscriber and self._subscriber.capturing)
 
-    def _on_launch(self, launch: Intercepted) -> None:
+    def _on_launch(self, launch: LaunchCall) -> None:
         if self._deaf or (launch.symbol or "").startswith(OWN_PREFIX):
             return
         self._on_launched(False)  # in case an interrupt kept the last one's end from us
@@ -154,7 +156,7 @@ class Guest:
             else:
                 self._between_measurements()
 
-    def _tag_launch(self, launch: Intercepted) -> None:
+    def _tag_launch(self, launch: LaunchCall) -> None:
         if self._deaf or (launch.symbol or "").startswith(OWN_PREFIX):
             return
         if self._ranges.program_is_due and not self._capturing:
@@ -268,7 +270,7 @@ class Guest:
         """It can use CUDA only if its parent had not, and CUPTI's threads did not come with it."""
         if self._forked_child != os.getpid() and not self._has_used_cuda and not self._station.session:
             self._forked_child = os.getpid()
-            voice = open_voice(self._brief, replace(self._process, pid=os.getpid()))
+            voice = open_voice(self._config, replace(self._process, pid=os.getpid()))
             results = ResultBuilder("run")
             results.omit(_FORKED, _FORKED, pid=os.getpid())
             voice.end(results.result())
@@ -290,7 +292,7 @@ class Guest:
             self._stop()
             if self._mode.kill and self._picker.exhausted:
                 self._voice.tell("killed", True)
-                end_ancestors(self._brief.supervisor)
+                end_ancestors(self._config.supervisor)
                 leave_at_once(0)
             return
         self._station.give_way()

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from cuptiprof.cupti.callbacks import Intercepted, Subscriber
+from cuptiprof.cupti.callbacks import LaunchCall, Subscriber
 from cuptiprof.engine.job import Job
 from cuptiprof.engine.progress import Progress
-from cuptiprof.engine.watch import Watch
+from cuptiprof.engine.restore.guard import MemoryGuard
 from cuptiprof.gpu.device import current_context, current_ordinal
 from cuptiprof.gpu.graph_nodes import Node
-from cuptiprof.modes import single_launch
 from cuptiprof.modes.attach.guest.marks import Marks
 from cuptiprof.modes.attach.guest.picker import Picker
 from cuptiprof.modes.attach.guest.station import Station
-from cuptiprof.modes.attach.mode import ProgramMode
 from cuptiprof.modes.launches import Launches
+from cuptiprof.recording import single_launch
+from cuptiprof.run.mode import ProgramMode
 
 
 class CommandLaunches(Launches):
@@ -34,7 +34,7 @@ class CommandLaunches(Launches):
         station: Station,
         picker: Picker,
         marks: Marks,
-        watch: Watch,
+        watch: MemoryGuard,
         subscriber: Subscriber,
     ) -> None:
         super().__init__(job, station, watch, subscriber)
@@ -53,7 +53,7 @@ class CommandLaunches(Launches):
     def _opens(self, nodes: Sequence[Node]) -> bool:
         return not self._mode.whole_graphs and super()._opens(nodes)
 
-    def _pick(self, launch: Intercepted) -> str | None:
+    def _pick(self, launch: LaunchCall) -> str | None:
         if not self._picker.offered(single_launch.name_of(launch)) or not self._may_pick():
             return None
         if self._job.device not in (None, device := current_ordinal()) or self._matches(launch.symbol) is False:

@@ -13,11 +13,11 @@ from cuptiprof.cupti.keyed import KeyedImages, Slot
 from cuptiprof.cupti.records import Activity
 from cuptiprof.engine.assemble import Measured, in_pass_order
 from cuptiprof.engine.grids import Run
-from cuptiprof.engine.nesting import OpenRange
 from cuptiprof.errors import some
-from cuptiprof.modes.attach.brief import Brief
-from cuptiprof.modes.attach.guest.identity import claim_identity
+from cuptiprof.recording.nesting import OpenRange
 from cuptiprof.result import Process
+from cuptiprof.run.config import RunConfig
+from cuptiprof.run.identity import claim_identity
 
 
 @dataclass
@@ -32,10 +32,10 @@ class _Entry:
 class Ledger:
     """One process's, from its arrival until `save`."""
 
-    def __init__(self, brief: Brief, process: Process) -> None:
-        self.run = brief.run
-        self.identity = claim_identity(brief, process)
-        self._path = Path(brief.folder, f"{self.identity}.json")
+    def __init__(self, config: RunConfig, process: Process) -> None:
+        self.run = config.run
+        self.identity = claim_identity(config, process)
+        self._path = Path(config.folder, f"{self.identity}.json")
         saved = json.loads(self._path.read_text()) if self._path.exists() else {}
         self._chosen: set[str] = set(saved.get("chosen", ()))  # the keys of all that the first run picked
         self._entries = {key: _Entry(**entry) for key, entry in saved.get("entries", {}).items()}

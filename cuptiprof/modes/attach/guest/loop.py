@@ -9,8 +9,8 @@ from cuptiprof.modes.attach.guest.marks import Mark
 from cuptiprof.modes.attach.guest.picker import Picker
 from cuptiprof.modes.attach.guest.station import Station
 from cuptiprof.modes.attach.guest.tracing import Tracing
-from cuptiprof.modes.attach.mode import ProgramMode
 from cuptiprof.modes.steps import Steps
+from cuptiprof.run.mode import ProgramMode
 
 _TRIES = 3  # a program may compile, tune or capture in its first few steps
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from cuptiprof.cupti.nvtx import Edge, NvtxCall
-from cuptiprof.engine.nesting import OpenRange
-from cuptiprof.modes.attach.nvtx_filter import Around, Label
+from cuptiprof.events.nvtx_filter import Around, Label
+from cuptiprof.recording.nesting import OpenRange
 
 # Their ranges would cut the program's own into pieces, so they are measured only when a filter asks for them.
 _LIBRARIES = (

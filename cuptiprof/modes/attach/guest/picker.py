@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from cuptiprof.engine.job import is_within
+from cuptiprof.events.shared_counts import SharedCounts
 from cuptiprof.modes.attach.choice import Choice
 from cuptiprof.modes.attach.guest.ledger import Ledger
-from cuptiprof.modes.attach.guest.tally import Tally
-from cuptiprof.modes.single_launch import kind_of
+from cuptiprof.recording.single_launch import kind_of
 
 _MOST_SEEN = 20
 
@@ -17,7 +17,7 @@ _MOST_SEEN = 20
 class Picker:
     """Only the first run counts. Threads and processes race, so the later ones take the same work by its key."""
 
-    def __init__(self, choice: Choice, tally: Tally, ledger: Ledger | None) -> None:
+    def __init__(self, choice: Choice, tally: SharedCounts, ledger: Ledger | None) -> None:
         self._choice, self._tally, self._ledger = choice, tally, ledger
         self.started = choice.from_start is not False
         self.exhausted = False  # nothing more will be picked
@@ -39,7 +39,7 @@ class Picker:
 
     def start_over(self) -> None:
         """For filters that apply within each step."""
-        self._tally = Tally()
+        self._tally = SharedCounts()
         self._to_skip_first = self._choice.skip_before_match > 0
 
     def pick_launch(self, symbol: str | None, shape: Sequence[int], shared_bytes: int, device: int) -> str | None:

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from cuptiprof import limits
 from cuptiprof.engine.grids import GridInfo
 from cuptiprof.engine.job import Job
-from cuptiprof.engine.nesting import OpenRange
 from cuptiprof.gpu.device import current_context, current_ordinal, in_partition
 from cuptiprof.modes.attach.guest.marks import Mark, Marks
 from cuptiprof.modes.attach.guest.picker import Picker
 from cuptiprof.modes.attach.guest.station import NO_TURN, Station
-from cuptiprof.modes.attach.mode import ProgramMode
-from cuptiprof.modes.single_launch import CAPTURE, PassedOver
+from cuptiprof.recording.nesting import OpenRange
+from cuptiprof.recording.single_launch import CAPTURE, PassedOver
+from cuptiprof.run.mode import ProgramMode
 
 _PROFILER_RANGE, _PROGRAM = "profiler range", "program"
 _MOST_NAMED = 100

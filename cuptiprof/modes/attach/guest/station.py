@@ -14,30 +14,30 @@ from cuptiprof.analysis.findings import RUNS_DIFFER
 from cuptiprof.cupti.keyed import KeyedImages
 from cuptiprof.engine.assemble import Measured
 from cuptiprof.engine.cache import DEFAULTS
-from cuptiprof.engine.collector import RangeCollector, temporary_images
+from cuptiprof.engine.collectors.kernels import KernelCollector, new_collector
+from cuptiprof.engine.collectors.ranges import RangeCollector, temporary_images
 from cuptiprof.engine.grids import GridInfo
 from cuptiprof.engine.job import Job
-from cuptiprof.engine.kernel_collector import KernelCollector, new_collector
-from cuptiprof.engine.nesting import NestedRanges, OpenRange
 from cuptiprof.engine.pace import timed_settings
+from cuptiprof.engine.restore.guard import Hazard
+from cuptiprof.engine.restore.threads import starting_our_threads
 from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.engine.session import Session
-from cuptiprof.engine.threads import starting_our_threads
 from cuptiprof.engine.waiting import announced
-from cuptiprof.engine.watch import Hazard
 from cuptiprof.errors import Error, InputError
+from cuptiprof.events.merge import ORDER
 from cuptiprof.gpu.device import current_context, current_ordinal, in_partition
 from cuptiprof.metrics.plan import Plan
-from cuptiprof.modes.attach.brief import Brief
 from cuptiprof.modes.attach.guest.ledger import Ledger
-from cuptiprof.modes.attach.guest.startup import import_slow_modules
-from cuptiprof.modes.attach.guest.turns import Turn
-from cuptiprof.modes.attach.guest.victim import Victim
 from cuptiprof.modes.attach.guest.voice import OwnFile, Voice
-from cuptiprof.modes.attach.merge import ORDER
-from cuptiprof.modes.attach.mode import ProgramMode, Unit
 from cuptiprof.modes.steps import Steps
+from cuptiprof.recording.nesting import NestedRanges, OpenRange
+from cuptiprof.recording.turns import Turn
+from cuptiprof.recording.victim import Victim
 from cuptiprof.result import Process
+from cuptiprof.run.config import RunConfig
+from cuptiprof.run.driver_start import import_slow_modules
+from cuptiprof.run.mode import ProgramMode, Unit
 
 # Each range is saved as it ends, for as long as that has cost no more than this and that share of the run.
 _FREE_SAVING_SECONDS = 1.0
@@ -54,12 +54,12 @@ class Station:
     """Call `take` before each measurement. It needs the guest's lock, as do all the other methods."""
 
     def __init__(
-        self, job: Job[ProgramMode], brief: Brief, process: Process, voice: Voice, give_way: Callable[[], object]
+        self, job: Job[ProgramMode], config: RunConfig, process: Process, voice: Voice, give_way: Callable[[], object]
     ) -> None:
         self._job, self._mode = job, job.mode
         self._process, self._voice, self._give_way = process, voice, give_way
         self.results = ResultBuilder("run", voice)
-        self.ledger = Ledger(brief, process) if job.mode.rerun and not isinstance(voice, OwnFile) else None
+        self.ledger = Ledger(config, process) if job.mode.rerun and not isinstance(voice, OwnFile) else None
         if self.ledger:
             voice.tell("identity", self.ledger.identity)
         self._is_started = False  # CUPTI has set itself up on this context

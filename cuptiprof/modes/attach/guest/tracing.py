@@ -18,7 +18,7 @@ from cuptiprof.modes.attach.guest.picker import Picker
 from cuptiprof.modes.attach.guest.station import Station
 from cuptiprof.modes.attach.guest.voice import Voice
 from cuptiprof.modes.attach.log import LATEST
-from cuptiprof.modes.attach.mode import ProgramMode
+from cuptiprof.run.mode import ProgramMode
 
 _FLUSH_SECONDS = 1.0  # so that a program that is killed loses no more
 

@@ -11,13 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from cuptiprof.events.merge import merge
 from cuptiprof.modes.attach import traces
-from cuptiprof.modes.attach.brief import Brief
 from cuptiprof.modes.attach.log import LogWriter
-from cuptiprof.modes.attach.merge import merge
-from cuptiprof.modes.attach.mode import read_job
 from cuptiprof.result import Process, Result
 from cuptiprof.result.journal import Journal
+from cuptiprof.run.config import RunConfig
+from cuptiprof.run.mode import read_job
 
 # Under mpirun in a Slurm job, every rank has the same SLURM_PROCID.
 _RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "SLURM_PROCID")
@@ -35,10 +35,10 @@ class OwnFile(Journal):
 
     is_read = True
 
-    def __init__(self, brief: Brief, process: Process) -> None:
-        self._brief, self._process = brief, process
+    def __init__(self, config: RunConfig, process: Process) -> None:
+        self._config, self._process = config, process
         self._trace: list[Any] = []
-        stem, suffix = os.path.splitext(brief.output)
+        stem, suffix = os.path.splitext(config.output)
         self._name = f"{stem}-{process.host}-{process.pid}{suffix}"
         self._failed = False
         super().__init__(self._name)
@@ -53,7 +53,7 @@ class OwnFile(Journal):
 
     def end(self, result: Result) -> None:
         if self._trace:
-            job = read_job(self._brief.keywords)
+            job = read_job(self._config.keywords)
             timed = traces.timed_result(self._trace, result, self._process, job, traces.new_picker(job))
             result = replace(result, ranges=timed.ranges)
         if result.ranges or result.omissions:
@@ -75,11 +75,11 @@ class _Notes(logging.Handler):
         self._voice.tell("note", record.getMessage())
 
 
-def open_voice(brief: Brief, process: Process) -> Voice:
+def open_voice(config: RunConfig, process: Process) -> Voice:
     try:
-        voice: Voice = LogWriter(brief.run_folder, process, time.time_ns())
+        voice: Voice = LogWriter(config.run_folder, process, time.time_ns())
     except OSError:
-        voice = OwnFile(brief, process)
+        voice = OwnFile(config, process)
     log = logging.getLogger("cuptiprof")
     log.handlers, log.propagate = [_Notes(voice)], False
     return voice

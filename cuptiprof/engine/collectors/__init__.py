@@ -1,0 +1,1 @@
+"""What the loop drives: ways to read counters, kernel times and source lines."""

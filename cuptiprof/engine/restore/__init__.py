@@ -1,0 +1,1 @@
+"""Puts a program's state back between replays, and refuses where that would do harm."""

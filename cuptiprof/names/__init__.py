@@ -1,0 +1,1 @@
+"""Kernel names: demangled, spelled as ncu does, shortened for tables, and matched."""

@@ -1,0 +1,110 @@
+"""The graphs that a program makes, remembered so that their kernels can be launched one by one in their place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from cuptiprof.cupti.callbacks import DriverCall, LaunchCall, Subscriber, driver_functions
+from cuptiprof.errors import Error
+from cuptiprof.gpu import driver
+from cuptiprof.gpu.graph import empty_graph
+from cuptiprof.gpu.graph_nodes import KernelNode, Node, Opaque, nodes_in_order
+from cuptiprof.recording.single_launch import is_collective
+
+_MAKES, _UPDATES, _DESTROYS = "cuGraphInstantiate", "cuGraphExecUpdate", "cuGraphExecDestroy"
+_HEARD = (_MAKES, "cuGraphExec", "cuGraphNodeSetEnabled")
+_LAUNCHED_BY_KERNELS = 4  # a flag of an executable graph
+_NO_COPY = "allocates memory, has conditions, or is changed by its own kernels"
+
+
+@dataclass
+class _Known:
+    """A copy of the graph that an executable one was made from. Programs destroy the original."""
+
+    copy: int
+    nodes: Sequence[Node] | None = None
+
+
+class Graphs:
+    """Hears graphs being made and changed, for as long as `subscriber` lasts."""
+
+    def __init__(self, subscriber: Subscriber) -> None:
+        self._subscriber = subscriber
+        self._known: dict[int, _Known] = {}  # by the executable graph's handle
+        self._opaque: dict[int, str] = {}
+        self._kernels_launch_graphs = False
+        self._empty: dict[int, int | None] = {}  # by context id; None if the driver will not launch it instead
+        functions = {name for name in driver_functions() if name.startswith(_HEARD) and "GetFlags" not in name}
+        subscriber.listen_for(functions, self._hear)
+
+    def nodes(self, launch: LaunchCall) -> Sequence[Node]:
+        """Raises `Opaque` unless launching these in turn is the graph's work."""
+        executable = launch.arguments[0].value
+        if self._kernels_launch_graphs:
+            raise Opaque("may launch other graphs from its kernels")
+        if executable in self._opaque or executable not in self._known:
+            raise Opaque(self._opaque.get(executable, "was made before cuptiprof was listening"))
+        known = self._known[executable]
+        try:
+            if known.nodes is None:
+                known.nodes = list(nodes_in_order(known.copy, launch.context))
+            kernels = [node for node in known.nodes if isinstance(node, KernelNode)]
+            if any(is_collective(node.symbol) for node in kernels):
+                raise Opaque("has NCCL's kernels, which wait for other ranks")
+            if not all(node.fits for node in kernels) or not self.stand_in():
+                raise Opaque("cannot be replaced by plain launches on this driver")
+        except (Opaque, Error) as why:
+            self._opaque[executable] = str(why) if isinstance(why, Opaque) else "has a node that the driver hides"
+            raise Opaque(self._opaque[executable]) from None
+        return known.nodes
+
+    def stand_in(self) -> int | None:
+        """An empty graph, to take the place of one whose `nodes` the caller launches."""
+        context = int(driver.call("cuCtxGetId", driver.call("cuCtxGetCurrent")))
+        if context not in self._empty:
+            empty = empty_graph()
+            with self._subscriber.replacing_graphs(empty):
+                status, *_ = driver.attempt("cuGraphLaunch", 0, 0)
+            self._empty[context] = None if status else empty
+        return self._empty[context]
+
+    def _hear(self, call: DriverCall) -> None:
+        if call.function.startswith(_DESTROYS):
+            if call.entering:  # afterwards another thread may have its handle
+                self._forget(call.argument(0))
+                self._opaque.pop(call.argument(0), None)
+        elif call.succeeded and call.function.startswith(_MAKES):
+            self._opaque.pop(call.output(0), None)
+            self._remember(call.output(0), call.argument(1))
+        elif call.succeeded and call.function.startswith(_UPDATES):
+            self._remember(call.argument(0), call.argument(1))
+        elif call.succeeded:
+            self._opaque[call.argument(0)] = "had a node changed after it was made"
+
+    def _remember(self, executable: int, source: int) -> None:
+        self._forget(executable)
+        with suppress(Error):
+            self._kernels_launch_graphs |= bool(
+                int(driver.call("cuGraphExecGetFlags", executable)) & _LAUNCHED_BY_KERNELS
+            )
+            self._known[executable] = _Known(int(driver.call("cuGraphClone", source)))
+        if executable not in self._known:
+            self._opaque[executable] = _NO_COPY
+
+    def _forget(self, executable: int) -> None:
+        if known := self._known.pop(executable, None):
+            driver.release("cuGraphDestroy", known.copy)
+
+    def close(self) -> None:
+        for executable in list(self._known):
+            self._forget(executable)
+
+
+def as_launch(node: KernelNode, graph: LaunchCall) -> LaunchCall:
+    """As if the program had launched it where it launched the graph."""
+    arguments = node.arguments(graph.stream)
+    return LaunchCall(
+        node.FUNCTION, arguments, node.symbol, node.shape, graph.context, node.kernel, node.shared_bytes, graph.stream
+    )

@@ -1,0 +1,67 @@
+"""`run --victim`: tags the program's matching launches, and sets them apart in each range."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from cuptiprof.analysis.contention import VICTIM
+from cuptiprof.analysis.tagged_kernels import OTHERS, with_own_reads
+from cuptiprof.cupti.callbacks import LaunchCall
+from cuptiprof.engine.assemble import Measured, assemble
+from cuptiprof.engine.grids import GridInfo, Ready, Run
+from cuptiprof.engine.windows import LaunchWindows
+from cuptiprof.errors import shown, some
+from cuptiprof.gpu.device import current_ordinal, largest_window
+from cuptiprof.metrics.plan import Plan
+from cuptiprof.names.demangle import demangle, plain_name
+from cuptiprof.result import Range
+from cuptiprof.run.mode import VictimName
+
+
+class Victim:
+    """A launch that is captured keeps its window, so a graph's kernels are tagged too."""
+
+    def __init__(self, name: VictimName) -> None:
+        self._name = name
+        self._matches: dict[str, bool] = {}  # for each symbol that has been seen
+        self._shares: dict[str, float] = {}  # the least of each one's data that a window has held
+        self._windows: LaunchWindows | None = None
+
+    def _is_victim(self, symbol: str) -> bool:
+        if symbol not in self._matches:
+            self._matches[symbol] = self._name.pattern.found_in(demangle(symbol))
+        return self._matches[symbol]
+
+    def before(self, launch: LaunchCall) -> None:
+        if not launch.symbol or not self._is_victim(launch.symbol):
+            return
+        if not self._windows:
+            self._windows = LaunchWindows(largest_window(current_ordinal()))
+        self._shares[launch.symbol] = min(self._windows.before(launch), self._shares.get(launch.symbol, 1))
+
+    def after(self) -> None:
+        if self._windows:
+            self._windows.after()
+
+    def assemble(self, measured: Measured, plan: Plan) -> Range:
+        """The range, with a grid for the victim's kernels and one for the others if the victim ran in it."""
+        names = {each.name for run in measured.runs for each in run.all_records() if each.shape and each.name}
+        own = set(filter(self._is_victim, names))
+        if own:
+            grids = [GridInfo(VICTIM, ready=Ready.UNKNOWN), GridInfo(OTHERS, ready=Ready.UNKNOWN)]
+            measured = replace(measured, grids=grids, runs=[_parted(run, own) for run in measured.runs])
+        share = min((self._shares[name] for name in own if name in self._shares), default=None)
+        return with_own_reads(assemble(measured, plan), share)
+
+    def complaint(self) -> str | None:
+        """If kernels ran, and none was the victim."""
+        if not self._matches or any(self._matches.values()):
+            return None
+        names = list(dict.fromkeys(plain_name(symbol)[:60] for symbol in self._matches))
+        return f"--victim {shown(self._name.text)} matches no kernel that ran. Name one of these: {some(names, 8)}."
+
+
+def _parted(run: Run, own: set[str]) -> Run:
+    records = list(run.all_records())
+    victims, others = ([each for each in records if (each.name in own) == wanted] for wanted in (True, False))
+    return replace(run, records={VICTIM: victims, OTHERS: others})

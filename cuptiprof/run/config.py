@@ -1,0 +1,39 @@
+"""What the guests are told. It travels in the environment, which launchers pass on to other hosts too."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+VARIABLE = "CUPTIPROF_CONFIG"
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    """One run of a command."""
+
+    keywords: dict[str, Any]  # for `read_job`
+    folder: str  # only this user can enter it. It lasts for all the runs
+    run: int  # from 0
+    supervisor: int  # its process id
+    output: str  # after which a process that cannot see the folder names its own file
+
+    @classmethod
+    def given(cls) -> RunConfig | None:
+        return cls(**json.loads(os.environ[VARIABLE])) if VARIABLE in os.environ else None
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {VARIABLE: json.dumps(asdict(self))}
+
+    @property
+    def run_folder(self) -> Path:
+        """Holds each guest's log, and what they share."""
+        return Path(self.folder, f"run-{self.run}")
+
+    @property
+    def refusals(self) -> Path:
+        return self.run_folder / "refusals"

@@ -1,0 +1,194 @@
+"""Starts a command with a guest in each of its processes, once or for each pass, and makes one result of it all."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from cuptiprof import files
+from cuptiprof.analysis.findings import RUNS_DIFFER
+from cuptiprof.cupti import target
+from cuptiprof.cupti.host import on_any_chip, works_without_driver
+from cuptiprof.cupti.library import chosen
+from cuptiprof.engine.job import Job
+from cuptiprof.engine.progress import Progress
+from cuptiprof.errors import Error, InputError, UnavailableError, WorkloadError, shown, some
+from cuptiprof.gpu import driver
+from cuptiprof.keywords import Keywords
+from cuptiprof.metrics.lists import read_lists
+from cuptiprof.metrics.sections import is_identifier
+from cuptiprof.result import Process, Result
+from cuptiprof.result.journal import Journal
+from cuptiprof.run import child, shim
+from cuptiprof.run.config import RunConfig
+from cuptiprof.run.log_reader import LogReader
+from cuptiprof.run.mode import ProgramMode, Unit
+
+_LONGEST_ARGUMENTS = 8192  # characters. A variable holds less than a command line
+_FASTER = "If it has a loop in an NVTX range, --step NAME takes all the passes in one run."
+_NO_RANGE = {
+    Unit.NVTX_RANGE: "The program marked no NVTX range{}. Mark its steps, as with `with torch.cuda.nvtx.range(name):`, "
+    "or leave --nvtx out to measure by kernel.",
+    Unit.PROFILER_RANGE: "The program had no cudaProfilerStart{}. Call it and cudaProfilerStop around the work, or "
+    "leave --profiler-ranges out to measure by kernel.",
+}
+
+
+class Supervisor:
+    """A command under measurement. `status` is its own exit status, or minus the signal that ended it."""
+
+    def __init__(self, job: Job[ProgramMode], given: Keywords, output: str | None) -> None:
+        self._job, self._mode, self._given = job, job.mode, given
+        self._output = output or os.path.abspath("cuptiprof.json")
+        self._start = job.mode.start
+        self.status = 0
+        self.processes: list[Process] = []  # that used CUDA, in the last run
+
+    def measure(self, journal: Journal | None) -> Result:
+        """`journal` gets what has been measured, as it goes."""
+        with tempfile.TemporaryDirectory(prefix="cuptiprof-", ignore_cleanup_errors=True) as folder:
+            keywords = self._portable_keywords(folder)
+            self._check(keywords["metrics"], keywords["section"])
+            config = RunConfig(keywords, folder, 0, os.getpid(), self._output)
+            reader = LogReader(config, journal, self._job)
+            try:
+                self._run_as_needed(config, reader)
+                result = reader.result(complete=not self.status)
+                self._check_result(result, reader)
+            except (Error, KeyboardInterrupt) as error:
+                partial = reader.result(complete=False)
+                error.partial_result = partial if partial.ranges else None  # type: ignore[union-attr]
+                raise
+        return result
+
+    def _check(self, metrics: list[str], sections: list[str]) -> None:
+        """Bad input stops here. Which GPU the command will use is not known, so any chip's metrics will do."""
+        selection = replace(self._job.selection, metrics=tuple(metrics), sections=tuple(sections), explained=False)
+        job = replace(self._job, selection=selection)
+        job.check(None)
+        if (
+            job.selection.metrics
+            or job.selection.sections
+            or (job.selection and self._mode.runs_once and not self._mode.times_alone)
+        ):
+            with child.holding_signals(), suppress(UnavailableError):
+                if driver.present() and not works_without_driver():
+                    target.initialize()
+                on_any_chip(lambda chip: job.plan(chip, quiet=True), with_driver=driver.present())
+        if self._start.by_our_python and not driver.present():  # any other command may be a launcher on a login node
+            raise UnavailableError(driver.NO_DRIVER)
+        if not self._start.by_our_python and (obstacle := shim.obstacle()):
+            logging.getLogger("cuptiprof").warning("%s", obstacle)
+
+    def _run_as_needed(self, first: RunConfig, reader: LogReader) -> None:
+        stdin = _position_of_stdin()
+        run, runs = 0, 1
+        progress = Progress("runs of the program")
+        while run < runs:
+            if run and stdin is not None:
+                os.lseek(0, stdin, os.SEEK_SET)
+            ending = self._run_once(replace(first, run=run), reader)
+            runs = max([runs, *(log.runs for log in reader.logs)])
+            run += 1
+            self._check_run(reader, ending, run, last=run == runs)
+            progress.total = runs
+            progress.advance(_FASTER * self._mode.counts_launches)
+
+    def _portable_keywords(self, folder: str) -> dict[str, Any]:
+        """The command may change folder, and a pipe can be read only once."""
+        notes: list[str] = []
+        selection = self._job.selection
+        names = read_lists(selection.metrics, notes)
+        for note in notes:
+            logging.getLogger("cuptiprof").warning("%s", note)
+        sections = [each if is_identifier(each) else _lasting_path(each, folder) for each in selection.sections]
+        typed = " ".join(self._mode.command.arguments)  # which is only for the record
+        arguments = [typed[:_LONGEST_ARGUMENTS]] if typed else []
+        return {**self._given, "metrics": names, "section": sections, "arguments": arguments}
+
+    def _run_once(self, config: RunConfig, reader: LogReader) -> child.Ending:
+        config.run_folder.mkdir()
+        variables = {**config.variables, **shim.variables(config.refusals, nvtx=self._mode.hears_nvtx)}
+        with suppress(UnavailableError):  # a process that has its own CUPTI keeps to that
+            variables["CUPTIPROF_LIBCUPTI"] = str(chosen()[0])
+        reader.begin_run(config)
+        ending = child.run_command(self._start, variables, reader.read_on)
+        reader.end_run()
+        self.status = 0 if any(log.killed for log in reader.logs) else ending.status
+        self.processes = reader.users
+        return ending
+
+    def _check_run(self, reader: LogReader, ending: child.Ending, number: int, *, last: bool) -> None:
+        if self.status == -signal.SIGINT or (ending.asked_to_end and not last):
+            raise KeyboardInterrupt
+        if self.status < 0:
+            logging.getLogger("cuptiprof").warning("The program was ended by a signal: %s.", _signal_words(self.status))
+        if failure := next((log.failure for log in reader.logs if log.failure), None):
+            raise failure
+        if self.status and not last and not self._mode.any_status:
+            raise WorkloadError(f"The program exited with status {self.status} in run {number}. Fix that first.")
+        if not self.status and (left := [log.process.executable for log in reader.logs if log.runs and not log.ended]):
+            raise WorkloadError(
+                f"{some(left, 3)} left its process without running exit handlers in run {number}, so that pass is "
+                "lost. Have it return or call exit(), or measure in one run."
+            )
+
+    def _check_result(self, result: Result, reader: LogReader) -> None:
+        differences = [each.message for each in result.omissions if each.code == RUNS_DIFFER]
+        if differences and self._mode.rerun and not self._mode.runs_may_differ:
+            raise WorkloadError(
+                f"The program's runs differ. {differences[0]}\n"
+                "Make them alike, or take what they share with --runs-may-differ, or use --set one-pass."
+            )
+        if result.ranges or self.status:
+            return
+        if reader.lacks_libpython:
+            raise UnavailableError(shim.NO_LIBPYTHON)
+        if not result.omissions:
+            self._explain_nothing(reader)
+
+    def _explain_nothing(self, reader: LogReader) -> None:
+        seen = list(dict.fromkeys(name for log in reader.logs for name in log.seen))
+        if not seen and not self._start.by_our_python and not shim.library():
+            raise UnavailableError(f"No Python process of the command launched a kernel. {shim.NO_LIBRARY}")
+        if reader.logs and self._mode.step:
+            marks = list(dict.fromkeys(name for log in reader.logs for name in log.marks))
+            raise InputError(
+                f"No NVTX range named {shown(self._mode.step.text)} had a launch to measure, past the first that warms "
+                f"up. The program's ranges: {some(marks, 8) or 'none'}.\n"
+                "Mark each iteration, as with `with torch.cuda.nvtx.range(name):`, and give that name."
+            )
+        if reader.logs and self._mode.unit is not Unit.LAUNCH:
+            which = f" that was chosen and had GPU work (there were {some(seen, 5)})" if seen else ""
+            raise InputError(_NO_RANGE[self._mode.unit].format(which))
+        if seen:
+            message = f"No launch passed the filters. The command launched {some(seen, 5)}."
+        else:
+            message = "The command launched no kernel on this host. A process on another host saves a file of its own."
+        logging.getLogger("cuptiprof").warning("%s", message)
+
+
+def _lasting_path(path: str, folder: str) -> str:
+    """Where every process can read the file. What comes from a pipe is copied into `folder`."""
+    if os.path.isfile(path):
+        return os.path.abspath(path)
+    text = files.read_text(path)
+    copy = os.path.join(tempfile.mkdtemp(dir=folder), os.path.basename(path))
+    files.write(copy, text)
+    return copy
+
+
+def _position_of_stdin() -> int | None:
+    """None unless it is a file, which each run can then read from the same place."""
+    with suppress(OSError):
+        return os.lseek(0, 0, os.SEEK_CUR)
+    return None
+
+
+def _signal_words(status: int) -> str:
+    return (signal.strsignal(-status) or str(-status)).lower()
