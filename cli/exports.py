@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -29,7 +28,9 @@ class Exports:
     @property
     def name(self) -> str:
         """What to call a result that has just been measured."""
-        return os.path.splitext(os.path.basename(next(iter(self._paths.values()), "result")))[0]
+        from cuptiprof.result.file import split_name
+
+        return split_name(os.path.basename(next(iter(self._paths.values()), "result")))[0]
 
     @property
     def output(self) -> str | None:
@@ -74,20 +75,18 @@ class Exports:
 
 def _precious(kind: str, path: str) -> str | None:
     """`report --html *.json` would put the page in place of the first result."""
+    from cuptiprof.result.file import is_result
+
     if path.lower().endswith(_SOURCES):
         return "a program or its data"
-    return "a saved result" if kind != "output" and _is_result(path) else None
-
-
-def _is_result(path: str) -> bool:
-    with suppress(OSError, ValueError), open(path, "rb") as file:
-        return b'"format":' in file.read(40)
-    return False
+    return "a saved result" if kind != "output" and is_result(path) else None
 
 
 def holds_other_data(path: str) -> bool:
     """Whether it is a file with something in it that is not a result."""
-    return os.path.isfile(path) and os.path.getsize(path) > 0 and not _is_result(path)
+    from cuptiprof.result.file import is_result
+
+    return os.path.isfile(path) and os.path.getsize(path) > 0 and not is_result(path)
 
 
 def check_log(path: str, used: Iterable[str]) -> None:
@@ -102,7 +101,7 @@ def _contents(kind: str, path: str, results: dict[str, Result]) -> str | bytes:
     if kind == "output":
         from cuptiprof.result import file as result_file
 
-        return result_file.dumps(*results.values())
+        return result_file.as_stored(result_file.dumps(*results.values()), path)
     from cuptiprof.export import page, plot, trace
 
     if kind == "plot":

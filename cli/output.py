@@ -74,11 +74,15 @@ def print_results(results: Mapping[str, Result], form: str, *, full: bool, by: s
 
 
 def _json(result: Result, by: str | None) -> str:
+    from dataclasses import replace
+
     from cuptiprof.export import summaries
     from cuptiprof.result import file as result_file
 
-    if by is None or by == "launch":
+    if by is None:
         return result_file.dumps(result)
+    if by == "launch":  # so traced launches are ranges too, not columns
+        return result_file.dumps(replace(result, ranges=tuple(result.ranges)))
     return json.dumps(summaries.as_data(result, by), indent=1, allow_nan=False) + "\n"
 
 

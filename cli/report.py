@@ -29,22 +29,22 @@ def report(
     """
     from cuptiprof.analysis.kernel_summary import require_by_kernel
     from cuptiprof.errors import shown
-    from cuptiprof.events import merge as merging
+    from cuptiprof.events import join
     from cuptiprof.result.file import load
 
     exports, form = Exports(targets), "csv" if csv else form
     exports.check(paths)
     paths = tuple(dict.fromkeys(paths))
-    names = [os.path.basename(path).removesuffix(".json") for path in paths]
+    names = [os.path.basename(path).removesuffix(".gz").removesuffix(".json") for path in paths]
     results = dict(zip(names if len(set(names)) == len(names) else paths, map(load, paths), strict=True))
     parts = list(results.values())
     if by == "kernel":
         for path, result in zip(paths, parts, strict=True):
             require_by_kernel(result, shown(path, 200))
-    if merge and (obstacle := merging.obstacle_to_merging(parts)):
+    if merge and (obstacle := join.obstacle_to_merging(parts)):
         raise click.UsageError(f"These files cannot be merged: {obstacle}. Leave --merge out to set them side by side.")
-    if merge or (form == "table" and len(parts) > 1 and merging.are_ranks_of_one_job(parts)):
-        results = {"merged": merging.merge(parts)}
+    if merge or (form == "table" and len(parts) > 1 and join.are_ranks_of_one_job(parts)):
+        results = {"merged": join.merge(parts)}
     exports.write(results)
     if exports and form == "table":
         print(f"Wrote {', '.join(filter(None, targets.values()))}", file=sys.stderr)

@@ -81,14 +81,14 @@ def write(path: PathLike, contents: str | bytes) -> None:
         raise _unwritable(path, error) from None
 
 
-def insert_before_ending(path: PathLike, text: str, ending: str) -> None:
+def insert_before_ending(path: PathLike, added: bytes, ending: bytes) -> None:
     """Adds to a file that ends with `ending`, in one write. If that is cut short, the file is put back as it was."""
-    data = f"{text}{ending}".encode()
+    data = added + ending
     try:
         with open(path, "r+b", buffering=0) as file:
             place = file.seek(-len(ending), os.SEEK_END)
             if file.write(data) < len(data):
-                os.pwrite(file.fileno(), ending.encode(), place)
+                os.pwrite(file.fileno(), ending, place)
                 file.truncate(place + len(ending))
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     except OSError as error:

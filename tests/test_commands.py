@@ -127,8 +127,8 @@ def test_kill_ends_the_process_at_the_count(python):
 def test_a_forked_worker_is_read_out_although_it_runs_no_exit_handlers(python):
     code = """
         import multiprocessing
-        from cuptiprof.modes.attach.guest import station
-        station._FREE_SAVING_SECONDS = -1e9
+        from cuptiprof.recording import counters
+        counters._FREE_SAVING_SECONDS = -1e9
         worker = multiprocessing.get_context("fork").Process(target=read, args=[3])
         worker.start(), worker.join()
         read(1)

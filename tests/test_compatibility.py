@@ -161,5 +161,5 @@ def test_format_1_opens_whole(command):
     text = gzip.decompress((DATA / f"format-1/{command}.json.gz").read_bytes()).decode()
     result = result_file.loads(text)
     assert (result.command, json.loads(text)["format"]) == (command, 1)
-    assert holds(json.loads(result_file.dumps(result)), json.loads(text))
+    assert holds(json.loads(result_file.dumps(result)), {**json.loads(text), "format": result_file.FORMAT})
     assert result.environment["gpu"] in str(result)

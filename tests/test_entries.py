@@ -15,7 +15,6 @@ from support.scripts import HITS, SECTORS
 import cuptiprof
 
 STEPS = 12
-pytestmark = pytest.mark.xfail(reason="the entries have a measuring path each, and these disagree")
 
 
 def plain(fake, scope, data):

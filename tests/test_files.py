@@ -46,7 +46,7 @@ def test_unknown_keys_are_ignored():
         ('"ID","Kernel Name"', "not JSON"),
         ('{"traceEvents": []}', "not a cuptiprof result"),
         ("[" * 100_000, "not JSON"),
-        (GOOD.replace('"format": 1', '"format": 2'), "Upgrade cuptiprof"),
+        (GOOD.replace('"format": 1', '"format": 3'), "Upgrade cuptiprof"),
         (GOOD.replace('"occurrence": 0', '"occurrence": NaN'), "damaged"),
         (GOOD.replace('"occurrence": 0', '"occurrence": "x"'), "ranges[0].occurrence should be a number"),
     ],

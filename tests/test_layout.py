@@ -22,7 +22,6 @@ MAY_IMPORT = {  # besides result/, names/ and the plain files, which are the gro
     "recording": {"engine", *BELOW_ENGINE},
     "engine": BELOW_ENGINE,
     "events": {"analysis", "cupti"},
-    "modes": BELOW_CHECKS,
     "analysis": set(),
     "workloads": {"binaries", "gpu"},
     "binaries": {"gpu"},
@@ -56,9 +55,7 @@ def test_layers_import_only_downwards():
         lazily = {"analysis", "report", "export"} if path.name == "display.py" else set()
         for nodes, allowed in ((ast.walk(tree), MAY_IMPORT[own] | lazily), (tree.body, MAY_IMPORT[own])):
             for top, *rest in imports(nodes):
-                upward = (
-                    top == "cuptiprof" and rest and rest[0] in MAY_IMPORT and rest[0] not in {own, "modes", *allowed}
-                )
+                upward = top == "cuptiprof" and rest and rest[0] in MAY_IMPORT and rest[0] not in {own, *allowed}
                 if upward or ONLY_IN.get(top, own) != own:
                     broken.append((str(path.relative_to(ROOT)), top, *rest))
     assert len(SOURCES) > 100

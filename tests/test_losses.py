@@ -9,7 +9,7 @@ from support.tools import codes, recorded
 
 import cuptiprof
 from cuptiprof import files
-from cuptiprof.modes.attach.guest import station
+from cuptiprof.recording import counters
 from cuptiprof.result.file import ENDING
 from cuptiprof.result.journal import Journal
 
@@ -45,7 +45,7 @@ def test_saving_nvtx_ranges_changes_none_of_their_numbers(run, fake, monkeypatch
     outer = "FAKE.nvtx('outer'); [(FAKE.nvtx('in'), data.read(), FAKE.nvtx()) for _ in 'abc']; FAKE.nvtx()"
     assert run(*options, outer).code == 0
     saving, passes = cuptiprof.load("r.json"), fake.story.count("(")
-    monkeypatch.setattr(station, "_FREE_SAVING_SECONDS", -1e9)
+    monkeypatch.setattr(counters, "_FREE_SAVING_SECONDS", -1e9)
     assert run(*options, outer).code == 0
     plain = cuptiprof.load("r.json")
     assert (passes, fake.story.count("(") - passes) == (14, 1)
@@ -71,7 +71,7 @@ def test_a_full_disk_leaves_the_ranges_that_were_saved(tmp_path, monkeypatch):
     shutil.copy(path, tmp_path / "before.json")
     monkeypatch.setattr(files, "open", lambda path, *_, **__: NearlyFull(path, "r+"), raising=False)
     with pytest.raises(cuptiprof.Error, match="no space"):
-        files.insert_before_ending(path, "," * 200, ENDING)
+        files.insert_before_ending(path, b"," * 200, ENDING.encode())
     assert path.read_bytes() == (tmp_path / "before.json").read_bytes()
     monkeypatch.undo()
     assert len(cuptiprof.load(path).ranges) == 2 * len(result.ranges)

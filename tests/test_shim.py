@@ -13,7 +13,7 @@ from cuptiprof.run import shim
 PRELUDE = f"import sys; sys.path[:] = {sys.path}; from support.fake.process import *; FAKE.context = PRIMARY"
 STAND_IN = ("boot-with", PRELUDE, "cuda")
 READ = "FAKE.array(1024).read()"
-SAVING_LATE = "import cuptiprof.modes.attach.guest.station as station; station._FREE_SAVING_SECONDS = -1e9"
+SAVING_LATE = "import cuptiprof.recording.counters as counters; counters._FREE_SAVING_SECONDS = -1e9"
 SLOW_BOOT = """
 import ctypes, os, signal, threading, time
 signal.alarm(10)  # ends a deadlock

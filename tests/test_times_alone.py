@@ -4,8 +4,7 @@ import pytest
 from support.tools import MIB
 
 import cuptiprof
-from cuptiprof.cupti.records import Activity
-from cuptiprof.engine.pace import paced
+from cuptiprof.events.gaps import idle_and_busy
 
 PROGRAM = """
 read(1, "before")
@@ -44,8 +43,8 @@ def test_a_range_is_timed_without_counters(fake):
 
 def test_gaps_are_the_time_in_which_no_kernel_ran():
     spans = [(100, 200), (150, 180), (190, 260), (300, 310)]
-    found = paced(Activity(order, *span, "kernel")._replace(shape=(1,) * 6) for order, span in enumerate(spans))
-    assert [(each.idle_ns, each.busy_ns) for each in found] == [(0, 100), (0, 0), (0, 60), (40, 10)]
+    found = idle_and_busy(*zip(*spans, strict=True), devices=[0] * 4)
+    assert list(zip(*found, strict=True)) == [(0, 100), (0, 0), (0, 60), (40, 10)]
 
 
 def test_refused_counters_offer_it(fake, cli):

@@ -19,7 +19,9 @@ def result_name(name: str) -> str:
     """Our file in the place of one of ncu's reports."""
     if not os.path.basename(name):
         raise InputError(f"{shown(name, 200)} does not name a file. Give a name such as `profile`.")
-    return name if is_device(name) else name.removesuffix(".ncu-rep").removesuffix(".json") + ".json"
+    if is_device(name) or name.endswith(".json.gz"):
+        return name
+    return name.removesuffix(".ncu-rep").removesuffix(".json") + ".json"
 
 
 def numbered_paths(pattern: str) -> Iterator[str]:

@@ -87,7 +87,7 @@ class Printer:
         if self._prints_result and result.ranges:
             text += ncu_csv.to_csv(result, self._style) if self._csv else ncu_text.to_text(result, self._style)
         self._log.write(text)
-        if self._mentions_graphs and any(each.name == GRAPH for each in result):
+        if self._mentions_graphs and any(each.name == GRAPH for each in result.measured_ranges):
             logging.getLogger("cuptiprof").warning(_GRAPHS)
         if blocks := list(notices.describe(result)):
             output.print_blocks(blocks, sys.stderr)

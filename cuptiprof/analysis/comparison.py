@@ -128,7 +128,7 @@ def _conditions(result: Result, settings: RangeSettings) -> dict[str, object]:
 def _other_conditions(old: Result, new: Result, pairs: Sequence[tuple[Range, Range]]) -> list[str]:
     # The ranges of one measurement share one object, so there are few distinct pairs.
     distinct = {(id(was.settings), id(now.settings)): (was.settings, now.settings) for was, now in pairs}
-    whole = (RangeSettings.of(old.settings), RangeSettings.of(new.settings))
+    whole = (old.shared_settings, new.shared_settings)
     # Release 0.1.0 did not save which of its ranges had which of its mixed settings.
     unknown = any(settings.cache == "mixed" for pair in distinct.values() for settings in pair)
     warnings = []

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cuptiprof.result import Process, Range, Result
+from cuptiprof.result import Process, Result
+from cuptiprof.result.groups import groups
 
 LONG_GAP_NS = 10_000_000  # far beyond the cost of a launch
 
@@ -22,16 +23,14 @@ class Idleness:
 
 
 def idleness(result: Result) -> list[Idleness]:
-    """Only from the evidence of such a run. The gaps between serialized launches are the profiler's own."""
-    launches = defaultdict(list)
-    for each in result.ranges:
-        if "idle_ns" in each.evidence or "busy_ns" in each.evidence:
-            launches[each.process].append(each)
-    found = (_of_process(process, own) for process, own in launches.items())
+    """Returns each process's, if it ran at its own pace. The gaps between serialized launches are the profiler's."""
+    gaps: dict[Process | None, list[int]] = defaultdict(list)
+    busy_ns: Counter[Process | None] = Counter()
+    for group in groups(result):
+        gaps[group.first.process] += group.evidence("idle_ns")
+        busy_ns[group.first.process] += sum(group.evidence("busy_ns"))
+    found = (
+        Idleness(process, sum(own), sum(own) + busy_ns[process], [gap for gap in own if gap > LONG_GAP_NS])
+        for process, own in gaps.items()
+    )
     return [each for each in found if each.wall_ns > 0]
-
-
-def _of_process(process: Process | None, launches: Sequence[Range]) -> Idleness:
-    gaps = [each.evidence.get("idle_ns", 0) for each in launches]
-    busy_ns = sum(each.evidence.get("busy_ns", 0) for each in launches)
-    return Idleness(process, sum(gaps), sum(gaps) + busy_ns, [gap for gap in gaps if gap > LONG_GAP_NS])

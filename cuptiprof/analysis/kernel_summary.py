@@ -14,6 +14,7 @@ from cuptiprof.analysis.sums import UNCOUNTED, Sums, Work, added, ratio, total
 from cuptiprof.errors import InputError, shown
 from cuptiprof.formulas import FLOPS
 from cuptiprof.result import GRAPH, Grid, Range, Result, Samples
+from cuptiprof.result.groups import Group, groups
 
 FEW_LAUNCHES = 8  # up to this many, a row for each says more than a summary
 OUTSIDE = "(no range)"  # the row of the launches that no range encloses
@@ -53,12 +54,12 @@ class SummaryRow:
 
 
 def is_by_kernel(result: Result) -> bool:
-    return bool(result.settings.get("per_kernel"))
+    return bool(result.shared_settings.per_kernel)
 
 
 def has_many_launches(result: Result) -> bool:
     """Whether a summary should lead. It should not in a sweep, whose points it would add together."""
-    if not is_by_kernel(result) or any(each.point for each in result.ranges):
+    if not is_by_kernel(result) or any(each.point for each in result.origins):
         return False
     launches = sum(len(_kernels_inside(each)) or 1 for each in result.ranges[: FEW_LAUNCHES + 1])
     return launches > FEW_LAUNCHES
@@ -80,27 +81,27 @@ def summarize(result: Result, by: str) -> list[SummaryRow]:
 
 def by_kernel(result: Result) -> list[SummaryRow]:
     require_by_kernel(result)
-    groups = launches_by_name(result)
-    return _rows(result, groups.items(), groups.values())
+    named = launches_by_name(result)
+    return _rows(result, named.items(), named.values())
 
 
 def by_range(result: Result) -> list[SummaryRow]:
     """A range includes those inside it, so shares are of the outermost ones' time."""
-    groups = _launches_by_path(result) if is_by_kernel(result) else _ranges_by_path(result)
-    named = [("/".join(path) if path else OUTSIDE, work) for path, work in groups.items()]
-    return _rows(result, named, (work for path, work in groups.items() if is_outermost(path, groups)))
+    paths = _launches_by_path(result) if is_by_kernel(result) else _ranges_by_path(result)
+    named = [("/".join(path) if path else OUTSIDE, work) for path, work in paths.items()]
+    return _rows(result, named, (work for path, work in paths.items() if is_outermost(path, paths)))
 
 
 def launches_by_name(result: Result) -> dict[str, list[Work]]:
-    groups = defaultdict(list)
-    for each in result.ranges:
-        if kernels := _kernels_inside(each):
+    found = defaultdict(list)
+    for group in groups(result, by_name=True):
+        if kernels := _kernels_inside(group.first):
             for grid in kernels:
                 name = grid.facts.get("kernel", grid.name)  # its own name also has its place among its like
-                groups[name].append(Work(grid.duration_ns, grid.duration_ns, UNCOUNTED))
+                found[name].append(Work(grid.duration_ns, grid.duration_ns, UNCOUNTED))
         else:
-            groups[each.name].append(_launch(each))
-    return groups
+            found[group.first.name].append(_launches(group))
+    return found
 
 
 def ranges_around(launch: Range) -> Path:
@@ -120,20 +121,20 @@ def _range_name(label: Sequence[str]) -> str:
 
 def _launches_by_path(result: Result) -> dict[Path, list[Work]]:
     innermost = defaultdict(list)
-    for each in result.ranges:
-        innermost[ranges_around(each)].append(_launch(each))
-    groups: dict[Path, list[Work]] = defaultdict(list)
+    for group in groups(result, by_scope=True):
+        innermost[ranges_around(group.first)].append(_launches(group))
+    found: dict[Path, list[Work]] = defaultdict(list)
     for path, launches in innermost.items():
         for enclosing in [path[:end] for end in range(1, len(path) + 1)] or [()]:
-            groups[enclosing] += launches
-    return groups
+            found[enclosing] += launches
+    return found
 
 
 def _ranges_by_path(result: Result) -> dict[Path, list[Work]]:
-    groups = defaultdict(list)
+    found = defaultdict(list)
     for each in result.ranges:
-        groups[each.path or (each.name,)].append(Work(each.time_ns, kernel_time(each), each))
-    return groups
+        found[each.path or (each.name,)].append(Work(each.time_ns, kernel_time(each), each))
+    return found
 
 
 def _kernels_inside(each: Range) -> Sequence[Grid]:
@@ -141,23 +142,24 @@ def _kernels_inside(each: Range) -> Sequence[Grid]:
     return each.grids[1:] if each.name == GRAPH else ()
 
 
-def _launch(each: Range) -> Work:
-    """A graph lies wholly inside its ranges, so for them its counters count."""
+def _launches(group: Group) -> Work:
+    """Returns the group as one piece of work. A graph lies wholly inside its ranges, so for them its counters count."""
+    each = group.first
     if kernels := _kernels_inside(each):
         time = Samples((total([grid.duration_ns.median for grid in kernels]),))
         busy = each.grids[0].duration_ns  # less than that sum where its branches ran side by side
         return Work(time, busy, each, len(kernels))
-    time = kernel_time(each)
-    return Work(time, time, each)
+    time = kernel_time(each) if group.size == 1 else Samples((sum(group.times),))
+    return Work(time, time, each, group.size)
 
 
 def _rows(
-    result: Result, groups: Iterable[tuple[str, Sequence[Work]]], outermost: Iterable[Sequence[Work]]
+    result: Result, named: Iterable[tuple[str, Sequence[Work]]], outermost: Iterable[Sequence[Work]]
 ) -> list[SummaryRow]:
     """Longest first."""
     whole_ns = total([total(Sums(work).times) for work in outermost])
     dram_peak = roofline.peaks(result).get("dram")
-    rows = [_row(name, work, whole_ns, dram_peak) for name, work in groups]
+    rows = [_row(name, work, whole_ns, dram_peak) for name, work in named]
     return sorted(rows, key=lambda row: -(row.time_ns or 0))
 
 

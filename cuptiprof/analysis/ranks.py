@@ -7,6 +7,7 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 from cuptiprof.result import Result
+from cuptiprof.result.groups import Group, groups
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,9 @@ class RankTimes:
 def rank_times(result: Result) -> list[RankTimes]:
     """For each range that two ranks or more have, those that take most time in all first."""
     found: dict[tuple[str, ...], dict[int, list[float]]] = {}
-    for each in result.ranges:
-        if each.rank is not None and each.time_ns.median is not None:
-            found.setdefault(each.path, {}).setdefault(each.rank, []).append(each.time_ns.median)
+    for group in _by_path(result):
+        if group.first.rank is not None and (times := group.times):
+            found.setdefault(group.first.path, {}).setdefault(group.first.rank, []).extend(times)
     shared = [
         RankTimes(
             path, {rank: statistics.median(times) for rank, times in ranks.items()}, max(map(len, ranks.values()))
@@ -53,11 +54,17 @@ def overall(result: Result) -> RankTimes | None:
             for rank, nanoseconds in each.nanoseconds.items():
                 totals[rank] = totals.get(rank, 0) + nanoseconds * each.occurrences
     else:
-        paths = {each.path for each in result.ranges}
-        for measured in result.ranges:
-            if measured.rank is not None and is_outermost(measured.path, paths):
-                totals[measured.rank] = totals.get(measured.rank, 0) + (measured.time_ns.median or 0)
+        found = _by_path(result)
+        paths = {group.first.path for group in found}
+        for group in found:
+            if group.first.rank is not None and is_outermost(group.first.path, paths):
+                totals[group.first.rank] = totals.get(group.first.rank, 0) + sum(group.times)
     return RankTimes((), totals) if len(totals) > 1 else None
+
+
+def _by_path(result: Result) -> list[Group]:
+    has_ranks = any(each.process and each.process.rank is not None for each in result.origins)
+    return groups(result, by_name=True, by_scope=True) if has_ranks else []
 
 
 def is_outermost(path: tuple[str, ...], paths: Container[tuple[str, ...]]) -> bool:

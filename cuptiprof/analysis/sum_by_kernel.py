@@ -13,8 +13,8 @@ LAUNCHES = "launches"  # a metric of each such range
 
 
 def summed_by_kernel(result: Result) -> Result:
-    """Each sample is the sum of that repeat over all the launches, so the noise between repeats is kept."""
-    settings = RangeSettings.of(result.settings)
+    """Returns a range for each name. A sample is the sum of one repeat, so the noise between repeats is kept."""
+    settings = result.shared_settings
     ranges = tuple(_range(name, launches, settings) for name, launches in launches_by_name(result).items())
     return replace(result, ranges=ranges, omissions=tuple(result.findings))
 
@@ -23,7 +23,7 @@ def _range(name: str, launches: Sequence[Work], settings: RangeSettings) -> Rang
     replays = _fewest(len(each.time_ns.samples) for each in launches)
     times = tuple(_whole_total(Sums(launches, replay).times) for replay in range(replays))
     repeats = [Sums(launches, repeat) for repeat in range(_fewest(map(_repeats, launches)))]
-    metrics = {LAUNCHES: Value((len(launches),) * replays)}
+    metrics = {LAUNCHES: Value((sum(each.launches for each in launches),) * replays)}
     for metric, example in repeats[0].metrics.items():
         metrics[metric] = Value(tuple(_value(sums, metric) for sums in repeats), example.unit, example.kind)
     return Range(name, (name,), span_ns=Samples(times), metrics=metrics, settings=settings)

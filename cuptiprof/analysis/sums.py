@@ -15,7 +15,7 @@ UNCOUNTED = Range("")  # stands for the counters of a kernel inside a graph
 
 
 class Work(NamedTuple):
-    """One launch, or one range, with the range that holds its counters."""
+    """One launch or range, or a group of traced launches, with the range that holds its counters."""
 
     time_ns: Samples
     kernel_ns: Samples  # what its rates are over: a range's time also has the host's gaps in it

@@ -18,11 +18,10 @@ from cuptiprof.engine.job import Job
 from cuptiprof.engine.loop import Loop
 from cuptiprof.engine.restore.restorer import ProgramRestorer, Restorer, Undo
 from cuptiprof.engine.result_builder import ResultBuilder
-from cuptiprof.errors import InputError, some
-from cuptiprof.experiments.ranges import ByKernel, RangeMode, by_kernel, check_and_place, measure_points
+from cuptiprof.errors import InputError, shown, some
+from cuptiprof.experiments.ranges import RangeMode, check_and_place, measure_points
 from cuptiprof.keywords import refuses_unknown_keywords
-from cuptiprof.modes.bare import BareRanges
-from cuptiprof.modes.per_kernel import NEEDS_THE_LOOP
+from cuptiprof.recording.embedded import NEEDS_THE_LOOP, EmbeddedRecorder
 from cuptiprof.result import Result
 from cuptiprof.workloads.points import Defines
 from cuptiprof.workloads.spec import Work
@@ -34,8 +33,7 @@ class _Open:
     """What a `Profiler` has from `__enter__` until `close`."""
 
     collector: RangeCollector
-    bare: BareRanges
-    kernels: ByKernel | None
+    recorder: EmbeddedRecorder
     thread: threading.Thread
 
 
@@ -69,7 +67,7 @@ class Profiler:
         progress: Progress = None,
     ) -> None:
         self._job = Job.read(RangeMode(workloads=None), locals())
-        self._results = ResultBuilder("range")
+        self._results = ResultBuilder("range", self._job)
         self._open: _Open | None = None
         self._loop: Loop | None = None  # while `replays()` is under way
         self._names_in_loop: dict[str, None] | None = None  # the ranges that it has entered
@@ -83,9 +81,10 @@ class Profiler:
         with ExitStack() as undo:
             session = undo.enter_context(job.open_session())
             [plan] = job.plan(session.chip)
-            collector = new_collector(session, plan, by_kernel=bool(job.kernels))
-            kernels = by_kernel(job, collector, results)
-            self._open = _Open(collector, BareRanges(job, collector, results), kernels, threading.current_thread())
+            collector = new_collector(session, plan, by_kernel=job.by_kernel)
+            recorder = EmbeddedRecorder(job, collector, results)
+            recorder.prepare()
+            self._open = _Open(collector, recorder, threading.current_thread())
             undo.pop_all()
         atexit.register(self._close_at_exit)
         return self
@@ -93,7 +92,7 @@ class Profiler:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
             if error and self._open:
-                self._open.bare.abandon_if_busy(error)
+                self._open.recorder.abandon_if_busy(error)
         finally:
             self.close()
 
@@ -106,23 +105,24 @@ class Profiler:
         with opened.collector.session:
             if replays := self._replays and self._replays():
                 replays.close()
-            opened.bare.finish()
+            opened.recorder.finish()
 
     def _close_at_exit(self) -> None:
         """Later, CUPTI's thread could no longer call into Python, and ending a range would wait for it for ever."""
         try:
             if self._open:
-                self._open.bare.abandon(SystemExit())
+                self._open.recorder.finish(at_exit=True)
         finally:
             self.close()
 
     @property
     def result(self) -> Result:
         """Every range that this profiler has finished measuring."""
-        if self._under_way:
-            raise InputError("The result is not ready while a range or replays() is under way. Read it afterwards.")
-        if self._open and self._open.bare.pending:
-            self._opened().bare.finish()
+        if not self._job.by_kernel:
+            if self._under_way:
+                raise InputError("The result is not ready while a range or replays() is under way. Read it afterwards.")
+            if self._open and self._open.recorder.is_recording:
+                self._opened().recorder.finish()
         return self._results.result()
 
     def replays(self) -> Iterator[None]:
@@ -139,10 +139,10 @@ class Profiler:
         except GeneratorExit:
             names = list(entered)
             self._results.omit(
-                object(),
                 f"A loop over replays() was left early, by `break` or an exception, so its ranges are missing or "
                 f"incomplete: {some(names, 5) or 'it had entered none'}. Its runs so far were not all undone. "
                 "Let it run to its end.",
+                key=object(),
                 ranges=names,
             )
             raise
@@ -153,8 +153,8 @@ class Profiler:
         job, collector = self._job, opened.collector
         collector.session.gpu.hosted = True
         restorer = ProgramRestorer(collector.session, Undo.REPLAYS) if job.restore else Restorer()
-        if opened.kernels:
-            yield from self._runs_by_kernel(opened.kernels, restorer)
+        if job.by_kernel:
+            yield from self._runs_by_kernel(opened.recorder, restorer)
             return
         cache = job.cache or DEFAULTS["replayed ranges"]
         loop = Loop.of(job, collector, cache, restorer)
@@ -166,12 +166,12 @@ class Profiler:
         settings = collector.settings(cache, job.repeat, restored=restorer.restores)
         self._results.add_measured(loop.measured, collector, settings)
 
-    def _runs_by_kernel(self, kernels: ByKernel, restorer: Restorer) -> Iterator[None]:
-        """Where no launch is replayed, a body that has entered no range is measured whole."""
-        with closing(kernels.runs(restorer)) as runs:
+    def _runs_by_kernel(self, recorder: EmbeddedRecorder, restorer: Restorer) -> Iterator[None]:
+        """Yields for each run. Where no launch is replayed, a body that has entered no range is measured whole."""
+        with closing(recorder.runs(restorer)) as runs:
             for _ in runs:
                 is_whole = not self._job.replays_launches and not self._names_in_loop
-                with kernels.range(None) if is_whole else nullcontext():
+                with recorder.range(None) if is_whole else nullcontext():
                     yield
 
     @contextmanager
@@ -181,17 +181,27 @@ class Profiler:
         keywords.range_name(name)
         if self._names_in_loop is not None:
             self._names_in_loop[name] = None
-        if opened.kernels:
-            with opened.kernels.range(name):
-                yield
-        elif self._job.source and not self._loop:
-            raise InputError(NEEDS_THE_LOOP.format("source=True"))
-        elif self._loop:
+        if self._loop:
             with self._loop.range(name) as timed, timed(name):
                 yield
-        else:
-            with opened.bare.range(name):
-                yield
+            return
+        if not self._job.by_kernel:
+            self._require_one_run_to_do(name, opened.collector.plan.passes)
+        with opened.recorder.range(name):
+            yield
+
+    def _require_one_run_to_do(self, name: str, passes: int) -> None:
+        job = self._job
+        loop = f"    for _ in prof.replays():\n        with prof.range({shown(name)}):\n            ..."
+        if job.source:
+            raise InputError(NEEDS_THE_LOOP.format("source=True"))
+        if passes > 1:
+            raise InputError(
+                f"These metrics need {passes} passes, so the work must run more than once:\n{loop}\n"
+                'For work that cannot be replayed, use set="one-pass".'
+            )
+        if (job.cache and job.cache.fills) or job.setup or job.restore:
+            raise InputError(f'cache="warm", setup= and restore= act between replays, so they need the loop:\n{loop}')
 
     @refuses_unknown_keywords
     def profile(
@@ -210,15 +220,15 @@ class Profiler:
         given = {**locals(), "source": self._job.source}
         job = replace(self._job, mode=RangeMode.read(given))
         opened = self._idle()
-        start = self._results.mark()
+        start = self._results.position()
         points = check_and_place(job, opened.collector.session)
         with self._results.keeping_partial(start):
-            measure_points(job, points, opened.collector, self._results, opened.kernels)
-        return self._results.result(start)
+            measure_points(job, points, opened.collector, self._results, opened.recorder)
+        return self._results.since(start)
 
     @property
     def _under_way(self) -> bool:
-        return bool(self._loop or (self._open and self._open.bare.inside))
+        return bool(self._loop or (self._open and (self._open.recorder.depth or self._open.recorder.in_runs)))
 
     def _opened(self) -> _Open:
         if not self._open:
@@ -234,5 +244,5 @@ class Profiler:
         opened = self._opened()
         if self._under_way:
             raise InputError("A measurement cannot start inside a range or inside replays(). Move it out.")
-        opened.bare.finish()
+        opened.recorder.finish()
         return opened

@@ -79,7 +79,7 @@ class DriverCall:
     entering: bool
     succeeded: bool
     _parameters: int
-    order: int = 0  # among all the process's calls, as an activity record has it
+    correlation: int = 0  # as an activity record has it
 
     def argument(self, position: int) -> int:
         """One of the leading arguments, which must all be pointers or sizes."""
@@ -102,6 +102,11 @@ def driver_functions() -> dict[str, int]:
         if not library().handle.cuptiGetCallbackName(_DRIVER, number, ctypes.byref(name)) and name.value:
             ids[name.value.decode()] = number
     return ids
+
+
+def functions_named(starts: tuple[str, ...]) -> set[str]:
+    """Returns the driver functions whose names start with one of these."""
+    return {name for name in driver_functions() if name.startswith(starts)}
 
 
 class Subscriber:
@@ -136,6 +141,7 @@ class Subscriber:
         self._hears_launches = bool(launch)
         self._listeners: dict[Callable[[DriverCall], None], frozenset[str]] = {}
         self._enabled: set[str] = set()
+        self._is_silent = False
         self._callback, self._handle = abi.Callback(self._dispatch), c_void_p()
         abi.call("cuptiSubscribe", ctypes.byref(self._handle), self._callback, None)
         Subscriber.current, self.keeps_cubins = self, False
@@ -173,14 +179,14 @@ class Subscriber:
         try:
             yield
         finally:
-            if os.getpid() == self._process:
-                self.listen_for((), listener)
+            self.listen_for((), listener)
 
     def hear_launches(self, wanted: bool) -> None:
         """Whether `launch` is called. Without it, the program launches at its own pace."""
         with self._lock:  # which another thread may keep until it hears that its launch has returned
-            self._hears_launches = wanted
-            self._enable()
+            if wanted != self._hears_launches:
+                self._hears_launches = wanted
+                self._enable()
 
     def keep_cubins(self, wanted: bool) -> None:
         """Whether `cubins.known` gets the code of each kernel that is loaded or launched."""
@@ -189,6 +195,8 @@ class Subscriber:
             abi.call("cuptiEnableCallback", int(wanted), self._handle, _RESOURCE, number)
 
     def _enable(self) -> None:
+        if self._is_silent or os.getpid() != self._process:
+            return
         wanted = {name for name in DRIVER_IDS if self._hears_launches or "Capture" in name}
         wanted = wanted.union(*self._listeners.values())
         before, self._enabled = self._enabled, wanted
@@ -205,11 +213,12 @@ class Subscriber:
             del self._replacements[threading.get_ident()]
 
     def fall_silent(self) -> None:
-        """Unlike `close`, this is safe inside a callback."""
+        """Ends all callbacks for good. Unlike `close`, this is safe inside one."""
+        self._is_silent = True
         abi.status_of("cuptiEnableAllDomains", 0, self._handle)
 
     def close(self) -> None:
-        Subscriber.current = None
+        Subscriber.current, self._is_silent = None, True
         if os.getpid() == self._process:
             abi.status_of("cuptiUnsubscribe", self._handle)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -33,10 +33,10 @@ class KeyedImages:
     """The counter images of all the runs so far, and each range's places in them."""
 
     store: ImageStore
-    slots: dict[str, list[Slot]] = field(default_factory=dict)
-    next_key: str = ""  # of the range that is about to be pushed
+    slots: dict[Hashable, list[Slot]] = field(default_factory=dict)
+    next_key: Hashable = ""  # of the range that is about to be pushed
     any_pass_first: bool = False  # which spares going round the passes, but only the first has a range's time
-    _rows: dict[str, list[float]] = field(default_factory=dict)  # that have been worked out
+    _rows: dict[Hashable, list[float]] = field(default_factory=dict)  # that have been worked out
     _unpacked: list[abi.Image] = field(default_factory=lambda: [abi.Image(0), abi.Image(0)])
 
     def clear(self) -> None:
@@ -44,7 +44,9 @@ class KeyedImages:
         self.store.places.clear()
         self._rows.clear()
 
-    def add(self, chip: Chip, config: Config, pass_number: int, data: abi.Image, places: Mapping[str, int]) -> None:
+    def add(
+        self, chip: Chip, config: Config, pass_number: int, data: abi.Image, places: Mapping[Hashable, int]
+    ) -> None:
         if config.passes == 1:
             self._rows.update(zip(places, chip.evaluate(data, config.metrics, places.values()), strict=True))
             return
@@ -54,13 +56,13 @@ class KeyedImages:
             self.slots.setdefault(key, []).append(Slot(pass_number, batch, place))
             self._rows.pop(key, None)
 
-    def keep_one_pass(self, key: str) -> None:
+    def keep_one_pass(self, key: Hashable) -> None:
         """For a range whose passes may be of different work. The lowest is kept, since pass 0 has the time."""
         if len(self.slots.get(key, ())) > 1:
             self.slots[key] = [min(self.slots[key])]
             self._rows.pop(key, None)
 
-    def rows(self, chip: Chip, config: Config, keys: Sequence[str]) -> list[list[float]]:
+    def rows(self, chip: Chip, config: Config, keys: Sequence[Hashable]) -> list[list[float]]:
         """The metrics' values for each key. NaN where one needs a pass that the range lacks."""
         by_first_batch = defaultdict(list)
         for key in dict.fromkeys(keys):
@@ -119,8 +121,8 @@ class KeyedCollection:
         self.miscounted = False  # an automatic pass had kernels that no one announced, so a batch was given up
         self._data: abi.Image | None = None
         self._pass_number = 0
-        self._batch: list[str | None] = []  # a key for each range of the open batch; None for one that is not wanted
-        self._keys: list[str] = []  # of all that this run has pushed
+        self._batch: list[Hashable] = []  # a key for each range of the open batch; None for one that is not wanted
+        self._keys: list[Hashable] = []  # of all that this run has pushed
 
     @property
     def rows(self) -> list[list[float]]:
@@ -135,7 +137,7 @@ class KeyedCollection:
         self._keys = []
 
     def reserve(self, count: int = 1) -> None:
-        """For `images.next_key`."""
+        """Opens a batch with room for the range `images.next_key`, in a pass that it still lacks."""
         wanted = self._wanted_passes()
         if (self.room or 0) >= count and self._pass_number in wanted:
             return

@@ -19,7 +19,7 @@ _CUPTIS_OWN = "WaitNs"
 class Activity(NamedTuple):
     """When one kernel, copy or fill ran."""
 
-    order: int  # of the API call that launched it
+    correlation: int  # the id of the driver call that launched it. Ids rise with each call
     start: int
     end: int
     name: str
@@ -39,26 +39,35 @@ class Records(NamedTuple):
     sizes: Mapping[int, int]  # of each kind of record
     names: Mapping[int, str]  # of the kernels, by address
 
-    def activities(self) -> Iterator[Activity]:
+    def _places(self) -> Iterator[tuple[int, int]]:
+        """Yields each record's kind and offset."""
         offset = 0
         while offset < len(self.data):
             kind = int.from_bytes(self.data[offset : offset + 4], "little")
+            yield kind, offset
+            offset += self.sizes[kind]
+
+    def kernel_records(self) -> bytes:
+        """Returns the kernels' records as an array of `abi.KernelRecord`."""
+        size = ctypes.sizeof(abi.KernelRecord)
+        return b"".join(self.data[offset : offset + size] for kind, offset in self._places() if kind == KERNEL)
+
+    def activities(self) -> Iterator[Activity]:
+        for kind, offset in self._places():
             if kind == KERNEL:
                 yield self._kernel(offset)
             elif kind in _COPIES:
                 copy = abi.CopyRecord.from_buffer_copy(self.data, offset)
                 stream = None if copy.graphId else copy.streamId
                 yield Activity(copy.correlationId, copy.start, copy.end, _COPIES[kind], stream, None, copy.deviceId)
-            offset += self.sizes[kind]
 
     def _kernel(self, offset: int) -> Activity:
         record = abi.KernelRecord.from_buffer_copy(self.data, offset)
-        name = self.names[record.name]
         return Activity(
-            order=record.correlationId,
+            correlation=record.correlationId,
             start=record.start,
             end=record.end,
-            name="" if name == _CUPTIS_OWN else name,
+            name=self.names[record.name],
             stream=None if record.graphId else record.streamId,
             context=record.contextId,
             device=record.deviceId,
@@ -113,7 +122,7 @@ def _read(address: int, filled: int) -> Records:
             names.add(words[at + _NAME_WORD])
         at += sizes[kind] >> 3
     texts = {name: ctypes.string_at(name).decode(errors="replace") if name else "" for name in names}
-    return Records(data[: 8 * at], sizes, texts)
+    return Records(data[: 8 * at], sizes, {name: "" if text == _CUPTIS_OWN else text for name, text in texts.items()})
 
 
 def _size_of_record(address: int, filled: int, offset: int) -> int:

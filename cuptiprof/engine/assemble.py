@@ -39,6 +39,7 @@ class Measured:
     runs: list[Run] = field(default_factory=list)  # one a replay, pass after pass
     missing: str = NOT_RETURNED  # the reason for a NaN
     observed: Observed | None = None  # with `--source`
+    order: int = 0  # the log's number for it, if it got one when it began
 
 
 def assemble(measured: Measured, plan: Plan) -> Range:

@@ -9,8 +9,9 @@ from cuptiprof.gpu.driver import OutOfMemory
 from cuptiprof.gpu.memory import Buffer
 from cuptiprof.gpu.module import KernelCall
 from cuptiprof.gpu.stream import Stream
+from cuptiprof.names.demangle import OWN_PREFIX
 from cuptiprof.units import format_bytes
-from cuptiprof.workloads.kernels import OWN_PREFIX, Kernels, source, u32, u64
+from cuptiprof.workloads.kernels import Kernels, source, u32, u64
 
 _L2_SIZES = 4  # replacement is not strictly oldest-first, so one L2's worth would leave lines behind
 _THREADS = 512

@@ -14,7 +14,7 @@ from cuptiprof.cupti.host import Chip, on_any_chip
 from cuptiprof.engine.cache import KEEP, POLICIES, CachePolicy
 from cuptiprof.engine.restore.guard import SAFE_WITHOUT_RESTORE, rank_count
 from cuptiprof.errors import InputError, UnavailableError
-from cuptiprof.expressions import Expression
+from cuptiprof.events.filter import FilterRules
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import Device
 from cuptiprof.keywords import Keywords
@@ -67,24 +67,6 @@ class Mode(ABC):
 SomeMode = TypeVar("SomeMode", bound=Mode)
 
 
-def is_within(number: int, skip: int, count: int | None) -> bool:
-    return 0 < number - skip <= (count or number)
-
-
-@dataclass(frozen=True)
-class KernelFilter:
-    """Which launches per-kernel mode measures."""
-
-    pattern: Expression | None
-    skip: int
-    count: int | None
-    by_step: bool  # the whole work runs again for each pass, not each launch
-
-    def takes(self, matched: int) -> bool:
-        """The launch with that number, from 1, among those that the pattern matches."""
-        return is_within(matched, self.skip, self.count)
-
-
 @dataclass(frozen=True)
 class Job(Generic[SomeMode]):
     """A mode, with the options that all modes share. A dry run calls `check` and `plan`, as a real one does."""
@@ -99,7 +81,9 @@ class Job(Generic[SomeMode]):
     device: int | None
     timeout: float
     progress: Callable[[int, int], object] | None  # gets the replays done, and their total
-    kernels: KernelFilter | None  # set in per-kernel mode
+    by_kernel: bool
+    by_step: bool  # the whole work runs again for each pass, not each launch
+    filter: FilterRules
     embedded: bool = True  # in a program, which may measure again. The command line measures once
     source: bool = False  # source lines are wanted too
 
@@ -117,7 +101,9 @@ class Job(Generic[SomeMode]):
             device=keywords.whole("device", given.get("device"), 0, 1023),
             timeout=_timeout(given.get("timeout")),
             progress=keywords.function("progress", given.get("progress")),
-            kernels=_kernel_filter(given),
+            by_kernel=_per_kernel(given),
+            by_step=keywords.one_of("replay", given.get("replay"), ("kernel", "step")) == "step",
+            filter=FilterRules.read(given),
             source=keywords.flag("source", given.get("source")),
         )
 
@@ -135,7 +121,7 @@ class Job(Generic[SomeMode]):
 
         points = self.mode.workloads.points(device, capability)
         functions = [spec for _, specs in points for spec in specs if isinstance(spec, PythonSpec)]
-        if functions or (self.kernels and self.embedded):
+        if functions or (self.by_kernel and self.embedded):
             self._check_ranks()
         if self.restore and any(spec.graph for spec in functions):
             raise InputError(
@@ -145,20 +131,29 @@ class Job(Generic[SomeMode]):
         return [(point, self.mode.check_workloads(specs, device)) for point, specs in points]
 
     @property
+    def counts_launches(self) -> bool:
+        return self.by_kernel and not self.selection.times_alone
+
+    @property
+    def traces(self) -> bool:
+        """Whether its kernels run as usual, and are only timed."""
+        return self.by_kernel and self.selection.times_alone
+
+    @property
     def replays_launches(self) -> bool:
         """Whether it is by kernel, and may run a launch more often than the work does."""
-        return bool(self.kernels and not self.kernels.by_step and not self.selection.times_alone)
+        return self.counts_launches and not self.by_step
 
     def _check_times_and_steps(self) -> None:
         if self.selection.times_alone and self.mode.needs_counters:
             raise InputError("The set `time` has no counters, and this command is about counters. Give another set.")
-        if self.selection.times_alone and self.kernels and self.cache not in (None, KEEP):
+        if self.selection.times_alone and self.by_kernel and self.cache not in (None, KEEP):
             raise InputError("The set `time` leaves kernels to run as usual, so it cannot prepare the cache. Use keep.")
-        if self.source and self.kernels and not self.replays_launches:
+        if self.source and self.by_kernel and not self.replays_launches:
             raise InputError(
                 '--source replays each launch, which replay="step" and the set `time` do not. Leave one out.'
             )
-        if self.kernels and self.kernels.by_step and self.cache and self.cache.fills:
+        if self.by_step and self.cache and self.cache.fills:
             raise InputError(
                 'A warm cache needs each launch run twice, which replay="step" does not. Use keep or cold.'
             )
@@ -209,15 +204,9 @@ def _timeout(given: float | str | None) -> float:
     return seconds
 
 
-def _kernel_filter(given: Keywords) -> KernelFilter | None:
-    if keywords.flag("per_kernel", given.get("per_kernel")):
-        return KernelFilter(
-            pattern=keywords.kernel_pattern("kernel", given.get("kernel")),
-            skip=keywords.whole("launch_skip", given.get("launch_skip"), 0, 1 << 62) or 0,
-            count=keywords.whole("launch_count", given.get("launch_count"), 1, limits.RANGES),
-            by_step=keywords.one_of("replay", given.get("replay"), ("kernel", "step")) == "step",
-        )
+def _per_kernel(given: Keywords) -> bool:
+    per_kernel = keywords.flag("per_kernel", given.get("per_kernel"))
     for name in ("kernel", "launch_skip", "launch_count", "replay"):
-        if given.get(name) is not None:
+        if not per_kernel and given.get(name) is not None:
             raise InputError(f"{name} is about single launches, so it needs per-kernel mode (--per-kernel).")
-    return None
+    return per_kernel

@@ -17,9 +17,8 @@ from cuptiprof.cupti import cubins
 from cuptiprof.cupti.cubins import Instruction
 from cuptiprof.engine.collectors.probes import Observed
 from cuptiprof.errors import InputError
-from cuptiprof.names.demangle import demangle, plain_name
+from cuptiprof.names.demangle import OWN_PREFIX, demangle, plain_name
 from cuptiprof.result import Grid, Line, Range
-from cuptiprof.workloads.kernels import OWN_PREFIX
 
 # The toolkit's headers, the system's, and Triton's own functions.
 _LIBRARY = re.compile(r"/(?:cuda[^/]*|nvidia|usr)/(?:.*/)?include/|/triton/language/")

@@ -7,7 +7,7 @@ import socket
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime, timezone
 from functools import cached_property
 from importlib import import_module
@@ -49,6 +49,12 @@ class _Process:
 
 
 _process = _Process()
+
+
+def import_slow_modules() -> None:
+    for name in ("cuda.bindings.driver", "pynvml", "cupti.cupti"):
+        with suppress(Exception):  # it shows again where the module is used
+            import_module(name)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from cuptiprof import keywords
 from cuptiprof.engine.cache import DEFAULTS
-from cuptiprof.engine.collectors.kernels import KernelCollector, new_collector
+from cuptiprof.engine.collectors.kernels import new_collector
 from cuptiprof.engine.collectors.ranges import RangeCollector
 from cuptiprof.engine.job import Job, Mode
 from cuptiprof.engine.loop import Loop
@@ -18,13 +18,10 @@ from cuptiprof.errors import InputError
 from cuptiprof.experiments.launcher import Launcher, check_sms, place, race_evidence
 from cuptiprof.gpu.device import Device
 from cuptiprof.keywords import Keywords
-from cuptiprof.modes.kernel_times import KernelTimes
-from cuptiprof.modes.per_kernel import PerKernel
+from cuptiprof.recording.embedded import EmbeddedRecorder
 from cuptiprof.result import Point, Result
 from cuptiprof.workloads.points import Points, Workloads
 from cuptiprof.workloads.spec import Spec
-
-ByKernel = PerKernel | KernelTimes
 
 
 @dataclass(frozen=True)
@@ -54,12 +51,12 @@ class RangeMode(Mode):
 
 def measure_ranges(job: Job[RangeMode]) -> Result:
     """Takes the counters, measures every sweep point, and frees them."""
-    results = ResultBuilder("range")
+    results = ResultBuilder("range", job)
     with job.open_session() as session, results.keeping_partial():
         points = check_and_place(job, session)
         [plan] = job.plan(session.chip)
-        collector = new_collector(session, plan, by_kernel=bool(job.kernels))
-        measure_points(job, points, collector, results, by_kernel(job, collector, results))
+        collector = new_collector(session, plan, by_kernel=job.by_kernel)
+        measure_points(job, points, collector, results, EmbeddedRecorder(job, collector, results))
     return results.result()
 
 
@@ -71,15 +68,8 @@ def check_and_place(job: Job[RangeMode], session: Session) -> Points:
     return points
 
 
-def by_kernel(job: Job[RangeMode], collector: RangeCollector, results: ResultBuilder) -> ByKernel | None:
-    """What measures the job's launches, if it is by kernel. It lasts as long as the session."""
-    if isinstance(collector, KernelCollector):
-        return PerKernel(job, collector, results)
-    return KernelTimes(job, collector, results) if job.kernels else None
-
-
 def measure_points(
-    job: Job[RangeMode], points: Points, collector: RangeCollector, results: ResultBuilder, kernels: ByKernel | None
+    job: Job[RangeMode], points: Points, collector: RangeCollector, results: ResultBuilder, recorder: EmbeddedRecorder
 ) -> None:
     session = collector.session
     for point, specs in points:
@@ -87,16 +77,18 @@ def measure_points(
             placed = place(session.device, specs)
             launcher = Launcher(session, specs, placed, scope, restore=job.restore, serial=job.mode.serial)
             results.add_workloads(specs, point)
-            if kernels:
-                _measure_launches(kernels, point, launcher, job.mode.name, session)
+            if job.by_kernel:
+                _measure_launches(recorder, point, launcher, job.mode.name, session)
             else:
                 _measure_point(job, point, specs, launcher, collector, results)
 
 
-def _measure_launches(kernels: ByKernel, point: Point, launcher: Launcher, name: str | None, session: Session) -> None:
-    with closing(kernels.runs(launcher.restorer(Undo.REPLAYS), point)) as runs:
+def _measure_launches(
+    recorder: EmbeddedRecorder, point: Point, launcher: Launcher, name: str | None, session: Session
+) -> None:
+    with closing(recorder.runs(launcher.restorer(Undo.REPLAYS), point)) as runs:
         for _ in runs:
-            with kernels.range(name):
+            with recorder.range(name):
                 for workload in launcher.workloads.values():
                     session.gpu.wait()
                     workload.launch()

@@ -77,7 +77,7 @@ class TimelineMode(Mode):
 
 
 def measure_timeline(job: Job[TimelineMode]) -> Result:
-    results = ResultBuilder("timeline")
+    results = ResultBuilder("timeline", job)
     cache = job.cache or DEFAULTS["timeline"]
     with job.open_session() as session, ExitStack() as scope:
         [(point, specs)] = job.check(session.device)
@@ -94,9 +94,9 @@ def measure_timeline(job: Job[TimelineMode]) -> Result:
                     launcher.launch_all(stagger.before(timed) if loop.measuring else timed)
         [measured] = loop.measured
         settings = collector.settings(cache, repeat=1, stagger_ns=job.mode.stagger_ns)
-        results.timeline = _series(collector, measured.runs[0])
+        timeline = _series(collector, measured.runs[0])
         results.add_workloads(specs, point)
-        results.add([assemble(measured, _additive(plan))], collector, settings)
+        results.add([assemble(measured, _additive(plan))], collector.environment, settings, timeline=timeline)
     return results.result()
 
 

@@ -98,7 +98,7 @@ def _contention(found: Sequence[ContentionPoint]) -> Iterator[tuple[str, str, li
 
 
 def _ranges(result: Result) -> Iterator[tuple[str, str, list[Measure]]]:
-    labels = result.settings.get("labels") or {}
+    labels = result.shared_settings.labels
     for name in ranges.headline(result)[: _MOST_PANELS - 1]:
         having = [(_name(each), each, each[name]) for each in result.ranges if name in each]
         yield labels.get(name) or ranges.SHORT.get(name, name), having[0][2].unit, list(having)

@@ -17,6 +17,7 @@ from cuptiprof.names import shortening
 from cuptiprof.report import cells, comparisons, contents, notices, source, sparklines, totals
 from cuptiprof.report.document import Block, Table, Text
 from cuptiprof.result import Range, Result
+from cuptiprof.result.groups import groups
 
 _MOST_DRAWN = 3  # ranges
 _MOST_IN_DETAIL = 200
@@ -76,7 +77,7 @@ def _main_title(result: Result) -> str:
         return "The trade-off"
     if contention_points(result):
         return "Alone against contended"
-    return "Sweep" if any(each.point for each in result) else "At a glance"
+    return "Sweep" if any(each.point for each in result.origins) else "At a glance"
 
 
 def _main_caption(result: Result, charts: Sequence[figures.Chart]) -> Text:
@@ -91,8 +92,9 @@ def _featured(result: Result) -> Sequence[Range]:
     """A few ranges to draw: those of `contend`'s last point, or the longest."""
     if found := contention_points(result):
         return found[-1].victim, found[-1].contended
-    longest = {id(each) for each in sorted(result.ranges, key=lambda each: -(each.span_ns.median or 0))[:_MOST_DRAWN]}
-    featured = [each for each in result.ranges if id(each) in longest][:_MOST_DRAWN]
+    ranges = result.measured_ranges if has_many_launches(result) else result.ranges  # a trace has no flow to draw
+    longest = {id(each) for each in sorted(ranges, key=lambda each: -(each.span_ns.median or 0))[:_MOST_DRAWN]}
+    featured = [each for each in ranges if id(each) in longest][:_MOST_DRAWN]
     if not has_many_launches(result):
         return featured
     short = shortening.of_kernels((each.name for each in featured), _NAME_LENGTH)
@@ -111,7 +113,7 @@ def _tables(result: Result) -> str:
     brief = list(contents.tables(result))
     details: dict[str, Iterable[Block]] = {}
     is_summed = has_many_launches(result)
-    if is_summed and any(map(ranges_around, result.ranges)):
+    if is_summed and any(ranges_around(group.first) for group in groups(result, by_scope=True)):
         details["By range"] = totals.describe(result, "range", full=False)
     if len(result.ranges) <= _MOST_IN_DETAIL and (full := list(contents.tables(result, full=True))) != brief:
         details["Every range in full"] = full

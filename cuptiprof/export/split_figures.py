@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from cuptiprof.export.charts import Curves, Dot, Row, Rows, Series
 from cuptiprof.report import cells, split
-from cuptiprof.result import Cause, RangeSettings, Result, SharingPlan
+from cuptiprof.result import Cause, Result, SharingPlan
 from cuptiprof.units import format_time
 
 
@@ -16,7 +16,7 @@ def of_plans(result: Result) -> Iterator[Curves | Rows]:
     for plan in result.plans:
         series.setdefault(plan.plan, []).extend(_dots(plan))
     series |= {f"best: {split.title(plan)}": _dots(plan) for plan in result.plans if plan.recommended}
-    limit = RangeSettings.of(result.settings).max_slowdown
+    limit = result.shared_settings.max_slowdown
     marks = [(limit, f"limit, {limit:g}x")] if limit else []
     if lines := [Series(name, dots) for name, dots in series.items() if dots]:
         yield Curves("The enemy's throughput, of its own alone", "percent", lines, "victim's slowdown", "factor", marks)

@@ -27,7 +27,7 @@ def chart(result: Result) -> Roofline | Rows | None:
     known = peaks(result)
     has_roofs = "dram" in known and not known.keys().isdisjoint(FLOPS)
     is_long = has_many_launches(result)
-    if not (has_roofs or is_long) or any(each.point for each in result.ranges):
+    if not (has_roofs or is_long) or any(each.point for each in result.origins):
         return None
     by = "kernel" if is_by_kernel(result) else "range"
     rows = summarize(result, by)

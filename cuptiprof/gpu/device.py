@@ -159,6 +159,12 @@ class Gpu:
         """Whether this is a forked child. It shares its parent's channel to the GPU, so its clean-up would end both."""
         return os.getpid() != self._process
 
+    def _require_parent(self) -> None:
+        if self.forked:
+            raise UnavailableError(
+                "A forked process cannot go on with its parent's measurement. End it inside the range."
+            )
+
     def close(self) -> None:
         if not self.forked:
             self.free("cuEventDestroy", self._drained)
@@ -171,7 +177,8 @@ class Gpu:
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """For a callback, whose thread may have another context, or none."""
+        """Makes the context current inside, for a callback whose thread may have another, or none."""
+        self._require_parent()
         call("cuCtxPushCurrent", self.context)
         try:
             yield
@@ -216,10 +223,7 @@ class Gpu:
 
         `meanwhile` is called between polls, and returns True if it has queued more work.
         """
-        if self.forked:
-            raise UnavailableError(
-                "A forked process cannot go on with its parent's measurement. End it inside the range."
-            )
+        self._require_parent()
         call("cuCtxRecordEvent", self.context, self._drained)
         started = time.monotonic()
         self.busy = True

@@ -8,6 +8,7 @@ import re
 
 from cuptiprof.names.patterns import split_parameters
 
+OWN_PREFIX = "cuptiprof_"  # kernels with this prefix are bookkeeping, and stay out of results
 _LONGEST_SYMBOL = 4096
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from cuptiprof.cupti.callbacks import DriverCall, LaunchCall, Subscriber, driver_functions
+from cuptiprof.cupti.callbacks import DriverCall, LaunchCall, Subscriber, functions_named
 from cuptiprof.errors import Error
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.graph import empty_graph
@@ -36,11 +36,11 @@ class Graphs:
         self._opaque: dict[int, str] = {}
         self._kernels_launch_graphs = False
         self._empty: dict[int, int | None] = {}  # by context id; None if the driver will not launch it instead
-        functions = {name for name in driver_functions() if name.startswith(_HEARD) and "GetFlags" not in name}
-        subscriber.listen_for(functions, self._hear)
+        functions = {name for name in functions_named(_HEARD) if "GetFlags" not in name}
+        subscriber.listen_for(functions, self._on_call)
 
     def nodes(self, launch: LaunchCall) -> Sequence[Node]:
-        """Raises `Opaque` unless launching these in turn is the graph's work."""
+        """Returns the graph's nodes in order. Raises `Opaque` unless launching them in turn is the same work."""
         executable = launch.arguments[0].value
         if self._kernels_launch_graphs:
             raise Opaque("may launch other graphs from its kernels")
@@ -61,7 +61,7 @@ class Graphs:
         return known.nodes
 
     def stand_in(self) -> int | None:
-        """An empty graph, to take the place of one whose `nodes` the caller launches."""
+        """Returns an empty graph, to take the place of one whose `nodes` the caller launches."""
         context = int(driver.call("cuCtxGetId", driver.call("cuCtxGetCurrent")))
         if context not in self._empty:
             empty = empty_graph()
@@ -70,7 +70,7 @@ class Graphs:
             self._empty[context] = None if status else empty
         return self._empty[context]
 
-    def _hear(self, call: DriverCall) -> None:
+    def _on_call(self, call: DriverCall) -> None:
         if call.function.startswith(_DESTROYS):
             if call.entering:  # afterwards another thread may have its handle
                 self._forget(call.argument(0))
@@ -103,7 +103,7 @@ class Graphs:
 
 
 def as_launch(node: KernelNode, graph: LaunchCall) -> LaunchCall:
-    """As if the program had launched it where it launched the graph."""
+    """Returns the node's launch, as if the program had made it where it launched the graph."""
     arguments = node.arguments(graph.stream)
     return LaunchCall(
         node.FUNCTION, arguments, node.symbol, node.shape, graph.context, node.kernel, node.shared_bytes, graph.stream

@@ -16,6 +16,7 @@ from cuptiprof.engine.cache import CachePolicy
 from cuptiprof.engine.collectors.ranges import Collector
 from cuptiprof.engine.grids import GridInfo, Run
 from cuptiprof.engine.loop import Loop
+from cuptiprof.events.key import LaunchKey
 from cuptiprof.formulas import counts_behind, is_additive
 
 _NOT_ADDITIVE = "this metric cannot be added up over nested ranges that ran once; use replays(), or a .sum metric"
@@ -28,14 +29,15 @@ class OpenRange:
 
     path: tuple[str, ...]
     grid: GridInfo
+    key: LaunchKey  # what it is known by in the program's other runs
     evidence: dict[str, Any] = field(default_factory=dict)
-    key: str = ""  # what it is known by in the program's other runs
+    order: int = 0  # in which it began, where that may differ from the order of ending
     pieces: list[Measured] = field(default_factory=list)
     cuts: str = ""  # a digest of its pieces' keys
 
     def whole(self) -> Measured:
-        """It has counts only if its pieces are from the last pass."""
-        whole = Measured(self.path, [self.grid], evidence=dict(self.evidence))
+        """Returns the sum of its pieces. It has counts only if they are from the last pass."""
+        whole = Measured(self.path, [self.grid], evidence=dict(self.evidence), order=self.order)
         if runs := [run for piece in self.pieces for run in piece.runs]:
             records = [record for run in runs for record in run.all_records()]
             elsewhere = [kernel for run in runs for kernel in run.elsewhere]
@@ -71,7 +73,7 @@ class NestedRanges:
         return self._loop is not None
 
     def take_pass(self, number: int, images: KeyedImages, *, reruns: bool) -> None:
-        """`images` is told each piece's key before the piece begins. With `reruns`, other runs take other passes."""
+        """Chooses the pass, whose ranges `images` gets by key. With `reruns`, other runs take the other passes."""
         self._pass_number, self._images, self._reruns = number, images, reruns
 
     def resume(self, collector: Collector) -> None:
@@ -92,7 +94,7 @@ class NestedRanges:
         self._begin_piece()
 
     def leave(self, entered: OpenRange, *, keep: bool = True, pausing: bool = False) -> None:
-        """Pass `pausing` if `pause` comes next."""
+        """Closes a range. Pass `pausing` if `pause` comes next."""
         self._piece.close()
         self.open.remove(entered)
         if keep:
@@ -132,7 +134,7 @@ class NestedRanges:
         if self._images and innermost.grid.is_one_launch:  # which is never cut
             self._images.next_key = innermost.key
         elif self._images:
-            key = _digest(*(each.key for each in self.open), str(len(innermost.pieces)))
+            key = _digest(*(repr(each.key) for each in self.open), str(len(innermost.pieces)))
             self._images.next_key = key
             for each in self.open:
                 each.cuts = _digest(each.cuts, key)

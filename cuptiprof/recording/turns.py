@@ -13,6 +13,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from cuptiprof.engine.restore.guard import Hazard
+
+NO_TURN = Hazard(
+    "another process on this GPU kept the counters. Measure shorter ranges, or give each process its own GPU"
+)
 _LEAST_TURN_SECONDS = 0.5  # taking the counters costs half of that
 _LONGEST_WAIT_SECONDS = 10.0
 _POLL_SECONDS = 0.02
@@ -21,10 +26,10 @@ _POLL_SECONDS = 0.02
 class Turn:
     """This process's claim on one GPU's counters."""
 
-    def __init__(self, gpu: str, timeout: float, give_way: Callable[[], object]) -> None:
-        """`give_way` is called from another thread while a process waits, until it leads to `give_up`."""
+    def __init__(self, gpu: str, timeout: float, yield_counters: Callable[[], object]) -> None:
+        """`yield_counters` is called from another thread while a process waits, until it leads to `give_up`."""
         self._address = f"\0cuptiprof-{gpu}"
-        self._give_way = give_way
+        self._yield_counters = yield_counters
         # The holder may be waiting for our part of a collective, and must get it before its own time-out.
         self._patience = min(_LONGEST_WAIT_SECONDS, timeout / 2)
         self._socket: socket.socket | None = None
@@ -43,7 +48,7 @@ class Turn:
             return False
         return _is_readable(self._socket, 0)
 
-    def take(self) -> bool:
+    def acquire(self) -> bool:
         """Waits for as long as the turn goes on changing hands. After one wait in vain, it only asks."""
         time.sleep(max(self._given_up_at + _POLL_SECONDS - time.monotonic(), 0))  # those that waited come first
         patience = 0 if self._waited_in_vain else self._patience
@@ -104,7 +109,7 @@ class Turn:
             time.sleep(_POLL_SECONDS)
             with suppress(OSError, ValueError):  # it has been closed meanwhile
                 if self.wanted:
-                    self._give_way()
+                    self._yield_counters()
 
 
 def _is_readable(connection: socket.socket, seconds: float) -> bool:

@@ -11,25 +11,25 @@ from cuptiprof.engine.assemble import Measured, assemble
 from cuptiprof.engine.grids import GridInfo, Ready, Run
 from cuptiprof.engine.windows import LaunchWindows
 from cuptiprof.errors import shown, some
+from cuptiprof.expressions import Expression
 from cuptiprof.gpu.device import current_ordinal, largest_window
 from cuptiprof.metrics.plan import Plan
 from cuptiprof.names.demangle import demangle, plain_name
 from cuptiprof.result import Range
-from cuptiprof.run.mode import VictimName
 
 
 class Victim:
-    """A launch that is captured keeps its window, so a graph's kernels are tagged too."""
+    """Gives each matching launch a window. A launch that is captured keeps it, so a graph's kernels are tagged too."""
 
-    def __init__(self, name: VictimName) -> None:
-        self._name = name
+    def __init__(self, pattern: Expression) -> None:
+        self._pattern = pattern
         self._matches: dict[str, bool] = {}  # for each symbol that has been seen
         self._shares: dict[str, float] = {}  # the least of each one's data that a window has held
         self._windows: LaunchWindows | None = None
 
     def _is_victim(self, symbol: str) -> bool:
         if symbol not in self._matches:
-            self._matches[symbol] = self._name.pattern.found_in(demangle(symbol))
+            self._matches[symbol] = self._pattern.found_in(demangle(symbol))
         return self._matches[symbol]
 
     def before(self, launch: LaunchCall) -> None:
@@ -44,7 +44,7 @@ class Victim:
             self._windows.after()
 
     def assemble(self, measured: Measured, plan: Plan) -> Range:
-        """The range, with a grid for the victim's kernels and one for the others if the victim ran in it."""
+        """Returns the range, with a grid for the victim's kernels and one for the others if the victim ran in it."""
         names = {each.name for run in measured.runs for each in run.all_records() if each.shape and each.name}
         own = set(filter(self._is_victim, names))
         if own:
@@ -54,11 +54,11 @@ class Victim:
         return with_own_reads(assemble(measured, plan), share)
 
     def complaint(self) -> str | None:
-        """If kernels ran, and none was the victim."""
+        """Returns what to tell the user if kernels ran, and none was the victim."""
         if not self._matches or any(self._matches.values()):
             return None
         names = list(dict.fromkeys(plain_name(symbol)[:60] for symbol in self._matches))
-        return f"--victim {shown(self._name.text)} matches no kernel that ran. Name one of these: {some(names, 8)}."
+        return f"--victim {shown(self._pattern.text)} matches no kernel that ran. Name one of these: {some(names, 8)}."
 
 
 def _parted(run: Run, own: set[str]) -> Run:

@@ -20,7 +20,7 @@ from cuptiprof.report import (
     totals,
 )
 from cuptiprof.report.document import Block, Text
-from cuptiprof.result import RangeSettings, Result
+from cuptiprof.result import Result
 from cuptiprof.result.settings import COUNTER, CUDA_EVENTS
 from cuptiprof.units import format_time
 
@@ -37,7 +37,7 @@ def describe(result: Result, *, full: bool = False, by: str | None = None) -> li
 
     `by` is "kernel", "range" or "launch". Without it, many launches are summed up by kernel.
     """
-    watched = bool(result.settings.get("duration_ns"))
+    watched = bool(result.shared_settings.duration_ns)
     over_time = sparklines.describe(result.timeline, watched=watched) if result.timeline else ()
     if watched and not full:
         return [*summary(result), *over_time]
@@ -50,7 +50,7 @@ def _view(result: Result, by: str | None) -> str:
 
 
 def summary(result: Result) -> Iterator[Block]:
-    environment, settings = result.environment, RangeSettings.of(result.settings)
+    environment, settings = result.environment, result.shared_settings
     times_only = "time" in settings.sets and not settings.passes
     chip = f" ({environment['chip']})" if "chip" in environment else ""
     parts = [f"{environment.get('gpu', 'unknown GPU')}{chip}"]

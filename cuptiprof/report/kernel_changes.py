@@ -15,7 +15,7 @@ from cuptiprof.errors import some
 from cuptiprof.names import shortening
 from cuptiprof.report import cells, comparisons, ranges, totals
 from cuptiprof.report.document import Block, Heading, Text
-from cuptiprof.result import Range, RangeSettings, Result
+from cuptiprof.result import Range, Result
 from cuptiprof.units import format_time
 
 _MOST_METRICS = 5
@@ -99,7 +99,7 @@ def _signed_time(nanoseconds: float) -> str:
 
 def _metrics(kernels: Sequence[_Kernel], short: Mapping[str, str], result: Result) -> Iterator[Block]:
     """The leading metrics, for the kernels in which one of them moved."""
-    leading = dict.fromkeys((*RangeSettings.of(result.settings).metrics, *ranges.SHORT))
+    leading = dict.fromkeys((*result.shared_settings.metrics, *ranges.SHORT))
     metrics = [name for name in leading if any(name in each.changes for each in kernels)][:_MOST_METRICS]
     moved = [each for each in kernels if any(_has_moved(each.changes.get(name)) for name in metrics)]
     if not (shown := moved[: totals.MOST_ROWS]):

@@ -11,6 +11,7 @@ from cuptiprof.names import shortening
 from cuptiprof.report import cells
 from cuptiprof.report.document import Block, Table, Text
 from cuptiprof.result import Process, Result
+from cuptiprof.result.groups import groups
 from cuptiprof.units import format_time
 
 _MOST_ROWS = 16
@@ -18,7 +19,7 @@ _KERNEL_LENGTH = 40
 
 
 def are_several(result: Result) -> bool:
-    return len({each.process for each in result.ranges}) > 1
+    return len({each.process for each in result.origins}) > 1
 
 
 def called(process: Process | None) -> str:
@@ -30,10 +31,13 @@ def called(process: Process | None) -> str:
 def describe(result: Result) -> Iterator[Block]:
     if not are_several(result):
         return
-    counts = Counter(each.process for each in result.ranges if each.process)
+    counts: Counter[Process | None] = Counter()
+    for group in groups(result):
+        counts[group.first.process] += group.size
     rows = [
         (called(each), each.host, str(each.device), f"{count:,}", cells.clipped(each.command, 44))
         for each, count in counts.items()
+        if each
     ]
     yield Table(("process", "host", "GPU", "ranges", "command"), rows[:_MOST_ROWS], "llrrl")
     yield from _more(len(rows), "process")

@@ -8,7 +8,7 @@ from cuptiprof.analysis.range_view import RangeView
 from cuptiprof.formulas import SM_READS, SM_WRITES
 from cuptiprof.report import cells, memory, processes
 from cuptiprof.report.document import Block, Heading, Table, Text
-from cuptiprof.result import Grid, Range, RangeSettings, Result
+from cuptiprof.result import Grid, Range, Result
 from cuptiprof.units import format_bytes, format_number, format_time
 
 _MOST_IN_DETAIL = 3
@@ -25,13 +25,11 @@ def headline(result: Result) -> list[str]:
     collected = result.ranges[0].metrics if result.ranges else {}
     if not _has_tables(result):
         return list(collected)
-    return [
-        name for name in dict.fromkeys((*RangeSettings.of(result.settings).metrics, *_SUMMARY)) if name in collected
-    ]
+    return [name for name in dict.fromkeys((*result.shared_settings.metrics, *_SUMMARY)) if name in collected]
 
 
 def _has_tables(result: Result) -> bool:
-    return not _SETS_WITH_TABLES.isdisjoint(RangeSettings.of(result.settings).sets)
+    return not _SETS_WITH_TABLES.isdisjoint(result.shared_settings.sets)
 
 
 def describe(result: Result, *, full: bool) -> Iterator[Block]:
@@ -97,13 +95,13 @@ def grid_table(each: Range, *, shaped: bool = False) -> Iterator[Block]:
 
 def overview(result: Result, ranges: Sequence[Range], names: Sequence[str]) -> Iterator[Block]:
     """A row a range. A long metric name is a numbered column, spelled out below."""
-    labels = result.settings.get("labels") or {}
+    labels = result.shared_settings.labels
     full = [str(labels.get(name, name)) for name in names]
     room = 60 // max(len(names), 1)
     heads = [SHORT.get(name) or (name if len(name) <= room else f"({number})") for number, name in enumerate(full, 1)]
     axes = list(dict.fromkeys(name for each in ranges for name in each.point))
     named = not axes or len({each.path for each in ranges}) > 1
-    shaped = bool(result.settings.get("per_kernel"))
+    shaped = bool(result.shared_settings.per_kernel)
     several = processes.are_several(result)
     with_busy = any(len(each.grids) == 1 and _waited(each.grids[0]) for each in ranges)
     rows = [

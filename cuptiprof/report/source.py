@@ -65,7 +65,7 @@ def describe(result: Result, *, full: bool) -> Iterator[Block]:
 def _featured(result: Result, *, full: bool) -> list[tuple[Range, Grid]]:
     if points := contention_points(result):
         return [(point.contended, point.victims[1]) for point in points[-1:] if point.victims[1].lines]
-    grids = [(each, grid) for each in result.ranges for grid in each.grids if grid.lines]
+    grids = [(each, grid) for each in result.measured_ranges for grid in each.grids if grid.lines]
     return grids if full else sorted(grids, key=lambda pair: -(pair[1].duration_ns.median or 0))[:_MOST_GRIDS]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from cuptiprof.analysis import sharing
 from cuptiprof.report import cells
 from cuptiprof.report.document import Block, Code, Heading, Table, Text
-from cuptiprof.result import RangeSettings, Result, SharingPlan
+from cuptiprof.result import Result, SharingPlan
 from cuptiprof.units import format_time
 
 _ADVICE = {
@@ -41,7 +41,7 @@ victim_stream, enemy_stream = stream_on(parts[:cut]), stream_on(parts[cut:])"""
 
 
 def describe(result: Result) -> Iterator[Block]:
-    limit = RangeSettings.of(result.settings).max_slowdown
+    limit = result.shared_settings.max_slowdown
     chosen = next((plan for plan in result.plans if plan.recommended), None)
     if chosen:
         yield Heading(f"{_advice(chosen)}: {_cost(chosen)}")

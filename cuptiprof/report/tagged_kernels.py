@@ -15,7 +15,7 @@ _MOST_ROWS = 40
 
 
 def describe(result: Result, *, full: bool) -> Iterator[Block]:
-    found = [each for each in result.ranges if each.settings.victim and grid_named(each, VICTIM).metrics]
+    found = [each for each in result.measured_ranges if each.settings.victim and grid_named(each, VICTIM).metrics]
     if not found:
         return
     yield Heading(f"The victim's own L2 reads: {found[0].settings.victim}")

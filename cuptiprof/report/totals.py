@@ -11,7 +11,7 @@ from cuptiprof.formulas import LOADS
 from cuptiprof.names import shortening
 from cuptiprof.report import cells, idle, ranges
 from cuptiprof.report.document import Block, Table, Text
-from cuptiprof.result import RangeSettings, Result, Value
+from cuptiprof.result import Result, Value
 from cuptiprof.units import format_time
 
 MOST_ROWS = 15
@@ -78,7 +78,7 @@ def spelled_out(result: Result, heads: Mapping[str, str]) -> Iterator[Block]:
 
 
 def _label(result: Result, metric: str) -> str:
-    return str((result.settings.get("labels") or {}).get(metric, metric))
+    return str(result.shared_settings.labels.get(metric, metric))
 
 
 def _times(result: Result, rows: Sequence[SummaryRow]) -> Columns:
@@ -108,11 +108,11 @@ def _gigabytes(size: float) -> str:
 
 def _named_metrics(result: Result, rows: Sequence[SummaryRow]) -> dict[str, Value]:
     """Those that were asked for and have no column yet, each with a value that gives its unit."""
-    settings = RangeSettings.of(result.settings)
+    settings = result.shared_settings
     asked = [*settings.metrics, *["l1.load_hit_pct"] * ("l1" in settings.sets)]
     collected = set[str]().union(*(row.metrics for row in rows)) - {L2_HIT, L2_HIT_ESTIMATE}
     return {
-        name: next(each.metrics[name] for each in result.ranges if name in each.metrics)
+        name: next(each.metrics[name] for each in result.measured_ranges if name in each.metrics)
         for name in asked
         if name in collected
     }
@@ -136,17 +136,17 @@ def _caveats(result: Result, rows: Sequence[SummaryRow], by: str) -> Iterator[Bl
     if any(row.l2_hit_is_estimate for row in rows):
         yield Text(f"~ marks an estimate, from {L2_HIT_ESTIMATE}.", quiet=True)
     in_graphs = sum(row.launches_without_counters for row in rows)
-    if in_graphs and any(each.metrics for each in result.ranges):
+    if in_graphs and any(each.metrics for each in result.measured_ranges):
         launches = cells.counted(in_graphs, "launch")
         yield Text(
             f"No counters for {launches} in graphs that were measured whole. --by launch has each graph's.", quiet=True
         )
     if by == "kernel" and (untimed := sum(row.launches_without_time for row in rows)):
         yield Text(f"No time was recorded for {cells.counted(untimed, 'launch')}.", quiet=True)
-    if any(each.point for each in result.ranges):
+    if any(each.point for each in result.origins):
         yield Text("The sweep's points are added together. --by launch keeps them apart.", quiet=True)
     if by == "range" and [row.name for row in rows] == [OUTSIDE]:
-        were_recorded = any(each.settings.nvtx or "nvtx" in each.evidence for each in result.ranges)
+        were_recorded = result.shared_settings.nvtx or any("nvtx" in each.evidence for each in result.measured_ranges)
         hint = "" if were_recorded else " `run --record-nvtx` keeps the NVTX ranges around each."
         yield Text(f"No launch was inside a range.{hint}", quiet=True)
     elif by == "range" and is_by_kernel(result):
@@ -157,7 +157,7 @@ def _caveats(result: Result, rows: Sequence[SummaryRow], by: str) -> Iterator[Bl
 
 def _for_a_verdict(result: Result, rows: Sequence[SummaryRow]) -> Iterator[Block]:
     known = [part for part in LOADS if any(part in row.loads for row in rows)]
-    if len(known) == len(LOADS) or "roofline" in RangeSettings.of(result.settings).sets:
+    if len(known) == len(LOADS) or "roofline" in result.shared_settings.sets:
         return
     partly = f"Only the peak of {' and '.join(_PARTS[part] for part in known)} was measured. " if known else ""
     yield Text(f"{partly}--set roofline shows FLOP/s, and what bounds each row.", quiet=True)

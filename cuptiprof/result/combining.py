@@ -15,7 +15,8 @@ def numbered(ranges: Iterable[Range], occurrences: Counter[object]) -> list[Rang
     found = []
     for each in ranges:
         path, _, point = each.key
-        found.append(replace(each, occurrence=occurrences[path, point, each.rank]))
+        number = occurrences[path, point, each.rank]
+        found.append(each if each.occurrence == number else replace(each, occurrence=number))
         occurrences[path, point, each.rank] += 1
     return found
 

@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from cuptiprof.errors import InputError, shown
 from cuptiprof.files import PathLike
-from cuptiprof.result import keys
-from cuptiprof.result.settings import RangeSettings
+from cuptiprof.result.settings import INHERITED, RangeSettings
 from cuptiprof.units import parse_number
 from cuptiprof.version import VERSION
 
 if TYPE_CHECKING:
     from cuptiprof.result.display import SummaryRow
+    from cuptiprof.result.events import Events, Origin
+
+    Kind = Literal["measured", "derived", "estimate"]
+    Level = Literal["warning", "note"]
+    Arrangement = Literal["in-turn", "shared", "priority", "split"]
+else:  # a file from a later version may have more of each
+    Kind = Level = Arrangement = str
 
 Point = Mapping[str, int | float | str]
 UNDEFINED = "undefined"  # the `code` of a rate with no requests behind it
 NO_REQUESTS = "undefined: there were no requests"  # and its `reason`
 GRAPH = "graph launch"  # a range's name by kernel
-_INHERITED = RangeSettings()  # a range's settings until its result gives it its own
 
 
 class NotFound(InputError, KeyError):
@@ -36,7 +41,7 @@ class NotFound(InputError, KeyError):
 class Samples:
     """Raw values, one a repeat. None marks a repeat that has no value."""
 
-    samples: tuple[float | None, ...] = ()
+    samples: tuple[int | float | None, ...] = ()
 
     @property
     def values(self) -> list[float]:
@@ -64,7 +69,7 @@ class Value(Samples):
     """One metric's samples, in base units. `reason` says why a value is missing, or how far off an estimate is."""
 
     unit: str = ""
-    kind: Literal["measured", "derived", "estimate"] = "measured"
+    kind: Kind = "measured"
     reason: str | None = None
     code: str | None = field(default=None, compare=False)  # the kind of reason, where a program may need to tell
 
@@ -74,9 +79,9 @@ class Finding:
     """Something that a range's own numbers show. `data` has the numbers behind the message."""
 
     code: str
-    level: Literal["warning", "note"]
+    level: Level
     message: str
-    data: Annotated[Mapping[str, Any], keys.Anything] = field(default_factory=dict, compare=False)
+    data: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
@@ -122,7 +127,7 @@ class Grid:
     attribution: str | None = None
     metrics: Mapping[str, Value] = field(default_factory=dict)
     fingerprints: tuple[str, ...] = ()  # one a pass: its launch count and a hash of its kernels' names
-    facts: Annotated[Mapping[str, Any], keys.Facts] = field(default_factory=dict)
+    facts: Mapping[str, Any] = field(default_factory=dict)
     latency_ns: Samples = Samples()  # from when it could have started until its end; `duration_ns` is its busy time
     lines: tuple[Line, ...] = ()  # from `--source`, most samples first
     source: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # their text and that around, by file
@@ -167,7 +172,7 @@ class Cause:
 
     cause: str
     ns: Samples
-    evidence: Annotated[Mapping[str, Any], keys.Experiment] = field(default_factory=dict)
+    evidence: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -177,7 +182,7 @@ class SharingPlan:
     They hold while both run again and again, and None marks a side that is starved. The makespan is of one call each.
     """
 
-    plan: Literal["in-turn", "shared", "priority", "split"]
+    plan: Arrangement
     victim_sms: int
     enemy_sms: int
     victim_slowdown: float | None
@@ -212,8 +217,8 @@ class Range:
     counts: Mapping[str, Value] = field(default_factory=dict)  # the counters behind the metrics
     grids: tuple[Grid, ...] = ()
     findings: tuple[Finding, ...] = ()
-    evidence: Annotated[Mapping[str, Any], keys.Evidence] = field(default_factory=dict)
-    settings: RangeSettings = _INHERITED
+    evidence: Mapping[str, Any] = field(default_factory=dict)
+    settings: RangeSettings = INHERITED
     process: Process | None = None  # from `run`
     causes: tuple[Cause, ...] = ()  # from `contend --why`, in the order in which they were added
 
@@ -278,10 +283,10 @@ class Result:
     """Ranges in push order, with how and where they were measured. It needs no GPU."""
 
     command: str
-    ranges: tuple[Range, ...]
-    environment: Annotated[Mapping[str, Any], keys.Environment] = field(default_factory=dict)
-    settings: Annotated[Mapping[str, Any], RangeSettings] = field(default_factory=dict)
-    workloads: tuple[Annotated[Mapping[str, Any], keys.Workload], ...] = ()
+    ranges: Sequence[Range]  # a tuple, or with traced launches `TracedRanges`, which acts as one
+    environment: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    workloads: tuple[Mapping[str, Any], ...] = ()
     timeline: Timeline | None = None
     complete: bool = True
     tool_version: str = VERSION
@@ -289,10 +294,30 @@ class Result:
     plans: tuple[SharingPlan, ...] = ()  # from `split`
 
     def __post_init__(self) -> None:
-        if any(each.settings is _INHERITED for each in self.ranges):
-            shared = RangeSettings.of(self.settings)
-            ranges = (replace(each, settings=shared) if each.settings is _INHERITED else each for each in self.ranges)
+        if not self.events and any(each.settings is INHERITED for each in self.ranges):
+            shared = self.shared_settings
+            ranges = (replace(each, settings=shared) if each.settings is INHERITED else each for each in self.ranges)
             object.__setattr__(self, "ranges", tuple(ranges))
+
+    @property
+    def events(self) -> Events | None:
+        """The traced launches as columns, if there are any. `ranges` has them too."""
+        return getattr(self.ranges, "events", None)
+
+    @property
+    def measured_ranges(self) -> Sequence[Range]:
+        """The ranges that are not among the `events`."""
+        return getattr(self.ranges, "measured", self.ranges)
+
+    @property
+    def origins(self) -> list[Range | Origin]:
+        """Every process, sweep point, setting and finding that a range has is in one of these."""
+        return [*self.measured_ranges, *(self.events.origins if self.events else ())]
+
+    @cached_property
+    def shared_settings(self) -> RangeSettings:
+        """`settings`, with a field for each."""
+        return RangeSettings.of(self.settings)
 
     def select(self, name: str | None = None, /, *, occurrence: int | None = None, **point: Any) -> list[Range]:
         """The ranges with this name or path ("step/attention"), occurrence and sweep values (size="8MiB")."""
@@ -333,10 +358,10 @@ class Result:
     @property
     def findings(self) -> list[Finding]:
         """Its omissions and every range's findings, each once."""
-        return list(dict.fromkeys([*self.omissions, *(finding for each in self.ranges for finding in each.findings)]))
+        return list(dict.fromkeys([*self.omissions, *(finding for each in self.origins for finding in each.findings)]))
 
     def save(self, path: PathLike) -> None:
-        """Writes the result as JSON, atomically. `cuptiprof.load` reads it."""
+        """Writes the result as JSON, atomically, with gzip if the name ends in .gz. `cuptiprof.load` reads it."""
         from cuptiprof.result import file as result_file
 
         result_file.save(self, path)

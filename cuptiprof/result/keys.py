@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TypedDict
 
+from cuptiprof.result.settings import RangeSettings
+
 
 class Environment(TypedDict, total=False):
     """The machine."""
@@ -158,12 +160,33 @@ class Evidence(TypedDict, total=False):
     elsewhere: tuple[str, ...]
     overlapping: tuple[str, ...]
     nvtx: Enclosing
-    order: int
     cache_lost: bool
     whole_graph: str
     idle_ns: int
     busy_ns: int
+    start_ns: int
+    correlation: int
 
 
-class Anything(TypedDict):
-    """An object whose keys depend on what it describes."""
+class _Part(TypedDict, total=False):
+    """A grid or a cause."""
+
+    facts: Facts
+    evidence: Experiment
+
+
+class _Range(TypedDict, total=False):
+    """A range."""
+
+    evidence: Evidence
+    grids: list[_Part]
+    causes: list[_Part]
+
+
+class Document(TypedDict, total=False):
+    """Where a file has the open-ended parts."""
+
+    environment: Environment
+    settings: RangeSettings
+    workloads: list[Workload]
+    ranges: list[_Range]

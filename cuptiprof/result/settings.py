@@ -90,3 +90,6 @@ class RangeSettings:
             for each in fields(self)
             if each.metadata.get("compared", True)
         }
+
+
+INHERITED = RangeSettings()  # a range's settings until its result gives it its own

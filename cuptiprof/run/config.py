@@ -1,4 +1,4 @@
-"""What the guests are told. It travels in the environment, which launchers pass on to other hosts too."""
+"""What the processes of a command are told. It travels in the environment, which launchers pass on."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class RunConfig:
 
     @property
     def run_folder(self) -> Path:
-        """Holds each guest's log, and what they share."""
+        """Holds each process's log, and what they share."""
         return Path(self.folder, f"run-{self.run}")
 
     @property

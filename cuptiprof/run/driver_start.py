@@ -1,4 +1,4 @@
-"""What a guest does in a native program while the driver starts, or makes a context."""
+"""What is done in a native program while the driver starts, or makes a context."""
 
 from __future__ import annotations
 
@@ -6,21 +6,14 @@ import ctypes
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from importlib import import_module
+from contextlib import ExitStack, contextmanager
 
 from cuptiprof.cupti.callbacks import DriverCall
 from cuptiprof.engine.restore.threads import native_threads, starting_our_threads
+from cuptiprof.engine.session import import_slow_modules
 
-_SLOW_MODULES = ("cuda.bindings.driver", "pynvml", "cupti.cupti")
 MAKES_CONTEXT = ("cuCtxCreate", "cuDevicePrimaryCtxRetain")
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
-
-
-def import_slow_modules() -> None:
-    for name in _SLOW_MODULES:
-        with suppress(Exception):  # it shows again where the module is used
-            import_module(name)
 
 
 class DriverStart:
@@ -42,7 +35,7 @@ class DriverStart:
         if call := self._calls.pop(threading.get_ident(), None):
             call.close()
 
-    def hear(self, call: DriverCall) -> None:
+    def on_call(self, call: DriverCall) -> None:
         if call.entering and call.function.startswith(MAKES_CONTEXT):
             self.begin(makes_context=True)
         else:

@@ -1,4 +1,4 @@
-"""How a guest reports a failure, and ends a program where it must."""
+"""How a measured process reports a failure, and ends a program where it must."""
 
 from __future__ import annotations
 
@@ -7,16 +7,14 @@ import signal
 import traceback
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from cuptiprof.errors import Error
 
 
-def failure_as_data(error: BaseException) -> dict[str, Any]:
-    if isinstance(error, Error):
-        return {"exit_code": error.exit_code, "message": str(error)}
-    lines = "".join(traceback.format_exception(error))
-    return {"exit_code": Error.exit_code, "message": f"This is a bug in cuptiprof. Please report it:\n{lines}"}
+def as_error(failure: BaseException) -> Error:
+    if isinstance(failure, Error):
+        return failure
+    return Error(f"This is a bug in cuptiprof. Please report it:\n{''.join(traceback.format_exception(failure))}")
 
 
 def end_ancestors(supervisor: int) -> None:
@@ -26,6 +24,8 @@ def end_ancestors(supervisor: int) -> None:
         while pid not in (supervisor, 0):
             between.append(pid)
             pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
-    for each in reversed(between) if pid == supervisor else ():
+    if pid != supervisor:
+        return
+    for each in reversed(between):
         with suppress(OSError):
             os.kill(each, signal.SIGTERM)

@@ -1,11 +1,10 @@
-"""Reads the guests' logs while a command runs, and says at any moment what they add up to."""
+"""Reads the logs of a command's processes while it runs, and says at any moment what they add up to."""
 
 from __future__ import annotations
 
 import logging
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -13,10 +12,11 @@ from pathlib import Path
 
 from cuptiprof.analysis.findings import NOT_MEASURED, RUNS_DIFFER
 from cuptiprof.engine.job import Job
-from cuptiprof.events.merge import merge
-from cuptiprof.modes.attach.log import LATEST, GuestLog, log_paths
+from cuptiprof.events.filter import MOST_SEEN
+from cuptiprof.events.join import join
+from cuptiprof.events.log import SUFFIX, Event, FollowedLog, MemoryLog, Status
+from cuptiprof.names.demangle import plain_name
 from cuptiprof.result import Finding, Process, Result
-from cuptiprof.result.combining import numbered
 from cuptiprof.result.journal import Journal
 from cuptiprof.run import shim
 from cuptiprof.run.config import RunConfig
@@ -26,27 +26,30 @@ _REFUSAL = re.compile(rf"(?P<pid>\d+) (?P<word>{'|'.join(shim.REFUSALS)}) (?P<na
 
 
 class LogReader:
-    """The logs of all of a command's runs. `journal` is kept up with them."""
+    """Follows the logs of all of a command's runs, and keeps `journal` up with them."""
 
     def __init__(self, config: RunConfig, journal: Journal | None, job: Job[ProgramMode]) -> None:
-        self._journal, self._job, self._reruns = journal, job, job.mode.rerun
-        self._logs: dict[Path, GuestLog] = {}  # of the current run
-        self._finished: dict[object, GuestLog] = {}  # each process's log from the last run that gave ranges
+        self._config, self._journal, self._rules, self._reruns = config, journal, job.filter, job.mode.rerun
+        self._logs: dict[Path, FollowedLog] = {}  # of the current run
+        self._finished: dict[str, MemoryLog] = {}  # each process's log from the last run that gave ranges
         self._differences: list[Finding] = []
         self._refusals: dict[Process, tuple[str, str]] = {}  # the shim's word, and any detail
         self._gone: set[str] = set()  # identities that a run lacked
-        self._config = config
         self._noted: set[str] = set()
-        self._occurrences: Counter[object] = Counter()
 
     @property
-    def logs(self) -> list[GuestLog]:
-        return list(self._logs.values())
+    def statuses(self) -> list[Status]:
+        return [log.status for log in self._logs.values()]
 
     @property
     def users(self) -> list[Process]:
         """The processes that did something with the GPU."""
-        return [log.process for log in self.logs if log.seen or log.parts or log.omissions.omissions]
+        return [log.status.process for log in self._logs.values() if _seen(log) or log.counted or log.omissions]
+
+    @property
+    def seen(self) -> list[str]:
+        """The first few names that each process's filter was offered."""
+        return list(dict.fromkeys(name for log in self._logs.values() for name in _seen(log)))
 
     @property
     def lacks_libpython(self) -> bool:
@@ -56,100 +59,88 @@ class LogReader:
         self._config, self._logs, self._refusals = config, {}, {}
 
     def read_on(self) -> None:
-        for path in log_paths(self._config.run_folder):
-            log = self._logs.setdefault(path, GuestLog(path))
-            had_failed = log.failure
-            for news in log.read_on():
-                self._take(news)
-            if log.failure and not had_failed and _is_running(log.process):
-                self._note(f"{_called(log.process)} runs on unmeasured. {str(log.failure).splitlines()[0]}")
-        self._read_refusals()
+        for path in sorted(self._config.run_folder.glob(f"*{SUFFIX}")):  # as their processes started CUDA
+            log = self._logs.setdefault(path, FollowedLog(path))
+            for event in log.new_events():
+                self._add(event, log)
+        with suppress(FileNotFoundError):
+            for line in self._config.refusals.read_text(errors="replace").splitlines():
+                if found := _REFUSAL.fullmatch(line):
+                    self._refusals[Process(int(found["pid"]), executable=found["name"])] = found["word"], found["why"]
 
-    def _take(self, news: Result | Finding | str) -> None:
-        if isinstance(news, str):
-            self._note(news)
-        elif not self._journal or self._reruns:
-            return
-        elif isinstance(news, Result):
-            added = replace(news, ranges=tuple(numbered(news.ranges, self._occurrences)))
-            self._journal.append(added, self._so_far)
+    def _add(self, event: Event, log: MemoryLog) -> None:
+        if isinstance(event, str):
+            self._note(event)
+        elif isinstance(event, Status) and event.failure and _is_running(event.process):
+            self._note(f"{_called(event.process)} runs on unmeasured. {str(event.failure).splitlines()[0]}")
+        if self._journal and not self._reruns:
+            log.write_through(event, self._journal, self._so_far)
         else:
-            self._journal.start(self._so_far())
+            log.write(event)
 
     def _note(self, text: str) -> None:
         if text not in self._noted:
             self._noted.add(text)
             logging.getLogger("cuptiprof").warning("%s", text)
 
-    def _read_refusals(self) -> None:
-        with suppress(FileNotFoundError):
-            for line in self._config.refusals.read_text(errors="replace").splitlines():
-                if found := _REFUSAL.fullmatch(line):
-                    self._refusals[Process(int(found["pid"]), executable=found["name"])] = found["word"], found["why"]
-
     def end_run(self) -> None:
-        """Under application replay, a process's ranges from this run take the place of its earlier ones."""
+        """Reads the rest. Under application replay, a process's ranges from this run replace its earlier ones."""
         self.read_on()
-        if self._job.mode.traces:
-            self._read_traces()
-        present = {log.identity for log in self.logs}
-        for earlier in self._finished.values():
-            if earlier.runs > self._config.run and earlier.identity not in present | self._gone:
-                message = f"Run {self._config.run + 1} had no process like {earlier.process.command}, as run 1 had."
-                self._differences.append(Finding(RUNS_DIFFER, "warning", message, {"run": self._config.run + 1}))
+        if not self._reruns:
+            return
+        run, present = self._config.run + 1, {status.identity for status in self.statuses}
+        for earlier in (log.status for log in self._finished.values()):
+            if earlier.runs >= run and earlier.identity not in present | self._gone:
+                message = f"Run {run} had no process like {earlier.process.command}, as run 1 had."
+                self._differences.append(Finding(RUNS_DIFFER, "warning", message, {"run": run}))
                 self._gone.add(earlier.identity)
-        for log in self.logs if self._reruns else ():
+        for log in self._logs.values():
             self._differences += [each for each in self._omissions(log) if each.code == RUNS_DIFFER]
-            known = self._finished.get(log.identity)
-            if log.identity and (log.parts or not known):
-                self._finished[log.identity] = log
-        if self._journal and self._reruns and any(log.parts for log in self.logs):
+            if log.status.identity and (log.counted or log.status.identity not in self._finished):
+                self._finished[log.status.identity] = log
+        if self._journal and any(log.counted for log in self._logs.values()):
             self._journal.start(self._so_far())
-
-    def _read_traces(self) -> None:
-        from cuptiprof.modes.attach import traces  # which takes long to import, before the command starts
-
-        picker = traces.new_picker(self._job)
-        for log in (log for log in self.logs if log.trace):
-            log.parts.append(traces.timed_result(log.trace, log.omissions, log.process, self._job, picker))
-            log.trace, log.seen = [], list(picker.seen)
 
     def _so_far(self) -> Result:
         return self.result(complete=False, running=True)
 
     def result(self, *, complete: bool, running: bool = False) -> Result:
-        measured = list(self._finished.values()) if self._reruns else self.logs
-        parts = [part for log in measured for part in log.parts]
-        parts += [replace(log.omissions, omissions=()) for log in measured]
-        unmatched = [log for log in self.logs if log.failure or not log.identity]
-        logs = {id(log): log for log in (*measured, *unmatched)}.values()
-        losses = [] if running else [finding for log in self.logs for finding in _losses(log)]
-        omissions = [each for log in logs for each in self._omissions(log)]
+        current = list(self._logs.values())
+        measured = list(self._finished.values() if self._reruns else current)
+        unmatched = [log for log in current if log.status.failure or not log.status.identity]
+        omissions = [each for log in dict.fromkeys((*measured, *unmatched)) for each in self._omissions(log)]
         if self._reruns:  # `_differences` has those of every run
             omissions = [each for each in omissions if each.code != RUNS_DIFFER]
-        omissions += [*losses, *self._differences, *self._refused()]
-        return merge([*parts, Result("run", (), omissions=tuple(omissions))], complete=complete and not losses)
-
-    def _omissions(self, log: GuestLog) -> list[Finding]:
-        prefix = f"In {_called(log.process)}: " if len(self.users) > 1 else ""
-        return [replace(each, message=prefix + each.message) for each in log.omissions.omissions]
-
-    def _refused(self) -> Iterator[Finding]:
+        losses = [] if running else [finding for log in current for finding in _losses(log)]
         for process, (word, detail) in self._refusals.items():
-            yield _of_process(process, f"ran unmeasured. {shim.REFUSALS[word]} {detail}".strip())
+            omissions.append(_of_process(process, f"ran unmeasured. {shim.REFUSALS[word]} {detail}".strip()))
+        result = join("run", measured, self._rules, [*omissions, *losses, *self._differences])
+        return replace(result, complete=complete and not losses)
+
+    def _omissions(self, log: MemoryLog) -> list[Finding]:
+        prefix = f"In {_called(log.status.process)}: " if log.omissions and len(self.users) > 1 else ""
+        return [replace(each, message=prefix + each.message) for each in log.omissions.values()]
 
 
-def _losses(log: GuestLog) -> Iterator[Finding]:
-    if log.failure:
-        yield _of_process(log.process, f"was not measured to its end. {str(log.failure).splitlines()[0]}")
-    elif log.interrupted:
-        yield _of_process(log.process, "was measured only until one of its signal handlers raised an exception.")
-    elif not log.ended and (log.parts or log.unread) and _is_running(log.process):
-        yield _of_process(log.process, "was still running when the command ended. Have the command wait for it.")
-    elif not log.ended and log.unread == LATEST:
-        yield _of_process(log.process, "ended abruptly, so the kernels of its last second or so are missing.")
-    elif not log.ended and log.unread:
-        yield _of_process(log.process, f"ended abruptly, before {log.unread:,} of its ranges were read out.")
+def _seen(log: MemoryLog) -> list[str]:
+    traced = (name for trace in log.traces for buffer in trace.buffers for name in buffer.records.names.values())
+    return [*log.status.seen, *map(plain_name, list(dict.fromkeys(traced))[:MOST_SEEN])]
+
+
+def _losses(log: MemoryLog) -> Iterator[Finding]:
+    status, process = log.status, log.status.process
+    if status.failure:
+        yield _of_process(process, f"was not measured to its end. {str(status.failure).splitlines()[0]}")
+    elif status.interrupted:
+        yield _of_process(process, "was measured only until one of its signal handlers raised an exception.")
+    elif status.ended:
+        return
+    elif (log.counted or log.traces or status.unread) and _is_running(process):
+        yield _of_process(process, "was still running when the command ended. Have the command wait for it.")
+    elif log.traces:
+        yield _of_process(process, "ended abruptly, so the kernels of its last second or so are missing.")
+    elif status.unread:
+        yield _of_process(process, f"ended abruptly, before {status.unread:,} of its ranges were read out.")
 
 
 def _is_running(process: Process) -> bool:

@@ -3,57 +3,46 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from enum import Enum, auto
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from cuptiprof import keywords
 from cuptiprof.analysis import tagged_kernels
 from cuptiprof.cupti.host import Chip
+from cuptiprof.engine.cache import DEFAULTS
 from cuptiprof.engine.job import Job, Mode, read_selection
 from cuptiprof.engine.restore.guard import rank_count
 from cuptiprof.errors import InputError
-from cuptiprof.events.nvtx_filter import Label
+from cuptiprof.events.filter import FilterRules
 from cuptiprof.expressions import Expression
 from cuptiprof.gpu.device import Device
 from cuptiprof.keywords import Keywords
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
-from cuptiprof.modes.attach.choice import Choice
+from cuptiprof.recording.options import Recording, StepName, Unit
 from cuptiprof.run.command import Command, Start
 
-
-class Unit(Enum):
-    """What gets a range."""
-
-    LAUNCH = auto()
-    NVTX_RANGE = auto()
-    PROFILER_RANGE = auto()  # from cudaProfilerStart to cudaProfilerStop
-
-
-class StepName(NamedTuple):
-    """The NVTX range that is one step of the program's loop: its name, or `regex:` and a pattern in it."""
-
-    text: str
-    pattern: Expression | None
-
-    @classmethod
-    def read(cls, text: str) -> StepName:
-        return cls(keywords.range_name(text), keywords.pattern("step", text) if text.startswith("regex:") else None)
-
-    def matches(self, label: Label) -> bool:
-        return self.pattern.found_in(str(label)) if self.pattern else self.text in (label.name, str(label))
+_ABOUT_NVTX = ("record_nvtx", "nvtx", "nvtx_include", "nvtx_exclude")
+_WITHOUT_REPLAY = "--replay application, --step, --set one-pass and --nvtx each measure without replaying a launch."
+_FASTER = (
+    "Each launch is being replayed. --step NAME, --replay application and --set one-pass replay none, and are far "
+    "faster; --set time gives times alone."
+)
 
 
-class VictimName(NamedTuple):
-    """The kernels that are tagged."""
+class ProcessRule(NamedTuple):
+    """An executable's name, or a pattern in it, to measure or to leave out."""
 
-    text: str
-    pattern: Expression
+    name: str | Expression
+    excludes: bool
 
     @classmethod
-    def read(cls, text: str | None) -> VictimName | None:
-        pattern = keywords.kernel_pattern("victim", text)
-        return cls(str(text), pattern) if pattern else None
+    def read(cls, text: str) -> ProcessRule:
+        name = text.removeprefix("exclude:")
+        pattern = keywords.pattern("process", name) if name.startswith("regex:") else None
+        return cls(pattern or name, excludes=name != text)
+
+    def matches(self, executable: str) -> bool:
+        return self.name == executable if isinstance(self.name, str) else self.name.found_in(executable)
 
 
 @dataclass(frozen=True)
@@ -64,83 +53,70 @@ class ProgramMode(Mode):
     checks_ranks = True
 
     command: Command
-    unit: Unit
-    choice: Choice
-    nvtx: bool  # ranges are named after the program's own
-    records_nvtx: bool  # each launch says which were open around it
-    step: StepName | None
-    times_alone: bool
-    whole_graphs: bool
+    recording: Recording  # in each of its processes
+    children: bool
+    processes: tuple[ProcessRule, ...]
     rerun: bool  # the command runs once for each pass and repeat
     runs_may_differ: bool
     any_status: bool  # it is run again whatever it exits with
     kill: bool  # it is ended once the count is reached
-    victim: VictimName | None
-    whole_program: bool  # one more range runs from its first kernel to its end
 
     @classmethod
     def read(cls, given: Keywords) -> ProgramMode:
-        victim = VictimName.read(given["victim"])
-        whole_program = bool(victim) and not given["nvtx"] and not given["profiler_ranges"]
+        command = Command(given["script"], tuple(given["arguments"]), given["is_module"])
         return cls(
             workloads=None,
-            command=Command(given["script"], tuple(given["arguments"]), given["is_module"]),
-            unit=_unit(given),
-            choice=Choice.read(given),
-            nvtx=given["nvtx"] or given["by"] == "range" or whole_program,
-            records_nvtx=any(given[name] for name in ("record_nvtx", "nvtx", "nvtx_include", "nvtx_exclude")),
-            step=None if given["step"] is None else StepName.read(given["step"]),
-            times_alone=read_selection(given).times_alone,
-            whole_graphs=given["graphs"] == "whole",
+            command=command,
+            recording=_recording(given, command),
+            children=not given["no_children"],
+            processes=tuple(map(ProcessRule.read, given["process"])),
             rerun=given["replay"] == "application",
             runs_may_differ=given["runs_may_differ"],
             any_status=given["any_status"],
             kill=keywords.flag("kill", given["kill"]),
-            victim=victim,
-            whole_program=whole_program,
         )
 
     @property
     def hears_nvtx(self) -> bool:
-        return self.nvtx or self.records_nvtx or bool(self.step)
-
-    @property
-    def counts_launches(self) -> bool:
-        return self.unit is Unit.LAUNCH and not self.times_alone
-
-    @property
-    def traces(self) -> bool:
-        """Whether its kernels run as usual, and are only timed."""
-        return self.unit is Unit.LAUNCH and self.times_alone
+        return self.recording.names_scopes or self.recording.keeps_nvtx or bool(self.recording.step)
 
     @property
     def runs_once(self) -> bool:
         """Whether neither the command, a step nor a launch can be run again."""
-        return not self.rerun and not self.step and (self.unit is not Unit.LAUNCH or rank_count() > 1)
+        return (
+            not self.rerun and not self.recording.step and (self.recording.unit is not Unit.LAUNCH or rank_count() > 1)
+        )
+
+    def takes_process(self, executable: str, *, is_child: bool) -> bool:
+        """Whether that process is measured. The first rule that matches decides."""
+        if is_child and not self.children:
+            return False
+        matching = next((rule for rule in self.processes if rule.matches(executable)), None)
+        return not matching.excludes if matching else all(rule.excludes for rule in self.processes)
 
     def check_options(self, job: Job[Any], device: Device | None) -> None:
         self.start  # noqa: B018
         self._check_steps_and_times(job)
-        by_range = self.unit is not Unit.LAUNCH
-        if (by_range or self.rerun or self.step) and job.cache and job.cache.fills:
+        by_range = not job.by_kernel
+        if (by_range or self.rerun or job.by_step) and job.cache and job.cache.fills:
             raise InputError("--cache warm runs each range twice, which a program's own work cannot. Use keep or cold.")
         if by_range and not self.rerun and job.repeat > 1:
             raise InputError("--repeat over a program's ranges runs it again. Add --replay application.")
-        if job.source and (self.runs_once or self.rerun or self.step or self.times_alone):
+        if job.source and (self.runs_once or self.rerun or job.by_step or job.selection.times_alone):
             raise InputError(
                 "--source replays each launch by itself, so it does not go with ranks, ranges, --victim, --step, "
                 "--replay application or --set time. Pick launches with -k or --nvtx-include instead."
             )
-        if self.victim and self.times_alone:
+        if self.recording.victim and job.selection.times_alone:
             raise InputError("--victim counts L2 reads, and the set `time` has no counters. Give another set, or none.")
-        if self.kill and (not self.choice.count or self.choice.count_by != "all"):
+        if self.kill and not job.filter.total:
             raise InputError("--kill ends the program once --launch-count is reached. Give a count, over all launches.")
 
     def _check_steps_and_times(self, job: Job[Any]) -> None:
-        if self.step and (self.rerun or self.kill):
+        if job.by_step and (self.rerun or self.kill):
             option = "--kill" if self.kill else "--replay application"
             raise InputError(f"--step takes its passes within one run, and then lets it go on. Leave {option} out.")
-        if self.traces and (self.rerun or self.kill or job.repeat > 1):
+        if job.traces and (self.rerun or self.kill or job.repeat > 1):
             option = "--kill" if self.kill else "--replay application" if self.rerun else "--repeat"
             raise InputError(f"--set time lets the program run once, as it is. Leave {option} out.")
 
@@ -150,16 +126,16 @@ class ProgramMode(Mode):
 
     def plans(self, chip: Chip, selection: Selection) -> list[Plan]:
         once = self.runs_once
-        if self.victim:
+        if self.recording.victim:
             plan = _with_victim(chip, selection, once=once)
         else:
             plan = make_plan(chip, selection if selection or not once else replace(selection, sets=("one-pass",)))
         if once and plan.passes > 1:
-            why = "a program's ranges run once"
-            if self.unit is Unit.LAUNCH:
+            why, by_step = "a program's ranges run once", ""
+            if self.recording.unit is Unit.LAUNCH:
                 why = f"this is one of {rank_count()} ranks, where a replay could repeat a collective or undo a write"
-            by_step = " or --step NAME for a pass in each step" * (self.unit is Unit.LAUNCH)
-            fewer = "leave them out" if self.victim else "use --set one-pass"
+                by_step = " or --step NAME for a pass in each step"
+            fewer = "leave them out" if self.recording.victim else "use --set one-pass"
             raise InputError(
                 f"These metrics need {plan.passes} passes, and {why}.\n"
                 f"Add --replay application to run the program once for each pass{by_step}, or {fewer}."
@@ -186,12 +162,45 @@ def _unit(given: Keywords) -> Unit:
         return Unit.PROFILER_RANGE
     if given["step"] is not None and given["replay"] == "kernel":
         raise InputError("--step replays nothing. Leave --replay kernel out.")
-    return Unit.NVTX_RANGE if (given["nvtx"] or given["victim"] is not None) and not of_kernels else Unit.LAUNCH
+    return Unit.SCOPE if (given["nvtx"] or given["victim"] is not None) and not of_kernels else Unit.LAUNCH
+
+
+def _recording(given: Keywords, command: Command) -> Recording:
+    unit, step, victim = _unit(given), given["step"], keywords.kernel_pattern("victim", given["victim"])
+    whole_program = bool(victim) and not given["nvtx"] and not given["profiler_ranges"]
+    names_scopes = given["nvtx"] or given["by"] == "range" or whole_program
+    replays_launches = unit is Unit.LAUNCH and step is None and given["replay"] != "application"
+    if step is not None:
+        step = StepName(
+            keywords.range_name(step), keywords.pattern("step", step) if step.startswith("regex:") else None
+        )
+    return Recording(
+        unit=unit,
+        default_cache=DEFAULTS[
+            "single launches" if replays_launches and not read_selection(given).times_alone else "ranges that run once"
+        ],
+        without_replay=_WITHOUT_REPLAY,
+        faster=_FASTER,
+        settings={
+            "program": str(command),
+            "nvtx": names_scopes or None,
+            "profiler_ranges": unit is Unit.PROFILER_RANGE or None,
+            "step": given["step"],
+            "victim": given["victim"],
+        },
+        names_scopes=names_scopes,
+        keeps_nvtx=unit is Unit.SCOPE or any(given[name] for name in _ABOUT_NVTX),
+        step=step,
+        whole_graphs=given["graphs"] == "whole",
+        victim=victim,
+        whole_program=whole_program,
+    )
 
 
 def read_job(given: Keywords) -> Job[ProgramMode]:
-    """From the command line's options, which is also how a job reaches each of the command's processes."""
+    """Reads the command line's options, which is also how a job reaches each of the command's processes."""
     mode = ProgramMode.read(given)
-    of_choice = dict.fromkeys(("kernel", "launch_skip", "launch_count", "replay"))
-    job = Job.read(mode, {**given, **of_choice, "per_kernel": mode.unit is Unit.LAUNCH})
-    return replace(job, embedded=False)
+    # By range too, a command's filters skip and count.
+    of_launches = dict.fromkeys(("kernel", "launch_skip", "launch_count", "replay"))
+    job = Job.read(mode, {**given, **of_launches, "per_kernel": mode.recording.unit is Unit.LAUNCH})
+    return replace(job, embedded=False, by_step=bool(mode.recording.step), filter=FilterRules.read(given))

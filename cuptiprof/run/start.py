@@ -1,4 +1,4 @@
-"""A guest's arrival in a process: with its first call of CUDA or NVTX, or in Python perhaps earlier."""
+"""Starts recording in a process of a command: at its first call of CUDA or NVTX, or in Python perhaps earlier."""
 
 from __future__ import annotations
 
@@ -15,63 +15,62 @@ from cuptiprof.cupti.library import library
 from cuptiprof.engine.restore.threads import starting_our_threads
 from cuptiprof.errors import Error
 from cuptiprof.gpu import driver
-from cuptiprof.modes.attach.guest.guest import Guest
-from cuptiprof.modes.attach.guest.voice import open_voice, this_process
 from cuptiprof.run.config import RunConfig
 from cuptiprof.run.mode import read_job
+from cuptiprof.run.process import MeasuredProcess, this_process
 
 _LAST = -100  # a priority among multiprocessing's exit handlers
 
 
 class _Arrival:
-    """A process has one guest, however many threads start CUDA and NVTX."""
+    """A process is recorded once, however many threads start CUDA and NVTX."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.tried = False
-        self.guest: Guest | None = None
+        self.measured: MeasuredProcess | None = None
         self.exit_handlers: list[object] = []  # C keeps no reference to them
 
 
 _arrival = _Arrival()
 
 
-def attach(*, native: bool, in_cuinit: bool = False, early: bool = False) -> Guest | None:
-    """An `early` call comes before the program has shown that it will use CUDA."""
+def attach(*, native: bool, in_cuinit: bool = False, early: bool = False) -> MeasuredProcess | None:
+    """Starts recording, unless that was tried before. An `early` call comes before the program has used CUDA."""
     if early and not driver.present():
         return None
     try:
         with _arrival.lock, starting_our_threads():
             if not _arrival.tried and (config := RunConfig.given()):
                 _arrival.tried = True
-                _arrival.guest = _new_guest(config, native=native)
+                _arrival.measured = _start(config, native=native)
         if early and (shim := os.environ.get("CUDA_INJECTION64_PATH")):
             ctypes.c_int.in_dll(ctypes.CDLL(shim), "cuptiprof_booted_in").value = os.getpid()
-        if in_cuinit and _arrival.guest and _arrival.guest.listens:
-            _arrival.guest.startup.begin()
+        if in_cuinit and _arrival.measured and _arrival.measured.is_recording:
+            _arrival.measured.driver_start.begin()
     except BaseException as error:
         if not interrupts.is_the_programs(error):
             raise
         interrupts.raise_later(error)
-    return _arrival.guest
+    return _arrival.measured
 
 
-def _new_guest(config: RunConfig, *, native: bool) -> Guest | None:
+def _start(config: RunConfig, *, native: bool) -> MeasuredProcess | None:
     job, process = read_job(config.keywords), this_process()
-    if not job.mode.choice.takes_process(process.executable, is_child=os.getppid() != config.supervisor):
+    if not job.mode.takes_process(process.executable, is_child=os.getppid() != config.supervisor):
         return None
-    guest = Guest(job, config, process, open_voice(config, process), native=native)
+    measured = MeasuredProcess(job, config, process, native=native)
     if native:
-        _start_in_native(guest)
+        _start_in_native(measured)
     else:
-        _start_in_python(guest)
-    return guest
+        _start_in_python(measured)
+    return measured
 
 
-def _start_in_native(guest: Guest) -> None:
-    """Python never exits here, so C has to end the guest."""
-    guest.start(lambda: _at_c_exit(guest.finish))
-    _at_c_exit(guest.finish)
+def _start_in_native(measured: MeasuredProcess) -> None:
+    """Python never exits here, so C has to stop the recording."""
+    measured.start(lambda: _at_c_exit(measured.finish))
+    _at_c_exit(measured.finish)
 
 
 def _at_c_exit(function: Callable[[], None]) -> None:
@@ -81,12 +80,12 @@ def _at_c_exit(function: Callable[[], None]) -> None:
     ctypes.CDLL(None)["__cxa_atexit"](handler, None, None)
 
 
-def _start_in_python(guest: Guest) -> None:
-    if "CUDA_INJECTION64_PATH" not in os.environ and guest.hears_nvtx:
+def _start_in_python(measured: MeasuredProcess) -> None:
+    if "CUDA_INJECTION64_PATH" not in os.environ and measured.mode.hears_nvtx:
         with suppress(Error):  # NVTX looks for its tool once, at its first call
             os.environ["NVTX_INJECTION64_PATH"] = str(library().path)
     interrupts.catch_those_at_entry()
-    guest.start(lambda: None)
-    atexit.register(guest.finish)
+    measured.start(lambda: None)
+    atexit.register(measured.finish)
     if workers := sys.modules.get("multiprocessing.util"):  # a forked worker ends with os._exit
-        workers.Finalize(None, guest.finish, exitpriority=_LAST)
+        workers.Finalize(None, measured.finish, exitpriority=_LAST)

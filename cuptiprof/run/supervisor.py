@@ -1,4 +1,4 @@
-"""Starts a command with a guest in each of its processes, once or for each pass, and makes one result of it all."""
+"""Starts a command with a recorder in each of its processes, once or for each pass, and makes one result of it all."""
 
 from __future__ import annotations
 
@@ -22,17 +22,18 @@ from cuptiprof.gpu import driver
 from cuptiprof.keywords import Keywords
 from cuptiprof.metrics.lists import read_lists
 from cuptiprof.metrics.sections import is_identifier
+from cuptiprof.recording.options import Unit
 from cuptiprof.result import Process, Result
 from cuptiprof.result.journal import Journal
 from cuptiprof.run import child, shim
 from cuptiprof.run.config import RunConfig
 from cuptiprof.run.log_reader import LogReader
-from cuptiprof.run.mode import ProgramMode, Unit
+from cuptiprof.run.mode import ProgramMode
 
 _LONGEST_ARGUMENTS = 8192  # characters. A variable holds less than a command line
 _FASTER = "If it has a loop in an NVTX range, --step NAME takes all the passes in one run."
 _NO_RANGE = {
-    Unit.NVTX_RANGE: "The program marked no NVTX range{}. Mark its steps, as with `with torch.cuda.nvtx.range(name):`, "
+    Unit.SCOPE: "The program marked no NVTX range{}. Mark its steps, as with `with torch.cuda.nvtx.range(name):`, "
     "or leave --nvtx out to measure by kernel.",
     Unit.PROFILER_RANGE: "The program had no cudaProfilerStart{}. Call it and cudaProfilerStop around the work, or "
     "leave --profiler-ranges out to measure by kernel.",
@@ -74,7 +75,7 @@ class Supervisor:
         if (
             job.selection.metrics
             or job.selection.sections
-            or (job.selection and self._mode.runs_once and not self._mode.times_alone)
+            or (job.selection and self._mode.runs_once and not job.selection.times_alone)
         ):
             with child.holding_signals(), suppress(UnavailableError):
                 if driver.present() and not works_without_driver():
@@ -93,11 +94,11 @@ class Supervisor:
             if run and stdin is not None:
                 os.lseek(0, stdin, os.SEEK_SET)
             ending = self._run_once(replace(first, run=run), reader)
-            runs = max([runs, *(log.runs for log in reader.logs)])
+            runs = max([runs, *(status.runs for status in reader.statuses)])
             run += 1
             self._check_run(reader, ending, run, last=run == runs)
             progress.total = runs
-            progress.advance(_FASTER * self._mode.counts_launches)
+            progress.advance(_FASTER if self._job.counts_launches else "")
 
     def _portable_keywords(self, folder: str) -> dict[str, Any]:
         """The command may change folder, and a pipe can be read only once."""
@@ -119,7 +120,7 @@ class Supervisor:
         reader.begin_run(config)
         ending = child.run_command(self._start, variables, reader.read_on)
         reader.end_run()
-        self.status = 0 if any(log.killed for log in reader.logs) else ending.status
+        self.status = 0 if any(status.killed for status in reader.statuses) else ending.status
         self.processes = reader.users
         return ending
 
@@ -128,11 +129,12 @@ class Supervisor:
             raise KeyboardInterrupt
         if self.status < 0:
             logging.getLogger("cuptiprof").warning("The program was ended by a signal: %s.", _signal_words(self.status))
-        if failure := next((log.failure for log in reader.logs if log.failure), None):
+        if failure := next((status.failure for status in reader.statuses if status.failure), None):
             raise failure
         if self.status and not last and not self._mode.any_status:
             raise WorkloadError(f"The program exited with status {self.status} in run {number}. Fix that first.")
-        if not self.status and (left := [log.process.executable for log in reader.logs if log.runs and not log.ended]):
+        left = [status.process.executable for status in reader.statuses if status.runs and not status.ended]
+        if left and not self.status:
             raise WorkloadError(
                 f"{some(left, 3)} left its process without running exit handlers in run {number}, so that pass is "
                 "lost. Have it return or call exit(), or measure in one run."
@@ -153,19 +155,19 @@ class Supervisor:
             self._explain_nothing(reader)
 
     def _explain_nothing(self, reader: LogReader) -> None:
-        seen = list(dict.fromkeys(name for log in reader.logs for name in log.seen))
+        seen, recording = reader.seen, self._mode.recording
         if not seen and not self._start.by_our_python and not shim.library():
             raise UnavailableError(f"No Python process of the command launched a kernel. {shim.NO_LIBRARY}")
-        if reader.logs and self._mode.step:
-            marks = list(dict.fromkeys(name for log in reader.logs for name in log.marks))
+        if reader.statuses and recording.step:
+            scopes = list(dict.fromkeys(name for status in reader.statuses for name in status.scopes))
             raise InputError(
-                f"No NVTX range named {shown(self._mode.step.text)} had a launch to measure, past the first that warms "
-                f"up. The program's ranges: {some(marks, 8) or 'none'}.\n"
+                f"No NVTX range named {shown(recording.step.text)} had a launch to measure, past the first that warms "
+                f"up. The program's ranges: {some(scopes, 8) or 'none'}.\n"
                 "Mark each iteration, as with `with torch.cuda.nvtx.range(name):`, and give that name."
             )
-        if reader.logs and self._mode.unit is not Unit.LAUNCH:
+        if reader.statuses and recording.unit is not Unit.LAUNCH:
             which = f" that was chosen and had GPU work (there were {some(seen, 5)})" if seen else ""
-            raise InputError(_NO_RANGE[self._mode.unit].format(which))
+            raise InputError(_NO_RANGE[recording.unit].format(which))
         if seen:
             message = f"No launch passed the filters. The command launched {some(seen, 5)}."
         else:

@@ -12,8 +12,8 @@ from cuptiprof.gpu.device import Gpu
 from cuptiprof.gpu.memory import Buffer
 from cuptiprof.gpu.module import Kernel, KernelCall, load_kernel
 from cuptiprof.gpu.stream import Stream
+from cuptiprof.names.demangle import OWN_PREFIX
 
-OWN_PREFIX = "cuptiprof_"  # kernels with this prefix are bookkeeping, and stay out of results
 MOST_SM_IDS = 1024
 
 

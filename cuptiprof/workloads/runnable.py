@@ -14,9 +14,10 @@ from cuptiprof.gpu.graph import Graph
 from cuptiprof.gpu.memory import AddressRange, PinnedBuffer
 from cuptiprof.gpu.module import Kernel, KernelCall, find_variable
 from cuptiprof.gpu.stream import Stream
+from cuptiprof.names.demangle import OWN_PREFIX
 from cuptiprof.workloads.buffers import Buffers
 from cuptiprof.workloads.catalog import BUILTINS, VECTOR_BYTES, expected_sectors
-from cuptiprof.workloads.kernels import OWN_PREFIX, Kernels, source, u32, u64
+from cuptiprof.workloads.kernels import Kernels, source, u32, u64
 from cuptiprof.workloads.spec import BuiltinSpec, KernelSpec, PythonSpec, Spec
 from cuptiprof.workloads.stand_ins import PacedSpec, SpinSpec
 

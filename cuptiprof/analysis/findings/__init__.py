@@ -9,7 +9,7 @@ from typing import Literal
 from cuptiprof.analysis.findings import accuracy, notes, setup, tuning
 from cuptiprof.analysis.findings.remark import Remark
 from cuptiprof.analysis.range_view import RangeView
-from cuptiprof.result import Finding, Result
+from cuptiprof.result import Finding, Range, Result
 
 Rule = Callable[[RangeView], Iterable[Remark]]
 
@@ -54,12 +54,13 @@ RULES: dict[str, tuple[Literal["warning", "note"], Rule]] = {
 
 
 def with_findings(result: Result) -> Result:
-    """The result with each range's findings worked out afresh."""
-    ranges = (replace(each, findings=_findings(RangeView(result, each))) for each in result.ranges)
+    """Returns the result with each range's findings worked out afresh."""
+    ranges = (replace(each, findings=findings_of(result, each)) for each in result.ranges)
     return replace(result, ranges=tuple(ranges))
 
 
-def _findings(view: RangeView) -> tuple[Finding, ...]:
+def findings_of(result: Result, each: Range) -> tuple[Finding, ...]:
+    view = RangeView(result, each)
     return tuple(
         Finding(code, level, remark.message, remark.data)
         for code, (level, rule) in RULES.items()

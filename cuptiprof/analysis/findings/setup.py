@@ -19,8 +19,9 @@ _TAGGED_PCT = 95
 
 def gpu_shared(view: RangeView) -> Iterator[Remark]:
     if others := view.result.environment.get("other_processes"):
+        affected = "Kernels' times can" if view.settings.passes == 0 else "L2 and DRAM counters"
         yield Remark(
-            f"{others} other process{' was' if others == 1 else 'es were'} on this GPU. L2 and DRAM counters include "
+            f"{others} other process{' was' if others == 1 else 'es were'} on this GPU. {affected} include "
             "whatever they ran. `nvidia-smi` lists them; stop them, or pick an idle GPU with --device.",
             processes=others,
         )

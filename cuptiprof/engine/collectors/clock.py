@@ -16,8 +16,8 @@ from cuptiprof.engine.grids import GridInfo, Ready, Run
 from cuptiprof.engine.session import Session
 from cuptiprof.errors import UnavailableError
 from cuptiprof.gpu.stream import Event, Stream
+from cuptiprof.names.demangle import OWN_PREFIX
 from cuptiprof.result.settings import ACTIVITY_RECORDS, COUNTER, CUDA_EVENTS
-from cuptiprof.workloads.kernels import OWN_PREFIX
 
 
 class Clock(ABC):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
 from cuptiprof.cupti.keyed import KeyedCollection, KeyedImages
@@ -175,8 +175,8 @@ class KernelCollector(KeyedCollector):
         self._counting = False
         return runs
 
-    def counts_of(self, keys: Sequence[str]) -> list[Counts]:
-        """From whichever passes they have had."""
+    def counts_of(self, keys: Sequence[Hashable]) -> list[Counts]:
+        """Returns the counts of those ranges, from whichever passes they have had."""
         names, rows = self.plan.config.metrics, self.images.rows(self.plan.chip, self.plan.config, keys)
         return [dict(zip(names, row, strict=True)) for row in rows]
 

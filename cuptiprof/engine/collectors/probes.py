@@ -14,7 +14,7 @@ from cuptiprof.cupti.pc_sampling import MOST_SAMPLES, PcSampler, Stalls
 from cuptiprof.cupti.sass import Accesses, SassCounter
 from cuptiprof.cupti.status import CuptiError
 from cuptiprof.engine.session import Session
-from cuptiprof.workloads.kernels import OWN_PREFIX
+from cuptiprof.names.demangle import OWN_PREFIX
 
 ENOUGH_SAMPLES = 2000  # of each kernel that matters. A line's share is then good to about 2 points
 _MATTERS = 0.02  # of a range's samples

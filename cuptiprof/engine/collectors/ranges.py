@@ -121,8 +121,12 @@ class Collector(ABC):
         with self.clock.paused():
             self.session.flush_cache()
 
+    @property
+    def environment(self) -> dict[str, Any]:
+        return {**self.session.environment, "noise_floor": self.noise_floor, "peaks": self.peaks}
+
     def settings(self, cache: CachePolicy, repeat: int, **of_mode: Any) -> RangeSettings:
-        """Of the ranges just measured."""
+        """Returns the settings of the ranges that were just measured."""
         return RangeSettings(
             repeat=repeat,
             passes=self.plan.passes,

@@ -65,12 +65,12 @@ class Hazard(NamedTuple):
 
 
 class MemoryGuard:
-    """Hears the program's driver calls while `listening`, and can make those of other threads wait."""
+    """Hears the program's driver calls, and can make those of other threads wait."""
 
-    def __init__(self, timeout: float, *, in_program: bool = True) -> None:
+    def __init__(self, timeout: float, *, in_program: bool = True, native: bool = False) -> None:
         """Without `in_program`, the process is cuptiprof's own, and shares nothing with other ranks."""
         self._timeout, self._in_program = timeout, in_program
-        self.native = False  # the program is not Python's, so its threads are known only to the system
+        self._native = native  # the program is not Python's, so its threads are known only to the system
         self._turn = threading.Condition()
         self._alone: int | None = None  # the thread that has the GPU to itself
         self._in_driver: set[int] = set()
@@ -89,18 +89,17 @@ class MemoryGuard:
         self.active: set[int] = set()  # the threads that have called the driver
 
     def listening(self, subscriber: Subscriber | None, *, writes: bool) -> AbstractContextManager[object]:
-        """Without `writes`, copies and launches go unheard, which saves each a call into Python."""
-        self._in_driver.clear()
+        """Hears the program's calls inside. Without `writes`, copies and launches go unheard, at their own pace."""
+        self.forget_calls()
         if subscriber:
-            return subscriber.listening(self.hear, watched(writes=writes))
-        return closing(Subscriber(call=self.hear, functions=watched(writes=writes)))
+            return subscriber.listening(self.on_call, watched(writes=writes))
+        return closing(Subscriber(call=self.on_call, functions=watched(writes=writes)))
 
-    def listen_on(self, subscriber: Subscriber, *, writes: bool) -> None:
-        """Until it is next called."""
-        subscriber.listen_for(watched(writes=writes), self.hear)
-        self._in_driver.clear()  # the return of a call under way may go unheard
+    def forget_calls(self) -> None:
+        """Call it when other functions are heard from now on: the return of a call under way may have gone unheard."""
+        self._in_driver.clear()
 
-    def hear(self, call: DriverCall) -> None:
+    def on_call(self, call: DriverCall) -> None:
         """Takes a call of one of the `watched` functions."""
         role, thread = _roles()[call.function], threading.get_ident()
         if call.succeeded:
@@ -184,7 +183,7 @@ class MemoryGuard:
 
     def other_threads(self, *, alone: bool = False) -> list[str]:
         """The names of those that may be running. With `alone`, not of those that `alone()` holds off."""
-        if self.native:
+        if self._native:
             return native_threads()
         return [each.name for each in other_threads() if not (alone and asks_before_filling(each))]
 

@@ -141,7 +141,7 @@ class ProgramRestorer(LaunchRestorer):
     @contextmanager
     def guarding(self) -> Iterator[None]:
         self._others = other_threads()
-        self._watch = MemoryGuard(self._gpu.timeout)
+        self._guard = MemoryGuard(self._gpu.timeout)
         self._first_outcome: Counter[tuple[int, int]] | None = None
         with ExitStack() as self._listening:
             self._listen(writes=True)
@@ -151,7 +151,7 @@ class ProgramRestorer(LaunchRestorer):
     def _listen(self, *, writes: bool) -> None:
         self._listening.close()
         try:
-            self._listening.enter_context(self._watch.listening(self.subscriber, writes=writes))
+            self._listening.enter_context(self._guard.listening(self.subscriber, writes=writes))
             self._heard = True
         except CuptiError as error:
             if error.status != MULTIPLE_SUBSCRIBERS:  # torch.profiler keeps the callbacks once it has run
@@ -160,7 +160,7 @@ class ProgramRestorer(LaunchRestorer):
 
     def begin(self) -> None:
         self._program = ProgramState(self._session)
-        self._watch.pinned_earlier = self._program.pinned_bytes
+        self._guard.pinned_earlier = self._program.pinned_bytes
         if hazard := self._hazard():
             raise InputError(f"restore=True is not safe here: {hazard}. Nothing has run.\n{SAFE_WITHOUT_RESTORE}")
         self._save()
@@ -209,13 +209,13 @@ class ProgramRestorer(LaunchRestorer):
         return self._program.keeping_new_arrays()
 
     def _save(self) -> None:
-        with self._watch.alone():
+        with self._guard.alone():
             super()._save()
-            self._watch.start_over()
+            self._guard.start_over()
             self._free_at_save, self._pool_frees_at_save = self._gpu.free_bytes(), pool_frees()
 
     def _put_back(self) -> None:
-        with self._watch.alone():
+        with self._guard.alone():
             self.check()
             super()._put_back()
 
@@ -225,17 +225,17 @@ class ProgramRestorer(LaunchRestorer):
                 "the work freed memory that the checkpoint covers (as empty_cache() does). If only its first call "
                 "does that, call it once before measuring"
             )
-        if names := [each.name for each in {*self._others, *other_threads()} if each.ident in self._watch.active]:
+        if names := [each.name for each in {*self._others, *other_threads()} if each.ident in self._guard.active]:
             return f"that would have undone what another thread did on the GPU meanwhile ({some(sorted(names), 3)})"
         return self._hazard()
 
     def _freed(self) -> bool:
         if self._heard:
-            return self._watch.freed
+            return self._guard.freed
         return self._gpu.free_bytes() > self._free_at_save or pool_frees() > self._pool_frees_at_save
 
     def _hazard(self) -> str | None:
         if not self._heard and (names := [each.name for each in other_threads()]):
             return f"torch.profiler has CUPTI's callbacks, so what other threads do cannot be seen ({some(names, 3)})"
-        hazard = self._watch.hazard(self._gpu.device)
+        hazard = self._guard.hazard(self._gpu.device)
         return str(hazard) if hazard else None

@@ -23,7 +23,7 @@ from cuptiprof.workloads.buffers import Buffers
 
 
 def measure_contention(job: Job[ContentionMode]) -> Result:
-    results = ResultBuilder("contend")
+    results = ResultBuilder("contend", job)
     with job.open_session() as session, results.keeping_partial():
         device = session.device
         points = job.check(device)
@@ -37,7 +37,7 @@ def measure_contention(job: Job[ContentionMode]) -> Result:
                 setup = Setup(job, session, buffers, specs, placement.partitions, job.mode.persist_bytes(device))
                 ranges, settings = _measure_point(setup, collectors, placement.how)
             results.add_workloads(specs, point)
-            results.add((replace(each, point=point) for each in ranges), collectors[0], settings)
+            results.add((replace(each, point=point) for each in ranges), collectors[0].environment, settings)
     return results.result()
 
 

@@ -61,7 +61,7 @@ class _Search:
         self._job, self._session, self._specs = job, session, specs
         self._buffers = Buffers(session.gpu, session.stream, specs, scope, restore=job.restore is not False)
         self._collector = EventCollector.of(session)
-        self._results = ResultBuilder("split")
+        self._results = ResultBuilder("split", job)
         self._splits = self._make_splits()
 
     def result(self) -> Result:
@@ -74,7 +74,7 @@ class _Search:
         self._alone_ns = {each.name: each.span_ns.median or 1 for each in alone}
         results.add_workloads(self._specs, {})
         settings = self._collector.settings(WARM, job.repeat, max_slowdown=job.mode.max_slowdown)
-        results.add(alone, self._collector, settings)
+        results.add(alone, self._collector.environment, settings)
         plans: list[SharingPlan] = []
         try:
             self._fill(plans, arrangements)
@@ -108,7 +108,7 @@ class _Search:
                 f"{len(refused)} SM splits were not tried: CUPTI before 13.3 allows no new partitions once a profiler "
                 "has run in the process. Call cuptiprof.reserve_sms() before the first measurement, or split first."
             )
-            self._results.omit(message, message, victim_sms=refused)
+            self._results.omit(message, victim_sms=refused)
         return found
 
     def _keep_to_partitions(self) -> bool:
@@ -120,7 +120,7 @@ class _Search:
                 f"No SM split was tried, because the {escaped[0]} launches a graph that was captured earlier, which "
                 "keeps all SMs. Give Launch(function, graph=True), with a function that does the work itself."
             )
-            self._results.omit(message, message, grids=escaped)
+            self._results.omit(message, grids=escaped)
         return not escaped
 
     def _survey(self, arrangement: _Arrangement) -> dict[str, Solo]:

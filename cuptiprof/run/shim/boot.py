@@ -1,4 +1,4 @@
-"""Makes cuptiprof importable in a process of the measured command, and starts its guest.
+"""Makes cuptiprof importable in a process of the measured command, and starts recording there.
 
 It is run as a file, in the program's own Python or in one that the shim has embedded.
 """
@@ -13,7 +13,7 @@ _PATH = os.environ.get("CUPTIPROF_PATH", "").split(os.pathsep)
 
 
 class LastResort:
-    """Finds what the guest needs in cuptiprof's own environment, where the program's lacks it."""
+    """Finds what recording needs in cuptiprof's own environment, where the program's lacks it."""
 
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:

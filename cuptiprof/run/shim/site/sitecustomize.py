@@ -1,4 +1,4 @@
-"""Starts the guest in a command's Python processes, where the C library cannot, or not safely.
+"""Starts recording in a command's Python processes, where the C library cannot, or not safely.
 
 Every Python in the command runs this, however old. It then gives way to the one that it hides.
 """
@@ -12,7 +12,7 @@ def _boot():  # type: () -> None
 
 
 def _boot_before_the_first_thread():  # type: () -> None
-    """Inside cuInit, the guest's imports would let a second thread in, which could wait for cuInit holding Python."""
+    """Inside cuInit, our imports would let a second thread in, which could wait for cuInit holding Python."""
     import threading
 
     start = threading.Thread.start

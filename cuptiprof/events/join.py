@@ -1,0 +1,83 @@
+"""Makes one result of the logs of some processes, or of the results of one job's ranks on several hosts."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from operator import itemgetter
+
+from cuptiprof.events.filter import FilterRules, LaunchFilter
+from cuptiprof.events.log import MemoryLog
+from cuptiprof.result import Finding, Process, Range, Result
+from cuptiprof.result.combining import numbered, summary
+
+
+def join(command: str, logs: Sequence[MemoryLog], rules: FilterRules, omissions: Sequence[Finding]) -> Result:
+    """Returns what the logs add up to, and changes none of them. `rules` choose among the traced launches."""
+    launch_filter = LaunchFilter(replace(rules, from_start=None))  # a trace's stretches say when it was started
+    parts = [part for log in logs for part in _parts(log, launch_filter)]
+    return merge([*parts, Result(command, (), omissions=tuple(omissions))])
+
+
+def _parts(log: MemoryLog, launch_filter: LaunchFilter) -> Iterator[Result]:
+    ordered = [pair for part, orders in log.counted for pair in zip(orders, part.ranges, strict=True)]
+    yield replace(log.described, ranges=tuple(each for _, each in sorted(ordered, key=itemgetter(0))))
+    if log.traces:
+        from cuptiprof.events.traces import traced_launches  # these load numpy
+        from cuptiprof.result.events import TracedRanges
+
+        for events in traced_launches(log.traces, launch_filter):
+            yield replace(log.described, ranges=TracedRanges((), events))
+
+
+def merge(parts: Sequence[Result]) -> Result:
+    """Joins results. Ranges go by rank, then by process, and are numbered anew. The first gives the environment."""
+    owners = [each for part in parts for each in part.origins]
+    first_seen = {key: place for place, key in enumerate(dict.fromkeys(_identity(each.process) for each in owners))}
+
+    def place(process: Process | None) -> tuple[int, int]:
+        return _rank(process), first_seen[_identity(process)]
+
+    measured = sorted((each for part in parts for each in part.measured_ranges), key=lambda each: place(each.process))
+    ranges: Sequence[Range] = tuple(numbered(measured, Counter()))
+    if traced := [part.events for part in parts if part.events]:
+        from cuptiprof.result.events import Events, TracedRanges
+
+        ranges = TracedRanges(ranges, Events.concatenate(traced).sorted_by_process(place))
+    described = next(iter(sorted(parts, key=lambda part: (not part.environment, not part.ranges))))
+    return Result(
+        command=described.command,
+        ranges=ranges,
+        environment=dict(described.environment),
+        settings=summary([each.settings for each in owners]) if owners else described.settings,
+        timeline=described.timeline,
+        complete=all(part.complete for part in parts),
+        omissions=tuple(dict.fromkeys(finding for part in parts for finding in part.omissions)),
+    )
+
+
+def are_ranks_of_one_job(results: Sequence[Result]) -> bool:
+    """Whether they are of one program on one kind of GPU, and each has ranks that no other has."""
+    if len({(each.shared_settings.program, each.environment.get("gpu")) for each in results}) > 1:
+        return False
+    ranks = [{_rank(each.process) for each in result.origins} for result in results]
+    distinct = set().union(*ranks)
+    return len(distinct) > 1 and len(distinct) == sum(map(len, ranks)) and -1 not in distinct
+
+
+def obstacle_to_merging(results: Sequence[Result]) -> str | None:
+    if any(each.command != "run" for each in results):
+        return "only results of `run` can be merged"
+    if len(chips := {str(each.environment["chip"]) for each in results if "chip" in each.environment}) > 1:
+        return f"they are from different chips ({', '.join(sorted(chips))})"
+    found = [key for result in results for key in {_identity(each.process) for each in result.origins} if key]
+    return "two of them have the same process" if len(set(found)) < len(found) else None
+
+
+def _identity(process: Process | None) -> object:
+    return process and (process.host, process.pid, process.command)
+
+
+def _rank(process: Process | None) -> int:
+    return -1 if process is None or process.rank is None else process.rank

@@ -1,0 +1,127 @@
+"""Turns logged activity records into the columns of the launches that were asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy
+from numpy.typing import NDArray
+
+from cuptiprof.analysis.findings import findings_of
+from cuptiprof.cupti import abi
+from cuptiprof.events.filter import LaunchFilter
+from cuptiprof.events.gaps import idle_and_busy
+from cuptiprof.events.key import LaunchKey, Numbering
+from cuptiprof.events.log import Stretch, Trace
+from cuptiprof.names.demangle import OWN_PREFIX, plain_name
+from cuptiprof.result import Result
+from cuptiprof.result.events import ACTIVITY, Events, Kernel, Origin, Table, TracedRanges, earlier_equals
+
+_RECORD = numpy.dtype(abi.KernelRecord)
+_OF_A_KERNEL = ["name", *(part + axis for part in ("grid", "block") for axis in "XYZ")]
+_OF_A_KERNEL += ["registersPerThread", "staticSharedMemory", "dynamicSharedMemory"]
+_IDS = {"context": "contextId", "stream": "streamId", "graph": "graphId", "correlation": "correlationId"}
+
+
+def traced_launches(traces: Sequence[Trace], launch_filter: LaunchFilter) -> Iterator[Events]:
+    """Yields the launches of each trace that has any. The traces of one work's repeats come as one."""
+    firsts = [number for number, trace in enumerate(traces) if not trace.start.repeat]
+    for first, end in pairwise([*firsts, len(traces)]):
+        repeats = []
+        for trace in traces[first:end]:
+            if trace.buffers:
+                own_filter = launch_filter if trace.start.repeat is None else LaunchFilter(launch_filter.rules)
+                repeats.append(_chosen(trace, own_filter))
+        if any(len(each.activity) for each in repeats):
+            yield _with_findings(repeats[0] if len(repeats) == 1 else _as_samples(repeats), traces[first].described)
+
+
+def _all_kernels(trace: Trace) -> Events:
+    """Returns the program's kernels that ended, in launch order, with their gaps. An origin's number is its GPU's."""
+    kernels: Table[Kernel] = Table()
+    parts = []
+    for buffer in trace.buffers:
+        records = numpy.frombuffer(buffer.records.kernel_records(), _RECORD)
+        distinct: Table[tuple[int, ...]] = Table()
+        numbers = distinct.numbers(records[_OF_A_KERNEL].tolist())
+        found = [Kernel(buffer.records.names[each[0]], each[1:4], each[4:7], *each[7:]) for each in distinct]
+        rows = numpy.zeros(len(records), ACTIVITY)
+        rows["kernel"], rows["origin"] = kernels.numbers(found)[numbers], records["deviceId"]
+        rows["start_ns"], rows["duration_ns"] = records["start"], records["end"] - records["start"]
+        for column, field in _IDS.items():
+            rows[column] = records[field]
+        is_ours = numpy.array([each.symbol.startswith(OWN_PREFIX) for each in found], bool)
+        parts.append(rows[(records["end"] > 0) & ~is_ours[numbers]])
+    rows = numpy.concatenate(parts)
+    rows = rows[numpy.lexsort((rows["start_ns"], rows["correlation"]))]
+    ends = rows["start_ns"] + rows["duration_ns"]
+    rows["idle_ns"], rows["busy_ns"] = idle_and_busy(rows["start_ns"], ends, rows["origin"])
+    process, point, _ = trace.start
+    processes = (process and replace(process, device=device) for device in range(rows["origin"].max(initial=0) + 1))
+    origins = tuple(Origin(each, point, settings=trace.described.shared_settings) for each in processes)
+    return Events(rows, tuple(kernels), (), origins)
+
+
+def _chosen(trace: Trace, launch_filter: LaunchFilter) -> Events:
+    """Returns the launches that the filter takes, each with its scope."""
+    events = _all_kernels(trace)
+    rows = events.activity
+    stretches = [stretch for buffer in trace.buffers for stretch in buffer.stretches]
+    stretches.sort(key=lambda stretch: stretch.correlation)
+    firsts = numpy.searchsorted(rows["correlation"], [stretch.correlation for stretch in stretches]).tolist()
+    scopes: Table[tuple[str, ...]] = Table()
+    lengths = numpy.diff([*firsts, len(rows)])
+    rows["scope"] = numpy.repeat(scopes.numbers(stretch.names for stretch in stretches), lengths)
+    taken, step = numpy.zeros(len(rows), bool), 0
+    for stretch, (first, end) in zip(stretches, pairwise([*firsts, len(rows)]), strict=True):
+        if stretch.started and first < end:
+            if stretch.step != step:
+                step = stretch.step
+                launch_filter.start_over()
+            taken[first:end] = _taken(events, slice(first, end), stretch, launch_filter)
+    return replace(events, activity=rows[taken], scopes=tuple(scopes))
+
+
+def _taken(events: Events, span: slice, stretch: Stretch, launch_filter: LaunchFilter) -> bool | list[bool]:
+    rules = launch_filter.rules
+    in_scope = rules.nvtx.takes_launch(stretch.around)
+    if launch_filter.exhausted or not (rules.goes_by_number or rules.kernel or rules.device is not None):
+        return in_scope and not launch_filter.exhausted
+    taken = []
+    for number, device in events.activity[span][["kernel", "origin"]].tolist():
+        kernel = events.kernels[number]
+        kind = LaunchKey(kernel.symbol, kernel.grid + kernel.block, device)
+        matches = launch_filter.offer(plain_name(kernel.symbol)) and in_scope and launch_filter.matches(kind)
+        taken.append(matches and launch_filter.takes(kind, kernel.dynamic_shared_bytes))
+    return taken
+
+
+def _as_samples(repeats: Sequence[Events]) -> Events:
+    """Returns the rows of several runs of one work, with those of the same launch together."""
+    launches: Table[LaunchKey] = Table()
+    numbers = numpy.concatenate([launches.numbers(_keys(each)) for each in repeats])
+    events = Events.concatenate(repeats)
+    events.activity["sample"] = earlier_equals(numbers)
+    return replace(events, activity=events.activity[numpy.argsort(numbers, kind="stable")])
+
+
+def _keys(events: Events) -> Iterator[LaunchKey]:
+    numbering = Numbering()
+    for number, scope in events.activity[["kernel", "scope"]].tolist():
+        kernel = events.kernels[number]
+        yield numbering.next(LaunchKey(kernel.symbol, kernel.grid + kernel.block).inside(events.scopes[scope]))
+
+
+def _with_findings(events: Events, described: Result) -> Events:
+    """Adds findings. Launches that ran once have no counter and no spread, so those of one process share theirs."""
+    ranges, firsts = TracedRanges((), events), events.first_rows
+    old: NDArray[numpy.uint32] = events.activity["origin"][firsts]
+    alike = numpy.arange(len(firsts)) if events.has_repeats else old
+    _, examples, places = numpy.unique(alike, return_index=True, return_inverse=True)
+    origins: Table[Origin] = Table()
+    found = (replace(events.origins[old[each]], findings=findings_of(described, ranges[each])) for each in examples)
+    new = origins.numbers(found)[places]
+    events.activity["origin"] = numpy.repeat(new, numpy.diff(firsts, append=len(events.activity)))
+    return replace(events, origins=tuple(origins))

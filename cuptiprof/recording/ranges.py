@@ -1,0 +1,169 @@
+"""By range: the program's own ranges, or its stretches from cudaProfilerStart to Stop, with concurrency kept."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from cuptiprof import limits
+from cuptiprof.cupti.callbacks import LaunchCall, Subscriber
+from cuptiprof.engine.assemble import assemble
+from cuptiprof.engine.grids import GridInfo
+from cuptiprof.events.key import LaunchKey
+from cuptiprof.recording.counters import Counters
+from cuptiprof.recording.method import Method
+from cuptiprof.recording.nesting import OpenRange
+from cuptiprof.recording.options import Unit
+from cuptiprof.recording.schedules import Schedule
+from cuptiprof.recording.scopes import Scope, Scopes
+from cuptiprof.recording.single_launch import CAPTURE
+from cuptiprof.recording.turns import NO_TURN
+from cuptiprof.recording.victim import Victim
+
+_PROFILER_RANGE, _PROGRAM = "profiler range", "program"
+_MOST_NAMED = 100
+
+
+class RangeCounter(Method):
+    """Counts each range that is picked. One that begins before there is a context is counted from the first work."""
+
+    def __init__(
+        self, counters: Counters, scopes: Scopes, subscriber: Subscriber | None, hold_other_threads: Callable[[], None]
+    ) -> None:
+        super().__init__(counters, scopes)
+        self._subscriber, self._hold_other_threads = subscriber, hold_other_threads
+        self._victim: Victim | None = None
+
+    def start(self, schedule: Schedule) -> None:
+        super().start(schedule)
+        self._threads: dict[OpenRange, int] = {}  # that pushed each open one
+        self._ended_in_capture: list[OpenRange] = []
+        self._profiler_range: OpenRange | None = None
+        self._program_is_due = self._recording.whole_program
+        self._victim = Victim(self._recording.victim) if self._recording.victim else None
+        self._counters.assemble = self._victim.assemble if self._victim else assemble
+
+    def stop(self) -> None:
+        if self._victim and (message := self._victim.complaint()):
+            self._counters.log.omit(message)
+
+    @property
+    def _capturing(self) -> bool:
+        """Whether a graph is being captured, which waiting for the GPU would spoil."""
+        return bool(self._subscriber and self._subscriber.capturing)
+
+    @property
+    def wants_work(self) -> bool:
+        ranges = self._counters.ranges
+        return super().wants_work or (bool(ranges.open) and not ranges.counting)
+
+    def before_work(self) -> None:
+        if self._counters.needs_priming:
+            super().before_work()
+        else:
+            self._count_if_possible()
+
+    def before_launch(self, launch: LaunchCall) -> bool:
+        if self._program_is_due and not self._capturing:
+            self._program_is_due = False
+            self._begin((_PROGRAM,), _PROGRAM, {})  # it stays open until the process ends
+        if self._victim:
+            self._victim.before(launch)
+        return False
+
+    def on_any_return(self) -> None:
+        if self._victim:
+            self._victim.after()
+
+    def on_scope(self, scope: Scope, *, ends: bool) -> None:
+        if self._recording.unit is not Unit.SCOPE:
+            return
+        if ends:
+            self._end(scope.measured)
+        elif self._subscriber and self._subscriber.capturing_here:  # so nothing runs inside it
+            return
+        elif not self._capturing:
+            self._begin_scope(scope)
+        elif self._matches(scope):
+            self._schedule.skipped.add_range(str(scope.label), CAPTURE)
+
+    def on_profiler_call(self, *, starting: bool) -> None:
+        """Begins or ends a range. A start within a start, or a stop without one, does nothing."""
+        if self._recording.unit is not Unit.PROFILER_RANGE:
+            return
+        if not starting:
+            self._end(self._profiler_range)
+            self._profiler_range = None
+        elif not self._profiler_range and not self._capturing:
+            self._filter.offer(_PROFILER_RANGE)
+            self._profiler_range = self._begin((_PROFILER_RANGE,), _PROFILER_RANGE, {})
+
+    def catch_up(self) -> None:
+        while self._ended_in_capture:
+            self._end(self._ended_in_capture.pop(0))
+
+    def _matches(self, scope: Scope) -> bool:
+        rules = self._filter.rules.nvtx
+        if not self._filter.offer(str(scope.label)) or (scope.is_a_librarys and not rules.include):
+            return False
+        return rules.takes_range(scope.label, self._scopes.around(), pushed=scope.pushed)
+
+    def _begin_scope(self, scope: Scope) -> None:
+        if not self._matches(scope):
+            return
+        stack = self._scopes.stack if scope.pushed else [scope]
+        path = (*(str(each.label) for each in stack if each.measured), str(scope.label))
+        limits.require(len(path), limits.NESTING, "nested ranges", "Flatten them, or choose some with --nvtx-include.")
+        evidence = self._scopes.as_evidence() if self._recording.keeps_nvtx else {}
+        scope.measured = self._begin(path, "/".join(str(each.label) for each in stack), evidence)
+        if scope.measured and scope.pushed:
+            self._note_overlaps(scope.measured, scope.thread)
+
+    def _begin(self, path: tuple[str, ...], known_by: str, evidence: dict[str, Any]) -> OpenRange | None:
+        counters, schedule = self._counters, self._schedule
+        if not (picked := schedule.pick(LaunchKey(known_by))) or not (key := schedule.accept(picked, ())):
+            return None
+        entered = OpenRange(path, GridInfo(path[-1]), key, evidence, counters.log.next_order())
+        if not counters.ranges.open:  # only an outermost range can move the counters to another context
+            counters.follow_program()
+        self._before_a_cut(staying_open=len(counters.ranges.open))
+        counters.enter(entered)
+        if not counters.ranges.counting:
+            self._count_if_possible()
+        return entered if entered in counters.ranges.open else None
+
+    def _end(self, entered: OpenRange | None) -> None:
+        if not entered:
+            return
+        if self._capturing:
+            self._ended_in_capture.append(entered)
+        elif entered in self._counters.ranges.open:
+            self._before_a_cut(staying_open=len(self._counters.ranges.open) - 1)
+            self._counters.leave(entered)
+        self._threads.pop(entered, None)
+
+    def _count_if_possible(self) -> None:
+        """Starts a pass on the context that is being counted, or else on the current one."""
+        counters = self._counters
+        if not counters.session and not counters.in_chosen_context():
+            return
+        if counters.acquire():
+            counters.resume()
+            return
+        for each in counters.ranges.open[:]:
+            counters.leave(each, keep=False)
+            self._schedule.skipped.add_range(each.path[-1], NO_TURN)
+
+    def _before_a_cut(self, *, staying_open: int) -> None:
+        """Holds other threads off, since work that ran between two pieces would be missing from the open ranges."""
+        if staying_open and self._counters.ranges.counting:
+            self._hold_other_threads()
+
+    def _note_overlaps(self, entered: OpenRange, thread: int) -> None:
+        for other, its_thread in self._threads.items():
+            if its_thread != thread:
+                for one, beside in ((entered, other), (other, entered)):
+                    names = one.evidence.setdefault("overlapping", [])
+                    if beside.path[-1] not in names and len(names) < _MOST_NAMED:
+                        names.append(beside.path[-1])
+        self._threads[entered] = thread

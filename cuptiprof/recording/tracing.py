@@ -1,0 +1,128 @@
+"""Times alone: kernels are traced from the program's first work on, and no launch calls into Python."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from contextlib import suppress
+from dataclasses import replace
+
+from cuptiprof.cupti import activity
+from cuptiprof.cupti.callbacks import DriverCall, Subscriber
+from cuptiprof.cupti.records import Records
+from cuptiprof.errors import Error, UnavailableError
+from cuptiprof.events.log import Stretch, TraceBuffer, TraceStart
+from cuptiprof.events.nvtx_filter import Around
+from cuptiprof.gpu import driver
+from cuptiprof.gpu.device import current_context
+from cuptiprof.recording.counters import Counters
+from cuptiprof.recording.method import Method
+from cuptiprof.recording.schedules import Schedule
+from cuptiprof.recording.scopes import Scopes
+from cuptiprof.result.settings import ACTIVITY_RECORDS
+
+_FLUSH_SECONDS = 1.0  # so that a program that is killed loses no more
+_RARE_CALL = "cuDeviceGetCount"
+
+
+class Tracing(Method):
+    """Logs CUPTI's buffers as they are, and which ranges were open between which of the process's driver calls."""
+
+    def __init__(self, counters: Counters, scopes: Scopes, subscriber: Subscriber) -> None:
+        super().__init__(counters, scopes)
+        self._tracer: activity.Tracer | None = None
+        self._flushing: threading.Thread | None = None
+        self._correlation = 0  # of the latest rare call
+        subscriber.listen_for({_RARE_CALL}, self._on_rare_call)
+
+    def start(self, schedule: Schedule) -> None:
+        super().start(schedule)
+        self._steps, self._in_step = 0, False
+        self._stretches: deque[Stretch] = deque()  # that have yet to be logged
+        self._has_context = False  # whose work `stop` can wait for
+        if self._counters.session:
+            self._begin()
+
+    @property
+    def wants_work(self) -> bool:
+        return not self._has_context
+
+    def before_work(self) -> None:
+        if current_context():
+            self._begin()
+
+    def _begin(self) -> None:
+        counters, recording = self._counters, self._recording
+        self._has_context = counters.acquire()
+        if self._tracer:
+            return
+        if obstacle := activity.obstacle():
+            raise UnavailableError(f"Kernels cannot be timed one by one in this process: {obstacle}.")
+        repeat = 1 if recording.repeat is None else counters.job.repeat
+        settings = replace(counters.settings, repeat=repeat, clock=ACTIVITY_RECORDS, timing=ACTIVITY_RECORDS)
+        counters.log.add((), counters.collector.environment, settings)
+        counters.log.write(TraceStart(counters.log.process, recording.point, recording.repeat))
+        self._latest = self._present()
+        self._stretches.append(self._latest)
+        counters.measuring(self._start_tracer)
+
+    def _start_tracer(self) -> None:
+        self._tracer = activity.Tracer(self._counters.collector.session.context, kernels_to=self._log)
+        self._ended = threading.Event()
+        if self._counters.log.is_durable:
+            self._flushing = threading.Thread(target=self._flush_now_and_then, name="cuptiprof-flush", daemon=True)
+            self._flushing.start()
+
+    def begin_step(self) -> None:
+        self._steps += 1
+        self._in_step = self._steps > 1  # the first warms up
+
+    def end_step(self, *, cut_short: bool) -> None:
+        self._in_step = False
+
+    def catch_up(self) -> None:
+        """Begins a stretch if anything has changed. CUPTI numbers all calls in order, so one of ours marks it."""
+        if self._tracer and (present := self._present()) != self._latest:
+            self._latest = present
+            driver.call(_RARE_CALL)
+            self._stretches.append(present._replace(correlation=self._correlation))
+
+    def _on_rare_call(self, call: DriverCall) -> None:
+        self._correlation = max(self._correlation, call.correlation)
+
+    def _present(self) -> Stretch:
+        """Returns what holds now. A record does not say which thread launched it, so a range takes in those of all."""
+        recording = self._recording
+        if not self._filter.started or (recording.step and not self._in_step):
+            return Stretch(0, False, 0, Around(), ())
+        around = self._scopes.around(of_any_thread=True) if self._filter.rules.nvtx else Around()
+        names = self._scopes.names(of_any_thread=True) if recording.names_scopes or recording.keeps_nvtx else ()
+        return Stretch(0, True, self._steps, around, names)
+
+    def _log(self, records: Records) -> None:
+        begun = [self._stretches.popleft() for _ in range(len(self._stretches))]
+        self._counters.log.write(TraceBuffer(records, begun))
+
+    def _flush_now_and_then(self) -> None:
+        while not self._ended.wait(_FLUSH_SECONDS) and (tracer := self._tracer):
+            with suppress(Error):
+                tracer.flush(unfinished=False)
+
+    def before_context_ends(self) -> None:
+        self._has_context = False
+        if self._tracer:
+            if session := self._counters.session:
+                session.gpu.settle(session.gpu.timeout)
+            self._tracer.flush(unfinished=True)
+
+    def stop(self) -> None:
+        self.before_context_ends()
+        self.abandon()
+
+    def abandon(self) -> None:
+        tracer, self._tracer = self._tracer, None
+        if tracer and not self._counters.collector.session.gpu.forked:
+            self._ended.set()
+            if self._flushing:
+                self._flushing.join()
+            tracer.close()

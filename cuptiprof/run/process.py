@@ -1,0 +1,166 @@
+"""One process of a measured command: it records from its arrival, and then runs on alone however that ends."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from cuptiprof.cupti import interrupts
+from cuptiprof.cupti.callbacks import DriverCall, functions_named
+from cuptiprof.engine.job import Job
+from cuptiprof.engine.restore.guard import MemoryGuard
+from cuptiprof.errors import Error
+from cuptiprof.events.filter import LaunchFilter
+from cuptiprof.events.log import FileLog, Log
+from cuptiprof.events.shared_counts import SharedCounts
+from cuptiprof.exit import leave_at_once
+from cuptiprof.recording.options import Rerun
+from cuptiprof.recording.program_counters import ProgramCounters
+from cuptiprof.recording.recorder import Hooks, Recorder
+from cuptiprof.result import Process
+from cuptiprof.run.config import RunConfig
+from cuptiprof.run.driver_start import MAKES_CONTEXT, DriverStart
+from cuptiprof.run.endings import as_error, end_ancestors
+from cuptiprof.run.identity import claim_identity
+from cuptiprof.run.mode import ProgramMode
+from cuptiprof.run.other_host import OtherHostLog
+
+# Under mpirun in a Slurm job, every rank has the same SLURM_PROCID.
+_RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "SLURM_PROCID")
+_INTERRUPTED = 130
+_FORKED = (
+    "A process ran unmeasured, because it was forked after cuptiprof had begun to listen in its parent. That happens "
+    "at the parent's first NVTX call or Python thread, or without cuptiprof's C library at its start. Spawn it instead."
+)
+
+
+def this_process() -> Process:
+    arguments = [os.fsdecode(each) for each in Path("/proc/self/cmdline").read_bytes().split(b"\0")[:-1]] or ["?"]
+    rank = next((int(os.environ[name]) for name in _RANKS if os.environ.get(name, "").isdecimal()), None)
+    executable = os.path.basename(arguments[0])
+    return Process(os.getpid(), rank, None, shlex.join(arguments), executable, os.uname().nodename)
+
+
+class _Notes(logging.Handler):
+    """Sends the library's notes to the supervisor, past the program's own logging."""
+
+    def __init__(self, log: Log) -> None:
+        super().__init__()
+        self._log = log
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._log.write(record.getMessage())
+
+
+class MeasuredProcess:
+    """Starts a recorder, logs how it stops, and keeps every failure away from the program."""
+
+    def __init__(self, job: Job[ProgramMode], config: RunConfig, process: Process, *, native: bool) -> None:
+        self._job, self.mode, self._config, self._process, self._native = job, job.mode, config, process, native
+        self._log = self._open_log(process)
+        self._counters = ProgramCounters(job, self._log, process)
+        self._filter = LaunchFilter(job.filter, SharedCounts(config.run_folder / "counts"))
+        self._recorder: Recorder | None = None
+        self.driver_start = DriverStart()
+        self._has_used_cuda = self._is_exiting = False
+        self._forked_child: int | None = None
+
+    def _open_log(self, process: Process) -> Log:
+        try:
+            log: Log = FileLog(self._config.run_folder)
+        except OSError:
+            log = OtherHostLog(self._config.output, process, self._job.filter)
+        log.update(process=process)
+        notes = logging.getLogger("cuptiprof")
+        notes.handlers, notes.propagate = [_Notes(log)], False
+        return log
+
+    @property
+    def is_recording(self) -> bool:
+        return not self._log.status.ended and os.getpid() == self._process.pid
+
+    def start(self, after_cupti: Callable[[], object]) -> None:
+        """Begins to record, without starting CUDA. `after_cupti` is called when CUPTI has set a context up."""
+        self._counters.on_start = after_cupti
+        os.register_at_fork(after_in_child=self._counters.give_up_turn)
+        try:
+            guard = MemoryGuard(self._job.timeout, native=self._native)
+            self._recorder = Recorder(self._counters, guard, self._hooks())
+            self._counters.on_turn_wanted = self._recorder.yield_counters
+            self._recorder.start(replace(self.mode.recording, rerun=self._rerun()), self._filter)
+        except BaseException as error:
+            self._on_stop(error)
+            if interrupts.is_the_programs(error):
+                raise
+
+    def _hooks(self) -> Hooks:
+        return Hooks(
+            stopped=self._on_stop,
+            called=self._on_call,
+            functions=functions_named(MAKES_CONTEXT) if self._native else (),
+            driver_started=self.driver_start.end if self._native else None,
+            forked=self._on_call_in_forked_child,
+            hears_nvtx=self.mode.hears_nvtx,
+        )
+
+    def _rerun(self) -> Rerun | None:
+        if not self.mode.rerun:
+            return None
+        if isinstance(self._log, OtherHostLog):
+            return Rerun(self._config.run, None)
+        self._log.update(identity=claim_identity(self._config, self._process))
+        return Rerun(self._config.run, Path(self._config.folder, f"{self._log.status.identity}.state"))
+
+    def finish(self) -> None:
+        """Stops recording, at the process's exit."""
+        if os.getpid() != self._process.pid or not (recorder := self._recorder):
+            return
+        self._is_exiting, ending, session = True, getattr(sys, "last_value", None), self._counters.session
+        if isinstance(ending, KeyboardInterrupt) and session and not session.gpu.recover(session.gpu.patience(ending)):
+            leave_at_once(_INTERRUPTED)  # an interrupt must not wait for the GPU
+        with suppress(BaseException):  # `_on_stop` has logged it
+            recorder.stop()
+        self._recorder = None
+        recorder.close()
+
+    def _on_call(self, call: DriverCall) -> None:
+        self._has_used_cuda = True
+        if self._native and self.is_recording:
+            self.driver_start.on_call(call)
+
+    def _on_call_in_forked_child(self) -> None:
+        """Names the child. It can use CUDA only if its parent had not, and CUPTI's threads did not come with it."""
+        if self._forked_child != os.getpid() and not self._has_used_cuda and not self._counters.session:
+            self._forked_child = os.getpid()
+            log = self._open_log(replace(self._process, pid=os.getpid()))
+            log.omit(_FORKED, pid=os.getpid())
+            log.update(ended=True)
+
+    def _on_stop(self, failure: BaseException | None) -> None:
+        """Logs the end. The process ends too if --kill asks for that, or if the GPU is in no state for it to go on."""
+        if self._log.status.ended:
+            return
+        recorder, interrupted = self._recorder, failure is not None and interrupts.is_the_programs(failure)
+        with suppress(Error):
+            self._counters.leave_context()
+        self.driver_start.end()
+        if recorder and recorder.subscriber:
+            recorder.subscriber.fall_silent()
+        error = as_error(failure) if failure and not interrupted else None
+        killed = bool(
+            recorder and not failure and self.mode.kill and not self._is_exiting and recorder.schedule.is_done
+        )
+        seen = {"seen": list(self._filter.seen), "scopes": list(recorder.scopes.seen) if recorder else []}
+        with suppress(Error):
+            self._log.update(ended=True, failure=error, interrupted=interrupted, killed=killed, **seen)
+        if killed:
+            end_ancestors(self._config.supervisor)
+            leave_at_once(0)
+        if self._counters.is_stuck:
+            leave_at_once(error.exit_code if error else _INTERRUPTED)
