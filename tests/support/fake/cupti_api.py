@@ -121,6 +121,7 @@ class Cupti:
         """Launches a kernel as a program would: a subscriber is told first, and may launch it too."""
         self._announced.append(lambda: self.note_launch(symbol, stream, shape=shape, **work))
         parameters = callbacks.LAUNCH_PARAMETERS["cuLaunchKernel"](len(self._announced), *shape, hStream=int(stream))
+        parameters.sharedMemBytes = work.get("dynamic_shared_bytes", 0)
         accesses = (*work.get("reads", ()), *work.get("writes", ()))
         addresses = (ctypes.c_uint64 * MOST_POINTERS)(*[each.allocation.address for each in accesses][:MOST_POINTERS])
         argument = ctypes.c_void_p(ctypes.addressof(addresses))
@@ -244,6 +245,8 @@ class Cupti:
             text = self._texts.setdefault(launch.name, ctypes.create_string_buffer(launch.name.encode()))
             record.name, record.sharedMemoryExecuted, record.registersPerThread = ctypes.addressof(text), 64 << 10, 40
             record.gridX, record.gridY, record.gridZ, record.blockX, record.blockY, record.blockZ = launch.shape
+            record.staticSharedMemory = launch.static_shared_bytes
+            record.dynamicSharedMemory = launch.dynamic_shared_bytes
         return bytes(record).ljust(_RECORD_BYTES[record.kind], b"\0")
 
     def _next_record(self, address, filled, pointer):

@@ -301,6 +301,7 @@ class Driver:
             work = self._built_in(function.name, values, math.prod(shape[:6]) // 32)
         else:
             work = self._other(function, values, stream)
+        work["dynamic_shared_bytes"] = shape[6]
         self.launch(function.name, stream, shape[:6], tagged=function.tagged, evicts=not function.evict_first, **work)
 
     def cuLaunchKernelEx(self, launch, handle, *arguments):

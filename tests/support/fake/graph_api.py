@@ -81,8 +81,9 @@ class Graphs:
         work = self._objects[node].work
         names = ("gridDimX", "gridDimY", "gridDimZ", "blockDimX", "blockDimY", "blockDimZ")
         shape = dict(zip(names, work["shape"], strict=True))
+        shared = work.get("dynamic_shared_bytes", 0)
         return SimpleNamespace(
-            func=node, kern=0, ctx=work["context"], sharedMemBytes=0, kernelParams=0, extra=0, **shape
+            func=node, kern=0, ctx=work["context"], sharedMemBytes=shared, kernelParams=0, extra=0, **shape
         )
 
     def cuGraphKernelNodeGetAttribute(self, node, key):

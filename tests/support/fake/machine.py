@@ -57,6 +57,8 @@ class Launch(Step):
     reads: tuple = ()
     writes: tuple = ()
     shape: tuple = (1,) * 6
+    static_shared_bytes: int = 0  # of each block
+    dynamic_shared_bytes: int = 0
     flops: dict = field(default_factory=dict)  # what each of those counters reads
     laps: int = 1
     tagged: bool = False
@@ -77,7 +79,7 @@ class Launch(Step):
     by_tma: bool = False  # so no window tags it
     evicts: bool = True  # else it takes no room in L2 from others
     urgent: bool = False  # it does not wait for a kernel that fills the SMs
-    tensor: bool = False  # it lowers the clock of every kernel that starts beside it
+    tensor: float = 0  # it lowers the clock of every kernel that starts beside it: at 1, by TENSOR_SLOWNESS
     lap_ns: int = 0  # the time of each lap, where that is set
     slowness: float = 1  # from what ran beside it
     hits_by_access: dict = field(default_factory=dict)  # in the first lap, and in each later one
@@ -262,7 +264,7 @@ class Machine:
 
     def _slowness_beside(self, others):
         """Each of `interference`'s effects multiplies a kernel's time."""
-        slowness = TENSOR_SLOWNESS if any(each.tensor for each in others) else 1
+        slowness = _clock_slowness(others)
         for other in others:
             lap_ns = other.lap_ns or self._time_of(other) / other.laps
             accesses = (*other.reads, *other.writes)
@@ -274,8 +276,8 @@ class Machine:
 
     def cycles_at(self, time):
         """An SM's count, which is right from one stamp to the next."""
-        lowered = any(each.tensor and (each.end is None or each.end > time) for each in self._running)
-        self._cycles += round(CYCLES_A_NS * (time - self._stamped) / (TENSOR_SLOWNESS if lowered else 1))
+        slowness = _clock_slowness(each for each in self._running if each.end is None or each.end > time)
+        self._cycles += round(CYCLES_A_NS * (time - self._stamped) / slowness)
         self._stamped = time
         return self._cycles
 
@@ -302,3 +304,7 @@ class Machine:
                 enemy.laps += 1
                 self.store(enemy.state + 8, enemy.laps, 0)
             enemy.end = enemy.start + self._time_of(enemy)
+
+
+def _clock_slowness(launches):
+    return 1 + (TENSOR_SLOWNESS - 1) * max((each.tensor for each in launches), default=0)
