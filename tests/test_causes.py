@@ -1,10 +1,13 @@
 """`--why`, on a model whose enemy slows the victim in one known way."""
 
+from dataclasses import replace
+
 import pytest
-from support.tools import MIB, words
+from support.launches import table_rows
+from support.tools import MIB, recorded, words
 
 import cuptiprof
-from cuptiprof import Launch
+from cuptiprof import Cause, Launch, Samples
 
 VICTIM = "stream:size=4M,reps=50"
 
@@ -45,6 +48,37 @@ def test_a_single_cause_gets_all_that_the_enemy_adds(fake, cause, interference, 
     fake.machine.interference |= interference
     _, times = explain(victim, enemy, **options)
     assert share_of_the_enemys(times, cause) == pytest.approx(1, abs=0.05)
+
+
+def test_the_clocks_cause_is_scaled_from_the_stand_ins_drop_to_the_enemys(fake):
+    """The stand-in makes a cycle 25% longer, and this enemy 15%."""
+    data = fake.array(MIB)
+    result, times = explain("spin:reps=8", Launch(lambda stream: data.read(stream, laps=4000, tensor=0.6)))
+    assert times["clock"] / result["victim"].span_ns.median == pytest.approx(0.15, abs=0.01)
+
+
+def test_a_stand_in_on_shared_sms_takes_the_enemys_static_and_dynamic_shared_memory(fake):
+    data, shared = fake.array(MIB), {"static_shared_bytes": 3000, "dynamic_shared_bytes": 20_000}
+    enemy = Launch(lambda stream: data.read(stream, laps=200, shape=(132, 1, 1, 64, 1, 1), **shared))
+    explain(Launch(fake.array(MIB).read), enemy, share_sms=True)
+    assert {each.dynamic_shared_bytes for each in fake.launches if each.name == "spin"} == {23_000}
+
+
+def test_shares_are_of_the_time_that_was_added():
+    times = {"fewer-sms": 1e6, "waiting": 0, "l2-capacity": 3e6}
+    causes, result = tuple(Cause(name, Samples((ns,))) for name, ns in times.items()), recorded("contend")
+    rows = table_rows(str(replace(result, ranges=tuple(replace(each, causes=causes) for each in result))))
+    assert [rows[name][:2] for name in times] == [["+1 ms", "25%"], ["+0 ns", "0%"], ["+3 ms", "75%"]]
+
+
+def test_the_remedy_is_never_for_a_cause_that_gains_time(fake):
+    """This enemy does the victim no harm, so unexplained takes back all that its stand-ins add."""
+    fake.machine.interference |= {"l2": 0.02, "dram": 0.02}
+    data, plain = fake.array(256 * MIB), fake.machine._slowness_beside
+    fake.machine._slowness_beside = lambda others: plain([each for each in others if each.name != "mild"])
+    result, times = explain(VICTIM, Launch(lambda stream: data.read(stream, name="mild", evicts=False)))
+    assert -times["unexplained"] > times["l2-capacity"] == max(times.values())
+    assert result["together"].evidence["remedy"]["cause"] == "l2-capacity"
 
 
 def test_what_no_stand_in_does_stays_unexplained(fake):

@@ -118,3 +118,19 @@ def test_a_program_that_clears_its_output_folder_is_measured_to_its_end(run, cli
 def test_the_file_names_what_was_passed_over_while_the_program_runs(run):
     assert run("--set", "dram", "train.py", AS_IF_KILLED).code == 0
     assert [each.data for each in omissions(cuptiprof.load("left.json"))] == [{"launches": 1}]
+
+
+def test_reading_out_inner_ranges_does_not_lengthen_the_range_around_them(fake, measure, monkeypatch):
+    """By the stand-in's clock a read-out takes 100 ms, and the program's own work 2 ms and then 5 ms."""
+
+    def slowly(params, stop=fake.cuptiRangeProfilerStop):
+        stop(params)
+        fake.machine.now += 100_000_000
+
+    monkeypatch.setattr(fake, "cuptiRangeProfilerStop", slowly)
+    monkeypatch.setattr("time.monotonic_ns", lambda: fake.machine.now)
+    monkeypatch.setattr("time.monotonic", lambda: fake.machine.now / 1e9)
+    inner = "for ms in (2, 5, 0):\n    push('inner'); read(4); pop(); FAKE.machine.now += ms * 10**6"
+    result = measure(f"push('outer')\n{inner}\npop()", "--nvtx")
+    first, _, last = (each for each in fake.launches if each.name == "read")
+    assert ((last.end - first.start) // 10**6, result["outer"].span_ns.median // 10**6) == (207, 7)

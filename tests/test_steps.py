@@ -205,6 +205,13 @@ def test_a_graph_outside_the_ranges_shifts_no_gap(fake):
     assert prof.result.ranges[0].evidence["busy_ns"] < 1_000_000
 
 
+def test_a_whole_graph_has_the_gaps_and_the_busy_time_of_all_its_kernels(fake):
+    """They start 1,000 ns apart, which leaves gaps of 800 and 700."""
+    graph = fake.graph_of(lambda stream: [fake.launch("k", stream, hold_ns=ns) for ns in (200, 300, 100)])
+    [whole] = cuptiprof.profile(lambda: fake.launch_graph(graph), **BY_STEP)
+    assert (whole.name, whole.evidence["idle_ns"], whole.evidence["busy_ns"]) == ("graph launch", 1500, 600)
+
+
 def test_a_step_whose_launches_cannot_be_measured_does_not_count(measure):
     during_capture = "push('step'); FAKE.graph_of(lambda stream: FAKE.launch('eager', 9)); pop()\n"
     assert sectors(measure(during_capture + loop("read(4)"), "--step", "step")) == [4]
