@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 import pytest
+from support.launches import by_kernel, launch, saved, table_rows
 from support.tools import EXAMPLES, recorded
 
 import cuptiprof
@@ -134,6 +135,14 @@ def test_json_has_every_change_and_remarks_go_to_stderr(cli):
     [change] = (each for each in json.loads(done.out)["changes"] if each["breaks_limit"])
     assert (change["metric"], change["verdict"], round(change["change_pct"])) == ("dram.read_bytes", "higher", 10)
     assert "The workloads differ" in done.err
+
+
+def test_a_rate_moves_by_points_from_its_old_median_to_its_new(cli, tmp_path):
+    sides = {"old": [41, 40, 36], "new": [49, 57, 50]}
+    paths = [saved(by_kernel([launch("k", 1000, {"x.pct": rates})]), tmp_path, side) for side, rates in sides.items()]
+    assert table_rows(cli("compare", *paths).out)["x.pct"] == ["40.0%", "50.0%", "+10.0 points", "higher"]
+    change = json.loads(cli("compare", *paths, "--format", "json").out)["changes"][0]
+    assert [change[key] for key in ("metric", "old", "new", "change", "change_pct")] == ["x.pct", 40, 50, 10, 25]
 
 
 def with_settings(result, **settings):

@@ -46,6 +46,31 @@ def test_each_repeat_is_summed_by_itself_so_that_noise_shows():
     assert (time.old.samples, time.verdict) == ((1100, 2200, 9300), "unsure")
 
 
+def test_a_sum_has_only_the_repeats_that_every_launch_has():
+    result = by_kernel([launch("k", [1000, 2000, 9000]), launch("k", [100, 300])])
+    assert changes(result, result)["k", "span_ns"].new.samples == (1100, 2300)
+
+
+@pytest.mark.parametrize(
+    ("metric", "unit", "floor"),
+    [
+        ("dram.read_bytes", "byte", 6400),
+        ("dram__sectors_read.sum", "sector", 200),
+        ("lts__t_sectors.sum", "sector", 50),
+    ],
+)
+def test_each_launch_in_a_sum_brings_the_noise_floor_of_the_noisier_result(metric, unit, floor):
+    def four_launches(count, noise):
+        each = replace(launch("k", [1000] * 3), metrics={metric: cuptiprof.Value((count,) * 3, unit)})
+        return by_kernel(
+            [each] * 4, {"noise_floor": {"dram__bytes_read.sum": 6400 * noise, "lts__t_sectors.sum": 50 * noise}}
+        )
+
+    old = four_launches(0, noise=1)
+    found = [changes(old, four_launches(count, noise=0.1))["k", metric] for count in (floor, floor + 1)]
+    assert [(each.floor, each.verdict) for each in found] == [(4 * floor, "same"), (4 * floor, "higher")]
+
+
 def test_rates_are_ratios_of_sums():
     pairs = [(9, 10), (19, 190)]
     result = by_kernel(
@@ -112,6 +137,12 @@ def test_tables_shorten_names_while_limits_and_json_have_them_whole(compare):
     assert "and 3 more kernels, +5.199 us together" in done.out
     data = json.loads(compare(*pair, "--by", "kernel", "--format", "json").out)
     assert {each["range"] for each in data["changes"]} == set(NAMES.values())
+
+
+def test_gains_and_losses_that_are_not_shown_cancel(compare):
+    old = by_kernel([timed(f"k{n}", 10_000) for n in range(17)])
+    new = by_kernel([timed(f"k{n}", ns) for n, ns in enumerate([20_000] * 15 + [11_000, 7000])])
+    assert "and 2 more kernels, -2 us together" in compare(old, new, "--by", "kernel").out
 
 
 def test_many_launches_paired_one_by_one_get_a_hint(compare):

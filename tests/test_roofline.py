@@ -5,9 +5,10 @@ import re
 from itertools import combinations
 
 import pytest
-from support.launches import H200, by_kernel, dram, launch, loads, saved, times_only, training
+from support.launches import H200, by_kernel, dram, grid, launch, loads, saved, times_only, training
 
 from cuptiprof.export import summary_figures
+from cuptiprof.formulas import LOADS
 
 TWO_ROOFS = by_kernel(
     [
@@ -47,6 +48,16 @@ def test_no_counters_give_no_verdict():
 def test_a_long_launch_weighs_more_in_the_verdict():
     [row] = by_kernel([launch("k", 1000, loads(100, 0, 0, 0)), launch("k", 9000, loads(0, 0, 0, 60))]).by_kernel()
     assert (row.bound, row.loads) == ("compute", {"dram": 10, "l2": 0, "l1": 0, "compute": 54})
+
+
+def test_a_parts_load_is_that_of_its_busiest_counter():
+    [row] = by_kernel([launch("k", 1000, dict(zip(LOADS["l2"], (20, 70, 30), strict=True)))]).by_kernel()
+    assert row.loads == {"l2": 70}
+
+
+def test_the_hosts_gaps_do_not_make_a_short_kernel_a_long_one():
+    step = launch("step", 90_000, loads(10, 10, 10, 10), grids=(grid("k", 2000),))
+    assert by_kernel([step], per_kernel=False).by_range()[0].bound == "launch"
 
 
 @pytest.mark.parametrize(("environment", "found"), [(H200, ("dram", 75)), ({}, (None, None))])

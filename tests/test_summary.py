@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pandas
 import pytest
-from support.launches import by_kernel, dram, graph, launch, loads, saved, table_rows, times_only, training
+from support.launches import by_kernel, dram, graph, grid, launch, loads, saved, table_rows, times_only, training
 from support.tools import recorded
 
 import cuptiprof
@@ -125,6 +125,13 @@ def test_the_shortest_kernels_share_a_row(report):
     assert table_rows(report(result, "--full"))["k1"][:3] == ["1", "1 us", "0.5%"]
 
 
+def test_the_shared_row_counts_every_launch(report):
+    result = by_kernel(
+        [*(launch(f"k{n}", 6000) for n in range(15)), *[launch("a", 2000)] * 2, *[launch("b", 1000)] * 6]
+    )
+    assert table_rows(report(result))["2 more kernels"] == ["8", "10 us", "10.0%"]
+
+
 @pytest.mark.parametrize("columns", [80, 120])
 @pytest.mark.parametrize("by", ["kernel", "range"])
 def test_it_fits_the_terminal(report, by, columns):
@@ -204,6 +211,17 @@ def test_ranges_that_were_measured_whole():
         result.by_kernel()
 
 
+def test_a_ranges_percent_of_peak_is_weighted_by_the_time_in_which_kernels_ran():
+    mostly_gaps = launch("step", 9000, loads(90, 0, 0, 0), grids=(grid("k", 1000),))
+    [row] = by_kernel([mostly_gaps, launch("step", 3000, loads(10, 0, 0, 0))], per_kernel=False).by_range()
+    assert (row.time_ns, row.peak_pct) == (12_000, 30)
+
+
+def test_the_rates_of_concurrent_grids_are_over_their_span():
+    both = launch("both", 4000, dram(8000), grids=(grid("a", 1000), grid("b", 3500)))
+    assert by_kernel([both], per_kernel=False).by_range()[0].dram_bytes_per_second == 2e9
+
+
 def test_recorded_ranges_are_named_as_in_a_path():
     around = {"thread": 1, "started": [["", "epoch"]], "pushed": [["lib", "step"], ["", ""]]}
     rows = by_kernel([launch("k", 1000, evidence={"nvtx": around})]).by_range()
@@ -241,6 +259,11 @@ def test_a_graphs_counters_count_for_its_range_over_its_own_time():
     assert (row.launches, row.time_ns, row.dram_bytes_per_second, row.bound) == (2, 6000, 2e9, "dram")
 
 
+def test_a_ranges_mean_is_of_each_kernel_in_its_graphs():
+    launches = [graph([("a", 1000), ("b", 2000)], inside=["step"]), launch("c", 9000, inside=["step"])]
+    assert by_kernel(launches).by_range()[0].mean_ns == 4000
+
+
 def test_a_graph_whose_kernels_are_unknown_is_one_launch():
     assert brief(by_kernel([graph([], busy_ns=500)]).by_kernel()) == [("graph launch", 1, 500, 100)]
 
@@ -273,6 +296,17 @@ def test_long_gaps_are_told_apart(report):
     assert "40 ms of 50 ms (80%). Of that, 30 ms is in 1 gap over 10 ms" in text
 
 
+def test_long_gaps_are_added_up(report):
+    text = report(times_only([gap("a", ms * 1_000_000, 1_000_000) for ms in (30, 4, 12)]))
+    assert "Of that, 42 ms is in 2 gaps over 10 ms" in text
+
+
+def test_of_many_processes_those_with_the_greatest_idle_share_are_shown(report):
+    longest = gap("a", 9000, 81_000, process=Process(7, 0))
+    text = report(times_only([longest, *(gap("a", 1000, 1000, process=Process(7 + n, n)) for n in range(1, 9))]))
+    assert (text.count("(50%)"), "(10%)" in text, "and 1 more process," in text) == (8, False, True)
+
+
 def test_each_process_has_its_own_idle_time(report):
     ranks = [Process(7 + rank, rank, device=rank) for rank in (0, 1)]
     text = report(times_only([gap("a", 1000, 3000, process=ranks[0]), gap("a", 3000, 1000, process=ranks[1])]))
@@ -302,3 +336,42 @@ def test_a_summary_spells_out_only_the_warnings_on_much_of_the_time(cli, tmp_pat
     assert ("All hit." in text, "write-hits (1)" in text) == (False, True)
     result.save(tmp_path / "r.json")
     assert "All hit." in cli("report", tmp_path / "r.json", "--by", "launch").out
+
+
+# Ranks
+
+
+def ranks(microseconds):
+    """From each path's times in each rank."""
+    ranges = [
+        launch(path.split("/")[-1], 1000 * us, inside=path.split("/")[:-1], process=Process(7 + rank, rank))
+        for path, by_rank in microseconds.items()
+        for rank, times in enumerate(by_rank)
+        for us in times
+    ]
+    return by_kernel(ranges, per_kernel=False)
+
+
+UNEVEN = {"load": [[9], [11], [21]], "step": [[4, 12, 5], [3, 3, 3], [8, 8, 8]], "step/attn": [[2], [1], [1]]}
+
+
+def test_each_range_has_its_spread_over_ranks_and_the_longest_in_all_leads(report):
+    rows = table_rows(report(ranks(UNEVEN)))
+    assert [(name, row) for name, row in rows.items() if name in UNEVEN] == [
+        ("step", ["3 us", "5 us", "8 us", "2"]),
+        ("load", ["9 us", "11 us", "21 us", "2"]),
+        ("step/attn", ["1 us", "1 us", "2 us", "0"]),
+    ]
+
+
+def test_the_slowest_rank_is_held_against_the_median_one_in_outermost_ranges(report):
+    """They take 30, 20 and 45 us."""
+    assert "The slowest is rank 2: 50.0% over the median rank, in all its ranges." in report(ranks(UNEVEN))
+
+
+def test_where_work_went_unmeasured_ranks_are_compared_in_each_occurrence_of_what_all_have(report):
+    """One load and three steps take 24, 20 and 45 us."""
+    skipped = Finding("not-measured", "warning", "Rank 2 did not get its turn.")
+    times = UNEVEN | {"step": [[5] * 3, [3] * 3, [8] * 3], "save": [[30], [70], []]}
+    result = replace(ranks(times), omissions=(skipped,))
+    assert "The slowest is rank 2: 87.5% over the median rank, in the ranges that all ranks have." in report(result)
