@@ -5,8 +5,10 @@ import errno
 import io
 import json
 import os
+import re
 import signal
 import sys
+from datetime import datetime
 
 import pytest
 from hypothesis import given
@@ -75,6 +77,12 @@ def test_piped_it_streams_every_row_and_keeps_a_bounded_result(fake, cli, tmp_pa
     assert (len(series.start_ns), series.interval_ns, sum(series.metrics[READ].samples)) == (7, 16 * 10**6, 5050)
 
 
+def test_a_streamed_row_has_the_time_at_which_its_sample_ended(fake, cli):
+    """The stand-in's clock starts at 0, and the sample that is dropped takes 50 ms."""
+    rows = csv.DictReader(io.StringIO(cli("timeline", "--duration", "2s", "--interval", "1s").out))
+    assert [datetime.fromisoformat(row["time"]).timestamp() for row in rows] == [1.05, 2.05]
+
+
 def in_a_terminal(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "80")
@@ -87,6 +95,14 @@ def test_a_terminal_gets_a_live_view_and_then_the_summary(fake, cli, monkeypatch
     out = cli("timeline", "--duration", "2s", "--interval", interval).out
     assert out.count("Ctrl-C ends it early") >= 3
     assert out.rindex(" now ") < out.index(" mean ")
+
+
+def test_the_live_view_has_the_newest_sample_beside_the_peak(fake, cli, monkeypatch):
+    in_a_terminal(monkeypatch)
+    fake.others = lambda name, number: 20 if number <= 4 else 70 if number <= 10 else 40
+    out = cli("timeline", "--duration", "1s").out
+    *_, last_view, _ = re.findall(r"SMs active.*?([\d.]+%) +([\d.]+%)", out)
+    assert last_view == ("40.0%", "70.0%")
 
 
 def test_a_terminal_that_closes_loses_nothing(fake, cli, tmp_path, monkeypatch):

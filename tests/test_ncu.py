@@ -6,6 +6,7 @@ import shlex
 
 import pandas
 import pytest
+from support.launches import by_kernel, launch, saved
 from support.tools import DATA
 
 import cuptiprof
@@ -126,6 +127,19 @@ def test_inside_a_started_range_with_a_summary(ncu):
     assert "Invocations 2" in ncu(f"{line} app.py").out
 
 
+def test_a_summary_has_the_least_the_greatest_and_the_mean_of_the_launches_medians(ncu, tmp_path):
+    saved(by_kernel([launch("k", 1000, {SECTORS: counts}) for counts in (20, 90, [70, 5, 10])]), tmp_path)
+    [row] = ncu("-i r --print-summary per-kernel --csv").rows
+    assert [row[key] for key in ("Invocations", "Minimum", "Maximum", "Average")] == ["3", "10.00", "90.00", "40.00"]
+
+
+def test_a_columns_unit_suits_its_largest_value(ncu, tmp_path):
+    name = "dram__bytes_read.sum"
+    saved(by_kernel([launch("k", 1000, {name: size}) for size in (250_000, 3_500_000, 20_000)]), tmp_path)
+    rows = ncu("-i r --page raw --print-units auto --csv").rows
+    assert [row[name] for row in rows] == ["Mbyte", "0.25", "3.50", "0.02"]
+
+
 def test_caches_and_clocks_left_alone(ncu, fake):
     line = "--replay-mode=application --cache-control=none --clock-control=none --section=MemoryWorkloadAnalysis"
     done = ncu(f'{line} --export="warm run" --force-overwrite app.py 64')
@@ -188,6 +202,12 @@ def test_which_launches(ncu, cli, options, expected):
 )
 def test_names_and_units(ncu, options, cells):
     assert cells in [list(row.values())[-3:] for row in ncu(f"--csv -c 1 --section LaunchStats {options} app.py").rows]
+
+
+def test_dynamic_shared_memory_is_that_of_the_launch(ncu, tmp_path):
+    (tmp_path / "shared.py").write_text("FAKE.launch('k', dynamic_shared_bytes=3000)")
+    rows = ncu("--csv --section LaunchStats shared.py").rows
+    assert {row["Metric Name"]: row["Metric Value"] for row in rows}["Dynamic Shared Memory Per Block"] == "3000"
 
 
 def test_a_section_in_a_folder_of_ones_own(ncu, tmp_path):

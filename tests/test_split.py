@@ -3,14 +3,16 @@
 import csv
 import io
 import json
+import re
 from dataclasses import replace
 
 import pytest
 from support.fake.driver_api import Api
+from support.launches import table_rows
 from support.tools import MIB
 
 import cuptiprof
-from cuptiprof import InputError, Launch, SharingPlan
+from cuptiprof import InputError, Launch, Result, SharingPlan
 from cuptiprof.analysis import sharing
 from cuptiprof.experiments.split.measure import _Search
 from cuptiprof.report.split import set_up
@@ -83,6 +85,19 @@ def test_a_starved_side_never_meets_a_limit():
     assert sharing.time_per_call(4, end_ns=1400, others_end_ns=1000, alone_ns=100) is None
     assert sharing.time_per_call(4, end_ns=1200, others_end_ns=1000, alone_ns=100) == 500
     assert not sharing.meets(SharingPlan("shared", 132, 132, None, 1.0, Samples((1,))), 1000)
+
+
+def test_one_lucky_makespan_does_not_win():
+    lucky, steady = (SharingPlan("shared", 132, 132, 2, 2, Samples(ns)) for ns in ((1, 50, 51), (40, 41, 90)))
+    assert sharing.best([lucky, steady], None) is steady
+
+
+def test_the_table_and_the_page_give_each_side_its_own_slowdown(cli, tmp_path):
+    result = Result("split", (), plans=(SharingPlan("split", 96, 36, 1.25, 4, Samples((9000, 2000, 3000))),))
+    assert table_rows(str(result))["split"] == ["96", "36", "1.25x", "4.00x", "3 us"]
+    result.save(tmp_path / "r.json")
+    cli("report", tmp_path / "r.json", "--html", tmp_path / "r.html")
+    assert re.findall(r'class="dot [^>]* title="(.*?)"', (tmp_path / "r.html").read_text()) == ["25.0%"]
 
 
 @pytest.mark.parametrize("kind", ["shared", "priority", "split"])

@@ -4,11 +4,17 @@ import json
 from dataclasses import replace
 
 import pytest
+from support.launches import saved
 from support.tools import EXAMPLES
 
 import cuptiprof
 from cuptiprof.cupti import activity
 from cuptiprof.cupti.host import FAMILIES
+from cuptiprof.result import Launched, Result, Timeline, Value
+
+# The second sample lasts three intervals. So reads go at 8 and then 2 GB/s, and writes at 1 and then 0.
+BYTES = {"dram.read_bytes": Value((8000, 6000), "byte"), "dram.write_bytes": Value((1000, 0), "byte")}
+UNEVEN = Timeline(1000, (-1000, 0), (0, 3000), BYTES, (Launched("work", "k", 500, 2500),))
 
 
 @pytest.mark.parametrize("chip", FAMILIES)
@@ -99,6 +105,20 @@ def test_trace_has_kernels_and_counters_on_one_clock(cli, tmp_path):
     rise = next(each for each in events if each["name"] == "DRAM reads" and each["args"]["byte/second"] > 1e12)
     assert rise["ts"] == pytest.approx(enemy["ts"], abs=200)
     assert "has no timeline" in cli("report", EXAMPLES / "contend.json", "--trace", tmp_path / "t.json").err
+
+
+def test_a_trace_counts_from_the_first_sample_and_each_rate_is_over_its_own(cli, tmp_path):
+    cli("report", saved(Result("timeline", (), timeline=UNEVEN), tmp_path), "--trace", tmp_path / "t.json")
+    events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+    assert [(each["ts"], each["dur"]) for each in events if each["ph"] == "X"] == [(1.5, 2)]
+    reads = [(each["ts"], each["args"]["byte/second"]) for each in events if each["name"] == "DRAM reads"]
+    assert reads == [(0, pytest.approx(8e9)), (1, pytest.approx(2e9))]
+
+
+def test_drams_reads_and_writes_share_a_scale():
+    lines = str(Result("timeline", (), timeline=UNEVEN)).splitlines()
+    reads, writes = (line.split()[2:] for line in lines if line.startswith("DRAM"))
+    assert (reads, writes) == (["\u2588" * 13 + "\u2582" * 39, "8", "GB/s"], ["\u2581" * 13, "1", "GB/s"])
 
 
 @pytest.mark.parametrize("call", ["cuptiPmSamplingStart", "cuptiPmSamplingStop"])
