@@ -1,15 +1,47 @@
 """Edits to the measuring code that would each give wrong numbers, and so must each fail a test."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
+
+MEASURING = (
+    "numbers",
+    "order",
+    "own_share",
+    "victim_tags",
+    "causes",
+    "split",
+    "run_victim",
+    "source",
+    "tuning",
+    "run",
+    "loop",
+    "contend",
+    "timeline",
+    "failures",
+    "times",
+    "damage",
+    "losses",
+    "choosing",
+    "steps",
+    "graphs",
+    "disturbances",
+    "times_alone",
+    "monitor",
+    "names",
+    "grouping",
+    "fatbins",
+    "cuda_source",
+)
 
 
 class Edit(NamedTuple):
-    """`old` stands once in `file`, which is under cuptiprof/."""
+    """`old` stands once in `file`, which is under cuptiprof/. Each of `tests` names a tests/test_NAME.py to run."""
 
     what: str
     file: str
     old: str
     new: str
+    tests: Sequence[str] = MEASURING
 
 
 EDITS = [
@@ -320,4 +352,27 @@ EDITS = [
     Edit(
         "by kernel, overlap counts as busy twice", "engine/pace.py", "max(last, record.start), 0)", "record.start, 0)"
     ),
+    Edit(
+        "a read-out pause lengthens an open range",
+        "engine/nesting.py",
+        "self._paused_ns += time.monotonic_ns() - self._paused_at",
+        "pass",
+        ["losses"],
+    ),
+    Edit(
+        "only the last read-out pause is taken out",
+        "engine/nesting.py",
+        "self._paused_ns += ",
+        "self._paused_ns = ",
+        ["losses"],
+    ),
+    Edit(
+        "a whole graph has its largest gap",
+        "modes/steps.py",
+        "sum(each.evidence[name]",
+        "max(each.evidence[name]",
+        ["steps"],
+    ),
+    Edit("a record omits dynamic shared memory", "cupti/records.py", " + record.dynamicSharedMemory", "", ["causes"]),
+    Edit("a record omits static shared memory", "cupti/records.py", "record.staticSharedMemory + ", "", ["causes"]),
 ]

@@ -14,38 +14,11 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from edits import EDITS
+import edits
+import reading_edits
 
 ROOT = Path(__file__).parents[2]
-MEASURING = (
-    "numbers",
-    "order",
-    "own_share",
-    "victim_tags",
-    "causes",
-    "split",
-    "run_victim",
-    "source",
-    "tuning",
-    "run",
-    "loop",
-    "contend",
-    "timeline",
-    "failures",
-    "times",
-    "damage",
-    "losses",
-    "choosing",
-    "steps",
-    "graphs",
-    "disturbances",
-    "times_alone",
-    "monitor",
-    "names",
-    "grouping",
-    "fatbins",
-    "cuda_source",
-)
+EDITS = [*edits.EDITS, *reading_edits.EDITS]
 
 
 def failing_test(edit):
@@ -60,7 +33,7 @@ def failing_test(edit):
         if source.count(edit.old) != 1:
             return False, f"does not apply: the old text is in {edit.file} {source.count(edit.old)} times"
         path.write_text(source.replace(edit.old, edit.new))
-        files = [f"tests/test_{name}.py" for name in MEASURING]
+        files = [f"tests/test_{name}.py" for name in edit.tests]
         done = subprocess.run([sys.executable, "-m", "pytest", "-xq", *files], cwd=copy, capture_output=True, text=True)
     failed = re.search(r"^FAILED tests/([^\s\[]+)", done.stdout, re.MULTILINE)
     return bool(failed), failed[1] if failed else "UNNOTICED"
