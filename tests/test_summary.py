@@ -369,6 +369,12 @@ def test_the_slowest_rank_is_held_against_the_median_one_in_outermost_ranges(rep
     assert "The slowest is rank 2: 50.0% over the median rank, in all its ranges." in report(ranks(UNEVEN))
 
 
+def test_an_omission_elsewhere_does_not_change_which_rank_is_slowest(report):
+    result = ranks({"step": [[1, 1, 100], [2, 2, 2]]})
+    for omissions in ((), (Finding("not-measured", "warning", "NCCL's."),)):
+        assert "The slowest is rank 0: 88.9% over" in report(replace(result, omissions=omissions))
+
+
 def test_where_work_went_unmeasured_ranks_are_compared_in_each_occurrence_of_what_all_have(report):
     """One load and three steps take 24, 20 and 45 us."""
     skipped = Finding("not-measured", "warning", "Rank 2 did not get its turn.")

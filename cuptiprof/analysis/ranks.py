@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from cuptiprof.result import Result
@@ -16,7 +16,7 @@ class RankTimes:
 
     path: tuple[str, ...]
     nanoseconds: Mapping[int, float]  # by rank
-    occurrences: int = 1  # the most in any rank
+    totals: Mapping[int, float]  # of all its occurrences, as if each rank had measured as many as any did
 
     @property
     def median(self) -> float:
@@ -33,14 +33,14 @@ def rank_times(result: Result) -> list[RankTimes]:
     for group in _by_path(result):
         if group.first.rank is not None and (times := group.times):
             found.setdefault(group.first.path, {}).setdefault(group.first.rank, []).extend(times)
-    shared = [
-        RankTimes(
-            path, {rank: statistics.median(times) for rank, times in ranks.items()}, max(map(len, ranks.values()))
-        )
-        for path, ranks in found.items()
-        if len(ranks) > 1
-    ]
-    return sorted(shared, key=lambda each: -each.median * each.occurrences)
+    shared = [_across_ranks(path, ranks) for path, ranks in found.items() if len(ranks) > 1]
+    return sorted(shared, key=lambda each: -statistics.median(each.totals.values()))
+
+
+def _across_ranks(path: tuple[str, ...], times: Mapping[int, Sequence[float]]) -> RankTimes:
+    occurrences = max(map(len, times.values()))
+    medians = {rank: statistics.median(own) for rank, own in times.items()}
+    return RankTimes(path, medians, {rank: occurrences * statistics.fmean(own) for rank, own in times.items()})
 
 
 def overall(result: Result) -> RankTimes | None:
@@ -51,15 +51,15 @@ def overall(result: Result) -> RankTimes | None:
         ranks = {rank for each in times for rank in each.nanoseconds}
         common = {each.path: each for each in times if each.nanoseconds.keys() == ranks}
         for each in (each for path, each in common.items() if is_outermost(path, common)):
-            for rank, nanoseconds in each.nanoseconds.items():
-                totals[rank] = totals.get(rank, 0) + nanoseconds * each.occurrences
+            for rank, nanoseconds in each.totals.items():
+                totals[rank] = totals.get(rank, 0) + nanoseconds
     else:
         found = _by_path(result)
         paths = {group.first.path for group in found}
         for group in found:
             if group.first.rank is not None and is_outermost(group.first.path, paths):
                 totals[group.first.rank] = totals.get(group.first.rank, 0) + sum(group.times)
-    return RankTimes((), totals) if len(totals) > 1 else None
+    return RankTimes((), totals, totals) if len(totals) > 1 else None
 
 
 def _by_path(result: Result) -> list[Group]:
