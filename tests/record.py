@@ -13,29 +13,29 @@ from support.tools import MIB
 
 import cuptiprof
 from cuptiprof.checks import verify
-from cuptiprof.cupti import collection
-from cuptiprof.result import file as result_file
+from cuptiprof.cupti.host import Chip
 
 folder = Path(sys.argv[1])
 folder.mkdir(parents=True, exist_ok=True)
 
 
 def record_image():
-    def keep(chip, data, metrics, count):
-        rows = read_ranges(chip, data, metrics, count)
-        (folder / "counters.bin.gz").write_bytes(gzip.compress(bytes(data), mtime=0))
+    def keep(chip, data, metrics, places):
+        """The last image to be evaluated has all the passes."""
+        rows = evaluate(chip, data, metrics, places)
+        (folder / "counters.bin.gz").write_bytes(gzip.compress(data.view, mtime=0))
         (folder / "counters.json").write_text(json.dumps({"chip": chip.name, "metrics": metrics, "rows": rows}) + "\n")
         return rows
 
-    read_ranges = collection.read_ranges
-    with mock.patch.object(collection, "read_ranges", keep):
+    evaluate = Chip.evaluate
+    with mock.patch.object(Chip, "evaluate", keep):
         cuptiprof.profile("stream:size=16MiB", metrics=["l2.read_hit_pct", "dram__sectors_read.sum"], repeat=2)
 
 
 def save(name, result):
     """Without the host's name, and compressed."""
     anonymous = replace(result, environment={**result.environment, "host": "recorded"})
-    (folder / f"{name}.json.gz").write_bytes(gzip.compress(result_file.dumps(anonymous).encode(), mtime=0))
+    anonymous.save(folder / f"{name}.json.gz")
 
 
 def shifting():

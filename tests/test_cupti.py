@@ -10,7 +10,7 @@ import pytest
 from support.tools import DATA, ROOT, tool
 
 from cuptiprof.cupti import abi, callbacks, host, library, nvtx
-from cuptiprof.cupti.ranges import read_ranges
+from cuptiprof.cupti.ranges import indices_in_order
 from cuptiprof.errors import InputError, UnavailableError
 from cuptiprof.formulas import FLOPS, PORTABLE, SM_READS, SM_SECTORS
 from cuptiprof.metrics.plan import Selection, make_plan
@@ -96,7 +96,7 @@ def recorded():
 
 def test_recorded_image_evaluates_as_on_the_gpu(recorded):
     chip, image, facts = recorded
-    rows = read_ranges(chip, image, tuple(facts["metrics"]), len(facts["rows"]))
+    rows = chip.evaluate(image, facts["metrics"], indices_in_order(image, len(facts["rows"])))
     assert rows == facts["rows"]
     assert rows[-1][facts["metrics"].index(SM_READS)] == (16 << 20) / 32
 
@@ -105,7 +105,7 @@ def test_recorded_image_lacks_other_metrics_and_ranges(recorded):
     chip, image, facts = recorded
     assert math.isnan(chip.evaluate(image, ["sm__inst_executed.sum"], [0])[0][0])
     with pytest.raises(UnavailableError, match="no count can be trusted"):
-        read_ranges(chip, image, (SM_READS,), len(facts["rows"]) + 1)
+        indices_in_order(image, len(facts["rows"]) + 1)
 
 
 def test_metrics_command(cli):

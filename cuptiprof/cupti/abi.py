@@ -100,9 +100,6 @@ class Image:
     def view(self) -> memoryview:
         return memoryview(self._words).cast("B")[: self.size]
 
-    def __bytes__(self) -> bytes:
-        return ctypes.string_at(self.address, self.size)
-
 
 def names(values: Sequence[str]) -> Any:
     return (text * len(values))(*(value.encode() for value in values))

@@ -1,23 +1,26 @@
-"""Counter values for ranges whose passes are taken by different runs of the work, in whatever order they come.
+"""Counter values for any number of ranges, whose passes are taken by different runs of the work, in any order.
 
-CUPTI would join passes by a range's name, and names automatic ranges by a running number. So each batch of each pass
-has an image to itself here, and a range's passes are joined by its key.
+Room for a range is costly, so ranges go in batches. CUPTI would join passes by a range's name, and names automatic
+ranges by a running number. So each batch of each pass has an image to itself, and a range's passes are joined by key.
 """
 
 from __future__ import annotations
 
 import math
+import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import zstandard
 
 from cuptiprof.cupti import abi
-from cuptiprof.cupti.collection import ImageStore, note_pass
 from cuptiprof.cupti.host import Chip, Config
 from cuptiprof.cupti.ranges import RangeProfiler, indices_in_order, range_count
+
+_IN_MEMORY = 32 << 20
 
 
 class Slot(NamedTuple):
@@ -30,18 +33,23 @@ class Slot(NamedTuple):
 
 @dataclass
 class KeyedImages:
-    """The counter images of all the runs so far, and each range's places in them."""
+    """The counter images of all the runs so far, and each range's places in them. They wait compressed in a file."""
 
-    store: ImageStore
+    file: IO[bytes]
+    ends: list[int] = field(default_factory=list)  # of each batch's image, in the file
     slots: dict[Hashable, list[Slot]] = field(default_factory=dict)
     next_key: Hashable = ""  # of the range that is about to be pushed
     any_pass_first: bool = False  # which spares going round the passes, but only the first has a range's time
     _rows: dict[Hashable, list[float]] = field(default_factory=dict)  # that have been worked out
     _unpacked: list[abi.Image] = field(default_factory=lambda: [abi.Image(0), abi.Image(0)])
 
+    @classmethod
+    def temporary(cls, scope: ExitStack) -> KeyedImages:
+        return cls(scope.enter_context(tempfile.SpooledTemporaryFile(_IN_MEMORY)))
+
     def clear(self) -> None:
         self.slots.clear()
-        self.store.places.clear()
+        self.ends.clear()
         self._rows.clear()
 
     def add(
@@ -50,8 +58,8 @@ class KeyedImages:
         if config.passes == 1:
             self._rows.update(zip(places, chip.evaluate(data, config.metrics, places.values()), strict=True))
             return
-        batch = len(self.store.places)
-        self.store.put(batch, zstandard.compress(data.view, 1))  # the other passes' counters are zeros
+        batch, start = len(self.ends), self.file.seek(self.ends[-1] if self.ends else 0)
+        self.ends.append(start + self.file.write(zstandard.compress(data.view, 1)))  # other passes' counters are zeros
         for key, place in places.items():
             self.slots.setdefault(key, []).append(Slot(pass_number, batch, place))
             self._rows.pop(key, None)
@@ -93,15 +101,17 @@ class KeyedImages:
         return joined
 
     def _unpack(self, batch: int, place: int) -> abi.Image:
-        packed = self.store.take(batch)
+        start = self.file.seek(self.ends[batch - 1] if batch else 0)
+        packed = self.file.read(self.ends[batch] - start)
         image = self._unpacked[place] = self._unpacked[place].resized(zstandard.frame_content_size(packed))
         zstandard.ZstdDecompressor().stream_reader(packed).readinto(image.view)
         return image
 
 
 class KeyedCollection:
-    """Used as a `Collection` is. A range takes the first pass in its first run, and then any that it lacks.
+    """For each run of the work: `begin`, then `reserve`, `push` and `pop` for each range, then `end`.
 
+    A range takes the first pass in its first run, and then any that it lacks.
     CUPTI goes round its passes in order, and one with no range takes 20 ms. So the batches of a later run take turns.
     """
 
@@ -133,7 +143,7 @@ class KeyedCollection:
         """In the open batch, if there is one."""
         return self._capacity - len(self._batch) if self._data else None
 
-    def begin(self, run: int) -> None:
+    def begin(self) -> None:
         self._keys = []
 
     def reserve(self, count: int = 1) -> None:
@@ -187,5 +197,14 @@ class KeyedCollection:
             return
         indices = indices_in_order(data, len(self._batch))
         if places := {key: index for key, index in zip(self._batch, indices, strict=True) if key is not None}:
-            note_pass(self.pass_of, self._pass_number, self._chip, self._config, data)
+            self._note_pass(data)
             self._images.add(self._chip, self._config, self._pass_number, data, places)
+
+    def _note_pass(self, data: abi.Image) -> None:
+        """Puts down to the open pass each metric that it gives a value for. One that needs several passes has none."""
+        metrics = self._config.metrics
+        if self._pass_number + 1 not in self.pass_of.values():
+            [first_range] = self._chip.evaluate(data, metrics, [0])
+            for name, value in zip(metrics, first_range, strict=True):
+                if not math.isnan(value):
+                    self.pass_of.setdefault(name, self._pass_number + 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cuptiprof.cupti import abi
-from cuptiprof.cupti.host import Chip, Config
+from cuptiprof.cupti.host import Config
 from cuptiprof.errors import UnavailableError
 
 _AUTO_RANGE, _USER_RANGE = 1, 2
@@ -86,11 +86,6 @@ class RangeProfiler:
         abi.range_stop(self._handle)
         self.next_pass = (self.next_pass + 1) % self.config.passes
         abi.range_decode(self._handle)
-
-
-def read_ranges(chip: Chip, data: abi.Image, metrics: tuple[str, ...], expected: int) -> list[list[float]]:
-    """The metrics' values for each range, in push order."""
-    return chip.evaluate(data, metrics, indices_in_order(data, expected))
 
 
 def range_count(data: abi.Image) -> int:

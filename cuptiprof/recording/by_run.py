@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cuptiprof.analysis.findings import RUNS_DIFFER
-from cuptiprof.cupti.collection import ImagePlace, ImageStore
 from cuptiprof.cupti.keyed import KeyedImages, Slot
 from cuptiprof.engine.assemble import Counts, Measured, in_pass_order
 from cuptiprof.engine.grids import Run
@@ -40,7 +39,7 @@ class _State:
     entries: dict[LaunchKey, _Entry] = field(default_factory=dict)
     pass_of: dict[str, int] = field(default_factory=dict)
     noise_floor: dict[str, float] = field(default_factory=dict)
-    places: list[ImagePlace] = field(default_factory=list)
+    ends: list[int] = field(default_factory=list)  # these two are of its `KeyedImages`
     slots: dict[Hashable, list[Slot]] = field(default_factory=dict)
 
 
@@ -57,7 +56,7 @@ class ByRun(Schedule):
         self._state = state = pickle.loads(self._path.read_bytes()) if self._path and self._path.exists() else _State()
         if self._path:
             (images := self._path.with_suffix(".images")).touch()
-            self.images = KeyedImages(ImageStore(images.open("r+b", buffering=0), state.places), state.slots)
+            self.images = KeyedImages(images.open("r+b", buffering=0), state.ends, state.slots)
         self._unmet = set(state.picked)
         self._awaited = dict.fromkeys(state.entries)
         self._extra: list[LaunchKey] = []
@@ -88,7 +87,7 @@ class ByRun(Schedule):
         if not place:
             self.images.clear()
         counters.log.update(runs=len(collector.stages) * counters.job.repeat)
-        counters.ranges.take_pass(collector.stages[place], self.images, reruns=True)
+        counters.ranges.take_pass(collector.stages[place])
 
     def pick(self, kind: LaunchKey, shared_bytes: int = 0) -> LaunchKey | None:
         key, state = self._numbering.next(kind), self._state
@@ -137,5 +136,5 @@ class ByRun(Schedule):
         for key in self._awaited:
             del self._state.entries[key]
         if self._path:
-            self.images.store.file.close()
+            self.images.file.close()
             self._path.write_bytes(pickle.dumps(self._state))

@@ -132,7 +132,7 @@ class ByStep(Schedule):
         self.filter.start_over()
         self.skipped.start_over(withdraw=self._steps < 2)  # the warm-up's launches are not among those measured
         if isinstance(self._phase, int):
-            self.counters.ranges.take_pass(self._phase, self.counters.kernels.images, reruns=True)
+            self.counters.ranges.take_pass(self._phase)
         elif self._phase is _Phase.PACE:
             session = self.counters.collector.session
             self.counters.measuring(lambda: self._tracing.enter_context(tracing_gaps(session, self._gaps)))

@@ -10,10 +10,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from cuptiprof.cupti.keyed import KeyedImages
 from cuptiprof.engine.assemble import Counts, Measured
 from cuptiprof.engine.cache import CachePolicy
-from cuptiprof.engine.collectors.ranges import Collector
+from cuptiprof.engine.collectors.ranges import RangeCollector
 from cuptiprof.engine.grids import GridInfo, Run
 from cuptiprof.engine.loop import Loop
 from cuptiprof.events.key import LaunchKey
@@ -58,7 +57,6 @@ class NestedRanges:
 
     def __init__(self, cache: CachePolicy) -> None:
         self._cache, self._pass_number = cache, 0
-        self._images: KeyedImages | None = None
         self._reruns = False
         self.open: list[OpenRange] = []
         self.left: list[OpenRange] = []  # and not yet read out
@@ -72,18 +70,21 @@ class NestedRanges:
     def counting(self) -> bool:
         return self._loop is not None
 
-    def take_pass(self, number: int, images: KeyedImages, *, reruns: bool) -> None:
-        """Chooses the pass, whose ranges `images` gets by key. With `reruns`, other runs take the other passes."""
-        self._pass_number, self._images, self._reruns = number, images, reruns
+    def take_pass(self, number: int) -> None:
+        """Chooses the pass, for work whose other runs take the other passes."""
+        self._pass_number, self._reruns = number, True
 
-    def resume(self, collector: Collector) -> None:
+    def resume(self, collector: RangeCollector) -> None:
         """Starts a pass, which takes tens of milliseconds."""
-        loop = Loop(collector, self._cache, single_pass=self._pass_number, reruns=self._reruns)
+        loop, self._images = (
+            Loop(collector, self._cache, single_pass=self._pass_number, reruns=self._reruns),
+            collector.images,
+        )
         replays = loop.replays()
         next(replays)
         self._loop, self._replays = loop, replays
         if self._paused_at is not None:
-            if not self._images:  # else it has to know the piece first
+            if not self._reruns:  # else the pass depends on the piece
                 collector.reserve()
             self._paused_ns += time.monotonic_ns() - self._paused_at
         self._begin_piece()
@@ -131,9 +132,9 @@ class NestedRanges:
         if not self._loop or not self.open:
             return
         innermost = self.open[-1]
-        if self._images and innermost.grid.is_one_launch:  # which is never cut
+        if innermost.grid.is_one_launch:  # which is never cut
             self._images.next_key = innermost.key
-        elif self._images:
+        else:
             key = _digest(*(repr(each.key) for each in self.open), str(len(innermost.pieces)))
             self._images.next_key = key
             for each in self.open:

@@ -6,14 +6,12 @@ import itertools
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 from cuptiprof.cupti import interrupts
 from cuptiprof.cupti.callbacks import LaunchCall
 from cuptiprof.cupti.keyed import KeyedImages
 from cuptiprof.engine.collectors.kernels import new_collector
-from cuptiprof.engine.collectors.ranges import temporary_images
 from cuptiprof.engine.grids import GridInfo
 from cuptiprof.engine.job import Job
 from cuptiprof.engine.restore.guard import Hazard
@@ -48,6 +46,7 @@ class ProgramCounters(Counters):
         self._turn: Turn | None = None
         self._primings = itertools.count()
         self._scope = ExitStack()
+        self._images = KeyedImages.temporary(self._scope)  # which outlast any one context
 
     def device_of_launch(self) -> int | None:
         return current_ordinal() if current_context() else None
@@ -81,18 +80,12 @@ class ProgramCounters(Counters):
         self.session = session = replace(self.job, device=current_ordinal()).open_session()
         session.gpu.hosted = True
         [plan] = self.job.plan(session.chip)
-        by_kernel = self.job.counts_launches
-        images = self.schedule.images or (self._own_images if by_kernel else None)
-        self._collector = new_collector(session, plan, by_kernel=by_kernel, images=images)
+        images = self.schedule.images or self._images
+        self._collector = new_collector(session, plan, by_kernel=self.job.by_kernel, images=images)
         self.log.process = replace(self._process, device=session.device.ordinal)
         self._turn = Turn(session.device.uuid, self.job.timeout, self.on_turn_wanted)
         self._is_started = False
         self._prepare()
-
-    @cached_property
-    def _own_images(self) -> KeyedImages:
-        """The images of counted launches, which outlast any one context."""
-        return KeyedImages(temporary_images(self._scope))
 
     @property
     def needs_priming(self) -> bool:  # type: ignore[override]

@@ -108,10 +108,8 @@ class ReplayLaunch(Schedule):
         return {"repeat": self.counters.job.repeat, "restored": self.replays_launches}
 
     def prepare(self) -> None:
-        collector = self.counters.kernels
         if not self.replays_launches and not self.counters.cache.empties:  # later, this would empty L2
-            collector.make_room()
-        self.counters.ranges.take_pass(0, collector.images, reruns=False)
+            self.counters.kernels.make_room()
 
     def note_measured(self) -> None:
         if not self._progress:  # made only now, to keep start-up out of its rate

@@ -6,12 +6,12 @@ import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
-from cuptiprof.cupti.keyed import KeyedCollection, KeyedImages
+from cuptiprof.cupti.keyed import KeyedImages
 from cuptiprof.cupti.ranges import RangeProfiler
 from cuptiprof.engine.assemble import Counts
 from cuptiprof.engine.cache import CachePolicy
 from cuptiprof.engine.collectors.clock import Clock, CounterClock
-from cuptiprof.engine.collectors.ranges import TIMES, KeyedCollector, RangeCollector, TimeCollector, temporary_images
+from cuptiprof.engine.collectors.ranges import TIMES, RangeCollector, TimeCollector
 from cuptiprof.engine.grids import GridInfo, Run
 from cuptiprof.engine.session import Session
 from cuptiprof.formulas import RANGE_TIME
@@ -30,17 +30,15 @@ _MISCOUNTED = (
 )
 
 
-class KernelCollector(KeyedCollector):
+class KernelCollector(RangeCollector):
     """Counts each kernel in a range that CUPTI makes, which costs 0.05 ms and is as tight as ncu's.
 
     CUPTI then counts every kernel, so call `skip_launch` before any other, and `end_batch` before a graph. After
     `push_from_now_on`, ranges are pushed instead. Those can hold a graph, cost 0.9 ms, and are timed by the clock.
     """
 
-    _collection: KeyedCollection
-
     def __init__(self, session: Session, plan: Plan, images: KeyedImages | None = None) -> None:
-        super().__init__(session, plan, images or KeyedImages(temporary_images(session.scope)))
+        super().__init__(session, plan, images)
         self.automatic = RANGE_TIME in plan.units
         self.capacity = _FEW  # for when the counters are next taken
         self.may_need_clock = False  # set it where the passes must be known before any launch has been seen
@@ -94,16 +92,9 @@ class KernelCollector(KeyedCollector):
                 self._collection.reserve()
                 self._collection.end()
 
-    def expect(self, ranges: int | None) -> None:
-        self._numbers_ranges = ranges is not None  # they are the repeats of one launch
-        if self._numbers_ranges or not self._runs_again:
-            self.images.clear()
-        self._profiler = self._profiler or self._new_profiler()
+    def _profiler_for(self, ranges: int | None) -> tuple[RangeProfiler, int | None]:
         # Twice the room, since a warm cache runs each launch twice.
-        most = None if ranges is None else 2 * _RANGES_OF_A_LAUNCH * (ranges + self._idle_ranges_wanted)
-        self._collection = KeyedCollection(
-            self._profiler, self.plan.chip, self.images, self._gpu.wait, self.pass_of, most
-        )
+        return self._profiler or self._new_profiler(), ranges and 2 * _RANGES_OF_A_LAUNCH * ranges
 
     def _new_profiler(self) -> RangeProfiler:
         profiler = RangeProfiler(self.session.context, self.plan.config, self.capacity, automatic=self.automatic)
@@ -113,7 +104,6 @@ class KernelCollector(KeyedCollector):
         return profiler
 
     def begin_pass(self, number: int, cache: CachePolicy) -> None:
-        self._pushed = 0
         if cache.empties:
             self._gpu.demote_persisting_lines()  # the driver does that with a kernel of its own, so not in a pass
         super().begin_pass(number, cache)
@@ -122,14 +112,8 @@ class KernelCollector(KeyedCollector):
     def is_full(self) -> bool:
         return self._counting and (room := self._collection.room) is not None and room < _RANGES_OF_A_LAUNCH
 
-    def reserve(self, count: int = 1) -> None:
-        if self._numbers_ranges:
-            self.images.next_key = str(self._pushed)
-        super().reserve(_RANGES_OF_A_LAUNCH if self.automatic else 1)
-
-    def _reserve_idle(self, number: int) -> None:
-        self.images.next_key = f"idle {number}"
-        super().reserve(_RANGES_OF_A_LAUNCH)
+    def _room_for(self, ranges: int) -> int:
+        return _RANGES_OF_A_LAUNCH if self.automatic else 1
 
     def skip_launch(self) -> None:
         if self._counting:
@@ -184,9 +168,6 @@ class KernelCollector(KeyedCollector):
 def new_collector(
     session: Session, plan: Plan, *, by_kernel: bool, images: KeyedImages | None = None
 ) -> RangeCollector:
-    """`images` are those of work that runs again for each pass."""
     if not plan.passes:
         return TimeCollector(session, plan)
-    if by_kernel:
-        return KernelCollector(session, plan, images)
-    return KeyedCollector(session, plan, images) if images else RangeCollector(session, plan)
+    return (KernelCollector if by_kernel else RangeCollector)(session, plan, images)

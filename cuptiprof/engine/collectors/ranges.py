@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import statistics
-import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any, TypeVar
 
-from cuptiprof.cupti.collection import Collection, ImageStore, capacity_for
 from cuptiprof.cupti.keyed import KeyedCollection, KeyedImages
 from cuptiprof.cupti.ranges import RangeProfiler
 from cuptiprof.engine.assemble import Counts
@@ -27,13 +25,10 @@ from cuptiprof.result import RangeSettings
 TIMES = -1  # in place of a pass's number: replays with the clock alone
 _NOISE_SAMPLES = 3
 _OPEN_ENDED = 128  # the batch size when the number of ranges is not known
-_IMAGES_IN_MEMORY = 32 << 20
+_MOST_SLOTS = 512  # ranges times passes. Each costs CUPTI 0.3 ms, 0.7 MB of host memory and 0.5 MB of device memory
+_LEAST_CAPACITY = 16
 _Timer = TypeVar("_Timer", bound="TimeCollector")
 _CLASH = "tracing would add to the instructions counted"
-
-
-def temporary_images(scope: ExitStack) -> ImageStore:
-    return ImageStore(scope.enter_context(tempfile.SpooledTemporaryFile(_IMAGES_IN_MEMORY)))
 
 
 class Collector(ABC):
@@ -153,8 +148,10 @@ class RangeCollector(Collector):
     and the others are counted and not timed.
     """
 
-    def __init__(self, session: Session, plan: Plan) -> None:
+    def __init__(self, session: Session, plan: Plan, images: KeyedImages | None = None) -> None:
+        """`images` has the passes that were taken earlier, if those outlast the session."""
         super().__init__(session, plan)
+        self.images = images or KeyedImages.temporary(session.scope)
         self._gauges = [name for name in (L2_SECTORS, *spellings("dram__bytes_read.sum")) if name in plan.units]
         self._profiler: RangeProfiler | None = None
         session.scope.callback(self.release)
@@ -170,30 +167,36 @@ class RangeCollector(Collector):
             self._gpu.when_idle(profiler.close)
 
     def expect(self, ranges: int | None) -> None:
-        self._idle_ranges = self._idle_ranges_wanted
-        total = None if ranges is None else ranges + self._idle_ranges
-        capacity = capacity_for(total or _OPEN_ENDED, self.plan.config)
+        self._numbers_ranges = ranges is not None  # else the caller gives each its key
+        if self._numbers_ranges or not self._runs_again:
+            self.images.clear()
+        self._profiler, most = self._profiler_for(ranges and ranges + self._idle_ranges_wanted)
+        self._collection = KeyedCollection(
+            self._profiler, self.plan.chip, self.images, self._gpu.wait, self.pass_of, most
+        )
+
+    def _profiler_for(self, ranges: int | None) -> tuple[RangeProfiler, int | None]:
+        """Returns it, and the most ranges that a batch can need."""
+        self.images.any_pass_first = self._numbers_ranges
+        capacity = max(min(ranges or _OPEN_ENDED, _MOST_SLOTS // self.plan.passes), _LEAST_CAPACITY)
         if self._profiler and capacity > 4 * self._profiler.capacity:
             self.release()
-        self._profiler = self._profiler or RangeProfiler(self.session.context, self.plan.config, capacity)
-        self._collection = self._new_collection(self._profiler, total)
+        return self._profiler or RangeProfiler(self.session.context, self.plan.config, capacity), ranges
 
     @property
     def _idle_ranges_wanted(self) -> int:
         return _NOISE_SAMPLES if self._gauges and not self.noise_floor else 0
 
-    def _new_collection(self, profiler: RangeProfiler, ranges: int | None) -> Collection | KeyedCollection:
-        images = temporary_images(self._scope)
-        return Collection(profiler, self.plan.chip, images, self._gpu.wait, ranges, self.pass_of)
-
     def begin_pass(self, number: int, cache: CachePolicy) -> None:
+        has_had_them = len(self.images.slots.get("idle 0", ())) > number  # in an earlier part of this run
+        self._idle_ranges, self._pushed = 0 if has_had_them else self._idle_ranges_wanted, 0
         self._counting = number != TIMES
         self._timing = not (self._times_apart and self._counting)
         self._pass_scope = self._scope.enter_context(ExitStack())
         if not self._timing:
             self._pass_scope.enter_context(self.clock.paused())
         if self._counting:
-            self._collection.begin(number)
+            self._collection.begin()
             self._count_idle_grids(cache)
 
     def _count_idle_grids(self, cache: CachePolicy) -> None:
@@ -202,20 +205,25 @@ class RangeCollector(Collector):
         idle = idle_grid(self._gpu, self.session.kernels)
         idle(self.session.stream)
         for number in range(self._idle_ranges):
-            self._reserve_idle(number)
+            self.images.next_key = f"idle {number}"
+            self._collection.reserve(self._room_for(1))
             cache.prepare(self.empty_cache)
             self._collection.push()
             idle(self.session.stream)
             self._collection.pop()
 
-    def _reserve_idle(self, number: int) -> None:
-        self.reserve()
+    def _room_for(self, ranges: int) -> int:
+        """Returns how many of CUPTI's ranges they may take."""
+        return ranges
 
     def reserve(self, count: int = 1) -> None:
+        if self._numbers_ranges:
+            self.images.next_key = self._pushed
         if self._counting:
-            self._collection.reserve(count)
+            self._collection.reserve(self._room_for(count))
 
     def push(self, grids: Sequence[GridInfo]) -> None:
+        self._pushed += 1
         if self._timing:
             self.clock.begin(grids)
         if self._counting:
@@ -260,38 +268,14 @@ class TimeCollector(RangeCollector):
         return cls(session, make_plan(session.chip, Selection(sets=(TIME,))))
 
     def expect(self, ranges: int | None) -> None:
-        self._ranges = 0
+        self._numbers_ranges = False
 
     def begin_pass(self, number: int, cache: CachePolicy) -> None:
-        self._counting = False
-
-    def push(self, grids: Sequence[GridInfo]) -> None:
-        self._ranges += 1
-        super().push(grids)
+        self._counting, self._pushed = False, 0
 
     def end_pass(self) -> list[Run]:
         self._gpu.wait()
         return self.clock.read()
 
     def read(self) -> list[Counts]:
-        return [{}] * self._ranges
-
-
-class KeyedCollector(RangeCollector):
-    """Takes one pass at a time, and adds it to what earlier runs of the work have left in `images`."""
-
-    def __init__(self, session: Session, plan: Plan, images: KeyedImages) -> None:
-        super().__init__(session, plan)
-        self.images = images
-
-    def _new_collection(self, profiler: RangeProfiler, ranges: int | None) -> KeyedCollection:
-        return KeyedCollection(profiler, self.plan.chip, self.images, self._gpu.wait, self.pass_of)
-
-    def begin_pass(self, number: int, cache: CachePolicy) -> None:
-        has_had_them = len(self.images.slots.get("idle 0", ())) > number  # in an earlier part of this run
-        self._idle_ranges = 0 if has_had_them else self._idle_ranges_wanted
-        super().begin_pass(number, cache)
-
-    def _reserve_idle(self, number: int) -> None:
-        self.images.next_key = f"idle {number}"
-        self.reserve()
+        return [{}] * self._pushed
