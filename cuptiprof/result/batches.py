@@ -84,7 +84,11 @@ def _rows(batch: Batch) -> Rows:
         if len(values := batch.activity.get(name, [])) != len(rows):
             raise ValueError(f"a batch of events has {len(rows):,} kernels and {len(values):,} values of {name}")
         zero = batch.zero_ns if name == "start_ns" else 0
-        if values and not 0 <= min(values) + zero <= max(values) + zero <= numpy.iinfo(ACTIVITY[name]).max:
+        try:
+            column = numpy.array(values, numpy.int64) + numpy.int64(zero)
+        except OverflowError:
+            column = numpy.array([-1])
+        if ((column < 0) | (column > numpy.iinfo(ACTIVITY[name]).max)).any():
             raise ValueError(f"a value of {name} in events is out of range")
-        rows[name] = [zero + value for value in values] if zero else values
+        rows[name] = column
     return rows

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import msgspec
 
 from cuptiprof.result import keys
-from cuptiprof.result.data import Result
+from cuptiprof.result.data import Range, Result
 
 Built = TypeVar("Built")
-_PLACE = re.compile(r"(?P<problem>.*?)(?: - at `\$\.?(?P<place>.*)`)?", re.DOTALL)
+_PLACE = re.compile(r"(?P<problem>.*?)(?: - at `\$(?P<place>.*)`)?", re.DOTALL)
 _WRONG_TYPE = re.compile(r"Expected `(?P<wanted>\w+).*?`, got `(?P<found>\w+)`")
 _TYPES = {"int": "a number", "float": "a fraction", "str": "text", "bool": "true or false", "array": "a list"}
 
@@ -20,6 +20,8 @@ _TYPES = {"int": "a number", "float": "a fraction", "str": "text", "bool": "true
 def as_result(data: dict[str, Any]) -> Result:
     """Raises a `ValueError` whose message can stand inside a sentence."""
     _converted(data, keys.Document)  # only to check the open-ended parts, which keep their unknown keys
+    for number, each in enumerate(data["ranges"]):  # in place, or a large file would be in memory twice
+        data["ranges"][number] = _converted(each, Range, f"ranges[{number}]")
     result = _converted(data, Result)
     if timeline := result.timeline:
         lengths = {len(timeline.end_ns), *(len(each.samples) for each in timeline.metrics.values() if each.samples)}
@@ -40,7 +42,7 @@ def _converted(data: Any, kind: type[Built], key: str = "") -> Built:
     except msgspec.ValidationError as error:
         found = _PLACE.fullmatch(str(error))
         assert found
-        place = key + (found["place"] or "") or "the top level"
+        place = (key + (found["place"] or "")).lstrip(".") or "the top level"
         if types := _WRONG_TYPE.fullmatch(found["problem"]):
             wanted, given = (_TYPES.get(name, name).replace("object", "an object") for name in types.groups())
             raise ValueError(f"{place} should be {wanted.replace('fraction', 'number')}, not {given}") from None

@@ -109,8 +109,18 @@ class Events:
         """A number for each row, which is the same for kernels of one name."""
         return Table[str]().numbers(plain_name(kernel.symbol) for kernel in self.kernels).take(self.activity["kernel"])
 
+    def rows_alike(self, *, by_name: bool, by_scope: bool) -> list[Numbers]:
+        """Returns the places of the rows that share an origin, and if asked a name and a scope, earliest first."""
+        columns = [self.activity["origin"]]
+        if by_name:
+            columns.append(self.name_numbers)
+        if by_scope:
+            columns.append(self.activity["scope"])
+        order, begins = _equal_runs(*columns)
+        return sorted(numpy.split(order, begins[1:]), key=lambda rows: rows[0])
 
-def equal_runs(*columns: NDArray[Any]) -> tuple[Numbers, Numbers]:
+
+def _equal_runs(*columns: NDArray[Any]) -> tuple[Numbers, Numbers]:
     """Returns a stable order that brings rows together if they agree in all columns, and where each such run begins."""
     order = numpy.lexsort(columns)
     begins = numpy.arange(len(order)) == 0
@@ -122,7 +132,7 @@ def equal_runs(*columns: NDArray[Any]) -> tuple[Numbers, Numbers]:
 
 def earlier_equals(*columns: NDArray[Any]) -> Numbers:
     """Returns, for each row, how many earlier ones agree with it in all columns."""
-    order, begins = equal_runs(*columns)
+    order, begins = _equal_runs(*columns)
     counts = numpy.empty_like(order)
     counts[order] = numpy.arange(len(order)) - numpy.repeat(begins, numpy.diff(begins, append=len(order)))
     return counts

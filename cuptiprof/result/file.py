@@ -86,18 +86,25 @@ def _unpacked(file: IO[bytes]) -> IO[bytes] | gzip.GzipFile:
 
 def load(path: files.PathLike) -> Result:
     """Reads a result that `Result.save` or `-o` wrote. It needs no GPU."""
-    name, most = shown(str(path), 200), limits.RESULT_FILE_BYTES
+    name = shown(str(path), 200)
+    return _result(_document(_text(path, name), name), name)  # the text is freed before the result is built
+
+
+def loads(text: str, name: str = "The text") -> Result:
+    return _result(_document(text, name), name)
+
+
+def _text(path: files.PathLike, name: str) -> str:
+    most = limits.RESULT_FILE_BYTES
     try:
         contents = _unpacked(io.BytesIO(files.read_bytes(path, most))).read(most + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{name} is cut short or damaged ({files.why(error)}). {_AGAIN}") from None
     limits.require(len(contents), most, f"bytes or more in {name}, unpacked,", "Is it the right file?")
-    return loads(files.decode(contents), name)
+    return files.decode(contents)
 
 
-def loads(text: str, name: str = "The text") -> Result:
-    from cuptiprof.result.checking import as_result  # which a measured process, that only writes, does not need
-
+def _document(text: str, name: str) -> dict[str, Any]:
     wanted = "Give a file written by `cuptiprof ... -o FILE` or Result.save."
     try:
         data = _parsed(text)
@@ -114,6 +121,12 @@ def loads(text: str, name: str = "The text") -> Result:
             f"{name} has format {data['format']}, from cuptiprof {shown(data.get('tool_version', '?'))}; "
             f"this version reads formats up to {FORMAT}. Upgrade cuptiprof."
         )
+    return data
+
+
+def _result(data: dict[str, Any], name: str) -> Result:
+    from cuptiprof.result.checking import as_result  # which a measured process, that only writes, does not need
+
     try:
         return as_result(data)
     except ValueError as error:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cuptiprof.result.data import Range, Result
 
@@ -14,7 +14,8 @@ class Group(NamedTuple):
     """One range, or traced launches that ran once each and have their process, settings and findings in common."""
 
     first: Range
-    rows: Rows | None = None  # of those launches
+    activity: Rows | None = None
+    rows: Numbers | None = None  # those launches' places in it
 
     @property
     def size(self) -> int:
@@ -23,15 +24,16 @@ class Group(NamedTuple):
     @property
     def times(self) -> list[float]:
         """The median time of each range that has one."""
-        if self.rows is not None:
-            return list(self.rows["duration_ns"].tolist())
-        return [] if (median := self.first.time_ns.median) is None else [median]
+        return self._values("duration_ns", self.first.time_ns.median)
 
     def evidence(self, key: str) -> list[int]:
-        """That value of each range that has it."""
-        if self.rows is not None:
-            return list(self.rows[key].tolist())
-        return [self.first.evidence[key]] if key in self.first.evidence else []
+        """Returns that value of each range that has it."""
+        return self._values(key, self.first.evidence.get(key))
+
+    def _values(self, column: str, of_first: float | None) -> list[Any]:
+        if self.activity is None:
+            return [] if of_first is None else [of_first]
+        return list(self.activity[column][self.rows].tolist())
 
 
 def groups(result: Result, *, by_name: bool = False, by_scope: bool = False) -> list[Group]:
@@ -40,19 +42,5 @@ def groups(result: Result, *, by_name: bool = False, by_scope: bool = False) -> 
     if not events or events.has_repeats:
         return [Group(each) for each in result.ranges]
     measured = [Group(each) for each in result.measured_ranges]
-    columns = [events.activity["origin"]]
-    if by_name:
-        columns.append(events.name_numbers)
-    if by_scope:
-        columns.append(events.activity["scope"])
-    traced = [Group(result.ranges[len(measured) + rows[0]], events.activity[rows]) for rows in _alike(columns)]
-    return measured + traced
-
-
-def _alike(columns: list[Numbers]) -> list[Numbers]:
-    import numpy  # which only a result with events needs
-
-    from cuptiprof.result.events import equal_runs
-
-    order, begins = equal_runs(*columns)
-    return sorted(numpy.split(order, begins[1:]), key=lambda rows: rows[0])
+    alike = events.rows_alike(by_name=by_name, by_scope=by_scope)
+    return measured + [Group(result.ranges[len(measured) + rows[0]], events.activity, rows) for rows in alike]

@@ -1,6 +1,6 @@
 """Time and memory of `report` and `compare` on large results: python tests/benchmarks/files.py
 
-It needs no GPU, and prints a Markdown table.
+It needs no GPU, and prints two Markdown tables.
 """
 
 import os
@@ -10,14 +10,21 @@ import tempfile
 import time
 from pathlib import Path
 
-SOURCE = Path(__file__).parents[2] / "docs/examples/capacity.json"
-# In a process of its own, since a child's peak memory starts from its parent's.
-WRITE = """
+TESTS = Path(__file__).parents[1]
+# Each is written by a process of its own, since a child's peak memory starts from its parent's.
+RANGES = f"""
 import sys, cuptiprof
 from dataclasses import replace
-result, count = cuptiprof.load(sys.argv[1]), int(sys.argv[2])
-ranges = (replace(result.ranges[n % len(result.ranges)], occurrence=n, point={}) for n in range(count))
-replace(result, ranges=tuple(ranges)).save(sys.argv[3])
+result, count = cuptiprof.load("{TESTS.parent}/docs/examples/capacity.json"), int(sys.argv[1])
+ranges = (replace(result.ranges[n % len(result.ranges)], occurrence=n, point={{}}) for n in range(count))
+replace(result, ranges=tuple(ranges)).save(sys.argv[2])
+"""
+LAUNCHES = f"""
+import sys, cuptiprof
+sys.path.append("{TESTS}")
+from support.traces import lengthened
+result = lengthened(cuptiprof.load("{TESTS}/data/training-trace.json.gz"), int(sys.argv[1]))
+result.save(sys.argv[2]), result.save(sys.argv[2] + ".gz")
 """
 
 
@@ -29,11 +36,23 @@ def cost(*arguments):
     return f"{time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 1024:.0f} MiB"
 
 
-print("| ranges | file | `report` | `report --csv` | `report --html` | `compare` |", "| --- " * 6 + "|", sep="\n")
+def row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
 with tempfile.TemporaryDirectory() as folder:
+    path, page = f"{folder}/result.json", ["--html", f"{folder}/page.html"]
+    row("traced launches", "bytes a launch", "with .gz", "`report`", "`report --html`", "`compare --by kernel`")
+    row(*["---"] * 6)
+    for count in (100_000, 1_000_000):
+        subprocess.run([sys.executable, "-c", LAUNCHES, str(count), path], check=True)
+        sizes = [f"{os.path.getsize(name) / count:.0f}" for name in (path, f"{path}.gz")]
+        costs = cost("report", path), cost("report", path, *page), cost("compare", path, path, "--by", "kernel")
+        row(f"{count:,}", *sizes, *costs)
+    print()
+    row("ranges", "file", "`report`", "`report --csv`", "`report --html`", "`compare`")
+    row(*["---"] * 6)
     for count in (1_000, 10_000):
-        path = f"{folder}/{count}.json"
-        subprocess.run([sys.executable, "-c", WRITE, SOURCE, str(count), path], check=True)
-        reports = [cost("report", path, *flags) for flags in ([], ["--csv"], ["--html", f"{folder}/page.html"])]
-        cells = [f"{count:,}", f"{os.path.getsize(path) / 2**20:.1f} MiB", *reports, cost("compare", path, path)]
-        print(f"| {' | '.join(cells)} |", flush=True)
+        subprocess.run([sys.executable, "-c", RANGES, str(count), path], check=True)
+        reports = [cost("report", path, *flags) for flags in ([], ["--csv"], page)]
+        row(f"{count:,}", f"{os.path.getsize(path) / 2**20:.1f} MiB", *reports, cost("compare", path, path))
