@@ -155,11 +155,26 @@ def holds(new, old):
     return new == old
 
 
-@pytest.mark.parametrize("command", ["range", "contend", "run", "timeline"])
-def test_format_1_opens_whole(command):
+SAVED_BY_0_1 = {name: name for name in ("range", "contend", "run", "timeline")}
+SAVED_BY_0_2 = {"split": "split", "profiler-time": "range"} | {
+    f"run-{mode}": "run" for mode in ("time", "step", "nvtx", "source")
+}
+
+
+@pytest.mark.parametrize(("name", "command"), (SAVED_BY_0_1 | SAVED_BY_0_2).items())
+def test_format_1_opens_whole(name, command):
     """These files stand for those that users have saved. Never record them again."""
-    text = gzip.decompress((DATA / f"format-1/{command}.json.gz").read_bytes()).decode()
+    text = gzip.decompress((DATA / f"format-1/{name}.json.gz").read_bytes()).decode()
     result = result_file.loads(text)
     assert (result.command, json.loads(text)["format"]) == (command, 1)
     assert holds(json.loads(result_file.dumps(result)), {**json.loads(text), "format": result_file.FORMAT})
     assert result.environment["gpu"] in str(result)
+    assert cuptiprof.load(DATA / f"format-1/{name}.json.gz") == result
+
+
+def test_a_trace_in_format_1_has_its_sums_and_its_gaps():
+    saved = json.loads(gzip.decompress((DATA / "format-1/run-time.json.gz").read_bytes()))["ranges"]
+    result = cuptiprof.load(DATA / "format-1/run-time.json.gz")
+    assert sum(row.time_ns for row in result.by_kernel()) == sum(each["span_ns"]["median"] for each in saved)
+    assert [row.launches for row in result.by_kernel()] == [7, 4, 1]
+    assert (result.events, "No kernel ran for" in str(result)) == (None, True)

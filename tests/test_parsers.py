@@ -4,12 +4,14 @@ import os
 import random
 import re
 from contextlib import suppress
+from dataclasses import replace
 from fractions import Fraction
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.tools import DATA, EXAMPLES, recorded
+from support.traces import lengthened
 
 from cuptiprof import Error, files
 from cuptiprof.analysis import thresholds
@@ -24,6 +26,7 @@ from cuptiprof.metrics.lists import read_lists
 from cuptiprof.metrics.textproto import parse
 from cuptiprof.report import comparisons, contents, terminal
 from cuptiprof.result import file as result_file
+from cuptiprof.result.events import TracedRanges
 from cuptiprof.units import parse_number, parse_seconds
 from cuptiprof.workloads.points import Workloads
 
@@ -138,6 +141,19 @@ def test_a_damaged_result_is_refused_or_shown(name):
 
     whole = recorded(name) if name != "timeline" else result_file.load(EXAMPLES / "timeline.json")
     fuzz(show, [result_file.dumps(whole)])
+
+
+def test_a_damaged_trace_is_refused_or_shown():
+    def show(text):
+        result = result_file.loads(text)
+        for by in ("kernel", "range", "launch"):
+            terminal.to_text(contents.describe(result, by=by))
+        page.to_page({"damaged": result})
+        compare(result, result, by="kernel")
+
+    trace = lengthened(recorded("training-trace"), 12)
+    events = replace(trace.events, kernels=tuple(each._replace(symbol="k") for each in trace.events.kernels))
+    fuzz(show, [result_file.dumps(replace(trace, ranges=TracedRanges((), events)))])
 
 
 def test_limits():

@@ -1,7 +1,6 @@
 """Running the command line, and finding the tools and files that tests use."""
 
 import csv
-import gzip
 import io
 import os
 import shutil
@@ -44,7 +43,7 @@ def cli_result(*arguments, **options):
 
 def recorded(name):
     """A result that tests/record.py measured on a real GPU."""
-    return result_file.loads(gzip.decompress((DATA / f"{name}.json.gz").read_bytes()).decode())
+    return result_file.load(DATA / f"{name}.json.gz")
 
 
 def run_python(code, *arguments, timeout=180, env=None):

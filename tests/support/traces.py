@@ -1,0 +1,17 @@
+"""Traces of any length, from a recorded one."""
+
+from dataclasses import replace
+
+import numpy
+
+from cuptiprof.result.events import Events, TracedRanges
+
+
+def lengthened(result, launches):
+    """The result as if its program had gone on in the same way, up to that many launches."""
+    rows = result.events.activity
+    laps = numpy.arange(launches) // len(rows)
+    longer = numpy.resize(rows, launches)
+    longer["start_ns"] += laps * (rows["idle_ns"].sum() + rows["busy_ns"].sum())
+    longer["correlation"] += (laps * (numpy.ptp(rows["correlation"]) + 1)).astype(numpy.uint32)
+    return replace(result, ranges=TracedRanges((), Events.concatenate([replace(result.events, activity=longer)])))
