@@ -35,6 +35,12 @@ def test_a_programs_launches_are_timed_as_they_ran(fake, measure, options, paths
     assert {(each.name, each.time_ns.median) for each in result} <= times
 
 
+@pytest.mark.parametrize("first", ["cuMemsetD8_v2", "cuMemcpyHtoD_v2"])
+def test_ranges_are_known_when_the_first_work_is_no_kernel(measure, first):
+    result = measure(f"FAKE.program_calls({first!r}, 0)\n{PROGRAM}", "--set", "time", "--by", "range", metrics=None)
+    assert ["/".join(each.path) for each in result] == ["before", *["step/a", "step/inner/b"] * 3, "node"]
+
+
 def test_a_range_is_timed_without_counters(fake):
     result = cuptiprof.profile(fake.array(MIB).read, set="time", repeat=3)
     assert (len(result.ranges[0].span_ns.samples), result.ranges[0].metrics) == (3, {})

@@ -140,7 +140,10 @@ class Subscriber:
         self._names = {number: name for name, number in driver_functions().items()}
         self._hears_launches = bool(launch)
         self._listeners: dict[Callable[[DriverCall], None], frozenset[str]] = {}
-        self._enabled: set[str] = set()
+        self._wanted: set[str] = set()
+        self._enabled: set[str] = set()  # those, and the functions of the calls that are under way
+        self._under_way: list[tuple[int, str]] = []  # each call's thread and function
+        self._enabling = threading.RLock()
         self._is_silent = False
         self._callback, self._handle = abi.Callback(self._dispatch), c_void_p()
         abi.call("cuptiSubscribe", ctypes.byref(self._handle), self._callback, None)
@@ -195,13 +198,28 @@ class Subscriber:
             abi.call("cuptiEnableCallback", int(wanted), self._handle, _RESOURCE, number)
 
     def _enable(self) -> None:
+        """Turns on the callbacks that are wanted, and the others off as soon as no call of theirs is under way.
+
+        CUPTI would else miss that call's return, and give its correlation id to all of the thread's later calls.
+        """
         if self._is_silent or os.getpid() != self._process:
             return
-        wanted = {name for name in DRIVER_IDS if self._hears_launches or "Capture" in name}
-        wanted = wanted.union(*self._listeners.values())
-        before, self._enabled = self._enabled, wanted
-        for name in wanted ^ before:
-            abi.call("cuptiEnableCallback", int(name in wanted), self._handle, _DRIVER, driver_functions()[name])
+        with self._enabling:
+            own = {name for name in DRIVER_IDS if self._hears_launches or "Capture" in name}
+            self._wanted = own.union(*self._listeners.values())
+            enabled = self._wanted.union(function for _, function in self._under_way[:])
+            before, self._enabled = self._enabled, enabled
+            for name in enabled ^ before:
+                abi.call("cuptiEnableCallback", int(name in enabled), self._handle, _DRIVER, driver_functions()[name])
+
+    def _note_call(self, function: str, *, entering: bool) -> None:
+        call = threading.get_ident(), function
+        if entering:
+            self._under_way.append(call)
+        elif call in self._under_way:
+            self._under_way.remove(call)
+        if function not in self._wanted:  # at an entry, another thread has only just turned it off
+            self._enable()
 
     @contextmanager
     def replacing_graphs(self, executable: int) -> Iterator[None]:
@@ -244,6 +262,7 @@ class Subscriber:
 
     def _on_driver(self, function: str, data: Any) -> None:
         entering = data.callbackSite == _ENTER
+        self._note_call(function, entering=entering)
         succeeded = not entering and not ctypes.c_int.from_address(data.functionReturnValue).value
         is_launch = function.removesuffix("_ptsz") in _FIELDS
         if "BeginCapture" in function and entering:

@@ -141,12 +141,18 @@ class Cupti:
 
     @contextmanager
     def heard(self, function, parameters, symbol="", status=0):
-        """Tells a subscriber of a call's beginning and of its end."""
+        """Tells a subscriber of a call's beginning and of its end.
+
+        If the callback is turned off in between, CUPTI takes all later calls to be inside that one, and gives them its id.
+        """
         number, status = callbacks.driver_functions()[function], ctypes.c_int(status)
         pointers = ctypes.addressof(parameters), ctypes.addressof(status)
-        rest = symbol.encode(), self.context, 0, None, next(self._orders)
+        rest = symbol.encode(), self.context, 0, None, (order := next(self._orders))
+        was_enabled = (1, number) in self._enabled
         self._call_back(1, number, abi.CallbackData(0, None, *pointers, *rest))
         yield
+        if was_enabled and self._enabled and (1, number) not in self._enabled and "Launch" not in function:
+            self._orders = itertools.repeat(order)
         self._call_back(1, number, abi.CallbackData(1, None, *pointers, *rest))
 
     def program_calls(self, function, *arguments, output=None):
