@@ -19,8 +19,3 @@ TIMELINE_SAMPLES = 20_000
 def require(count: int, most: int, what: str, cure: str) -> None:
     if count > most:
         raise InputError(f"{count:,} {what} is over the limit of {most:,}. {cure}")
-
-
-def require_room_for_range(earlier: int, *, depth: int) -> None:
-    require(depth, NESTING, "nested ranges", "Flatten them.")
-    require(earlier + 1, RANGES, "ranges", "Measure them in several parts.")

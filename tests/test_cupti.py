@@ -91,7 +91,10 @@ def test_nothing_collectable_is_an_error():
 @pytest.fixture
 def recorded():
     facts = json.loads((DATA / "counters.json").read_text())
-    return host.find_chip(facts["chip"]), abi.Image(gzip.decompress((DATA / "counters.bin.gz").read_bytes())), facts
+    recorded = gzip.decompress((DATA / "counters.bin.gz").read_bytes())
+    image = abi.Image(len(recorded))
+    image.view[:] = recorded
+    return host.find_chip(facts["chip"]), image, facts
 
 
 def test_recorded_image_evaluates_as_on_the_gpu(recorded):

@@ -85,12 +85,9 @@ class PcFunction(Function):
 class Image:
     """A block of bytes that CUPTI reads or fills: 8-byte aligned, and never moved."""
 
-    def __init__(self, contents: int | bytes) -> None:
-        self.size = contents if isinstance(contents, int) else len(contents)
-        self._words = (u64 * (self.size // 8 + 1))()
-        self.address = ctypes.addressof(self._words)
-        if isinstance(contents, bytes):
-            ctypes.memmove(self.address, contents, self.size)
+    def __init__(self, size: int) -> None:
+        self._words = (u64 * (size // 8 + 1))()
+        self.size, self.address = size, ctypes.addressof(self._words)
 
     def resized(self, size: int) -> Image:
         """For new contents: itself if it has that size, and else another."""

@@ -124,14 +124,12 @@ class Subscriber:
         launch: Callable[[LaunchCall], None] | None = None,
         launched: Callable[[bool], None] | None = None,  # after each launch, with whether it succeeded
         nvtx: Callable[[NvtxCall], None] | None = None,
-        call: Callable[[DriverCall], None] | None = None,  # for `functions`; a launch's comes after `launch`
-        functions: Collection[str] = (),
         started: Callable[[], None] | None = None,  # at the end of cuInit
         forked: Callable[[], None] | None = None,  # in place of all these, for a forked child's driver calls
         lock: threading.RLock | None = None,
     ) -> None:
         self._launch, self._launched, self._nvtx = launch, launched, nvtx
-        self._call, self._started, self._forked = call, started, forked
+        self._started, self._forked = started, forked
         self._replacements: dict[int, int] = {}  # a graph, for each thread in `replacing_graphs`
         self._lock = lock or threading.RLock()
         self._captures: list[int] = []  # the thread that began each
@@ -154,7 +152,6 @@ class Subscriber:
             if started:
                 abi.call("cuptiEnableCallback", 1, self._handle, _RESOURCE, _DRIVER_STARTED)
             self._enable()
-            self.listen_for(functions)
         except BaseException:
             self.close()
             raise
@@ -167,22 +164,12 @@ class Subscriber:
     def capturing_here(self) -> bool:
         return threading.get_ident() in self._captures
 
-    def listen_for(self, functions: Collection[str], listener: Callable[[DriverCall], None] | None = None) -> None:
-        """Sets which functions a listener gets, by default `call`. Each costs the program a call into Python."""
-        listener = listener or self._call
-        if listener and functions != self._listeners.get(listener):
+    def listen_for(self, functions: Collection[str], listener: Callable[[DriverCall], None]) -> None:
+        """Sets which functions a listener gets, a launch after `launch`. Each costs the program a call into Python."""
+        if functions != self._listeners.get(listener):
             listeners = {**self._listeners, listener: frozenset(functions)}  # a new one, as other threads read it
             self._listeners = {each: wanted for each, wanted in listeners.items() if wanted}
             self._enable()
-
-    @contextmanager
-    def listening(self, listener: Callable[[DriverCall], None], functions: Collection[str]) -> Iterator[None]:
-        """For a second listener, since CUPTI takes one subscriber."""
-        self.listen_for(functions, listener)
-        try:
-            yield
-        finally:
-            self.listen_for((), listener)
 
     def hear_launches(self, wanted: bool) -> None:
         """Whether `launch` is called. Without it, the program launches at its own pace."""

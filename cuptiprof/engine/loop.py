@@ -275,7 +275,8 @@ class Loop:
         """The range that the first replay entered at this place."""
         if self._first_replay:
             if self._single_pass is None:
-                limits.require_room_for_range(len(self.measured), depth=len(planned.path))
+                limits.require(len(planned.path), limits.NESTING, "nested ranges", "Flatten them.")
+                limits.require(len(self.measured) + 1, limits.RANGES, "ranges", "Measure them in several parts.")
             self.measured.append(planned)
         elif self._entered == len(self.measured) or self.measured[self._entered].path != planned.path:
             raise _differs(f"an unexpected range {shown('/'.join(planned.path))}")

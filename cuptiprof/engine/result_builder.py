@@ -69,11 +69,8 @@ class ResultBuilder(MemoryLog):
     def since(self, start: Position) -> Result:
         """Returns what has been added since then, as if there had been nothing before."""
         log = MemoryLog(self.command)
-        log.described, log.counted, log.traces = (
-            self.described,
-            self.counted[start.counted :],
-            self.traces[start.traces :],
-        )
+        log.described = self.described
+        log.counted, log.traces = self.counted[start.counted :], self.traces[start.traces :]
         result = join(self.command, [log], self._rules, list(self.omissions.values())[start.omissions :])
         workloads = {
             (each["name"], each["spec"], str(each.get("point"))): each for each in self._workloads[start.workloads :]

@@ -92,9 +92,8 @@ class EmbeddedRecorder:
     def _steps(self, restorer: Restorer, recording: Recording, launch_filter: LaunchFilter) -> Iterator[None]:
         """Runs the work for as many steps as its schedule wants."""
         recorder, is_first = self._recorder, True
-        (self._job.cache or recording.default_cache).prepare(
-            self._session.flush_cache
-        )  # it allocates: no checkpoint yet
+        cache = self._job.cache or recording.default_cache
+        cache.prepare(self._session.flush_cache)  # the first flush allocates, so it must precede a checkpoint
         with restorer.guarding(), self._recorded(recording, launch_filter):
             restorer.begin()
             while recorder.is_recording:

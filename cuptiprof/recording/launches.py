@@ -71,9 +71,8 @@ class LaunchCounter(Method):
         kind = LaunchKey(launch.symbol or GRAPH, launch.shape)
         schedule.note_launch(kind, in_graph=in_graph)
         self._filter.offer(name)
-        if (device := self._device_if_in_scope()) is None or not self._filter.matches(
-            kind := kind._replace(device=device)
-        ):
+        kind = kind._replace(device=self._device_if_in_scope())
+        if kind.device is None or not self._filter.matches(kind):
             return None
         if not (key := schedule.pick(kind, launch.shared_bytes)):
             return None

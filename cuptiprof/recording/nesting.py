@@ -76,10 +76,8 @@ class NestedRanges:
 
     def resume(self, collector: RangeCollector) -> None:
         """Starts a pass, which takes tens of milliseconds."""
-        loop, self._images = (
-            Loop(collector, self._cache, single_pass=self._pass_number, reruns=self._reruns),
-            collector.images,
-        )
+        self._images = collector.images
+        loop = Loop(collector, self._cache, single_pass=self._pass_number, reruns=self._reruns)
         replays = loop.replays()
         next(replays)
         self._loop, self._replays = loop, replays

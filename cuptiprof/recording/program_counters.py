@@ -38,9 +38,7 @@ class ProgramCounters(Counters):
         super().__init__(job, log, None)
         self._process = process
         self.on_start: Callable[[], object] = lambda: None  # once CUPTI has set itself up on a context
-        self.on_turn_wanted: Callable[[], object] = lambda: (
-            None
-        )  # from another thread; it must lead to `yield_counters`
+        self.on_turn_wanted: Callable[[], object] = lambda: None  # on any thread; it leads to `yield_counters`
         self.is_stuck = False  # after a failure: the program would hang at its next wait, or find a replay's writes
         self._is_started = False  # CUPTI has set itself up on this context
         self._turn: Turn | None = None

@@ -83,7 +83,6 @@ class Recorder:
             launch=self._on_launch,
             launched=self._on_launched,
             nvtx=self._on_nvtx if hooks and hooks.hears_nvtx else None,
-            call=self._on_call,
             started=hooks.driver_started if hooks else None,
             forked=hooks.forked if hooks else None,
             lock=self._lock,
@@ -279,16 +278,16 @@ class Recorder:
             return
         if not self.is_recording:
             self.subscriber.hear_launches(False)
-            self.subscriber.listen_for(self._always)
+            self.subscriber.listen_for(self._always, self._on_call)
         elif self._method.wants_work:
-            self.subscriber.listen_for(self._while_recording | self._work)
+            self.subscriber.listen_for(self._while_recording | self._work, self._on_call)
         else:
-            self.subscriber.listen_for(self._while_recording)
+            self.subscriber.listen_for(self._while_recording, self._on_call)
 
     def _hold_other_threads(self) -> None:
         """Until `_catch_up`, their next launch or copy comes to `_on_call`, and waits for the lock."""
         if self.subscriber and self._guard.other_threads():
-            self.subscriber.listen_for(self._while_recording | self._work)
+            self.subscriber.listen_for(self._while_recording | self._work, self._on_call)
 
     @contextmanager
     def _working(self) -> Iterator[None]:

@@ -153,9 +153,8 @@ class MeasuredProcess:
         if recorder and recorder.subscriber:
             recorder.subscriber.fall_silent()
         error = as_error(failure) if failure and not interrupted else None
-        killed = bool(
-            recorder and not failure and self.mode.kill and not self._is_exiting and recorder.schedule.is_done
-        )
+        may_kill = self.mode.kill and not failure and not self._is_exiting
+        killed = bool(may_kill and recorder and recorder.schedule.is_done)
         seen = {"seen": list(self._filter.seen), "scopes": list(recorder.scopes.seen) if recorder else []}
         with suppress(Error):
             self._log.update(ended=True, failure=error, interrupted=interrupted, killed=killed, **seen)

@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
 from cuptiprof.cupti.callbacks import DriverCall, Subscriber, driver_functions
@@ -88,12 +88,16 @@ class MemoryGuard:
         self.freed = False  # something that the checkpoint covers
         self.active: set[int] = set()  # the threads that have called the driver
 
-    def listening(self, subscriber: Subscriber | None, *, writes: bool) -> AbstractContextManager[object]:
+    @contextmanager
+    def listening(self, subscriber: Subscriber | None, *, writes: bool) -> Iterator[None]:
         """Hears the program's calls inside. Without `writes`, copies and launches go unheard, at their own pace."""
         self.forget_calls()
-        if subscriber:
-            return subscriber.listening(self.on_call, watched(writes=writes))
-        return closing(Subscriber(call=self.on_call, functions=watched(writes=writes)))
+        with nullcontext(subscriber) if subscriber else closing(Subscriber()) as source:
+            source.listen_for(watched(writes=writes), self.on_call)
+            try:
+                yield
+            finally:
+                source.listen_for((), self.on_call)
 
     def forget_calls(self) -> None:
         """Call it when other functions are heard from now on: the return of a call under way may have gone unheard."""
