@@ -22,6 +22,6 @@ subprocess.run([command, "report", checkout / "docs/examples/contend.json", "--h
 assert "Alone against contended" in Path("page.html").read_text()
 
 subprocess.run(["gcc", checkout / "tests/programs/host.c", "-o", "host", "-ldl", "-pthread"], check=True)
-embedded = "import os, cuptiprof.run.start as guest; os.write(1, guest.__file__.encode())"
+embedded = "import os, cuptiprof.run.start as start; os.write(1, start.__file__.encode())"
 done = subprocess.run([command, "run", "./host", "cuda", embedded], capture_output=True, text=True)
 assert Path(done.stdout).is_relative_to(installed), done

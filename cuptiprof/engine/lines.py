@@ -28,7 +28,7 @@ _LONGEST_TEXT = 400
 
 
 @dataclass
-class _Tally:
+class _LineCounts:
     """The sums over some instructions."""
 
     stalls: Counter[str] = field(default_factory=Counter)
@@ -76,15 +76,15 @@ def _with_own(grid: Grid, instructions: Sequence[Instruction], observed: Observe
     stalls, nothing = observed.stalls.at, Counter[str]()
     unplaced = sorted((one for one in instructions if not frames[one]), key=lambda one: _interest(one, observed))
     listed = set(unplaced[-_MOST_OFFSETS:])
-    tallies: dict[Location | tuple[str, int | None], _Tally] = defaultdict(_Tally)
+    by_place: dict[Location | tuple[str, int | None], _LineCounts] = defaultdict(_LineCounts)
     for one in instructions:
         own = _users_frames(frames[one])
-        tally = tallies[own[0] if own else (one.function, one.offset if one in listed else None)]
-        tally.stalls += stalls.get(one, nothing)
-        tally.accesses += observed.accesses.get(one, nothing)
-        tally.callers.update(own[1:][-1:])
-    source = _excerpts([place for place in tallies if isinstance(place, Location)])
-    lines = [_line(place, tally, observed.counted, source) for place, tally in tallies.items()]
+        counts = by_place[own[0] if own else (one.function, one.offset if one in listed else None)]
+        counts.stalls += stalls.get(one, nothing)
+        counts.accesses += observed.accesses.get(one, nothing)
+        counts.callers.update(own[1:][-1:])
+    source = _excerpts([place for place in by_place if isinstance(place, Location)])
+    lines = [_line(place, counts, observed.counted, source) for place, counts in by_place.items()]
     lines.sort(key=lambda line: (-line.samples, line.file or "", line.line or 0, line.kernel or "", line.offset or 0))
     return replace(grid, lines=tuple(lines), source=source)
 
@@ -106,16 +106,16 @@ def _users_frames(frames: Frames) -> Frames:
 
 def _line(
     place: Location | tuple[str, int | None],
-    tally: _Tally,
+    counts: _LineCounts,
     counted: Sequence[str],
     source: Mapping[str, Mapping[str, str]],
 ) -> Line:
-    line = Line(samples=tally.stalls.total(), stalls=dict(tally.stalls.most_common()))
-    accesses: dict[str, Any] = {kind: tally.accesses[kind] for kind in counted}
+    line = Line(samples=counts.stalls.total(), stalls=dict(counts.stalls.most_common()))
+    accesses: dict[str, Any] = {kind: counts.accesses[kind] for kind in counted}
     line = replace(line, **accesses)
     if not isinstance(place, Location):
         return replace(line, kernel=plain_name(place[0]), offset=place[1])
-    callers = tuple(f"{caller.file}:{caller.line}" for caller in sorted(tally.callers))
+    callers = tuple(f"{caller.file}:{caller.line}" for caller in sorted(counts.callers))
     text = source.get(place.file, {}).get(str(place.line))
     return replace(line, file=place.file, line=place.line, text=text, inlined_at=callers)
 

@@ -25,17 +25,17 @@ def run_here(fake, command, variables, meanwhile):
     with (
         mock.patch.dict(os.environ, variables),
         mock.patch.object(log, "handlers", []),
-        mock.patch.object(os, "register_at_fork", lambda **_: None),  # which would keep every guest for good
+        mock.patch.object(os, "register_at_fork", lambda **_: None),  # which would keep every recorder for good
         mock.patch.object(sys, "unraisablehook", sys.unraisablehook),
         mock.patch.object(start, "_arrival", start._Arrival()),
     ):
-        guest = start.attach(native=False)
+        measured = start.attach(native=False)
         try:
             return child.Ending(_play(command.arguments[1:]))
         finally:
-            if guest:
-                atexit.unregister(guest.finish)
-                guest.finish()
+            if measured:
+                atexit.unregister(measured.finish)
+                measured.finish()
 
 
 def _play(arguments):
