@@ -14,23 +14,12 @@ from . import options, output
 @click.argument("old")
 @click.argument("new")
 @click.option("--fail-if", multiple=True, metavar="LIMIT", help="Exit 1 on such a change. May be repeated.")
-@click.option(
-    "--by",
-    type=click.Choice(["kernel"], case_sensitive=False),
-    help="Sum each kernel's launches, and pair the sums by name.",
-)
+@click.option("--by", type=options.choice("kernel"), help="Sum each kernel's launches, and pair the sums by name.")
 @options.formats
 @click.option("--full", is_flag=True, help="Also show the counters behind a set that did not change.")
 @click.option("--strict", is_flag=True, help="Also exit 1 on an undecided limit, an unpaired range or a warning.")
 def compare(
-    old: str,
-    new: str,
-    fail_if: tuple[str, ...],
-    by: Literal["kernel"] | None,
-    form: str,
-    csv: bool,
-    full: bool,
-    strict: bool,
+    old: str, new: str, fail_if: tuple[str, ...], by: Literal["kernel"] | None, form: str, full: bool, strict: bool
 ) -> int:
     """What changed between two saved results, beyond noise. It needs no GPU.
 
@@ -54,7 +43,6 @@ def compare(
     if limits and not result.complete:
         raise InputError(f"{shown(new, 200)} is partial, so a limit that held would prove nothing. Measure it again.")
     outcomes = [thresholds.check(limit, found.changes, found.only_new) for limit in limits]
-    form = "csv" if csv else form
     if form == "table" and by:
         output.print_blocks(kernel_changes.describe(found, outcomes, result, full=full))
     elif form == "table":

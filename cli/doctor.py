@@ -10,7 +10,7 @@ from . import options, output
 @click.command()
 @options.device
 @options.formats
-def doctor(device: int | None, form: str, csv: bool) -> int:
+def doctor(device: int | None, form: str) -> int:
     """Check that this machine can profile; if not, say why and what to do."""
     from dataclasses import asdict
 
@@ -23,5 +23,5 @@ def doctor(device: int | None, form: str, csv: bool) -> int:
     for check in checks:
         blocks += [Heading(f"{check.name}: {check.verdict}"), *map(Text, check.detail.splitlines())]
     rows = [asdict(check) for check in checks]
-    output.print_data("csv" if csv else form, rows, rows, blocks)
+    output.print_data(form, rows, rows, blocks)
     return UnavailableError.exit_code if any(check.verdict == "failed" for check in checks) else 0

@@ -6,6 +6,9 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from cuptiprof import files
+from cuptiprof.errors import InputError, shown
+
 if TYPE_CHECKING:
     from cuptiprof.result import Result
     from cuptiprof.result.journal import Journal
@@ -18,9 +21,7 @@ class Exports:
     """The result file, page, plot and trace that were asked for, each under its option's name."""
 
     def __init__(self, paths: dict[str, str | None]) -> None:
-        from cuptiprof.files import expand_path
-
-        self._paths = {kind: expand_path(path) for kind in KINDS if (path := paths.get(kind)) is not None}
+        self._paths = {kind: files.expand_path(path) for kind in KINDS if (path := paths.get(kind)) is not None}
 
     def __bool__(self) -> bool:
         return bool(self._paths)
@@ -38,16 +39,12 @@ class Exports:
 
     def journal(self) -> Journal | None:
         """The result file, for a command that saves as it goes. A pipe can be written only once."""
-        from cuptiprof.files import is_device
         from cuptiprof.result.journal import Journal
 
-        return Journal(self.output) if self.output and not is_device(self.output) else None
+        return Journal(self.output) if self.output and not files.is_device(self.output) else None
 
     def check(self, inputs: Iterable[str] = ()) -> None:
         """Fails now, not after a long measurement."""
-        from cuptiprof.errors import InputError, shown
-        from cuptiprof.files import check_writable
-
         taken = {os.path.realpath(path) for path in inputs}
         for kind, path in self._paths.items():
             if (real := os.path.realpath(path)) in taken:
@@ -61,11 +58,9 @@ class Exports:
                 from cuptiprof.export.plot import check_plot
 
                 check_plot(path)
-            check_writable(path)
+            files.check_writable(path)
 
     def write(self, results: dict[str, Result]) -> None:
-        from cuptiprof import files
-
         # The result is saved whatever becomes of the rest, which is written only once all of it has been made.
         for kinds in (KINDS[:1], KINDS[1:]):
             made = {path: _contents(kind, path, results) for kind, path in self._paths.items() if kind in kinds}
@@ -91,8 +86,6 @@ def holds_other_data(path: str) -> bool:
 
 def check_log(path: str, used: Iterable[str]) -> None:
     """Refuses a log file that would take the place of something else."""
-    from cuptiprof.errors import InputError, shown
-
     if os.path.realpath(path) in map(os.path.realpath, used) or (os.path.isfile(path) and _precious("log", path)):
         raise InputError(f"--log-file would overwrite {shown(path, 200)}, which is not a log. Name another file.")
 

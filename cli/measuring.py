@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TextIO
 
 import click
@@ -42,7 +43,7 @@ class Measurement:
             raise click.UsageError("--chip plans for a chip without measuring. Add --dry-run, or leave --chip out.")
         self.keywords = {**given, "cache": _cache(given), "restore": False if given.get("no_restore") else None}
         self.dry_run, self._chip = given["dry_run"], given["chip"]
-        self.form = "csv" if given["csv"] else given["form"]
+        self.form = given["form"]
         self._full, self._strict = given["full"], given["strict"]
         self._by = given.get("by")
         self.exports = Exports(given)
@@ -50,8 +51,6 @@ class Measurement:
         self.inputs = [*given["section"], *(text[1:] for text in given["metrics"] if text.startswith("@"))]
 
     def job(self, mode: SomeMode) -> Job[SomeMode]:
-        from dataclasses import replace
-
         from cuptiprof.engine.job import Job
 
         self.exports.check(self.inputs)
@@ -59,8 +58,6 @@ class Measurement:
 
     def carry_out(self, mode: SomeMode, measure: Callable[[Job[SomeMode]], Result]) -> int:
         """A dry run, or a real one with a progress bar. Returns the exit code."""
-        from dataclasses import replace
-
         job = self.job(mode)
         if self.dry_run:
             return self.print_plan(job)

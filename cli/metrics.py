@@ -13,9 +13,7 @@ from . import options, output
 @options.chip
 @options.device
 @options.formats
-def metrics(
-    pattern: tuple[str, ...], sampling: bool, chip: str | None, device: int | None, form: str, csv: bool
-) -> None:
+def metrics(pattern: tuple[str, ...], sampling: bool, chip: str | None, device: int | None, form: str) -> None:
     """Search a chip's metrics, with units and descriptions.
 
     PATTERN is words to find in names and descriptions, a glob such as 'lts__*hit*', or regex:EXPRESSION.
@@ -30,4 +28,4 @@ def metrics(
     found = chip_for(chip, device, sampling=sampling)
     entries = [asdict(entry) for entry in search(found, " ".join(pattern))]
     rows = ({name: value for name, value in entry.items() if name != "suffixes"} for entry in entries)
-    output.print_data("csv" if csv else form, entries, rows, describe_metrics(entries, found.name))
+    output.print_data(form, entries, rows, describe_metrics(entries, found.name))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -19,23 +20,30 @@ def _all_of(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return add
 
 
-def _choice(*values: str) -> click.Choice[str]:
+def choice(*values: str) -> click.Choice[str]:
     return click.Choice(values, case_sensitive=False)
+
+
+def formats(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds --format and --csv, which reach the command as one argument, `form`."""
+
+    @click.option("--format", "form", type=choice("table", "json", "csv"), default="table", help="What to print.")
+    @click.option("--csv", is_flag=True, help="The same as --format csv.")
+    @functools.wraps(command)
+    def with_form(form: str, csv: bool, **given: Any) -> Any:
+        return command(form="csv" if csv else form, **given)
+
+    return with_form
 
 
 # fmt: off
 device = click.option("--device", type=int, metavar="N", help="The GPU, counted among the visible ones.")
 chip = click.option("--chip", metavar="NAME", help="A chip such as GH100, in place of this machine's GPU.")
 full = click.option("--full", is_flag=True, help="Show every range in detail, however many there are.")
-by = click.option("--by", type=_choice("kernel", "range", "launch"), help="A row for each kernel, range or launch.")
+by = click.option("--by", type=choice("kernel", "range", "launch"), help="A row for each kernel, range or launch.")
 
 source = click.option(
     "--source", is_flag=True, help="Also find each source line's share of the time, stalls and wasted accesses.")
-
-formats = _all_of(
-    click.option("--format", "form", type=_choice("table", "json", "csv"), default="table", help="What to print."),
-    click.option("--csv", is_flag=True, help="The same as --format csv."),
-)
 
 pictures = _all_of(
     click.option("--html", metavar="FILE", help="Write a self-contained page."),
@@ -82,11 +90,11 @@ of_program = _all_of(
                  help="Measure from each cudaProfilerStart to its Stop, with the kernels running as usual."),
     click.option("--victim", metavar="REGEX",
                  help="In each range, the own L2 hits and misses of the kernels whose demangled name matches."),
-    click.option("--replay", type=_choice("kernel", "application"),
+    click.option("--replay", type=choice("kernel", "application"),
                  help="`application` runs the command again for each pass and repeat, and restores no memory."),
     click.option("--step", metavar="[regex:]NAME",
                  help="By kernel, one pass in each occurrence of this NVTX range but the first. Nothing is replayed."),
-    click.option("--graphs", type=_choice("kernels", "whole"),
+    click.option("--graphs", type=choice("kernels", "whole"),
                  help="By kernel, whether a CUDA graph's kernels are counted one by one.  [default: kernels]"),
     click.option("--record-nvtx", is_flag=True, help="Keep the NVTX ranges around each launch in the result."),
     by,
@@ -100,11 +108,11 @@ choosing = _all_of(
     click.option("--nvtx-exclude", multiple=True, metavar="EXPRESSION", help="Not inside these ranges."),
     click.option("--profile-from-start", type=bool, metavar="on|off",
                  help="Obey cudaProfilerStart and Stop. With `off`, wait for the first Start."),
-    click.option("--kernel-name-base", type=_choice("function", "demangled", "mangled"),
+    click.option("--kernel-name-base", type=choice("function", "demangled", "mangled"),
                  help="The form of name that -k searches, spelled as in ncu."),
     click.option("--skip-before-match", type=int, metavar="N", help="Pass over the first N launches of any name."),
     click.option("--invocation", metavar="REGEX", help="Only these launches of each name and shape, counted from 1."),
-    click.option("--count-by", type=_choice("all", "gpu", "shape"), help="What -s and -c apply to.  [default: all]"),
+    click.option("--count-by", type=choice("all", "gpu", "shape"), help="What -s and -c apply to.  [default: all]"),
     click.option("--kill", is_flag=True, help="End the command once --launch-count is reached."),
     click.option("--process", multiple=True, metavar="[exclude:][regex:]NAME",
                  help="Only these executables, or not these. The first match decides."),
@@ -130,8 +138,8 @@ measuring = _all_of(
                  help="A set: memory, l1, l2, dram, one-pass, roofline, time, basic, detailed or full."),
     click.option("--section", multiple=True, metavar="NAME|FILE",
                  help="One of ncu's section identifiers, or a section file, or part of one."),
-    click.option("--cache", type=_choice("cold", "warm", "keep"), help="L2's state before an outermost range."),
-    click.option("--cache-control", type=_choice("all", "none"), help="ncu's names for --cache cold and keep."),
+    click.option("--cache", type=choice("cold", "warm", "keep"), help="L2's state before an outermost range."),
+    click.option("--cache-control", type=choice("all", "none"), help="ncu's names for --cache cold and keep."),
     click.option("--fetch-granularity", type=int, metavar="32|64|128", help="Bytes that L2 fetches on a miss."),
     timing,
 )

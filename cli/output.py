@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TextIO
 
 import click
@@ -74,8 +75,6 @@ def print_results(results: Mapping[str, Result], form: str, *, full: bool, by: s
 
 
 def _json(result: Result, by: str | None) -> str:
-    from dataclasses import replace
-
     from cuptiprof.export import summaries
     from cuptiprof.result import file as result_file
 

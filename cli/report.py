@@ -19,9 +19,7 @@ from .exports import Exports
 @options.by
 @options.pictures
 @options.trace
-def report(
-    paths: tuple[str, ...], form: str, csv: bool, full: bool, by: str | None, merge: bool, **targets: str | None
-) -> None:
+def report(paths: tuple[str, ...], form: str, full: bool, by: str | None, merge: bool, **targets: str | None) -> None:
     """Saved results as a table, CSV, a page or a plot. It needs no GPU.
 
     Several files stand side by side, except that the tables and pages of one job's ranks are merged.
@@ -32,7 +30,7 @@ def report(
     from cuptiprof.events import join
     from cuptiprof.result.file import load
 
-    exports, form = Exports(targets), "csv" if csv else form
+    exports = Exports(targets)
     exports.check(paths)
     paths = tuple(dict.fromkeys(paths))
     names = [os.path.basename(path).removesuffix(".gz").removesuffix(".json") for path in paths]

@@ -10,7 +10,7 @@ from . import options, output
 @click.command()
 @options.device
 @options.formats
-def verify(device: int | None, form: str, csv: bool) -> int:
+def verify(device: int | None, form: str) -> int:
     """Run experiments with known answers on this GPU. Exits 1 if one fails.
 
     What merely differs between chips is reported, and does not fail.
@@ -33,5 +33,5 @@ def verify(device: int | None, form: str, csv: bool) -> int:
         Text(f"{failed} failed. Check that nothing else uses this GPU." if failed else "All checks passed."),
     ]
     rows = [asdict(outcome) for outcome in outcomes]
-    output.print_data("csv" if csv else form, rows, rows, blocks)
+    output.print_data(form, rows, rows, blocks)
     return int(bool(failed))

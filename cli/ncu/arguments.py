@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from cuptiprof.errors import InputError, shown
+from cuptiprof.files import read_text
 
 # In these tables a name ends with = if the option takes a value.
 _OBEYED = """
@@ -127,8 +128,6 @@ class Arguments:
 
 
 def _response_file(path: str) -> list[str]:
-    from cuptiprof.files import read_text
-
     try:
         words = shlex.split(read_text(path), comments=True)
     except ValueError as error:

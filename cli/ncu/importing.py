@@ -51,11 +51,9 @@ def _symbol(each: Range) -> str:
 
 
 def _matcher(text: str, *, whole: bool = False) -> Callable[[str], bool]:
-    return (
-        Expression(text.removeprefix("regex:"), called=shown(text), whole=whole).found_in
-        if text.startswith("regex:")
-        else text.__eq__
-    )
+    if text.startswith("regex:"):
+        return Expression(text.removeprefix("regex:"), called=shown(text), whole=whole).found_in
+    return text.__eq__
 
 
 def _titles(sections: Sequence[str]) -> set[str]:

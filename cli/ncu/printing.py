@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from cuptiprof import files
+from cuptiprof.errors import printable
 from cuptiprof.result import GRAPH
 
 from .. import output
@@ -95,8 +96,6 @@ class Printer:
 
 def _progress(result: Result, processes: Sequence[Process], saved: str | None) -> Iterator[str]:
     """Scripts skip these lines by their prefix or by their number, so there are as many as ncu has."""
-    from cuptiprof.errors import printable
-
     yield from (f"==PROF== Connected to process {each.pid} ({printable(each.executable)})" for each in processes)
     yield from (f"==PROF== Disconnected from process {each.pid}" for each in processes)
     if not result.ranges:
