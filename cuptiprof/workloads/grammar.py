@@ -108,9 +108,6 @@ def _python(item: Launch | Callable[[], object]) -> PythonSpec:
     return PythonSpec(
         label=str(label),
         text=f"python:{own}",
-        buffers=(),
-        written=(),
-        sms=None,
         function=function,
         takes_stream=bool(launch),
         data=launch.data if launch else (),
@@ -175,7 +172,6 @@ def _parse(text: str, names: Arguments, programs: Programs, l2_bytes: int) -> Sp
         text=text,
         buffers=tuple(dict.fromkeys(buffer for buffer, _ in used)),
         written=tuple(dict.fromkeys(buffer for buffer, written in used if written)),
-        sms=None,
         program=program,
         signature=signature,
         grid=shape.grid,

@@ -61,9 +61,10 @@ class Spec:
 
     label: str
     text: str
-    buffers: tuple[BufferSpec, ...]
-    written: tuple[BufferSpec, ...]  # those that must be restored, because a change to them can be seen
-    sms: int | None
+    _: KW_ONLY
+    buffers: tuple[BufferSpec, ...] = ()
+    written: tuple[BufferSpec, ...] = ()  # those that must be restored, because a change to them can be seen
+    sms: int | None = None
 
 
 @dataclass(frozen=True)

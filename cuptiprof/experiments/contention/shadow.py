@@ -97,7 +97,7 @@ def _blocks_a_nanosecond(session: Session) -> float:
 
 
 def _stand_in(text: str, launch: Callable[[Stream], None]) -> PythonSpec:
-    return PythonSpec(ENEMY, text, (), (), None, launch, takes_stream=True, data=(), graph=False)
+    return PythonSpec(ENEMY, text, launch, takes_stream=True, data=(), graph=False)
 
 
 def _spin_like(session: Session, real: Activity, instructions: float) -> KernelCall:
