@@ -84,7 +84,7 @@ def measure_timeline(job: Job[TimelineMode]) -> Result:
         placed = place(session.device, specs)
         [plan] = job.plan(find_chip(session.chip.name, sampling=True))
         launcher = Launcher(session, specs, placed, scope, restore=False)
-        _capture_graphs(job, session, launcher)
+        _capture_graphs(job, session, launcher, specs)
         stagger = _Stagger(session, launcher, job.mode.stagger_ns / 1e9)
         collector = SamplingCollector(session, plan, job.mode.interval_ns)
         loop = Loop(collector, cache, setup=job.setup, single_pass=0)
@@ -100,10 +100,9 @@ def measure_timeline(job: Job[TimelineMode]) -> Result:
     return results.result()
 
 
-def _capture_graphs(job: Job[TimelineMode], session: Session, launcher: Launcher) -> None:
+def _capture_graphs(job: Job[TimelineMode], session: Session, launcher: Launcher, specs: list[Spec]) -> None:
     """A function's first run makes its graph, and is not what was asked to be sampled."""
-    specs = {each.runnable.spec.label: each.runnable.spec for each in launcher.workloads.values()}
-    graphs = [name for name, spec in specs.items() if isinstance(spec, PythonSpec) and spec.graph]
+    graphs = [spec.label for spec in specs if isinstance(spec, PythonSpec) and spec.graph]
     if graphs and job.setup:
         job.setup()
     for name in graphs:

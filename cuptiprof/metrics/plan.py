@@ -182,8 +182,7 @@ def _schedule(chip: Chip, counters: tuple[str, ...]) -> Config:
 
 
 def _with_free_counts(chip: Chip, config: Config, names: list[str]) -> Config:
-    groups = [behind for name in names if (behind := counts_behind(name))]
-    candidates = [counter for behind in groups for counter in behind]
+    candidates = [counter for name in names for counter in counts_behind(name) or ()]
     if any(name.startswith(("lts__", "dram__")) for name in config.metrics):
         candidates += [local for name in _EXPLANATORY for local in spellings(name)]
         in_l2 = [name for name in config.metrics if name.startswith("lts__")]

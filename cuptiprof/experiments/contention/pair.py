@@ -81,10 +81,10 @@ class Pair:
         return Outcome({scenario: _assemble(each, collector) for scenario, each in samples.items()}, samples)
 
 
-def run_once(setup: Setup, collector: Collector, scenario: Scenario) -> Outcome:
-    """Sets a pair up for that scenario alone."""
+def run_once(setup: Setup, collector: Collector, *scenarios: Scenario) -> Outcome:
+    """Sets a pair up for those scenarios alone."""
     with ExitStack() as scope:
-        return Pair(setup, scope).run(collector, [scenario])
+        return Pair(setup, scope).run(collector, scenarios)
 
 
 def _assemble(samples: ScenarioSamples, collector: Collector) -> Range:

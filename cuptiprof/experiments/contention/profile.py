@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 
 from cuptiprof.analysis.contention import ENEMY, ContentionPoint, grid_named
 from cuptiprof.cupti.records import Activity
 from cuptiprof.engine.collectors.ranges import Collector
 from cuptiprof.experiments.contention.mode import INSTRUCTIONS, TRAFFIC
-from cuptiprof.experiments.contention.pair import Pair, Setup
+from cuptiprof.experiments.contention.pair import Setup, run_once
 from cuptiprof.experiments.contention.scenarios import (
     CLOCKED_ALONE,
     CLOCKED_TOGETHER,
@@ -36,9 +35,8 @@ class EnemyProfile:
 
 
 def profile_enemy(setup: Setup, collector: Collector, point: ContentionPoint) -> EnemyProfile:
-    with ExitStack() as scope:
-        wanted = [CLOCKED_ALONE, CLOCKED_TOGETHER, ENEMY_ALONE, ENEMY_AS_WRITTEN, ENEMY_AGAIN]
-        outcome = Pair(setup, scope).run(collector, wanted)
+    wanted = [CLOCKED_ALONE, CLOCKED_TOGETHER, ENEMY_ALONE, ENEMY_AS_WRITTEN, ENEMY_AGAIN]
+    outcome = run_once(setup, collector, *wanted)
     alone, first, again = (outcome.ranges[scenario] for scenario in wanted[2:])
     per_second = _pace(point) * 1e9 / (grid_named(alone, ENEMY).duration_ns.median or 1)
     rates = Rates(*(per_second * _bytes(alone, name) for name in TRAFFIC))

@@ -51,7 +51,7 @@ class _Trials:
         self._setup, self._collector, self._device = setup, collector, setup.session.device
         self.by_action: dict[str, Callable[[], Remedy | None]] = {
             "persist": self._persist,
-            "evict-first": self._evict_first,
+            "evict-first": lambda: self._timed(setup, ENEMY_EVICTED_FIRST),
             "priority": self._priority,
             "split": self._split,
         }
@@ -64,9 +64,6 @@ class _Trials:
         # A line can be held in both halves of L2.
         wanted = min(2 * size, self._device.max_persisting_bytes) >> 20 << 20 or 1 << 20
         return self._timed(replace(self._setup, persist_bytes=wanted), persist_bytes=wanted)
-
-    def _evict_first(self) -> Remedy | None:
-        return self._timed(self._setup, ENEMY_EVICTED_FIRST)
 
     def _priority(self) -> Remedy | None:
         return None if any(self._setup.partitions) else self._timed(replace(self._setup, priority=True))

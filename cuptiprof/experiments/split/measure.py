@@ -126,7 +126,8 @@ class _Search:
     def _survey(self, arrangement: _Arrangement) -> dict[str, Solo]:
         """Traces one call of each side, to see what it launches, and where."""
         collector, gpu, solos = TimeCollector.of(self._session), self._session.gpu, {}
-        with self._launcher(arrangement) as (launcher, _):
+        with ExitStack() as scope:
+            launcher = self._launcher(arrangement, scope)
             loop = Loop(collector, KEEP, repeat=0, restorer=Restorer(launcher.buffers), setup=self._job.setup)
             with closing(loop.replays()) as replays:
                 for _ in replays:
@@ -158,20 +159,17 @@ class _Search:
 
     @contextmanager
     def _timer(self, arrangement: _Arrangement) -> Iterator[PairTimer]:
-        with self._launcher(arrangement) as (launcher, scope):
-            yield PairTimer(self._job, self._collector, launcher, self._solos, scope)
-
-    @contextmanager
-    def _launcher(self, arrangement: _Arrangement) -> Iterator[tuple[Launcher, ExitStack]]:
         with ExitStack() as scope:
-            launcher = Launcher(
-                self._session,
-                self._specs,
-                arrangement.partitions,
-                scope,
-                restore=self._job.restore,
-                serial=arrangement.plan == "in-turn",
-                urgent=VICTIM if arrangement.plan == "priority" else None,
-                inherited=self._buffers,
-            )
-            yield launcher, scope
+            yield PairTimer(self._job, self._collector, self._launcher(arrangement, scope), self._solos, scope)
+
+    def _launcher(self, arrangement: _Arrangement, scope: ExitStack) -> Launcher:
+        return Launcher(
+            self._session,
+            self._specs,
+            arrangement.partitions,
+            scope,
+            restore=self._job.restore,
+            serial=arrangement.plan == "in-turn",
+            urgent=VICTIM if arrangement.plan == "priority" else None,
+            inherited=self._buffers,
+        )
