@@ -101,7 +101,7 @@ def by_enemy_tag(method: str, runs: Runs, tag: Tagged, pass_of: Mapping[str, int
         control = figures([median(requests)] * len(steady), _less_enemy(runs, SM_READ_HITS), [])
         points = median_change(victim[HIT].samples, control[HIT].samples)
     else:
-        points = _joint_change(runs, tag)
+        points = _largest_change(runs, [tag], HIT)
     if points is None:
         return Split(method, _NO_CONTROL)
     enemy_dram = minus(only(tagged[DRAM].samples, steady), victim[DRAM].samples)
@@ -121,7 +121,7 @@ def by_victim_tag(method: str, runs: Runs, tags: Sequence[Tagged]) -> Split:
         return Split(method, NO_READS)
     if failure := _class_in_use(runs.enemy, reads_alone) or _class_in_use(runs.victim, reads_alone):
         return Split(method, failure)
-    if (joint := _joint_change(runs, *tags)) is None:
+    if (joint := _largest_change(runs, tags, HIT)) is None:
         return Split(method, _NO_CONTROL)
 
     def tagged(ranges: Sequence[Range]) -> dict[str, Value]:
@@ -215,23 +215,20 @@ def _enemy_hit_check(runs: Runs) -> str | None:
     return None
 
 
-def _joint_change(runs: Runs, *tags: Tagged) -> float | None:
-    return _largest_change([only(tag.together[HIT].samples, tag.steady) for tag in tags], runs, HIT)
-
-
 def _changes(runs: Runs, tags: Sequence[Tagged]) -> dict[str, float | None]:
     """From the untagged control to the tagged run."""
     control = runs.control.grid(VICTIM).time_ns.samples
     times = (median_change(tag.together.grid(VICTIM).time_ns.samples, control) for tag in tags)
-    dram = _largest_change([only(tag.together[DRAM].samples, tag.steady) for tag in tags], runs, DRAM)
     return {
-        "dram_read_bytes": dram,
+        "dram_read_bytes": _largest_change(runs, tags, DRAM),
         "time_ns": max((each for each in times if each is not None), key=abs, default=None),
     }
 
 
-def _largest_change(tagged: Sequence[Column], runs: Runs, metric: str) -> float | None:
-    changes = (median_change(column, only(runs.control[metric].samples, runs.steady)) for column in tagged)
+def _largest_change(runs: Runs, tags: Sequence[Tagged], metric: str) -> float | None:
+    """Returns the most that a tag moves a joint metric from the untagged control."""
+    control = only(runs.control[metric].samples, runs.steady)
+    changes = (median_change(only(tag.together[metric].samples, tag.steady), control) for tag in tags)
     return max((each for each in changes if each is not None), key=abs, default=None)
 
 
