@@ -55,13 +55,15 @@ def _excess(actual: int | None, ideal: int | None) -> int:
     return actual - ideal if actual and ideal and actual >= _LEAST_WASTE * ideal else 0
 
 
-def _wasteful(view: RangeView, kind: str) -> Iterator[tuple[Line, int, int, float]]:
-    """The lines whose excess of `sectors` or `wavefronts` is costly, each with its count, the ideal and the cost."""
+def _wasteful(view: RangeView, kind: str, fault: str, fix: str) -> Iterator[Remark]:
+    """Remarks on the lines whose excess of `sectors` or `wavefronts` is costly. `fault` is a format string."""
     counts = attrgetter(kind, f"ideal_{kind}")
     for line in _worst(view, lambda line: _excess(*counts(line))):
         actual, ideal = counts(line)
         if cost := _costly(view, actual - ideal):
-            yield line, actual, ideal, cost
+            words = fault.format(factor=actual / ideal, actual=actual, ideal=ideal)
+            data = {kind: actual, f"ideal_{kind}": ideal, "factor": actual / ideal, "least_ns": cost}
+            yield Remark(f"{_where(line)} {words} {_cost(view, cost)} {fix}", **_place(line), **data)
 
 
 def _has_counted(view: RangeView, kind: str) -> bool:
@@ -82,16 +84,8 @@ def _cost(view: RangeView, nanoseconds: float) -> str:
 
 def uncoalesced(view: RangeView) -> Iterator[Remark]:
     fix = "Have neighbouring threads touch neighbouring addresses, or go through a tile in shared memory."
-    for line, sectors, ideal, least_ns in _wasteful(view, "sectors"):
-        yield Remark(
-            f"{_where(line)} touches {sectors / ideal:.3g}x the sectors that it needs: {sectors:,} for {ideal:,}. "
-            f"{_cost(view, least_ns)} {fix}",
-            **_place(line),
-            sectors=sectors,
-            ideal_sectors=ideal,
-            factor=sectors / ideal,
-            least_ns=least_ns,
-        )
+    fault = "touches {factor:.3g}x the sectors that it needs: {actual:,} for {ideal:,}."
+    yield from _wasteful(view, "sectors", fault, fix)
     major = str(view.result.environment.get("capability", "")).partition(".")[0]
     widest = _WIDEST_SECTORS * (2 if major.isdecimal() and int(major) >= _WIDER_FROM else 1)
     for row in () if _has_counted(view, "ideal_sectors") else ("global loads", "global stores"):
@@ -109,16 +103,8 @@ def uncoalesced(view: RangeView) -> Iterator[Remark]:
 
 def bank_conflicts(view: RangeView) -> Iterator[Remark]:
     fix = "Pad each row by one word, or swizzle, so that a warp's threads use different banks."
-    for line, wavefronts, ideal, least_ns in _wasteful(view, "wavefronts"):
-        yield Remark(
-            f"{_where(line)} has {wavefronts / ideal:.3g}-way bank conflicts: {wavefronts:,} wavefronts of shared "
-            f"memory for {ideal:,}. {_cost(view, least_ns)} {fix}",
-            **_place(line),
-            wavefronts=wavefronts,
-            ideal_wavefronts=ideal,
-            factor=wavefronts / ideal,
-            least_ns=least_ns,
-        )
+    fault = "has {factor:.3g}-way bank conflicts: {actual:,} wavefronts of shared memory for {ideal:,}."
+    yield from _wasteful(view, "wavefronts", fault, fix)
     for access, counters in {} if _has_counted(view, "ideal_wavefronts") else formulas.SHARED_ACCESSES.items():
         total, conflicts = (view[name] or 0 for name in counters)
         # The counter also takes in waits for other clients of L1, so a small share of it proves nothing.
