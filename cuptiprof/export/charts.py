@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from cuptiprof.report import cells
+from cuptiprof.result import Samples
 
 _MOST_LOG_TICKS = 5
 
@@ -99,6 +100,12 @@ class Rows:
         return _value_axis(
             (end for row in self.rows for span in (*row.spans, row.spread or ()) for end in span), self.unit
         )
+
+
+def median_bar(name: str, samples: Samples, unit: str, colour: int) -> Row:
+    """Returns a bar from zero to the median, with whiskers at the least and the greatest sample."""
+    text = cells.number(samples.median, cells.format_for(unit))
+    return Row(name, [(0, samples.median or 0)], text, (samples.min or 0, samples.max or 0), colour)
 
 
 def _evenly_spaced(values: Sequence[float]) -> bool:

@@ -31,25 +31,45 @@ def _x_labels(axis: Axis) -> str:
     return f'<div class="x-labels">{"".join(labels)}</div>'
 
 
+def _points(chart: Curves | Roofline, places: Iterable[Place]) -> str:
+    return " ".join(f"{_at(chart.x, across)},{100 - _at(chart.y, up):.2f}" for across, up in places)
+
+
+def _line(chart: Curves | Roofline, kind: str, *places: Place) -> str:
+    return f'<polyline class="{kind}" points="{_points(chart, places)}"/>'
+
+
+def _position(chart: Curves | Roofline, place: Place) -> str:
+    return f"left:{_at(chart.x, place[0])}%;bottom:{_at(chart.y, place[1])}%"
+
+
+def _frame(chart: Curves | Roofline, kind: str, x_name: str, shapes: Iterable[str], notes: Iterable[str]) -> str:
+    """Puts SVG shapes and HTML notes on a chart's grid, between its labelled axes."""
+    x, y = chart.x, chart.y
+    grid = (_line(chart, "grid", (x.low, at), (x.high, at)) for at, _ in y.ticks)
+    labels = (f'<span class="y-label" style="bottom:{_at(y, at)}%">{escape(text)}</span>' for at, text in y.ticks)
+    return (
+        f'<div class="{kind}"><div class="area">'
+        f'<svg viewBox="0 0 100 100" preserveAspectRatio="none" role="img" aria-label="{escape(chart.title)}">'
+        f"{''.join([*grid, *shapes])}</svg>{''.join([*labels, *notes])}</div>"
+        f'{_x_labels(x)}<div class="x-name">{escape(x_name)}</div></div>'
+    )
+
+
 def _curves(chart: Curves) -> str:
     x, y = chart.x, chart.y
-
-    def points(pairs: Iterable[tuple[float, float]]) -> str:
-        return " ".join(f"{_at(x, across)},{100 - _at(y, up):.2f}" for across, up in pairs)
-
-    shapes = [f'<polyline class="grid" points="{points([(x.low, at), (x.high, at)])}"/>' for at, _ in y.ticks]
-    notes = [f'<span class="y-label" style="bottom:{_at(y, at)}%">{escape(text)}</span>' for at, text in y.ticks]
+    shapes, notes = [], []
     for at, text in chart.marks:
-        shapes.append(f'<polyline class="mark" points="{points([(at, y.low), (at, y.high)])}"/>')
+        shapes.append(_line(chart, "mark", (at, y.low), (at, y.high)))
         side = f"left:{_at(x, at)}%" if _at(x, at) < 50 else f"right:{100 - _at(x, at):.2f}%"
         notes.append(f'<span class="mark-label" style="{side}">{escape(text)}</span>')
     for number, series in enumerate(chart.series):
         colour, dots = f"c{number % _COLOURS}", series.dots
         band = [*((dot.x, dot.high) for dot in dots), *((dot.x, 0 if chart.filled else dot.low) for dot in dots[::-1])]
-        shapes.append(f'<polygon class="band {colour}" points="{points(band)}"/>')
-        shapes.append(f'<polyline class="line {colour}" points="{points((dot.x, dot.y) for dot in dots)}"/>')
+        shapes.append(f'<polygon class="band {colour}" points="{_points(chart, band)}"/>')
+        shapes.append(_line(chart, f"line {colour}", *((dot.x, dot.y) for dot in dots)))
         notes += [
-            f'<i class="dot {colour}" style="left:{_at(x, dot.x)}%;bottom:{_at(y, dot.y)}%" '
+            f'<i class="dot {colour}" style="{_position(chart, (dot.x, dot.y))}" '
             f'title="{escape(cells.format_for(chart.unit)(dot.y))}"></i>'
             for dot in dots
             if not chart.filled and len(dots) <= 40
@@ -59,50 +79,32 @@ def _curves(chart: Curves) -> str:
         for number, series in enumerate(chart.series)
         if series.name
     )
-    return (
-        f'<div class="legend">{"".join(legend)}</div><div class="curves{" low" * chart.filled}"><div class="area">'
-        f'<svg viewBox="0 0 100 100" preserveAspectRatio="none" role="img" aria-label="{escape(chart.title)}">'
-        f"{''.join(shapes)}</svg>{''.join(notes)}</div>"
-        f'{_x_labels(x)}<div class="x-name">{escape(chart.x_name)}</div></div>'
-    )
+    kind = "curves low" if chart.filled else "curves"
+    return f'<div class="legend">{"".join(legend)}</div>{_frame(chart, kind, chart.x_name, shapes, notes)}'
 
 
 def _roofline(chart: Roofline) -> str:
     x, y = chart.x, chart.y
 
-    def line(kind: str, *ends: Place) -> str:
-        points = " ".join(f"{_at(x, across)},{100 - _at(y, up):.2f}" for across, up in ends)
-        return f'<polyline class="{kind}" points="{points}"/>'
-
-    def position(place: Place) -> str:
-        return f"left:{_at(x, place[0])}%;bottom:{_at(y, place[1])}%"
-
     def label(kind: str, place: Place, text: object) -> str:
-        return f'<span class="{kind}" style="{position(place)}">{escape(text)}</span>'
+        return f'<span class="{kind}" style="{_position(chart, place)}">{escape(text)}</span>'
 
-    shapes = [line("grid", (x.low, at), (x.high, at)) for at, _ in y.ticks]
-    shapes += [line("grid", (at, y.low), (at, y.high)) for at, _ in x.ticks]
-    shapes.append(line("line slope", *chart.slope))
-    notes = [f'<span class="y-label" style="bottom:{_at(y, at)}%">{escape(text)}</span>' for at, text in y.ticks]
-    notes.append(f'<span class="mark-label">{Y_NAME}</span>')
+    shapes = [_line(chart, "grid", (at, y.low), (at, y.high)) for at, _ in x.ticks]
+    shapes.append(_line(chart, "line slope", *chart.slope))
+    notes = [f'<span class="mark-label">{Y_NAME}</span>']
     text, middle = chart.slope_label
     notes.append(label("roof-label", middle, text))
     for roof in chart.roofs:
         colour = f"c{roof.colour % _COLOURS}"
-        shapes.append(line(f"line {colour}", *chart.line(roof)))
+        shapes.append(_line(chart, f"line {colour}", *chart.line(roof)))
         notes.append(label(f"roof-label {colour}", (x.high, roof.peak), roof.label))
     for spot, place in chart.placed:
-        style = f"{position(place)};width:{spot.diameter:.0f}pt;height:{spot.diameter:.0f}pt"
+        style = f"{_position(chart, place)};width:{spot.diameter:.0f}pt;height:{spot.diameter:.0f}pt"
         notes.append(f'<i class="spot c{spot.colour % _COLOURS}" style="{style}" title="{escape(spot.name)}"></i>')
     for spot, place, beside in chart.numbers():
-        shapes.append(line("leader", place, beside))
+        shapes.append(_line(chart, "leader", place, beside))
         notes.append(label("spot-number", beside, spot.number))
-    return (
-        '<div class="curves"><div class="area">'
-        f'<svg viewBox="0 0 100 100" preserveAspectRatio="none" role="img" aria-label="{escape(chart.title)}">'
-        f"{''.join(shapes)}</svg>{''.join(notes)}</div>"
-        f'{_x_labels(x)}<div class="x-name">{X_NAME}</div></div>'
-    )
+    return _frame(chart, "curves", X_NAME, shapes, notes)
 
 
 def _spot_legend(chart: Roofline) -> str:

@@ -9,7 +9,7 @@ from itertools import pairwise
 from cuptiprof.analysis.contention import ContentionPoint, contention_points
 from cuptiprof.analysis.rates import signals, thinned
 from cuptiprof.export import split_figures, summary_figures
-from cuptiprof.export.charts import Curves, Dot, Row, Rows, Series
+from cuptiprof.export.charts import Curves, Dot, Row, Rows, Series, median_bar
 from cuptiprof.export.roofline import Roofline
 from cuptiprof.report import cells, ranges
 from cuptiprof.result import Range, Result, Samples, Timeline
@@ -113,16 +113,10 @@ def _bars(title: str, unit: str, measures: Sequence[Measure]) -> Rows:
     if len(measures) > _MOST_ROWS:
         title = f"{title} (the {_MOST_ROWS} longest ranges)"
         measures = sorted(measures, key=lambda each: -(each[1].span_ns.median or 0))[:_MOST_ROWS]
-    rows = [
-        Row(
-            name + (f" [{cells.point_text(each.point)}]" if each.point else ""),
-            [(0, samples.median or 0)],
-            cells.number(samples.median, cells.format_for(unit)),
-            (samples.min or 0, samples.max or 0),
-            int(name in ("contended", "after")),
-        )
-        for name, each, samples in measures
-    ]
+    rows = []
+    for name, each, samples in measures:
+        point = f" [{cells.point_text(each.point)}]" if each.point else ""
+        rows.append(median_bar(name + point, samples, unit, int(name in ("contended", "after"))))
     return Rows(title, unit, rows)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from cuptiprof.export.charts import Curves, Dot, Row, Rows, Series
+from cuptiprof.export.charts import Curves, Dot, Row, Rows, Series, median_bar
 from cuptiprof.report import cells, split
 from cuptiprof.result import Cause, Result, SharingPlan
 from cuptiprof.units import format_time
@@ -21,14 +21,7 @@ def of_plans(result: Result) -> Iterator[Curves | Rows]:
     if lines := [Series(name, dots) for name, dots in series.items() if dots]:
         yield Curves("The enemy's throughput, of its own alone", "percent", lines, "victim's slowdown", "factor", marks)
     rows = [
-        Row(
-            split.title(plan),
-            [(0, plan.makespan_ns.median or 0)],
-            cells.number(plan.makespan_ns.median, format_time),
-            (plan.makespan_ns.min or 0, plan.makespan_ns.max or 0),
-            int(plan.recommended),
-        )
-        for plan in result.plans
+        median_bar(split.title(plan), plan.makespan_ns, "nanosecond", int(plan.recommended)) for plan in result.plans
     ]
     yield Rows("Makespan", "nanosecond", rows)
 
