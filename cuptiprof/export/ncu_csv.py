@@ -6,7 +6,7 @@ import csv
 import io
 from collections.abc import Iterator, Sequence
 
-from cuptiprof.export.ncu_pages import Style, identity, readings, summaries, written
+from cuptiprof.export.ncu_pages import SPREAD, Style, identity, lines_of, readings, summaries, written
 from cuptiprof.export.rows import as_text
 from cuptiprof.result import Range, Result
 
@@ -30,8 +30,7 @@ def to_csv(result: Result, style: Style) -> str:
 def _details(result: Result, style: Style) -> Iterator[Row]:
     for number, each in enumerate(result.ranges):
         who = _who(number, result, each, style)
-        for section, name, unit, value in readings(result, each, style):
-            unit, [text] = written(unit, [value], style)
+        for section, name, unit, [text] in lines_of(result, each, style):
             yield {**who, **_metric(section, name, unit, in_body=style.parts != "header"), "Metric Value": text}
 
 
@@ -49,12 +48,10 @@ def _raw(result: Result, style: Style) -> Iterator[Row]:
 
 
 def _summary(result: Result, style: Style) -> Iterator[Row]:
-    for who, spreads in summaries(result, style):
+    for who, lines in summaries(result, style):
         first = dict.fromkeys(_GPU_FIRST if style.summary == "per-gpu" else (), "")
-        for spread in spreads:
-            unit, texts = written(spread.unit, spread.figures, style)
-            figures = dict(zip(("Minimum", "Maximum", "Average"), texts, strict=True))
-            yield {**first, **_safe(who), **_metric(spread.section, spread.name, unit), **figures}
+        for section, name, unit, texts in lines:
+            yield {**first, **_safe(who), **_metric(section, name, unit), **dict(zip(SPREAD, texts, strict=True))}
 
 
 def _metric(section: str, name: str, unit: str, *, in_body: bool = False) -> Row:

@@ -13,6 +13,7 @@ from cuptiprof.report import cells
 from cuptiprof.result import GRAPH, Range, Result
 
 BY_NAME = "Command line profiler metrics"  # the section of those that are in no other
+SPREAD = ("Minimum", "Maximum", "Average")  # the columns of a summary
 _UNITS = {"percent": "%", "nanosecond": "ns", "cycle/second": "hz"}
 _SCALED = {"ns": ("ns", "us", "ms", "s")} | {
     unit: tuple(prefix + unit for prefix in ("", "K", "M", "G", "T")) for unit in ("byte", "byte/s", "byte/block", "hz")
@@ -44,17 +45,13 @@ class Reading(NamedTuple):
     value: float | str | None
 
 
-class Spread(NamedTuple):
-    """One metric over the launches of one kernel."""
+class Line(NamedTuple):
+    """One metric as it is printed: its value, or its minimum, maximum and average."""
 
     section: str
     name: str
     unit: str
-    values: Sequence[float]
-
-    @property
-    def figures(self) -> list[float | None]:
-        return [min(self.values), max(self.values), statistics.fmean(self.values)] if self.values else [None] * 3
+    texts: Sequence[str]
 
 
 def launch_facts(each: Range) -> Mapping[str, Any]:
@@ -93,6 +90,12 @@ def readings(result: Result, each: Range, style: Style) -> list[Reading]:
     return sorted(_raw(result, each), key=lambda one: one.name) if style.raw else list(_details(each, style))
 
 
+def lines_of(result: Result, each: Range, style: Style) -> Iterator[Line]:
+    """Yields a launch's or range's readings as they are printed."""
+    for section, name, unit, value in readings(result, each, style):
+        yield Line(section, name, *written(unit, [value], style))
+
+
 def _raw(result: Result, each: Range) -> Iterator[Reading]:
     yield from (_reading(each, "", name, name) for name in each.metrics)
     for name, metric in LAUNCH_METRICS.items() if each.settings.per_kernel else ():
@@ -124,7 +127,7 @@ def _unit(ours: str) -> str:
     return _UNITS.get(ours) or ours.replace("instruction", "inst").replace("/second", "/s")
 
 
-def summaries(result: Result, style: Style) -> Iterator[tuple[dict[str, str], list[Spread]]]:
+def summaries(result: Result, style: Style) -> Iterator[tuple[dict[str, str], list[Line]]]:
     """For each kernel and shape in each process, and on each GPU."""
     groups: dict[tuple[tuple[str, str], ...], list[Range]] = {}
     for each in result.ranges:
@@ -135,7 +138,14 @@ def summaries(result: Result, style: Style) -> Iterator[tuple[dict[str, str], li
         for reading in (reading for each in ranges for reading in readings(result, each, style)):
             if not isinstance(reading.value, str):
                 found.setdefault(reading[:3], []).extend([] if reading.value is None else [reading.value])
-        yield {**dict(columns), "Invocations": str(len(ranges))}, [Spread(*key, each) for key, each in found.items()]
+        lines = [
+            Line(section, name, *written(unit, _spread(own), style)) for (section, name, unit), own in found.items()
+        ]
+        yield {**dict(columns), "Invocations": str(len(ranges))}, lines
+
+
+def _spread(values: Sequence[float]) -> list[float | None]:
+    return [min(values), max(values), statistics.fmean(values)] if values else [None] * 3
 
 
 def written(unit: str, values: Sequence[float | str | None], style: Style) -> tuple[str, list[str]]:

@@ -7,13 +7,12 @@ from itertools import groupby
 
 from cuptiprof.analysis.range_view import RangeView
 from cuptiprof.errors import printable
-from cuptiprof.export.ncu_pages import Style, identity, readings, summaries, written
+from cuptiprof.export.ncu_pages import SPREAD, Line, Style, identity, lines_of, summaries
 from cuptiprof.report import memory, terminal
 from cuptiprof.result import Range, Result
 
 _INDENT = " " * 4
 _PLACE = ("Context", "Stream", "Device", "CC", "Invocations")
-Line = tuple[str, Sequence[str]]  # its section, and its cells
 
 
 def to_text(result: Result, style: Style) -> str:
@@ -32,23 +31,15 @@ def to_text(result: Result, style: Style) -> str:
 
 def _launches(result: Result, style: Style) -> Iterator[tuple[Mapping[str, str], list[str]]]:
     for each in result.ranges:
-        rows: list[Line] = []
-        for section, name, unit, value in readings(result, each, style):
-            unit, texts = written(unit, [value], style)
-            rows.append((section, [name, unit, *texts]))
-        body = [*_enclosing(each), *_sections(("Metric Value",), rows)]
+        body = [*_enclosing(each), *_sections(("Metric Value",), lines_of(result, each, style))]
         if style.parts != "header" and not style.raw and (tables := list(memory.describe(RangeView(result, each)))):
             body += [*terminal.to_text(tables, 100).splitlines(), ""]
         yield identity(result, each, style), body
 
 
 def _summary(result: Result, style: Style) -> Iterator[tuple[Mapping[str, str], list[str]]]:
-    for who, spreads in summaries(result, style):
-        rows: list[Line] = []
-        for spread in spreads:
-            unit, texts = written(spread.unit, spread.figures, style)
-            rows.append((spread.section, [spread.name, unit, *texts]))
-        yield who, list(_sections(("Minimum", "Maximum", "Average"), rows))
+    for who, lines in summaries(result, style):
+        yield who, list(_sections(SPREAD, lines))
 
 
 def _enclosing(each: Range) -> Iterator[str]:
@@ -59,8 +50,8 @@ def _enclosing(each: Range) -> Iterator[str]:
 
 
 def _sections(figures: Sequence[str], rows: Iterable[Line]) -> Iterator[str]:
-    for section, lines in groupby(rows, key=lambda line: line[0]):
-        table = [("Metric Name", "Metric Unit", *figures), *(cells for _, cells in lines)]
+    for section, lines in groupby(rows, key=lambda line: line.section):
+        table = [("Metric Name", "Metric Unit", *figures), *((line.name, line.unit, *line.texts) for line in lines)]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         rule = " ".join("-" * width for width in widths)
         header, *body = (

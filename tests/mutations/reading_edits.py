@@ -285,7 +285,7 @@ EDITS = [
     ),
     # export/
     Edit("ncu's Average is the median", "export/ncu_pages.py", "statistics.fmean(", "statistics.median(", ["ncu"]),
-    Edit("ncu's Minimum is the first launch's", "export/ncu_pages.py", "min(self.values)", "self.values[0]", ["ncu"]),
+    Edit("ncu's Minimum is the first launch's", "export/ncu_pages.py", "min(values)", "values[0]", ["ncu"]),
     Edit("ncu's value is the largest sample", "export/ncu_pages.py", "value.median", "value.max", ["ncu"]),
     Edit("ncu's unit suits the smallest value", "export/ncu_pages.py", "largest = max(", "largest = min(", ["ncu"]),
     Edit("a change's old value is the new one", "export/changes.py", "each.old.median", "each.new.median", ["compare"]),
