@@ -128,9 +128,7 @@ def _totals(point: ContentionPoint) -> Iterator[Block]:
         [str(labels.get(name, name)), *(_total(each, name) for each in scenarios)] for name in point.contended.metrics
     ]
     yield Table(("", "victim alone", "enemy alone", point.contended.name), rows)
-    for name, value in point.contended.metrics.items():
-        if value.reason:
-            yield Text(f"{name}: {value.reason}", quiet=True)
+    yield from ranges.reasons([point.contended], point.contended.metrics)
     yield from ranges.over_kernel_time(point.contended)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from cuptiprof.analysis.range_view import RangeView
 from cuptiprof.formulas import SM_READS, SM_WRITES
@@ -63,9 +63,7 @@ def metric_table(each: Range, names: Sequence[str]) -> Iterator[Block]:
     ]
     if rows:
         yield Table(("metric", "median", "unit", "min .. max" if any(row[3] for row in rows) else ""), rows, "lrl")
-    for name, value in values.items():
-        if value.reason:
-            yield Text(f"{name}: {value.reason}", quiet=True)
+    yield from reasons([each], names)
     yield from over_kernel_time(each)
 
 
@@ -121,14 +119,17 @@ def overview(result: Result, ranges: Sequence[Range], names: Sequence[str]) -> I
     for head, name in zip(heads, full, strict=True):
         if head.startswith("(") and head != name:
             yield Text(f"{head} {name}", quiet=True)
-    reasons = {
-        (name, value.reason): None for each in ranges for name in names if (value := each.get(name)) and value.reason
-    }
-    for name, reason in reasons:
-        yield Text(f"{name}: {reason}", quiet=True)
+    yield from reasons(ranges, names)
     if any(each.evidence.get("over_ns") for each in ranges):
         yield Text(f"{_TIMED_METRICS} the time in which each range's kernels ran.", quiet=True)
     yield Text("Medians. --full shows each range with its spread.", quiet=True)
+
+
+def reasons(ranges: Sequence[Range], names: Collection[str]) -> Iterator[Block]:
+    """Yields a footnote for each distinct reason why one of these metrics is missing or inexact."""
+    values = ((name, each.get(name)) for each in ranges for name in names)
+    for note in dict.fromkeys(f"{name}: {value.reason}" for name, value in values if value and value.reason):
+        yield Text(note, quiet=True)
 
 
 def _busy(grid: Grid) -> str:

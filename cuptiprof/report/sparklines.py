@@ -50,7 +50,7 @@ def _table(timeline: Timeline, columns: Sequence[str]) -> Table:
         top = 100 if signal.unit == "percent" else dram if signal.dram else own["peak"] or 0
         levels = (round(8 * (value or 0) / top) if top > 0 else 0 for value in thinned(signal, timeline, width))
         line = "".join(_LEVELS[min(max(level, 0), 8)] for level in levels)
-        shown = ("n/a" if (value := own[name]) is None else cells.format_for(signal.unit)(value) for name in columns)
+        shown = (cells.number(own[name], cells.format_for(signal.unit)) for name in columns)
         rows.append((signal.name, line, *shown))
     rows += [(name, lane, *[""] * len(columns)) for name, lane in _lanes(timeline, width).items()]
     left, right = format_time(timeline.start_ns[0]), format_time(timeline.end_ns[-1])
