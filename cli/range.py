@@ -18,7 +18,7 @@ from .measuring import Measurement
 @options.kernels
 @click.option(
     "--replay",
-    type=click.Choice(("kernel", "step")),
+    type=options.choice("kernel", "step"),
     help="With --per-kernel, `step` runs all the work once for each pass.",
 )
 @options.by

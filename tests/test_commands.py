@@ -262,6 +262,13 @@ def test_ranks_on_other_hosts_save_files_that_report_merges(python, tmp_path, cl
     assert len(json.loads(cli("report", "--format", "json", *files).out)) == 2
 
 
+def test_a_rank_on_another_host_keeps_the_ending_of_a_compressed_file(python, tmp_path):
+    elsewhere = "os.environ['CUPTIPROF_CONFIG'] = os.environ['CUPTIPROF_CONFIG'].replace('cuptiprof-', 'not-here-')"
+    run_cli("run", *READS, "-o", "r.json.gz", *python(f"{elsewhere}; read(64)"))
+    [path] = tmp_path.glob(f"r-{os.uname().nodename}-*.json.gz")
+    assert (path.read_bytes()[:2], kibibytes(cuptiprof.load(path))) == (b"\x1f\x8b", [64])
+
+
 @pytest.mark.parametrize("raised", ["SystemExit(0)", "TimeoutError"])
 def test_what_a_signal_handler_raises_during_a_measurement_reaches_the_program(python, raised):
     code = f"""

@@ -187,6 +187,18 @@ def test_a_number_in_a_ranges_name_does_not_make_it_unlike(measure):
     assert (counts(result, HITS), result.omissions) == ([0], ())
 
 
+def test_a_functions_passes_are_taken_again_after_an_odd_run(fake):
+    data, runs = fake.array(MIB), iter(range(100))
+
+    def work():
+        for _ in range(2 if next(runs) == 3 else 1):
+            data.read(size=64)
+
+    result = cuptiprof.profile(work, **BY_STEP)
+    assert (counts(result), counts(result, SM_READ_HITS), result.omissions) == ([2], [0], ())
+    assert next(runs) == 6  # a warm-up, one at its own pace, and two passes twice
+
+
 def test_unlike_launches_in_many_batches_keep_their_times(fake):
     launches = iter(range(700, 800))
     result = cuptiprof.profile(lambda: [fake.launch("tiny") for _ in range(next(launches))], **BY_STEP)

@@ -21,6 +21,7 @@ ALL = ["before", *["a", "b"] * 3, "node"]
         ("", ALL),
         ("-k ^b -s 1 -c 2", ["b", "b"]),
         ("--step step", ["a", "b", "a", "b"]),
+        ("--step step -s 1 -c 1", ["b", "b"]),
         ("--nvtx-include inner/", ["step/inner/b"] * 3),
         ("--by range", ["before", *["step/a", "step/inner/b"] * 3, "node"]),
         ("--record-nvtx", ["before", *["step/a", "step/inner/b"] * 3, "node"]),
@@ -41,6 +42,17 @@ def test_ranges_are_known_when_the_first_work_is_no_kernel(measure, first):
     assert ["/".join(each.path) for each in result] == ["before", *["step/a", "step/inner/b"] * 3, "node"]
 
 
+def test_launches_are_in_the_order_of_their_calls_whichever_starts_first(measure):
+    code = """
+data = FAKE.array(1 << 20)
+push("early"), data.read(3, name="long", hold_ns=9_000_000), data.read(3, name="waits"), pop()
+push("late"), data.read(4, name="overtakes"), pop()
+"""
+    result = measure(code, "--set", "time", "--by", "range", metrics=None)
+    assert ["/".join(each.path) for each in result] == ["early/long", "early/waits", "late/overtakes"]
+    assert result["overtakes"].evidence["start_ns"] < result["waits"].evidence["start_ns"]
+
+
 def test_a_range_is_timed_without_counters(fake):
     result = cuptiprof.profile(fake.array(MIB).read, set="time", repeat=3)
     assert (len(result.ranges[0].span_ns.samples), result.ranges[0].metrics) == (3, {})
@@ -51,6 +63,11 @@ def test_gaps_are_the_time_in_which_no_kernel_ran():
     spans = [(100, 200), (150, 180), (190, 260), (300, 310)]
     found = idle_and_busy(*zip(*spans, strict=True), devices=[0] * 4)
     assert list(zip(*found, strict=True)) == [(0, 100), (0, 0), (0, 60), (40, 10)]
+
+
+def test_another_gpus_kernels_fill_no_gap():
+    found = idle_and_busy([100, 150, 300, 420], [200, 400, 310, 450], devices=[0, 1, 0, 1])
+    assert list(zip(*found, strict=True)) == [(0, 100), (0, 250), (100, 10), (20, 30)]
 
 
 def test_refused_counters_offer_it(fake, cli):

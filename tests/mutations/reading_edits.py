@@ -47,7 +47,7 @@ EDITS = [
     Edit("a part's load is its last counter's", "analysis/roofline.py", "max(means)", "means[-1]", ["roofline"]),
     Edit(
         "concurrent grids have the first one's time",
-        "analysis/traffic.py",
+        "analysis/range_view.py",
         "len(each.grids) == 1 or any",
         "len(each.grids) >= 1 or any",
         ["summary"],
@@ -56,8 +56,8 @@ EDITS = [
     Edit(
         "a rank's total forgets occurrences",
         "analysis/ranks.py",
-        "nanoseconds * each.occurrences",
-        "nanoseconds",
+        "occurrences * statistics.fmean(own)",
+        "statistics.fmean(own)",
         ["summary"],
     ),
     Edit(
@@ -70,21 +70,21 @@ EDITS = [
     Edit(
         "a rank's time is its occurrences' mean",
         "analysis/ranks.py",
-        "statistics.median(times)",
-        "statistics.fmean(times)",
+        "statistics.median(own)",
+        "statistics.fmean(own)",
         ["summary"],
     ),
     Edit(
         "ranks' ranges are ordered by one occurrence",
         "analysis/ranks.py",
-        "-each.median * each.occurrences",
+        "-statistics.median(each.totals.values())",
         "-each.median",
         ["summary"],
     ),
     Edit(
         "a rank's total counts inner ranges again",
         "analysis/ranks.py",
-        " and is_outermost(measured.path, paths)",
+        " and is_outermost(group.first.path, paths)",
         "",
         ["summary"],
     ),
@@ -105,7 +105,7 @@ EDITS = [
     Edit(
         "a sum has one launch's noise floor",
         "analysis/comparison.py",
-        "traffic[LAUNCHES] or 1",
+        "view[LAUNCHES] or 1",
         "1",
         ["compare_kernels"],
     ),
@@ -132,7 +132,7 @@ EDITS = [
     ),
     Edit(
         "a sum has more repeats than some launch",
-        "analysis/folding.py",
+        "analysis/sum_by_kernel.py",
         "min(filter(",
         "max(filter(",
         ["compare_kernels"],

@@ -93,15 +93,13 @@ class KernelCollector(RangeCollector):
                 self._collection.end()
 
     def _profiler_for(self, ranges: int | None) -> tuple[RangeProfiler, int | None]:
-        # Twice the room, since a warm cache runs each launch twice.
-        return self._profiler or self._new_profiler(), ranges and 2 * _RANGES_OF_A_LAUNCH * ranges
-
-    def _new_profiler(self) -> RangeProfiler:
-        profiler = RangeProfiler(self.session.context, self.plan.config, self.capacity, automatic=self.automatic)
-        if self.capacity > _FEW:
-            fitting = self.capacity * _MOST_IMAGE_BYTES // profiler.image_bytes(self.capacity)
-            profiler.capacity = min(self.capacity, max(fitting, _FEW))
-        return profiler
+        if not self._profiler:
+            context, config = self.session.context, self.plan.config
+            self._profiler = RangeProfiler(context, config, self.capacity, automatic=self.automatic)
+            if self.capacity > _FEW:
+                fitting = self.capacity * _MOST_IMAGE_BYTES // self._profiler.image_bytes(self.capacity)
+                self._profiler.capacity = min(self.capacity, max(fitting, _FEW))
+        return self._profiler, ranges and 2 * _RANGES_OF_A_LAUNCH * ranges  # a warm cache runs each launch twice
 
     def begin_pass(self, number: int, cache: CachePolicy) -> None:
         if cache.empties:
