@@ -118,10 +118,12 @@ class Profiler:
     @property
     def result(self) -> Result:
         """Every range that this profiler has finished measuring."""
-        if not self._job.by_kernel:
-            if self._under_way:
-                raise InputError("The result is not ready while a range or replays() is under way. Read it afterwards.")
-            if self._open and self._open.recorder.is_recording:
+        if self._under_way and not self._job.by_kernel:
+            raise InputError("The result is not ready while a range or replays() is under way. Read it afterwards.")
+        if self._open and self._open.recorder.is_recording:
+            if self._job.by_kernel:
+                self._open.recorder.flush()
+            else:
                 self._opened().recorder.finish()
         return self._results.result()
 

@@ -59,6 +59,10 @@ class ResultBuilder(MemoryLog):
         changed = with_findings(replace(part, ranges=(replace(last, evidence={**last.evidence, **evidence}),)))
         self.counted[-1], self._whole = Counted(replace(part, ranges=(*earlier, *changed.ranges)), orders), None
 
+    def drop_traces(self, start: Position) -> None:
+        del self.traces[start.traces :]
+        self._whole = None
+
     def position(self) -> Position:
         return Position(len(self.counted), len(self.traces), len(self.omissions), len(self._workloads))
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 # Each range is read out as it ends, for as long as that has cost no more than this and that share of the run.
 _FREE_SAVING_SECONDS = 1.0
 _SAVING_SHARE = 0.05
+_LOST = "A measurement was cut short while the GPU was still busy, so the work that had not been read out is missing."
 _ELSEWHERE = Hazard("they ran in another context or on another GPU. Choose it with --device")
 
 
@@ -201,6 +202,8 @@ class Counters:
         if read_out and not (self.session and (self.session.gpu.busy or self.session.gpu.forked)):
             with suppress(Exception):  # the failure may have spoiled the pass
                 self.read_out()
+        elif read_out and not self.log.is_durable and (self.schedule.unread or self.job.traces):
+            self.log.omit(_LOST)
         try:
             self.ranges.abandon(error)
         finally:

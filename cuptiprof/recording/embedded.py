@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
+from cuptiprof import limits
 from cuptiprof.cupti import interrupts
 from cuptiprof.cupti.nvtx import Edge, NvtxCall
 from cuptiprof.engine.cache import DEFAULTS
@@ -69,6 +70,9 @@ class EmbeddedRecorder:
         self.in_runs, self._recorder.failure = True, None
         try:
             yield from runs(restorer, recording, launch_filter)
+        except BaseException:
+            self._results.drop_traces(before)  # which lack some of their repeats
+            raise
         finally:
             self.in_runs = False
         if restorer.evidence and self._results.position().counted > before.counted:
@@ -150,6 +154,8 @@ class EmbeddedRecorder:
                 if self._job.traces:
                     self._session.gpu.wait()
             except BaseException as error:
+                if self._job.traces:  # a kernel has its times only once it has ended
+                    self._session.gpu.settle(self._session.gpu.patience(error))
                 if self._recorder.is_recording:
                     self._recorder.abandon(error)
                 raise
@@ -174,6 +180,8 @@ class EmbeddedRecorder:
         """Marks a range. With no name, it only says that the launches inside are wanted."""
         if self._job.by_step and not self._job.traces and not self.in_runs:
             raise InputError(NEEDS_THE_LOOP.format('replay="step"'))
+        if not self._job.by_kernel:
+            limits.require(self.depth + 1, limits.NESTING, "nested ranges", "Flatten them.")
         self._session.gpu.hosted = True
         with nullcontext() if self.depth else self._outermost():
             self.depth += 1
@@ -223,6 +231,10 @@ class EmbeddedRecorder:
             return
         if gpu.forked or (isinstance(error, KeyboardInterrupt) and not gpu.recover(gpu.patience(error))):
             self._recorder.abandon(error)
+
+    def flush(self) -> None:
+        """By kernel: logs the launches that have been counted so far."""
+        self._recorder.flush()
 
     def finish(self, *, at_exit: bool = False) -> None:
         """Logs the ranges that ran once. At the process's exit it gives them up, and waits for nothing."""

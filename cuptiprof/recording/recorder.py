@@ -175,6 +175,9 @@ class Recorder:
     def end_step(self) -> None:
         self._if_recording(lambda: self._method.end_step(cut_short=False))
 
+    def flush(self) -> None:
+        self._if_recording(self._counters.read_out)
+
     def yield_counters(self) -> None:
         """Lets a waiting process have the counters, if it can. It is safe on any thread."""
         self._in_callback(lambda: None)

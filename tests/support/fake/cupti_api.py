@@ -143,7 +143,7 @@ class Cupti:
     def heard(self, function, parameters, symbol="", status=0):
         """Tells a subscriber of a call's beginning and of its end.
 
-        If the callback is turned off in between, CUPTI takes all later calls to be inside that one, and gives them its id.
+        If the callback is turned off in between, CUPTI misses the end, and gives all later calls this one's id.
         """
         number, status = callbacks.driver_functions()[function], ctypes.c_int(status)
         pointers = ctypes.addressof(parameters), ctypes.addressof(status)
