@@ -73,6 +73,11 @@ def as_ranges(result):
     return replace(result, ranges=tuple(result.ranges))
 
 
+def test_the_order_of_a_files_keys_does_not_matter(traced):
+    """`jq -S` sorts them."""
+    assert result_file.loads(json.dumps(json.loads(result_file.dumps(traced)), sort_keys=True)) == traced
+
+
 def test_a_launch_keeps_its_start_its_stream_and_its_correlation_id(fake, traced):
     rows = pandas.DataFrame(traced.events.activity)
     assert list(rows["start_ns"]) == [each.start for each in fake.launches]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any
 
 import numpy
@@ -60,7 +61,8 @@ def from_batches(batches: Sequence[Batch], shared: RangeSettings) -> Events | No
     """Raises a `ValueError` that says what is wrong, if they do not fit together. `shared` are the file's settings."""
     activity = numpy.concatenate([_rows(batch) for batch in batches])
     names = dict(enumerate(name for batch in batches for name in batch.names))
-    listed = (kernel for batch in batches for kernel in zip(*vars(batch.kernels).values(), strict=False))
+    columns = attrgetter(*Kernel._fields)
+    listed = (kernel for batch in batches for kernel in zip(*columns(batch.kernels), strict=False))
     try:
         kernels = tuple(Kernel(names[symbol], *rest) for symbol, *rest in listed)
         scopes = tuple(tuple(names[name] for name in scope) for batch in batches for scope in batch.scopes)
