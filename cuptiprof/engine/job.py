@@ -6,7 +6,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from cuptiprof import keywords, limits
@@ -129,6 +129,10 @@ class Job(Generic[SomeMode]):
                 "With graph=True, put the data back in setup= instead."
             )
         return [(point, self.mode.check_workloads(specs, device)) for point, specs in points]
+
+    def without_work(self) -> Job[SomeMode]:
+        """Returns the job with none of the caller's functions in it."""
+        return replace(self, mode=replace(self.mode, workloads=None), setup=None, progress=None)
 
     @property
     def counts_launches(self) -> bool:

@@ -164,9 +164,9 @@ class EmbeddedRecorder:
 
     def _raise_failure(self) -> None:
         """Raises what went wrong in a callback."""
-        if failure := self._recorder.failure:
-            if not interrupts.is_the_programs(failure):
-                raise failure
+        if self._recorder.failure:
+            if not interrupts.is_the_programs(self._recorder.failure):
+                raise self._recorder.failure  # a local name for it would be a cycle through its traceback
             interrupts.raise_now()  # or it could fall in the next measurement's callbacks, again and again
 
     def _warn_if_nothing(self, before: object, launch_filter: LaunchFilter) -> None:

@@ -153,8 +153,15 @@ class Recorder:
         self._listen()
 
     def close(self) -> None:
+        """Stops listening, and lets go of the program's objects.
+
+        A recorder's parts refer to each other, so only the garbage collector frees them. If it did so in a forked
+        child, a tensor among them would abort that process.
+        """
         if self.subscriber:
             self.subscriber.close()
+        self.failure = None  # whose traceback has the program's frames
+        self._job = self._counters.job = self._job.without_work()
 
     # For a caller that marks the work itself
 
