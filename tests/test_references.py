@@ -1,10 +1,10 @@
-"""A measurement that is over keeps none of the program's objects alive.
+"""A measurement that is over keeps none of the program's objects alive, least of all across a fork.
 
-If it left them in a reference cycle, the garbage collector of a forked child could free them. That is a CUDA call for a
-tensor, and aborts a DataLoader's worker.
+Freeing a tensor can be a CUDA call, which aborts a forked child such as a DataLoader's worker.
 """
 
 import gc
+import os
 import weakref
 from contextlib import suppress
 from functools import partial
@@ -67,7 +67,13 @@ def without_garbage_collection():
     gc.unfreeze()
 
 
-@pytest.mark.parametrize("ending", ["returns", "raises", "is refused", "meets a failing call"])
+def is_alive_in_a_forked_child(reference):
+    if not (pid := os.fork()):
+        os._exit(reference() is not None)
+    return bool(os.waitpid(pid, 0)[1])
+
+
+@pytest.mark.parametrize("ending", ["returns", "raises", "is refused"])
 @pytest.mark.parametrize("name", MEASUREMENTS)
 def test_the_work_is_freed_at_once(fake, monkeypatch, name, ending):
     data, runs = fake.array(1 << 20), iter(range(1000))
@@ -80,10 +86,33 @@ def test_the_work_is_freed_at_once(fake, monkeypatch, name, ending):
     if ending == "is refused":
         refusal = "cuptiprof.engine.restore.restorer.ProgramRestorer._hazard"
         monkeypatch.setattr(refusal, lambda _: "a thread may fill pinned memory")
-    if ending == "meets a failing call":
-        fake.failing["cuptiRangeProfilerStart"] = 999
     reference = weakref.ref(work)
-    with suppress(KeyError, cuptiprof.Error):
+    with suppress(KeyError, cuptiprof.InputError):
         MEASUREMENTS[name](work)
     del work
     assert reference() is None
+
+
+@pytest.mark.parametrize("failing", [{}, {"cuptiRangeProfilerStart": 999}], ids=["returns", "a call fails"])
+@pytest.mark.parametrize("name", MEASUREMENTS)
+def test_work_in_a_cycle_is_freed_before_a_fork(fake, name, failing):
+    """Whether a failure's traceback makes a cycle depends on Python's version, so the work has one of its own."""
+    data, fake.failing = fake.array(1 << 20), failing
+
+    def work():
+        data.read()
+
+    work.itself, reference = work, weakref.ref(work)
+    with suppress(cuptiprof.Error):
+        MEASUREMENTS[name](work)
+    del work
+    assert not is_alive_in_a_forked_child(reference)
+
+
+def test_only_the_first_fork_after_a_measurement_pays_for_that(fake, monkeypatch):
+    cuptiprof.profile(fake.array(4096).read, **OPTIONS)
+    collections = []
+    monkeypatch.setattr(gc, "collect", lambda: collections.append(1))
+    for _ in range(3):
+        is_alive_in_a_forked_child(lambda: None)
+    assert len(collections) == 1

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import atexit
+import gc
+import os
 import socket
 import threading
 from collections.abc import Iterator
@@ -39,7 +41,15 @@ class _Process:
         self.turn = threading.Lock()
         self.open: Session | None = None
         self.stuck: Gpu | None = None  # closed with a kernel still running, so its clean-up is unfinished
+        self.may_have_garbage = False  # that a measurement has left since the last fork
         atexit.register(self.finish)
+        os.register_at_fork(before=self._collect_garbage)
+
+    def _collect_garbage(self) -> None:
+        """A reference cycle can hold the program's tensors, and a forked child aborts if it is the one to free them."""
+        if self.may_have_garbage:
+            self.may_have_garbage = False
+            gc.collect()
 
     def finish(self) -> None:
         if self.open:
@@ -129,7 +139,7 @@ class Session:
 
     def close(self) -> None:
         if _process.open is self:
-            _process.open = None
+            _process.open, _process.may_have_garbage = None, self._embedded
             self.scope.close()
 
     def __enter__(self) -> Session:
@@ -155,6 +165,7 @@ class Session:
         try:
             yield
         except BaseException as error:
+            _process.may_have_garbage = self._embedded  # a traceback has the program's frames
             self.gpu.settle(self.gpu.patience(error))
             if isinstance(error, status.CuptiError):
                 self.gpu.raise_fault()  # CUPTI reports a kernel's fault as an unknown error of its own

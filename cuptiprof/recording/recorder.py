@@ -153,11 +153,7 @@ class Recorder:
         self._listen()
 
     def close(self) -> None:
-        """Stops listening, and lets go of the program's objects.
-
-        A recorder's parts refer to each other, so only the garbage collector frees them. If it did so in a forked
-        child, a tensor among them would abort that process.
-        """
+        """Stops listening, and lets go of the program's objects, which a cycle of its parts would keep alive."""
         if self.subscriber:
             self.subscriber.close()
         self.failure = None  # whose traceback has the program's frames
