@@ -1,5 +1,6 @@
 """What a `Profiler` keeps when an exception cuts its work short, and what it says of the rest."""
 
+import threading
 from contextlib import ExitStack, suppress
 
 import pytest
@@ -52,6 +53,19 @@ def test_what_an_interrupt_loses_on_a_busy_gpu_is_named(fake, options):
             raise KeyboardInterrupt
         fake.running = False
     assert "not-measured" in codes(prof.result)
+
+
+def test_an_interrupted_wait_is_taken_up_again_to_keep_the_earlier_launches(fake):
+    def interrupt():
+        ending.start()
+        raise KeyboardInterrupt
+
+    data, ending = fake.array(4096), threading.Timer(0.5, setattr, [fake, "running", False])
+    with cuptiprof.Profiler(**AS_IT_RUNS) as prof, pytest.raises(KeyboardInterrupt), prof.range("r"):
+        data.read(name="first")
+        fake.running = True
+        prof._open.collector.session.gpu.wait(interrupt)
+    assert (names(prof.result), prof.result.omissions) == (["first"], ())
 
 
 def test_the_result_inside_a_range_has_its_launches_so_far(fake):

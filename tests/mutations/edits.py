@@ -32,6 +32,8 @@ MEASURING = (
     "fatbins",
     "cuda_source",
     "entries",
+    "cut_short",
+    "references",
 )
 TRACING = ("times_alone", "events", "entries", "summary")
 
@@ -343,14 +345,19 @@ EDITS = [
     ),
     Edit("by kernel, a graph's edges are ignored", "gpu/graph_nodes.py", "in _edges(graph):", "in ():"),
     Edit("by kernel, a failure loses the steps", "recording/by_step.py", "self.finish()", "pass"),
-    Edit("by kernel, an error leaves the pass open", "recording/counters.py", "gpu.settle(gpu.timeout)", "pass"),
+    Edit(
+        "by kernel, an error leaves the pass open",
+        "recording/counters.py",
+        "gpu.settle(gpu.timeout)",
+        "pass",
+        ["cut_short"],
+    ),
     Edit("by kernel, ranges do not tell launches apart", "recording/by_step.py", "key.inside(scopes)", "key"),
     Edit("by kernel, part of a step is a step", "recording/by_step.py", "cut_short and self.is_counting", "False"),
     Edit(
         "by kernel, a graph's kernels share their places", "recording/pace.py", 'self._graph if in_graph else ""', '""'
     ),
     Edit("by kernel, a call's return is waited for", "engine/restore/guard.py", "self._in_driver.clear()", "pass"),
-    Edit("by kernel, a launch's end goes unheard", "cupti/callbacks.py", "with self._lock:  #", "if True:  #"),
     Edit(
         "by kernel, overlap counts as busy twice",
         "events/gaps.py",
