@@ -173,7 +173,7 @@ class Subscriber:
 
     def hear_launches(self, wanted: bool) -> None:
         """Whether `launch` is called. Without it, the program launches at its own pace."""
-        with self._lock:  # which another thread may keep until it hears that its launch has returned
+        with self._lock:  # so that no other thread is inside `launch` when it is turned off
             if wanted != self._hears_launches:
                 self._hears_launches = wanted
                 self._enable()

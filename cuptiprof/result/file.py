@@ -87,11 +87,18 @@ def _unpacked(file: IO[bytes]) -> IO[bytes] | gzip.GzipFile:
 def load(path: files.PathLike) -> Result:
     """Reads a result that `Result.save` or `-o` wrote. It needs no GPU."""
     name = shown(str(path), 200)
-    return _result(_document(_text(path, name), name), name)  # the text is freed before the result is built
+    return loads(_text(path, name), name)
 
 
 def loads(text: str, name: str = "The text") -> Result:
-    return _result(_document(text, name), name)
+    from cuptiprof.result.checking import as_result  # which a measured process, that only writes, does not need
+
+    data = _document(text, name)
+    del text  # to free it before the result is built
+    try:
+        return as_result(data)
+    except ValueError as error:
+        raise InputError(f"{name} is damaged: {error}. {_AGAIN}") from None
 
 
 def _text(path: files.PathLike, name: str) -> str:
@@ -122,15 +129,6 @@ def _document(text: str, name: str) -> dict[str, Any]:
             f"this version reads formats up to {FORMAT}. Upgrade cuptiprof."
         )
     return data
-
-
-def _result(data: dict[str, Any], name: str) -> Result:
-    from cuptiprof.result.checking import as_result  # which a measured process, that only writes, does not need
-
-    try:
-        return as_result(data)
-    except ValueError as error:
-        raise InputError(f"{name} is damaged: {error}. {_AGAIN}") from None
 
 
 def _parsed(text: str) -> Any:
