@@ -43,8 +43,8 @@ def test_ten_runs_agree():
     assert max(rates) - min(rates) < 2
 
 
-def against_the_independent_answer(victim, **options):
-    result = cuptiprof.contend(victim, f"stream:size={ONCE}", enemy_once=True, repeat=5, **options)
+def against_the_independent_answer(victim, repeat=5, **options):
+    result = cuptiprof.contend(victim, f"stream:size={ONCE}", enemy_once=True, repeat=repeat, **options)
     together = result["together"]
     assert together.grid("victim").overlap > 0.99
     assert together.evidence["attribution"] == options.get("attribution", "tag"), together.evidence
@@ -64,7 +64,8 @@ def against_the_independent_answer(victim, **options):
     ids=["fully", "partly", "hardly", "writes"],
 )
 def test_dram_reads_match_the_independent_answer(victim, least, most):
-    result, independent = against_the_independent_answer(victim, gap="200us")
+    # The two answers come from different replays, and a victim that is hardly disturbed reads up to 20% more in some.
+    result, independent = against_the_independent_answer(victim, repeat=51, gap="200us")
     assert least <= own(result) <= most
     assert own(result, DRAM) == approx(independent, rel=0.05)
 
