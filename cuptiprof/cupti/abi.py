@@ -5,6 +5,7 @@ Fields are those of CUPTI 12.8. Later releases only append fields, and accept th
 
 from __future__ import annotations
 
+import copy
 import ctypes
 from collections.abc import Sequence
 from ctypes import POINTER
@@ -92,6 +93,12 @@ class Image:
     def resized(self, size: int) -> Image:
         """For new contents: itself if it has that size, and else another."""
         return self if size == self.size else Image(size)
+
+    def first(self, size: int) -> Image:
+        """Returns that many of its bytes, as an image that shares them."""
+        part = copy.copy(self)
+        part.size = size
+        return part
 
     @property
     def view(self) -> memoryview:
@@ -237,7 +244,8 @@ Checkpoint = struct(
     "CUpti_Checkpoint", structSize=size, ctx=pointer, reserveDeviceMB=size, reserveHostMB=size, allowOverwrite=u8,
     optimizations=u8, pPriv=pointer)
 
-# cupti_activity.h. Later versions of a record only append fields. A fill's has these where a copy's does.
+# cupti_activity.h. Later versions of a record only append fields. Up to `streamId`, a fill's and a
+# peer copy's have the bytes, times and ids where a copy's does.
 KernelRecord = struct(
     "CUpti_ActivityKernel10", kind=enum, cacheConfig=u8, sharedMemoryConfig=u8, registersPerThread=u16,
     partitionedGlobalCacheRequested=enum, partitionedGlobalCacheExecuted=enum, start=u64, end=u64, completed=u64,
@@ -250,6 +258,7 @@ CopyRecord = struct(
     "CUpti_ActivityMemcpy6", kind=enum, copyKind=u8, srcKind=u8, dstKind=u8, flags=u8, bytes=u64, start=u64, end=u64,
     deviceId=u32, contextId=u32, streamId=u32, correlationId=u32, runtimeCorrelationId=u32, pad=u32,
     reserved0=pointer, graphNodeId=u64, graphId=u32)
+CallRecord = struct("CUpti_ActivityAPI", kind=enum, cbid=u32, start=u64, end=u64, processId=u32, threadId=u32)
 BufferRequest = ctypes.CFUNCTYPE(None, POINTER(pointer), POINTER(size), POINTER(size))
 BufferReturn = ctypes.CFUNCTYPE(None, pointer, u32, pointer, size, size)
 

@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from cuptiprof.cupti import abi, direct, records
+from cuptiprof.cupti import abi, direct, host_calls, records
 from cuptiprof.cupti.library import installed_major, library
 from cuptiprof.cupti.records import Activity, Records
 from cuptiprof.errors import UnavailableError
 
 _KINDS = ("CONCURRENT_KERNEL", "MEMCPY", "MEMSET")
+_OF_A_PROGRAM = (*_KINDS, "MEMCPY2")  # and copies between GPUs
 
 
 def cupti_python() -> Any:
@@ -64,25 +65,29 @@ def identifiers(context: int, stream: int) -> dict[str, int]:
 class Tracer:
     """Records all the process's kernels, copies and fills, from construction until `close`."""
 
-    def __init__(self, context: int, *, kernels_to: Callable[[Records], object] | None = None) -> None:
-        """With `kernels_to`, it records kernels alone, and each buffer goes there in place of `take`."""
+    def __init__(self, context: int, *, program_to: Callable[[Records], object] | None = None) -> None:
+        """With `program_to`, each buffer goes there in place of `take`, and also has the host's slow calls."""
         self._cupti, self._context = binding(), context
         self._buffers: list[Records] = []
-        self._kinds = [getattr(self._cupti.ActivityKind, name) for name in (_KINDS[:1] if kernels_to else _KINDS)]
+        self._kinds = [getattr(self._cupti.ActivityKind, name) for name in (_OF_A_PROGRAM if program_to else _KINDS)]
+        self._calls = host_calls.names() if program_to else {}
         self._pauses = 0
         self._process = os.getpid()
         _use_wall_clock()
         try:
             self.own_device = int(self._cupti.get_device_id(context))
             self.own_context = int(self._cupti.get_context_id(context))
-            records.deliver_to(kernels_to or self._buffers.append)
+            records.deliver_to(program_to or self._buffers.append)
             for kind in self._kinds:
                 self._cupti.activity_enable(kind)
+            host_calls.record(self._calls, wanted=True)
         except Exception as error:
             self.close()
             raise UnavailableError(f"CUPTI's activity records did not start ({error})") from None
 
     def close(self) -> None:
+        with suppress(Exception):
+            host_calls.record(self._calls, wanted=False)
         for kind in self._kinds:
             with suppress(Exception):
                 self._cupti.activity_disable(kind)

@@ -95,13 +95,17 @@ class DriverCall:
 
 
 @functools.cache
-def driver_functions() -> dict[str, int]:
-    """The id of every driver function that this CUPTI can report."""
+def function_ids(domain: int) -> dict[str, int]:
+    """The id of every function of the driver, or of the runtime, that this CUPTI can report."""
     ids, name = {}, ctypes.c_char_p()
     for number in range(1, _MOST_DRIVER_IDS):
-        if not library().handle.cuptiGetCallbackName(_DRIVER, number, ctypes.byref(name)) and name.value:
+        if not library().handle.cuptiGetCallbackName(domain, number, ctypes.byref(name)) and name.value:
             ids[name.value.decode()] = number
     return ids
+
+
+def driver_functions() -> dict[str, int]:
+    return function_ids(_DRIVER)
 
 
 def functions_named(starts: tuple[str, ...]) -> set[str]:
@@ -173,7 +177,9 @@ class Subscriber:
 
     def hear_launches(self, wanted: bool) -> None:
         """Whether `launch` is called. Without it, the program launches at its own pace."""
-        with self._lock:  # so that no other thread is inside `launch` when it is turned off
+        with (
+            nullcontext() if wanted else self._lock
+        ):  # so that no other thread is inside `launch` when it is turned off
             if wanted != self._hears_launches:
                 self._hears_launches = wanted
                 self._enable()

@@ -17,6 +17,7 @@ class ActivityKind(IntEnum):
     MEMCPY = 1
     MEMSET = 2
     CONCURRENT_KERNEL = 10
+    MEMCPY2 = 22
 
 
 def activity_enable(kind: int) -> None:

@@ -101,6 +101,7 @@ class Chip:
     def __init__(self, name: str, *, sampling: bool = False, availability: abi.Image | None = None) -> None:
         self.name, self.sampling, self._availability = name, sampling, availability
         self.capability = next(number for start, number in _CAPABILITIES.items() if name.startswith(start))
+        self.samples_by_cycles = self.capability <= 80  # Turing and GA100, of a clock between 1 and 2 GHz
         self._descriptions: dict[str, Description] = {}
         self._suffixes: dict[MetricType, tuple[str, ...]] = {}
         self.schedule = functools.lru_cache(256)(self._schedule)

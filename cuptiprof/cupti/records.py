@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from cuptiprof.cupti import abi
 
-KERNEL = 10  # a kind of record
-_COPIES = {1: "memcpy", 2: "memset"}
+COPY, FILL, DRIVER_CALL, RUNTIME_CALL, KERNEL, PEER_COPY = 1, 2, 4, 5, 10, 22  # kinds of record
+_COPIES = {COPY: "memcpy", FILL: "memset"}
 _BUFFER_BYTES = 1 << 20
 _NAME_WORD = abi.KernelRecord.name.offset // 8
 # Launched by each pop, and never recorded within a range. CUPTI unloads it, and gives its name to a later kernel.
@@ -36,27 +36,19 @@ class Records(NamedTuple):
     """A full buffer, with all that another process needs to read it."""
 
     data: bytes
-    sizes: Mapping[int, int]  # of each kind of record
     names: Mapping[int, str]  # of the kernels, by address
+    places: Mapping[int, Sequence[int]]  # where the records of each kind begin, in words of 8 bytes
 
-    def _places(self) -> Iterator[tuple[int, int]]:
-        """Yields each record's kind and offset."""
-        offset = 0
-        while offset < len(self.data):
-            kind = int.from_bytes(self.data[offset : offset + 4], "little")
-            yield kind, offset
-            offset += self.sizes[kind]
-
-    def kernel_records(self) -> bytes:
-        """Returns the kernels' records as an array of `abi.KernelRecord`."""
-        size = ctypes.sizeof(abi.KernelRecord)
-        return b"".join(self.data[offset : offset + size] for kind, offset in self._places() if kind == KERNEL)
+    @property
+    def last_correlation(self) -> int:
+        """That of the last kernel, or 0."""
+        kernels = self.places.get(KERNEL)
+        return self._kernel(8 * kernels[-1]).correlation if kernels else 0
 
     def activities(self) -> Iterator[Activity]:
-        for kind, offset in self._places():
-            if kind == KERNEL:
-                yield self._kernel(offset)
-            elif kind in _COPIES:
+        yield from (self._kernel(8 * place) for place in self.places.get(KERNEL, ()))
+        for kind in _COPIES:
+            for offset in (8 * place for place in self.places.get(kind, ())):
                 copy = abi.CopyRecord.from_buffer_copy(self.data, offset)
                 stream = None if copy.graphId else copy.streamId
                 yield Activity(copy.correlationId, copy.start, copy.end, _COPIES[kind], stream, None, copy.deviceId)
@@ -113,16 +105,16 @@ def _read(address: int, filled: int) -> Records:
     data = ctypes.string_at(address, filled)
     words = memoryview(data)[: filled - filled % 8].cast("Q")
     sizes: dict[int, int] = {}
-    names: set[int] = set()
+    places: dict[int, list[int]] = {}
     at, end = 0, len(words)
     while at < end and (kind := words[at] & 0xFFFFFFFF):
         if kind not in sizes:
-            sizes[kind] = _size_of_record(address, filled, 8 * at)
-        if kind == KERNEL:
-            names.add(words[at + _NAME_WORD])
-        at += sizes[kind] >> 3
+            sizes[kind], places[kind] = _size_of_record(address, filled, 8 * at) // 8, []
+        places[kind].append(at)
+        at += sizes[kind]
+    names = {words[place + _NAME_WORD] for place in places.get(KERNEL, ())}
     texts = {name: ctypes.string_at(name).decode(errors="replace") if name else "" for name in names}
-    return Records(data[: 8 * at], sizes, {name: "" if text == _CUPTIS_OWN else text for name, text in texts.items()})
+    return Records(data[: 8 * at], {name: "" if text == _CUPTIS_OWN else text for name, text in texts.items()}, places)
 
 
 def _size_of_record(address: int, filled: int, offset: int) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from cuptiprof import limits
@@ -28,19 +29,25 @@ class Sample:
     values: dict[str, float]
 
 
+class BufferOverflow(Exception):
+    """The hardware's buffer filled up. Its samples are lost, and the sampler cannot start again."""
+
+
 class Sampler:
-    """Holds the GPU's counters until `close`, for one `start`. `read` gives the samples so far, and `stop` the rest."""
+    """Holds the GPU's counters until `close`. Each `start` needs the last one's samples to have been taken.
+
+    `read` and `stop` give all the samples so far. Where that must be quick, use `prepare` and `decode`, or `discard`.
+    """
 
     def __init__(
         self, ordinal: int, chip: Chip, config: Config, interval_ns: int, buffer_bytes: int = _BUFFER_BYTES
     ) -> None:
         self._buffer_bytes = buffer_bytes
-        self._chip, self._config, self._interval_ns = chip, config, interval_ns
-        # Turing and GA100 count the interval in cycles, of a clock between 1 and 2 GHz.
-        self._trigger = _BY_CYCLES if chip.capability <= 80 else _BY_TIME
-        self._is_running = False
-        self._read_at = 0
-        self._has_had_first = False
+        self._chip, self._config, self.interval_ns = chip, config, interval_ns
+        self._trigger = _BY_CYCLES if chip.samples_by_cycles else _BY_TIME
+        self._is_configured = self._is_running = self._has_had_first = False
+        self._read_at = self._stopped_at = 0
+        self._memory = self._prepared = abi.Image(0)
         self._handle = abi.sampling_enable(ordinal).pPmSamplingObject
 
     def close(self) -> None:
@@ -48,40 +55,91 @@ class Sampler:
             abi.sampling_stop.attempt(self._handle)
         abi.sampling_disable.attempt(self._handle)
 
-    def start(self) -> None:
+    def configure(self) -> None:
+        """Sets the hardware's buffer up, which takes 0.1 to 0.3 s. Else the first `start` does."""
         image = self._config.image
         abi.sampling_configure(
-            self._handle, image.size, image.address, self._buffer_bytes, self._interval_ns, self._trigger
+            self._handle, image.size, image.address, self._buffer_bytes, self.interval_ns, self._trigger
         )
-        self._read_at = time.monotonic_ns()
+        self._is_configured = True
+
+    def start(self) -> None:
+        if not self._is_configured:
+            self.configure()
+        self._read_at, self._has_had_first = time.monotonic_ns(), False
         abi.sampling_start(self._handle)
         self._is_running = True
 
-    def stop(self) -> list[Sample]:
+    def halt(self) -> None:
+        """Stops sampling, and leaves the samples in the hardware's buffer."""
         self._is_running = False
         abi.sampling_stop(self._handle)
+        self._stopped_at = time.monotonic_ns()
+
+    def stop(self) -> list[Sample]:
+        self.halt()
         return self.read()
 
+    @property
+    def backlog(self) -> int:
+        """The most samples that can be waiting in the hardware's buffer."""
+        return self._count_in(self._unread_ns)
+
+    @property
+    def _unread_ns(self) -> int:
+        return (time.monotonic_ns() if self._is_running else self._stopped_at) - self._read_at
+
+    def _count_in(self, nanoseconds: int) -> int:
+        return nanoseconds // self.interval_ns * (2 if self._trigger == _BY_CYCLES else 1) + _SPARE_SAMPLES
+
     def read(self) -> list[Sample]:
-        """An image that fills up loses the rest, and a sample takes 17 KB in it. So it is sized only now."""
-        before, self._read_at = self._read_at, time.monotonic_ns()
-        elapsed = self._read_at - before + _DECODING_NS * self._is_running
-        count = elapsed // self._interval_ns * (2 if self._trigger == _BY_CYCLES else 1) + _SPARE_SAMPLES
-        if count > limits.TIMELINE_SAMPLES:
+        """A sample takes 17 KB or more in an image, so the image is sized only now."""
+        elapsed = self._unread_ns + _DECODING_NS * self._is_running
+        if (count := self._count_in(elapsed)) > limits.TIMELINE_SAMPLES:
             raise self._overflow(
                 elapsed, count, f"would take {count:,} samples, over the limit of {limits.TIMELINE_SAMPLES:,}"
             )
+        self.prepare(count)
+        with suppress(BufferOverflow):
+            if self._decode_into(self._prepared):
+                return self._samples()
+        raise self._overflow(elapsed, 2 * limits.TIMELINE_SAMPLES, "overflowed the sample buffer")
 
+    def prepare(self, count: int) -> None:
+        """Makes room for the next `decode`, which takes a third as long as decoding that many samples."""
+        self._memory, self._prepared = self._empty_image(count, self._memory)
+
+    def decode(self) -> list[Sample]:
+        """Returns the samples so far. Those beyond the room that was prepared are lost."""
+        self._decode_into(self._prepared)
+        return self._samples()
+
+    def discard(self) -> None:
+        """Drops the samples so far, in a few milliseconds however many they are."""
+        self._decode_into(self._empty_image(_SPARE_SAMPLES, abi.Image(0))[1])
+        self._has_had_first = False
+
+    def _empty_image(self, count: int, memory: abi.Image) -> tuple[abi.Image, abi.Image]:
+        """Returns that memory or a larger one, and the image in it."""
         metrics = self._config.metrics
-        data = abi.Image(abi.sampling_data_size(self._handle, abi.names(metrics), len(metrics), count).counterDataSize)
-        abi.sampling_data_reset(self._handle, data.size, data.address)
+        size = abi.sampling_data_size(self._handle, abi.names(metrics), len(metrics), count).counterDataSize
+        memory = memory if memory.size >= size else abi.Image(size + size // 8)
+        abi.sampling_data_reset(self._handle, size, memory.address)
+        return memory, memory.first(size)
+
+    def _decode_into(self, data: abi.Image) -> bool:
+        """Returns whether there was room for all."""
+        self._read_at = time.monotonic_ns()
         status, decoded = abi.sampling_decode.attempt(self._handle, data.address, data.size)
-        if status == OUT_OF_MEMORY or decoded.overflow or decoded.decodeStopReason == _IMAGE_FULL:
-            raise self._overflow(elapsed, 2 * limits.TIMELINE_SAMPLES, "overflowed the sample buffer")
+        if status == OUT_OF_MEMORY or decoded.overflow:
+            raise BufferOverflow
         if status:
             raise CuptiError(abi.sampling_decode.name, status)
+        return bool(decoded.decodeStopReason != _IMAGE_FULL)
 
-        # The very first sample also holds all that was counted before the start.
+    def _samples(self) -> list[Sample]:
+        """Leaves out the first after a start, which also holds all that was counted before."""
+        data, metrics = self._prepared, self._config.metrics
         completed = abi.sampling_count(data.address, data.size).numCompletedSamples
         indices = range(0 if self._has_had_first else 1, completed)
         self._has_had_first |= completed > 0
@@ -92,8 +150,8 @@ class Sampler:
         ]
 
     def _overflow(self, elapsed: int, count: int, problem: str) -> InputError:
-        enough = float(f"{2 * self._interval_ns * count / limits.TIMELINE_SAMPLES:.1g}")
+        enough = float(f"{2 * self.interval_ns * count / limits.TIMELINE_SAMPLES:.1g}")
         cure = f"Use --interval {format_time(enough).replace(' ', '')} or longer, or less work."
         if self._is_running:
             cure = "cuptiprof was stopped, or fell behind. Keep reading its output, and lengthen a short --interval."
-        return InputError(f"Sampling {format_time(elapsed)} every {format_time(self._interval_ns)} {problem}.\n{cure}")
+        return InputError(f"Sampling {format_time(elapsed)} every {format_time(self.interval_ns)} {problem}.\n{cure}")

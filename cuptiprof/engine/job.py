@@ -39,6 +39,7 @@ class Mode(ABC):
     default_repeat: ClassVar[int] = 10
     sampling: ClassVar[bool] = False  # its counters are sampled over time, not counted over ranges
     needs_counters: ClassVar[bool] = False  # so times alone will not do
+    has_sampler: ClassVar[bool] = False  # it can start the process that the set `sampled` needs
     checks_ranks: ClassVar[bool] = False  # for itself, since only some of its plans replay
 
     workloads: Workloads | None  # None where the host program launches the work
@@ -149,6 +150,8 @@ class Job(Generic[SomeMode]):
         return self.counts_launches and not self.by_step
 
     def _check_times_and_steps(self) -> None:
+        if self.selection.is_sampled and not self.mode.has_sampler:
+            raise InputError("The set `sampled` is for a program at its own pace. Use `cuptiprof run`, or record().")
         if self.selection.times_alone and self.mode.needs_counters:
             raise InputError("The set `time` has no counters, and this command is about counters. Give another set.")
         if self.selection.times_alone and self.by_kernel and self.cache not in (None, KEEP):

@@ -118,7 +118,7 @@ class Session:
         imports.submit(import_module, "pynvml")
         imports.submit(activity.cupti_python)
         self.device = find_device(ordinal)
-        check_device(self.device)
+        check_device(self.device, counts=self._counts)
         self.gpu = Gpu(self.device, timeout)
         self.scope.callback(self._leave)
         # Not in another thread: if CUPTI starts meanwhile, NVML can keep a driver lock, and the next cuInit hangs.
@@ -215,7 +215,7 @@ def describe_machine(device: Device, system: System, chip: Chip | None) -> dict[
     }
 
 
-def check_device(device: Device) -> None:
+def check_device(device: Device, *, counts: bool = True) -> None:
     if device.capability < _TURING:
         major, minor = device.capability
         raise UnavailableError(f"{device.name} has compute capability {major}.{minor}. {status.TOO_OLD}")
@@ -224,7 +224,7 @@ def check_device(device: Device) -> None:
             f"The driver is too old: it is for CUDA {device.cuda_release}, and cuptiprof needs 12.8.\n"
             "Update it to 580 or newer."
         )
-    if device.under_mps:
+    if device.under_mps and counts:
         raise UnavailableError(driver.MPS)
 
 

@@ -13,7 +13,13 @@ from cuptiprof.result import Finding, Process, Range, Result
 from cuptiprof.result.combining import numbered, summary
 
 
-def join(command: str, logs: Sequence[MemoryLog], rules: FilterRules, omissions: Sequence[Finding]) -> Result:
+def join(
+    command: str,
+    logs: Sequence[MemoryLog],
+    rules: FilterRules,
+    omissions: Sequence[Finding],
+    samples: MemoryLog | None = None,
+) -> Result:
     """Returns what the logs add up to, and changes none of them. `rules` choose among the traced launches."""
     launch_filter = LaunchFilter(replace(rules, from_start=None))  # a trace's stretches say when it was started
     parts = [part for log in logs for part in _parts(log, launch_filter)]

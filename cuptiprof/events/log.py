@@ -14,10 +14,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cuptiprof import limits
-from cuptiprof.analysis.findings import NOT_MEASURED, with_findings
+from cuptiprof.analysis.findings import NOT_MEASURED, NOT_SAMPLED, with_findings
+from cuptiprof.cupti.host_calls import Call
 from cuptiprof.cupti.records import Records
 from cuptiprof.errors import Error
 from cuptiprof.events.nvtx_filter import Around
+from cuptiprof.events.thinning import is_kept
 from cuptiprof.result import Finding, Point, Process, Range, RangeSettings, Result, Timeline
 from cuptiprof.result.combining import summary
 from cuptiprof.result.journal import Journal
@@ -45,6 +47,8 @@ class TraceStart(NamedTuple):
     process: Process | None
     point: Point
     repeat: int | None  # from 0, where the work runs several times and each trace is a sample of the same launches
+    calls: Mapping[Call, str]  # the names of the host's calls that have records
+    gpus: Sequence[str]  # where they are sampled: the UUID of each, by its number in this process
 
 
 class Stretch(NamedTuple):
@@ -62,6 +66,24 @@ class TraceBuffer(NamedTuple):
 
     records: Records
     stretches: Sequence[Stretch]
+    part: int = 0  # of a trace that is thinned out
+
+
+def still_holding(stretches: Sequence[Stretch], records: Records) -> list[Stretch]:
+    """Returns those that a launch after these records can lie in."""
+    last = records.last_correlation
+    begun = sum(each.correlation <= last for each in stretches)
+    return list(stretches[max(begun - 1, 0) :])
+
+
+class Window(NamedTuple):
+    """Samples of one GPU's counters that follow each other, less most of those in which it was idle."""
+
+    gpu: str  # its UUID
+    chip: str
+    columns: Sequence[str]
+    times: bytes  # each sample's start and end, as 64-bit integers
+    amounts: bytes  # each sample's columns, as 32-bit floats
 
 
 class Status(NamedTuple):
@@ -79,7 +101,7 @@ class Status(NamedTuple):
     killed: bool = False  # it ended the command, as --kill asks
 
 
-Event = Counted | Omission | TraceStart | TraceBuffer | Status | str  # text is a note for the user
+Event = Counted | Omission | TraceStart | TraceBuffer | Window | Status | str  # text is a note for the user
 
 
 class Log(ABC):
@@ -120,6 +142,9 @@ class Log(ABC):
         """Names work that was not measured. With a `key`, it takes the place of what was last said with that."""
         self.write(Omission(key or message, Finding(code, "warning", message, data)))
 
+    def omit_samples(self, why: str) -> None:
+        self.omit(f"Kernels have times, but no counters. {' '.join(why.split())}", code=NOT_SAMPLED)
+
     def update(self, **status: Any) -> None:
         if (changed := self.status._replace(**status)) != self.status:
             self.status = changed
@@ -133,6 +158,21 @@ class Trace(NamedTuple):
     described: Result  # with no ranges
     buffers: list[TraceBuffer]
 
+    def add(self, latest: TraceBuffer) -> None:
+        """Also drops the parts that are no longer kept, less their stretches that hold for later launches."""
+        self.buffers.append(latest)
+        if len(self.buffers) == 1 or self.buffers[-2].part == latest.part:
+            return
+        kept, carried = [], list[Stretch]()
+        for buffer in self.buffers:
+            stretches = [*carried, *buffer.stretches]
+            if is_kept(buffer.part, latest.part):
+                kept.append(buffer._replace(stretches=stretches))
+                carried = []
+            else:
+                carried = still_holding(stretches, buffer.records)
+        self.buffers[:] = kept
+
 
 class MemoryLog(Log):
     """Keeps events by kind, for `join`. Ranges get their findings as they arrive, since a log is joined many times."""
@@ -142,6 +182,7 @@ class MemoryLog(Log):
         self.described = Result(command, ())  # the latest environment and settings
         self.counted: list[Counted] = []
         self.traces: list[Trace] = []
+        self.windows: list[Window] = []
         self.omissions: dict[Hashable, Finding] = {}
 
     def write(self, event: Event) -> None:
@@ -157,7 +198,9 @@ class MemoryLog(Log):
             case TraceStart():
                 self.traces.append(Trace(event, self.described, []))
             case TraceBuffer():
-                self.traces[-1].buffers.append(event)
+                self.traces[-1].add(event)
+            case Window():
+                self.windows.append(event)
             case Status():
                 self.status = event
 

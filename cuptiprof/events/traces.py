@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from cuptiprof.analysis.findings import findings_of
 from cuptiprof.cupti import abi
+from cuptiprof.cupti.records import KERNEL, Records
 from cuptiprof.events.filter import LaunchFilter
 from cuptiprof.events.gaps import idle_and_busy
 from cuptiprof.events.key import LaunchKey, Numbering
 from cuptiprof.events.log import Stretch, Trace
 from cuptiprof.names.demangle import OWN_PREFIX, plain_name
 from cuptiprof.result import Result
-from cuptiprof.result.events import ACTIVITY, Events, Kernel, Origin, Table, TracedRanges, earlier_equals
+from cuptiprof.result.events import ACTIVITY, Events, Kernel, Origin, Rows, Table, TracedRanges, earlier_equals
 
 _RECORD = numpy.dtype(abi.KernelRecord)
 _OF_A_KERNEL = ["name", *(part + axis for part in ("grid", "block") for axis in "XYZ")]
@@ -38,12 +39,19 @@ def traced_launches(traces: Sequence[Trace], launch_filter: LaunchFilter) -> Ite
             yield _with_findings(repeats[0] if len(repeats) == 1 else _as_samples(repeats), traces[first].described)
 
 
+def of_kind(records: Records, kind: int, layout: numpy.dtype[numpy.void]) -> Rows:
+    """Returns the first fields of each record of that kind."""
+    words = numpy.add.outer(numpy.array(records.places.get(kind, ()), int), numpy.arange(layout.itemsize // 8))
+    rows: Rows = numpy.frombuffer(records.data, numpy.uint64)[words].ravel().view(layout)
+    return rows
+
+
 def _all_kernels(trace: Trace) -> Events:
     """Returns the program's kernels that ended, in launch order, with their gaps. An origin's number is its GPU's."""
     kernels: Table[Kernel] = Table()
     parts = []
     for buffer in trace.buffers:
-        records = numpy.frombuffer(buffer.records.kernel_records(), _RECORD)
+        records = of_kind(buffer.records, KERNEL, _RECORD)
         distinct: Table[tuple[int, ...]] = Table()
         numbers = distinct.numbers(records[_OF_A_KERNEL].tolist())
         found = [Kernel(buffer.records.names[each[0]], each[1:4], each[4:7], *each[7:]) for each in distinct]
@@ -58,7 +66,7 @@ def _all_kernels(trace: Trace) -> Events:
     rows = rows[numpy.lexsort((rows["start_ns"], rows["correlation"]))]
     ends = rows["start_ns"] + rows["duration_ns"]
     rows["idle_ns"], rows["busy_ns"] = idle_and_busy(rows["start_ns"], ends, rows["origin"])
-    process, point, _ = trace.start
+    process, point = trace.start.process, trace.start.point
     processes = (process and replace(process, device=device) for device in range(rows["origin"].max(initial=0) + 1))
     origins = tuple(Origin(each, point, settings=trace.described.shared_settings) for each in processes)
     return Events(rows, tuple(kernels), (), origins)

@@ -75,6 +75,18 @@ def start_early(ordinal: int) -> None:
         threading.Thread(target=start, args=(library,), name="cuptiprof-init").start()
 
 
+def visible_gpus() -> list[str]:
+    """Starts the driver, and returns each GPU's UUID. It does without `api`, which takes 0.1 s to import."""
+    count, found = ctypes.c_int(), []
+    call_raw("cuInit", 0)
+    call_raw("cuDeviceGetCount", ctypes.byref(count))
+    for ordinal in range(count.value):
+        identifier = ctypes.create_string_buffer(16)
+        call_raw("cuDeviceGetUuid_v2", identifier, ordinal)
+        found.append(identifier.raw.hex())
+    return found
+
+
 @functools.cache
 def api() -> Any:
     """`cuda.bindings.driver`, imported on first use."""
@@ -105,7 +117,7 @@ def call(name: str, *args: Any) -> Any:
 
 
 def call_raw(name: str, *args: Any) -> None:
-    """Repeats a call that the host program made, with its own ctypes arguments."""
+    """Makes a call with ctypes arguments, such as the host program's own."""
     if status := getattr(_library(), name)(*args):
         raise failure(name, status) if status in FAULTS else Rejected(str(failure(name, status)))
 

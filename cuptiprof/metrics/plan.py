@@ -55,7 +55,12 @@ class Selection:
 
     @property
     def times_alone(self) -> bool:
-        return self.sets == (sets.TIME,) and not self.metrics and not self.sections
+        """Whether the process that does the work reads no counters."""
+        return self.sets in ((sets.TIME,), (sets.SAMPLED,)) and not self.metrics and not self.sections
+
+    @property
+    def is_sampled(self) -> bool:
+        return sets.SAMPLED in self.sets
 
 
 @dataclass(frozen=True)

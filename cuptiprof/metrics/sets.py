@@ -12,6 +12,7 @@ _DRAM = ("dram.read_bytes", "dram.write_bytes")
 
 DEFAULT_SET = "memory"
 TIME = "time"  # every measurement has times, so this set has no members
+SAMPLED = "sampled"  # nor has this one, whose counters are read from outside the program: see `metrics/sampled.py`
 SETS = {
     "memory": (*_L1, *_L2, "l2.far_hit_sectors", *_DRAM),
     "l1": _L1,
@@ -20,6 +21,7 @@ SETS = {
     "one-pass": ("l1.load_sectors", "l1.load_hit_pct", "l2.read_hit_estimate_pct", *_DRAM),
     "roofline": (*FLOPS, *_DRAM, "l2.read_hit_pct", *(name for names in LOADS.values() for name in names)),
     TIME: (),
+    SAMPLED: (),
 }
 
 

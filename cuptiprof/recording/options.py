@@ -55,6 +55,8 @@ class Recording:
     victim: Expression | None = None
     whole_program: bool = False  # one more range runs from its first kernel to its end
     rerun: Rerun | None = None
+    sampler: Path | None = None  # the folder of a sampler that is to hear of the launches
+    native: bool = False  # the program is no Python one
     # Where the caller runs the work several times:
     point: Point = field(default_factory=dict)
     restores: bool = False  # it puts memory back in between

@@ -113,7 +113,7 @@ class Recorder:
             self.schedule = self._new_schedule(recording, launch_filter)
             self._guard.forget_calls()
             if self.subscriber:
-                self.subscriber.hear_launches(self._job.counts_launches or bool(recording.victim))
+                self.subscriber.hear_launches(self._job.counts_launches or bool(recording.victim or recording.sampler))
             self.is_recording = True
             self._counters.begin(self.schedule)
             self._method.start(self.schedule)

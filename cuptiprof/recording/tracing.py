@@ -1,27 +1,31 @@
-"""Times alone: kernels are traced from the program's first work on, and no launch calls into Python."""
+"""Traces kernels, copies and the host's slow calls, from the program's first work on and at its own pace."""
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections import deque
 from contextlib import suppress
 from dataclasses import replace
 
-from cuptiprof.cupti import activity
-from cuptiprof.cupti.callbacks import DriverCall, Subscriber
+from cuptiprof.cupti import activity, host_calls
+from cuptiprof.cupti.callbacks import DriverCall, LaunchCall, Subscriber
 from cuptiprof.cupti.records import Records
 from cuptiprof.errors import Error, UnavailableError
-from cuptiprof.events.log import Stretch, TraceBuffer, TraceStart
+from cuptiprof.events.log import Stretch, TraceBuffer, TraceStart, still_holding
 from cuptiprof.events.nvtx_filter import Around
+from cuptiprof.events.thinning import PART_BYTES, is_kept
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import current_context
 from cuptiprof.recording.counters import Counters
 from cuptiprof.recording.method import Method
+from cuptiprof.recording.notifier import Notifier
 from cuptiprof.recording.schedules import Schedule
 from cuptiprof.recording.scopes import Scopes
 from cuptiprof.result.settings import ACTIVITY_RECORDS
 
-_FLUSH_SECONDS = 1.0  # so that a program that is killed loses no more
+_TICK_SECONDS = 0.05
+_TICKS_A_FLUSH = 20  # so that a program that is killed loses no more than a second
 _RARE_CALL = "cuDeviceGetCount"
 
 
@@ -31,7 +35,9 @@ class Tracing(Method):
     def __init__(self, counters: Counters, scopes: Scopes, subscriber: Subscriber) -> None:
         super().__init__(counters, scopes)
         self._tracer: activity.Tracer | None = None
-        self._flushing: threading.Thread | None = None
+        self._notifier: Notifier | None = None
+        self._subscriber = subscriber
+        self._ticking: threading.Thread | None = None
         self._correlation = 0  # of the latest rare call
         subscriber.listen_for({_RARE_CALL}, self._on_rare_call)
 
@@ -39,6 +45,8 @@ class Tracing(Method):
         super().start(schedule)
         self._steps, self._in_step = 0, False
         self._stretches: deque[Stretch] = deque()  # that have yet to be logged
+        self._is_thinned = bool(self._recording.sampler) and not self._filter.rules.goes_by_number
+        self._bytes = 0  # of all the records so far
         self._has_context = False  # whose work `stop` can wait for
         if self._counters.session:
             self._begin()
@@ -61,17 +69,35 @@ class Tracing(Method):
         repeat = 1 if recording.repeat is None else counters.job.repeat
         settings = replace(counters.settings, repeat=repeat, clock=ACTIVITY_RECORDS, timing=ACTIVITY_RECORDS)
         counters.log.add((), counters.collector.environment, settings)
-        counters.log.write(TraceStart(counters.log.process, recording.point, recording.repeat))
+        if recording.sampler:
+            self._notifier = Notifier(recording.sampler, counters.log, self._subscriber.hear_launches)
+        gpus = self._notifier.gpus if self._notifier else ()
+        counters.log.write(
+            TraceStart(counters.log.process, recording.point, recording.repeat, host_calls.names(), gpus)
+        )
         self._latest = self._present()
         self._stretches.append(self._latest)
         counters.measuring(self._start_tracer)
 
     def _start_tracer(self) -> None:
-        self._tracer = activity.Tracer(self._counters.collector.session.context, kernels_to=self._log)
+        session = self._counters.collector.session
+        self._tracer = activity.Tracer(session.context, program_to=self._log)
+        if self._notifier:
+            self._notifier.begin(session.device, native=self._recording.native)
         self._ended = threading.Event()
-        if self._counters.log.is_durable:
-            self._flushing = threading.Thread(target=self._flush_now_and_then, name="cuptiprof-flush", daemon=True)
-            self._flushing.start()
+        if self._counters.log.is_durable or self._notifier:
+            self._ticking = threading.Thread(
+                target=self._tick, args=(self._ended,), name="cuptiprof-trace", daemon=True
+            )
+            self._ticking.start()
+
+    def before_launch(self, launch: LaunchCall) -> bool:
+        if launch.context and not launch.during_capture:
+            if self.wants_work:
+                self._begin()
+            if self._notifier:
+                self._notifier.on_launch()
+        return False
 
     def begin_step(self) -> None:
         self._steps += 1
@@ -99,20 +125,38 @@ class Tracing(Method):
         names = self._scopes.names(of_any_thread=True) if recording.names_scopes or recording.keeps_nvtx else ()
         return Stretch(0, True, self._steps, around, names)
 
-    def _log(self, records: Records) -> None:
-        begun = [self._stretches.popleft() for _ in range(len(self._stretches))]
-        self._counters.log.write(TraceBuffer(records, begun))
+    @property
+    def _part(self) -> int:
+        return self._bytes // PART_BYTES if self._is_thinned else 0
 
-    def _flush_now_and_then(self) -> None:
-        while not self._ended.wait(_FLUSH_SECONDS) and (tracer := self._tracer):
+    def _log(self, records: Records) -> None:
+        begun, part = [self._stretches.popleft() for _ in range(len(self._stretches))], self._part
+        self._bytes += len(records.data)
+        if is_kept(part, part):
+            self._counters.log.write(TraceBuffer(records, begun, part))
+        else:
+            self._stretches.extendleft(reversed(still_holding(begun, records)))
+
+    def _tick(self, ended: threading.Event) -> None:
+        """Keeps the sampler informed, and has CUPTI hand its buffers over now and then."""
+        for tick in itertools.count(1):
+            if ended.wait(_TICK_SECONDS) or not (tracer := self._tracer):
+                return
             with suppress(Error):
-                tracer.flush(unfinished=False)
+                if (notifier := self._notifier) and is_kept(self._part, self._part):
+                    notifier.renew()
+                elif notifier:
+                    notifier.pause()
+                if tick % _TICKS_A_FLUSH == 0:
+                    tracer.flush(unfinished=False)
 
     def before_context_ends(self) -> None:
         self._has_context = False
         if self._tracer:
             if session := self._counters.session:
                 session.gpu.settle(session.gpu.timeout)
+            if self._notifier:
+                self._notifier.pause()
             self._tracer.flush(unfinished=True)
 
     def stop(self) -> None:
@@ -120,9 +164,9 @@ class Tracing(Method):
         self.abandon()
 
     def abandon(self) -> None:
-        tracer, self._tracer = self._tracer, None
+        tracer, self._tracer, self._notifier = self._tracer, None, None
         if tracer and not self._counters.collector.session.gpu.forked:
             self._ended.set()
-            if self._flushing:
-                self._flushing.join()
+            if self._ticking:
+                self._ticking.join()
             tracer.close()

@@ -35,5 +35,9 @@ class RunConfig:
         return Path(self.folder, f"run-{self.run}")
 
     @property
+    def sampler_folder(self) -> Path:
+        return self.run_folder / "sampler"
+
+    @property
     def refusals(self) -> Path:
         return self.run_folder / "refusals"

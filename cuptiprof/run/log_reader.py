@@ -36,6 +36,7 @@ class LogReader:
         self._refusals: dict[Process, tuple[str, str]] = {}  # the shim's word, and any detail
         self._gone: set[str] = set()  # identities that a run lacked
         self._noted: set[str] = set()
+        self.samples = MemoryLog("run")  # the sampler's, once the command has ended
 
     @property
     def statuses(self) -> list[Status]:
@@ -111,10 +112,11 @@ class LogReader:
         omissions = [each for log in dict.fromkeys((*measured, *unmatched)) for each in self._omissions(log)]
         if self._reruns:  # `_differences` has those of every run
             omissions = [each for each in omissions if each.code != RUNS_DIFFER]
+        omissions += self.samples.omissions.values()
         losses = [] if running else [finding for log in current for finding in _losses(log)]
         for process, (word, detail) in self._refusals.items():
             omissions.append(_of_process(process, f"ran unmeasured. {shim.REFUSALS[word]} {detail}".strip()))
-        result = join("run", measured, self._rules, [*omissions, *losses, *self._differences])
+        result = join("run", measured, self._rules, [*omissions, *losses, *self._differences], self.samples)
         return replace(result, complete=complete and not losses)
 
     def _omissions(self, log: MemoryLog) -> list[Finding]:

@@ -18,14 +18,29 @@ from cuptiprof.expressions import Expression
 from cuptiprof.gpu.device import Device
 from cuptiprof.keywords import Keywords
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
+from cuptiprof.metrics.sets import SAMPLED, TIME
 from cuptiprof.recording.options import Recording, StepName, Unit
 from cuptiprof.run.command import Command, Start
 
 _ABOUT_NVTX = ("record_nvtx", "nvtx", "nvtx_include", "nvtx_exclude")
+# The options that ask for exact counters, by keyword. The first few do not go with the set `sampled` even by name.
+_ONLY_EXACT = {
+    "metrics": "--metrics",
+    "section": "--section",
+    "replay": "--replay",
+    "repeat": "--repeat",
+    "cache": "--cache",
+    "source": "--source",
+    "victim": "--victim",
+    "profiler_ranges": "--profiler-ranges",
+    "per_kernel": "--per-kernel",
+    "kill": "--kill",
+}
+_EXACT_BY_DEFAULT = ("set", "step", "nvtx", "kernel", "launch_skip", "launch_count", "invocation")
 _WITHOUT_REPLAY = "--replay application, --step, --set one-pass and --nvtx each measure without replaying a launch."
 _FASTER = (
     "Each launch is being replayed. --step NAME, --replay application and --set one-pass replay none, and are far "
-    "faster; --set time gives times alone."
+    "faster; --set sampled samples the counters at full speed."
 )
 
 
@@ -50,6 +65,7 @@ class ProgramMode(Mode):
     """A command that launches its own work."""
 
     default_repeat = 1
+    has_sampler = True
     checks_ranks = True
 
     command: Command
@@ -151,7 +167,31 @@ def _with_victim(chip: Chip, selection: Selection, *, once: bool) -> Plan:
     return make_plan(chip, selection or replace(selection, metrics=totals), also=counters)
 
 
+def _is_given(value: object) -> bool:
+    return value is not None and value is not False and value not in ((), [])
+
+
+def with_default_set(given: Keywords) -> dict[str, Any]:
+    """Returns `run`'s options, with the set `sampled` unless one of them asks for exact counters."""
+    is_exact = any(_is_given(given[name]) for name in (*_ONLY_EXACT, *_EXACT_BY_DEFAULT))
+    return {**given} if is_exact else {**given, "set": (SAMPLED,)}
+
+
+def _check_sampled(given: Keywords, selection: Selection) -> None:
+    others = [option for name, option in _ONLY_EXACT.items() if _is_given(given[name])]
+    others += (f"--set {name}" for name in selection.sets if name not in (SAMPLED, TIME))
+    if others:
+        raise InputError(
+            f"--set sampled watches the program as it runs, and {others[0]} is for exact counters. Give one."
+        )
+    if TIME in selection.sets:
+        raise InputError("--set sampled has the times too. Leave --set time out.")
+
+
 def _unit(given: Keywords) -> Unit:
+    if (selection := read_selection(given)).is_sampled:
+        _check_sampled(given, selection)
+        return Unit.LAUNCH
     by_kernel = given["per_kernel"] or given["replay"] == "kernel" or given["by"] in ("kernel", "launch")
     of_kernels = by_kernel or any(given[name] is not None for name in ("kernel", "invocation", "step"))
     if given["victim"] is not None and of_kernels:
@@ -168,7 +208,8 @@ def _unit(given: Keywords) -> Unit:
 def _recording(given: Keywords, command: Command) -> Recording:
     unit, step, victim = _unit(given), given["step"], keywords.kernel_pattern("victim", given["victim"])
     whole_program = bool(victim) and not given["nvtx"] and not given["profiler_ranges"]
-    names_scopes = given["nvtx"] or given["by"] == "range" or whole_program
+    selection = read_selection(given)
+    names_scopes = given["nvtx"] or given["by"] == "range" or whole_program or selection.is_sampled
     replays_launches = unit is Unit.LAUNCH and step is None and given["replay"] != "application"
     if step is not None:
         step = StepName(
@@ -177,7 +218,7 @@ def _recording(given: Keywords, command: Command) -> Recording:
     return Recording(
         unit=unit,
         default_cache=DEFAULTS[
-            "single launches" if replays_launches and not read_selection(given).times_alone else "ranges that run once"
+            "single launches" if replays_launches and not selection.times_alone else "ranges that run once"
         ],
         without_replay=_WITHOUT_REPLAY,
         faster=_FASTER,

@@ -93,7 +93,9 @@ class MeasuredProcess:
             guard = MemoryGuard(self._job.timeout, native=self._native)
             self._recorder = Recorder(self._counters, guard, self._hooks())
             self._counters.on_turn_wanted = self._recorder.yield_counters
-            self._recorder.start(replace(self.mode.recording, rerun=self._rerun()), self._filter)
+            sampler = self._config.sampler_folder if self._job.selection.is_sampled else None
+            recording = replace(self.mode.recording, rerun=self._rerun(), sampler=sampler, native=self._native)
+            self._recorder.start(recording, self._filter)
         except BaseException as error:
             self._on_stop(error)
             if interrupts.is_the_programs(error):

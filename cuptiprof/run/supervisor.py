@@ -29,6 +29,7 @@ from cuptiprof.run import child, shim
 from cuptiprof.run.config import RunConfig
 from cuptiprof.run.log_reader import LogReader
 from cuptiprof.run.mode import ProgramMode
+from cuptiprof.sampler.client import SamplerProcess
 
 _LONGEST_ARGUMENTS = 8192  # characters. A variable holds less than a command line
 _FASTER = "If it has a loop in an NVTX range, --step NAME takes all the passes in one run."
@@ -118,7 +119,11 @@ class Supervisor:
         with suppress(UnavailableError):  # a process that has its own CUPTI keeps to that
             variables["CUPTIPROF_LIBCUPTI"] = str(chosen()[0])
         reader.begin_run(config)
-        ending = child.run_command(self._start, variables, reader.read_on)
+        sampler = SamplerProcess(config.sampler_folder) if self._job.selection.is_sampled and driver.present() else None
+        try:
+            ending = child.run_command(self._start, variables, reader.read_on)
+        finally:
+            reader.samples = sampler.finish() if sampler else reader.samples
         reader.end_run()
         self.status = 0 if any(status.killed for status in reader.statuses) else ending.status
         self.processes = reader.users

@@ -76,6 +76,7 @@ class Fake(Driver, Graphs, Cupti, Source):
             "stream",
         ):
             monkeypatch.setattr(f"cuptiprof.gpu.{name}.api", lambda: Api(self))
+        monkeypatch.setattr(driver, "visible_gpus", lambda: ["gpu0"])
         monkeypatch.setattr(driver, "call_raw", self.launch_again)
         monkeypatch.setattr("cuptiprof.gpu.graph_nodes.prepared", self.prepared)
         monkeypatch.setattr(abi, "status_of", self.call_cupti)

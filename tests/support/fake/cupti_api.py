@@ -217,7 +217,7 @@ class Cupti:
             "activity_flush_all": self._hand_over_records,
         }
         return SimpleNamespace(
-            ActivityKind=SimpleNamespace(CONCURRENT_KERNEL=records.KERNEL, MEMCPY=1, MEMSET=2),
+            ActivityKind=SimpleNamespace(CONCURRENT_KERNEL=records.KERNEL, MEMCPY=1, MEMSET=2, MEMCPY2=22),
             cuptiError=RuntimeError,
             **{name: checked(name, action) for name, action in actions.items()},
         )

@@ -1,0 +1,70 @@
+"""How a program's processes tell the sampler when a GPU is worth sampling.
+
+It all goes through files in a folder that only the user can enter. A process holds no descriptor, since a program may
+close those that it does not know.
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+LAUNCH = b"L"  # a kernel or a graph is about to be launched
+PAUSE = b"P"  # no samples are wanted until the next launch
+_WAITING, _NATIVE = ".waiting", "native"
+_POLL_SECONDS = 0.001
+
+
+def gpus_in(folder: Path) -> set[str]:
+    """Returns the UUIDs of the GPUs that any process has asked about."""
+    return {name.partition(".")[0] for name in os.listdir(folder) if name.endswith((_WAITING, ".notes"))}
+
+
+class LaunchNotes:
+    """The notes about one GPU. Any number of processes write them, and the sampler reads them."""
+
+    def __init__(self, folder: Path, gpu: str) -> None:
+        self._folder, self._gpu = folder, gpu
+        self._path = str(folder / f"{gpu}.notes")
+        self._position = 0
+
+    def write(self, note: bytes) -> None:
+        with suppress(OSError):  # the folder goes with the command's end
+            descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            try:
+                os.write(descriptor, note)
+            finally:
+                os.close(descriptor)
+
+    def wait_for_sampler(self, seconds: float, *, native: bool) -> None:
+        """Returns once it is sampling or has failed, or after that long. Raises an `OSError` if there is none."""
+        descriptor, path = tempfile.mkstemp(_WAITING, f"{self._gpu}.{_NATIVE if native else ''}.", self._folder)
+        os.close(descriptor)
+        deadline = time.monotonic() + seconds
+        while os.path.exists(path) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+
+    def read(self) -> bytes:
+        """Returns the notes that have come since the last call."""
+        with suppress(FileNotFoundError), open(self._path, "rb") as file:
+            file.seek(self._position)
+            notes, self._position = file.read(), file.tell()
+            return notes
+        return b""
+
+    @property
+    def is_waited_for(self) -> bool:
+        return bool(self._waiting())
+
+    def release_waiting(self) -> bool:
+        """Lets the processes that wait go on. Returns whether one of them is a native program."""
+        waiting = self._waiting()
+        for path in waiting:
+            path.unlink(missing_ok=True)
+        return any(path.name.split(".")[1] == _NATIVE for path in waiting)
+
+    def _waiting(self) -> list[Path]:
+        return list(self._folder.glob(f"{self._gpu}.*{_WAITING}"))

@@ -1,0 +1,62 @@
+"""Starts the sampler's process, ends it, and reads what it has logged."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import cuptiprof
+from cuptiprof.events.log import SUFFIX, FollowedLog, MemoryLog
+
+_PATIENCE_SECONDS = 10.0  # for its last window, which takes a second at most
+_START = """
+import sys
+folder, sys.path[:] = sys.argv[1], sys.argv[2:]
+from cuptiprof.cupti.preload import preload
+preload()
+from cuptiprof.exit import leave_at_once
+from cuptiprof.sampler.service import main
+main(folder)
+leave_at_once(0)
+"""
+
+
+class SamplerProcess:
+    """Serves the processes that write their notes into `folder`, from construction until `finish`."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir()
+        self._folder = folder
+        path = sys.path if getattr(sys.flags, "safe_path", False) else sys.path[1:]  # less the script's folder
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _START, folder, *map(os.path.abspath, path), Path(cuptiprof.__file__).parents[1]],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            start_new_session=True,  # so that Ctrl-C does not cost its last window
+        )
+
+    def finish(self) -> MemoryLog:
+        """Returns its windows, and the reasons for any that are missing. The counters are free by then."""
+        errors = b""
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                _, errors = self._process.communicate(b"\n", _PATIENCE_SECONDS)
+        finally:
+            self._process.kill()
+        log = read_log(self._folder)
+        if status := self._process.wait():
+            last_words = "".join(errors.decode(errors="replace").splitlines()[-1:])
+            log.omit_samples(f"The sampler ended with status {status}. {last_words}".strip())
+        return log
+
+
+def read_log(folder: Path) -> MemoryLog:
+    log = MemoryLog("run")
+    for path in folder.glob(f"*{SUFFIX}"):
+        for event in FollowedLog(path).new_events():
+            log.write(event)
+    return log
