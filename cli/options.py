@@ -40,7 +40,8 @@ def formats(command: Callable[..., Any]) -> Callable[..., Any]:
 device = click.option("--device", type=int, metavar="N", help="The GPU, counted among the visible ones.")
 chip = click.option("--chip", metavar="NAME", help="A chip such as GH100, in place of this machine's GPU.")
 full = click.option("--full", is_flag=True, help="Show every range in detail, however many there are.")
-by = click.option("--by", type=choice("kernel", "range", "launch"), help="A row for each kernel, range or launch.")
+by = click.option(
+    "--by", type=choice("kernel", "range", "gap", "launch"), help="A row for each kernel, range, gap or launch.")
 
 source = click.option(
     "--source", is_flag=True, help="Also find each source line's share of the time, stalls and wasted accesses.")
@@ -49,7 +50,7 @@ pictures = _all_of(
     click.option("--html", metavar="FILE", help="Write a self-contained page."),
     click.option("--plot", metavar="FILE", help="Write the main figure, as .png, .svg or .pdf."),
 )
-trace = click.option("--trace", metavar="FILE", help="Write a timeline as a Chrome trace, for Perfetto.")
+trace = click.option("--trace", metavar="FILE", help="Write a timeline or a run as a Chrome trace, for Perfetto.")
 
 compiling = _all_of(
     click.option("-I", "include", multiple=True, metavar="DIR", help="An include folder for .cu files."),
@@ -135,7 +136,7 @@ timing = _all_of(
 measuring = _all_of(
     click.option("--metrics", multiple=True, metavar="NAMES", help="Metrics, or @FILE. May be repeated."),
     click.option("--set", "set", multiple=True, metavar="NAME",
-                 help="A set: memory, l1, l2, dram, one-pass, roofline, time, basic, detailed or full."),
+                 help="memory, l1, l2, dram, one-pass, roofline, time, basic, detailed, full, or for run sampled."),
     click.option("--section", multiple=True, metavar="NAME|FILE",
                  help="One of ncu's section identifiers, or a section file, or part of one."),
     click.option("--cache", type=choice("cold", "warm", "keep"), help="L2's state before an outermost range."),

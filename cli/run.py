@@ -39,13 +39,18 @@ class _Run(click.Command):
 @options.choosing
 @options.source
 @options.measuring
+@options.trace
 def run(**given: Any) -> int:
-    """Any command and its children, unchanged: by kernel, or by the program's own ranges.
+    """Any command and its children, unchanged: where its time goes, and each kernel's counters.
+
+    It runs once at its own pace, while the counters are sampled. An option that asks for metrics, replays or single
+    launches has them counted exactly instead, which is slower. --set sampled goes with -k, -s and -c.
 
     Options go before the command. It keeps stdout, and the result goes to stderr. --repeat is 1 unless given.
 
     \b
-      cuptiprof run ./app 4096
+      cuptiprof run train.py
+      cuptiprof run --set memory ./app 4096
       cuptiprof run -k gemm --launch-count 5 train.py --steps 3
       cuptiprof run --nvtx -o ranks.json torchrun --nproc-per-node 8 train.py
     """

@@ -21,9 +21,10 @@ def verify(device: int | None, form: str) -> int:
     from cuptiprof.report.document import Block, Table, Text
 
     outcomes: list[Outcome] = []
+    environment: dict[str, object] = {}
     with output.progress_bar() as progress:
         for done, (_, result, found) in enumerate(run_experiments(device), 1):
-            outcomes, environment = outcomes + found, result.environment
+            outcomes, environment = outcomes + found, {**result.environment, **environment}
             if progress:
                 progress(done, len(EXPERIMENTS))
     failed = sum(outcome.verdict == "FAIL" for outcome in outcomes)

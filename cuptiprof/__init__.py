@@ -14,7 +14,7 @@ from cuptiprof.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from cuptiprof.analysis.comparison import compare
-    from cuptiprof.api import Profiler, contend, profile, reserve_sms, split, timeline
+    from cuptiprof.api import Profiler, Recording, contend, profile, record, reserve_sms, split, timeline
     from cuptiprof.checks.limit import Limit
     from cuptiprof.result import Cause, Finding, Grid, Line, Range, Result, Samples, SharingPlan, Timeline, Value
     from cuptiprof.result.file import load
@@ -32,6 +32,7 @@ __all__ = [
     "Line",
     "Profiler",
     "Range",
+    "Recording",
     "Result",
     "Samples",
     "SharingPlan",
@@ -44,6 +45,7 @@ __all__ = [
     "contend",
     "load",
     "profile",
+    "record",
     "reserve_sms",
     "split",
     "timeline",
@@ -55,7 +57,7 @@ if os.path.exists(os.path.join(_root := os.path.dirname(__path__[0]), "ptx", "en
 
 _HOMES = {
     "analysis.comparison": ("compare",),
-    "api": ("Profiler", "contend", "profile", "reserve_sms", "split", "timeline"),
+    "api": ("Profiler", "Recording", "contend", "profile", "record", "reserve_sms", "split", "timeline"),
     "checks.limit": ("Limit",),
     "result": ("Cause", "Finding", "Grid", "Line", "Range", "Result", "Samples", "SharingPlan", "Timeline", "Value"),
     "result.file": ("load",),

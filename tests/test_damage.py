@@ -241,7 +241,7 @@ def test_one_of_several_ranks_refuses_to_replay_before_anything_runs(fake, run, 
     with pytest.raises(cuptiprof.InputError, match="8 ranks"):
         restored(lambda: fake.launch("work"))
     assert not fake.launches
-    assert run("--nvtx", "train.py").code == run("train.py").code == 0
+    assert run("--nvtx", "train.py").code == run("train.py").code == run("--per-kernel", "train.py").code == 0
     assert (len(cuptiprof.load("r.json").ranges), "save" in fake.story) == (4, False)
     assert cli("range", "stream:size=1M", "--per-kernel", "--set", "dram", "-o", "own.json").code == 0
     assert cuptiprof.load("own.json").ranges

@@ -3,6 +3,7 @@
 import gzip
 import json
 import pickle
+from collections import Counter
 from dataclasses import replace
 
 import pandas
@@ -14,7 +15,7 @@ import cuptiprof
 from cuptiprof import limits
 from cuptiprof.analysis.findings import with_findings
 from cuptiprof.events.join import merge
-from cuptiprof.export import page
+from cuptiprof.report import contents
 from cuptiprof.result import Finding
 from cuptiprof.result import file as result_file
 from cuptiprof.result.events import TracedRanges
@@ -69,6 +70,10 @@ def result(request):
     return replace(merge([as_rank(real, 1, 900), as_rank(real, 0, 500)]), omissions=omissions)
 
 
+def is_of_gaps(block):
+    return getattr(block, "header", [""])[0] == "gap"
+
+
 def as_ranges(result):
     return replace(result, ranges=tuple(result.ranges))
 
@@ -118,8 +123,10 @@ def test_chosen_ranges_take_the_place_of_the_columns(traced):
 def test_columns_give_the_reports_that_ranges_would(result):
     plain = as_ranges(result)
     assert (result.by_kernel(), result.by_range()) == (plain.by_kernel(), plain.by_range())
-    assert (str(result), result.findings) == (str(plain), plain.findings)
-    assert page.to_page({"r": result}) == page.to_page({"r": plain})
+    assert result.findings == plain.findings
+    for full in (False, True):  # a trace's gaps are a table that ranges cannot give
+        blocks = [contents.describe(each, full=full) for each in (result, plain)]
+        assert Counter(repr(each) for each in blocks[0] if not is_of_gaps(each)) == Counter(map(repr, blocks[1]))
     changes = [cuptiprof.compare(each, each, by="kernel").changes for each in (result, plain)]
     assert changes[0] == changes[1] != []
 
@@ -187,7 +194,7 @@ def test_a_later_batch_adds_to_the_tables(traced):
     ("part", "key", "value", "words"),
     [
         ("activity", "kernel", [99] * 21, "events has no kernel 99"),
-        ("activity", "duration_ns", [1], "21 kernels and 1 values of duration_ns"),
+        ("activity", "duration_ns", [1], "21 values of kernel and 1 of duration_ns"),
         ("activity", "stream", [-1] * 21, "stream in events is out of range"),
         ("activity", "start_ns", [1 << 63] * 21, "start_ns in events is out of range"),
         ("activity", "sample", [1] * 21, "begins with a repeat"),

@@ -317,7 +317,7 @@ def test_each_process_has_its_own_idle_time(report):
 def test_serialized_launches_claim_no_idle_time(report):
     text = report(training())
     assert "No kernel ran" not in text
-    assert "--set time or --step shows" in text
+    assert "--set sampled or --step shows" in text
 
 
 def test_steps_give_idle_time_beside_counters(fake):

@@ -3,58 +3,31 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from cuptiprof.analysis import roofline
 from cuptiprof.analysis.range_view import kernel_time
 from cuptiprof.analysis.ranks import is_outermost
+from cuptiprof.analysis.summary_row import OUTSIDE, SummaryRow
 from cuptiprof.analysis.sums import UNCOUNTED, Sums, Work, added, ratio, total
 from cuptiprof.errors import InputError, shown
-from cuptiprof.formulas import FLOPS
+from cuptiprof.formulas import FLOPS, TENSOR_SHARES
 from cuptiprof.result import GRAPH, Grid, Range, Result, Samples
 from cuptiprof.result.groups import Group, groups
 
 FEW_LAUNCHES = 8  # up to this many, a row for each says more than a summary
-OUTSIDE = "(no range)"  # the row of the launches that no range encloses
 L2_HIT, L2_HIT_ESTIMATE = "l2.read_hit_pct", "l2.read_hit_estimate_pct"
 Path = tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class SummaryRow:
-    """All the launches of one kernel, or in one range. None marks what was not measured."""
-
-    name: str
-    launches: int  # where ranges were measured whole: how often this one was
-    time_ns: float | None  # in all
-    share_pct: float | None
-    bound: roofline.Bound | None
-    mean_ns: float | None
-    peak_pct: float | None  # the greatest of `loads`
-    dram_bytes: float | None  # read and written
-    dram_bytes_per_second: float | None
-    l2_hit_pct: float | None
-    l2_hit_is_estimate: bool
-    flops: float | None
-    flops_per_second: float | None
-    flops_per_dram_byte: float | None
-    launches_without_time: int
-    launches_without_counters: int  # because they ran inside a graph that was measured whole
-    flops_by_precision: Mapping[str, float]
-    loads: Mapping[str, float]  # percent of the peak, for those of dram, l2, l1 and compute that are known
-    metrics: Mapping[str, float | None]
-
-    def keys(self) -> list[str]:
-        return [each.name for each in fields(self)]
-
-    def __getitem__(self, key: str) -> Any:
-        return vars(self)[key]
-
-
 def is_by_kernel(result: Result) -> bool:
     return bool(result.shared_settings.per_kernel)
+
+
+def is_sampled(result: Result) -> bool:
+    """Whether it is of a program at its own pace, with sampled counters unless a finding says why not."""
+    return bool(result.events) and result.shared_settings.is_sampled and not result.measured_ranges
 
 
 def has_many_launches(result: Result) -> bool:
@@ -62,7 +35,7 @@ def has_many_launches(result: Result) -> bool:
     if not is_by_kernel(result) or any(each.point for each in result.origins):
         return False
     launches = sum(len(_kernels_inside(each)) or 1 for each in result.ranges[: FEW_LAUNCHES + 1])
-    return launches > FEW_LAUNCHES
+    return launches > FEW_LAUNCHES or is_sampled(result)
 
 
 def require_by_kernel(result: Result, called: str = "This result", otherwise: str = "use --by range") -> None:
@@ -76,6 +49,10 @@ def require_by_kernel(result: Result, called: str = "This result", otherwise: st
 def summarize(result: Result, by: str) -> list[SummaryRow]:
     if by not in ("kernel", "range"):
         raise InputError(f"A result cannot be summed up by {shown(by)}. Give 'kernel' or 'range'.")
+    if is_sampled(result):
+        from cuptiprof.analysis.program.summary import summarize_sampled  # which loads numpy
+
+        return summarize_sampled(result, by)
     return by_kernel(result) if by == "kernel" else by_range(result)
 
 
@@ -150,7 +127,7 @@ def _launches(group: Group) -> Work:
         busy = each.grids[0].duration_ns  # less than that sum where its branches ran side by side
         return Work(time, busy, each, len(kernels))
     time = kernel_time(each) if group.size == 1 else Samples((sum(group.times),))
-    return Work(time, time, each, group.size)
+    return Work(time, time, each if group.activity is None else replace(each, metrics={}), group.size)
 
 
 def _rows(
@@ -195,4 +172,7 @@ def _row(name: str, work: Sequence[Work], whole_ns: float | None, dram_peak: flo
         flops_by_precision=by_precision,
         loads=loads,
         metrics=metrics,
+        dram_read_bytes=total(sums.dram_bytes_of("read")),
+        dram_write_bytes=total(sums.dram_bytes_of("write")),
+        tensor_pct=sums.mean(TENSOR_SHARES[0]),
     )

@@ -9,7 +9,7 @@ from cuptiprof.analysis.sums import Sums
 from cuptiprof.formulas import LOADS
 from cuptiprof.result import Result
 
-Bound = Literal["dram", "l2", "l1", "compute", "latency", "launch"]
+Bound = Literal["dram", "l2", "l1", "compute", "issue", "latency", "launch"]
 _BOUNDING_PCT = 50
 _KEEPS_UP = 0.9  # a tuned GEMM feeds its tensor cores through L1, so the two loads are about equal
 _LAUNCH_NS = 5000  # a kernel that is shorter spends much of its time starting and draining
@@ -41,3 +41,12 @@ def bound(known: Mapping[str, float], mean_ns: float | None) -> Bound | None:
     if known.keys() != LOADS.keys() or mean_ns is None:
         return None
     return "launch" if mean_ns < _LAUNCH_NS else "latency"
+
+
+def sampled_bound(known: Mapping[str, float], mean_ns: float, *, has_all_arithmetic: bool) -> Bound | None:
+    """The same where issue is a part of its own. Arithmetic that the chip cannot sample may be the cause."""
+    others, issue = {part: load for part, load in known.items() if part != "issue"}, known.get("issue", 0)
+    if issue >= max([_BOUNDING_PCT, *others.values()]):
+        return "issue" if has_all_arithmetic and others["compute"] < _BOUNDING_PCT else "compute"
+    found = bound(others, mean_ns)
+    return None if found in ("launch", "latency") and not (has_all_arithmetic and "issue" in known) else found

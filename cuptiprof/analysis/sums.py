@@ -98,9 +98,9 @@ class Sums:
 
     def dram_bytes(self) -> Column:
         """Reads and writes together."""
-        return added([self._dram_bytes("read"), self._dram_bytes("write")])
+        return added([self.dram_bytes_of("read"), self.dram_bytes_of("write")])
 
-    def _dram_bytes(self, direction: str) -> Column:
+    def dram_bytes_of(self, direction: str) -> Column:
         found: Column = [None] * len(self._ranges)
         for name, size in dram_sources(direction):
             if name in self._collected and None in found:

@@ -2,5 +2,6 @@
 
 from cuptiprof.api.functions import contend, profile, reserve_sms, split, timeline
 from cuptiprof.api.profiler import Profiler
+from cuptiprof.api.recording import Recording, record
 
-__all__ = ["Profiler", "contend", "profile", "reserve_sms", "split", "timeline"]
+__all__ = ["Profiler", "Recording", "contend", "profile", "record", "reserve_sms", "split", "timeline"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import zip_longest
 from typing import Any, Literal
 
 from cuptiprof import formulas
@@ -14,6 +15,7 @@ from cuptiprof.analysis.contention import contention_points
 from cuptiprof.analysis.range_view import RangeView
 from cuptiprof.api import contend, profile
 from cuptiprof.engine.job import GRANULARITIES
+from cuptiprof.experiments.sampled import SampledMode, sample_workloads, sampled_job
 from cuptiprof.gpu.device import Device, find_device
 from cuptiprof.result import Result
 from cuptiprof.units import SECTOR_BYTES, format_bytes, format_number
@@ -23,6 +25,7 @@ Verdict = Literal["pass", "FAIL", "differs", "info"]
 _METRICS = ("l2.read_sectors", "l2.read_hit_pct", "l2.far_hit_sectors", "dram.read_bytes", "l1.load_hit_pct")
 _LAPS = 8
 _CHASE = "chase:size=0.125L2,blocks=8,threads=32,reps=4"
+_SAMPLED = ("long=stream:size=16L2", "short=stream:size=4L2")
 _NO_VALUE = "no value"
 
 
@@ -176,6 +179,18 @@ def _causes(result: Result) -> Iterator[Outcome]:
     yield _share("why: left unexplained", 100 * abs(times[UNEXPLAINED] / (sum(times.values()) or 1)), under=20)
 
 
+def _sampled_reads(device: Device) -> Result:
+    """Each read is of far more than L2 holds, and evicts the other's data."""
+    mode = SampledMode.read({"work": _SAMPLED, "serial": False, "each": True})
+    return sample_workloads(sampled_job(mode, {"device": device.ordinal}))
+
+
+def _sampled(result: Result) -> Iterator[Outcome]:
+    for workload, launch in zip_longest(result.workloads, result.ranges[: len(result.workloads)]):
+        read, designed = launch.get("dram.read_bytes") if launch else None, workload["read_sectors"] * SECTOR_BYTES
+        yield _near(f"sampled: DRAM bytes of a {workload['name']} read", read.median if read else None, designed, 0.02)
+
+
 # Attribution is first, because its SM partitions must exist before any profiler starts.
 EXPERIMENTS = {
     "attribution": Experiment(partial(_beside_one_read, _CHASE, attribution="tag"), _attribution),
@@ -200,4 +215,5 @@ EXPERIMENTS = {
         _bypass,
     ),
     "capacity": Experiment(_ranges("stream", cache="warm", sweep="size=0.125L2..1.25L2+0.125L2"), _capacity),
+    "sampled": Experiment(_sampled_reads, _sampled),
 }

@@ -48,6 +48,7 @@ class Sampler:
         self._is_configured = self._is_running = self._has_had_first = False
         self._read_at = self._stopped_at = 0
         self._memory = self._prepared = abi.Image(0)
+        self._bin: abi.Image | None = None  # an empty image that is too small for any use but `discard`
         self._handle = abi.sampling_enable(ordinal).pPmSamplingObject
 
     def close(self) -> None:
@@ -56,7 +57,7 @@ class Sampler:
         abi.sampling_disable.attempt(self._handle)
 
     def configure(self) -> None:
-        """Sets the hardware's buffer up, which takes 0.1 to 0.3 s. Else the first `start` does."""
+        """Sets the hardware up, which takes 0.1 to 0.3 s and cannot be changed. Else the first `start` does."""
         image = self._config.image
         abi.sampling_configure(
             self._handle, image.size, image.address, self._buffer_bytes, self.interval_ns, self._trigger
@@ -84,6 +85,10 @@ class Sampler:
     def backlog(self) -> int:
         """The most samples that can be waiting in the hardware's buffer."""
         return self._count_in(self._unread_ns)
+
+    def backlog_at(self, monotonic_ns: int) -> int:
+        """The same, of those that were taken until that moment."""
+        return self._count_in(max(min(self._unread_ns, monotonic_ns - self._read_at), 0))
 
     @property
     def _unread_ns(self) -> int:
@@ -116,8 +121,9 @@ class Sampler:
 
     def discard(self) -> None:
         """Drops the samples so far, in a few milliseconds however many they are."""
-        self._decode_into(self._empty_image(_SPARE_SAMPLES, abi.Image(0))[1])
+        self._decode_into(self._bin or self._empty_image(_SPARE_SAMPLES, abi.Image(0))[1])
         self._has_had_first = False
+        self._bin = self._empty_image(_SPARE_SAMPLES, abi.Image(0))[1]  # now, so that the next drops no later samples
 
     def _empty_image(self, count: int, memory: abi.Image) -> tuple[abi.Image, abi.Image]:
         """Returns that memory or a larger one, and the image in it."""

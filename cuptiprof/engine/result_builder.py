@@ -52,6 +52,12 @@ class ResultBuilder(MemoryLog):
     def add_measured(self, measured: Iterable[Measured], collector: Collector, settings: RangeSettings) -> None:
         self.add((assemble(each, collector.plan) for each in measured), collector.environment, settings)
 
+    def add_samples(self, samples: MemoryLog) -> None:
+        """Takes in a sampler's log."""
+        self._whole = None
+        self.windows += samples.windows
+        self.omissions |= samples.omissions
+
     def add_evidence(self, evidence: Mapping[str, Any]) -> None:
         """Adds to the last range's evidence what came to light only afterwards."""
         part, orders = self.counted[-1]
@@ -75,7 +81,7 @@ class ResultBuilder(MemoryLog):
         log = MemoryLog(self.command)
         log.described = self.described
         log.counted, log.traces = self.counted[start.counted :], self.traces[start.traces :]
-        result = join(self.command, [log], self._rules, list(self.omissions.values())[start.omissions :])
+        result = join(self.command, [log], self._rules, list(self.omissions.values())[start.omissions :], self.windows)
         workloads = {
             (each["name"], each["spec"], str(each.get("point"))): each for each in self._workloads[start.workloads :]
         }

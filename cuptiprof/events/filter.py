@@ -59,6 +59,11 @@ class FilterRules:
         return bool(self.skip_before_match or self.invocation or self.skip or self.count)
 
     @property
+    def takes_all(self) -> bool:
+        """Whether it leaves out no launch on a GPU that it takes."""
+        return self.from_start is None and not (self.nvtx or self.kernel or self.goes_by_number)
+
+    @property
     def total(self) -> int | None:
         """The most launches that can be taken, if there is such a limit."""
         return self.count if self.count_by == "all" else None

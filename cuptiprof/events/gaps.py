@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy
 from numpy.typing import ArrayLike
 
-from cuptiprof.result.events import Numbers
+from cuptiprof.result.tables import Numbers
 
 
 def idle_and_busy(starts: ArrayLike, ends: ArrayLike, devices: ArrayLike) -> tuple[Numbers, Numbers]:

@@ -7,10 +7,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from operator import itemgetter
 
+from cuptiprof.analysis.findings import NOT_SAMPLED
 from cuptiprof.events.filter import FilterRules, LaunchFilter
-from cuptiprof.events.log import MemoryLog
+from cuptiprof.events.log import MemoryLog, Window
 from cuptiprof.result import Finding, Process, Range, Result
 from cuptiprof.result.combining import numbered, summary
+
+_NOTEWORTHY = 0.25  # of the windows
+_OTHER_WORK = (
+    "another process used the GPU meanwhile, and samples cannot be told apart by process. Use an idle GPU, or count "
+    "exactly with `--set roofline`."
+)
 
 
 def join(
@@ -18,23 +25,36 @@ def join(
     logs: Sequence[MemoryLog],
     rules: FilterRules,
     omissions: Sequence[Finding],
-    samples: MemoryLog | None = None,
+    windows: Sequence[Window] = (),
 ) -> Result:
     """Returns what the logs add up to, and changes none of them. `rules` choose among the traced launches."""
-    launch_filter = LaunchFilter(replace(rules, from_start=None))  # a trace's stretches say when it was started
-    parts = [part for log in logs for part in _parts(log, launch_filter)]
+    parts = [_counted(log) for log in logs]
+    if any(log.traces for log in logs):
+        parts += _traced(command, logs, rules, windows)
     return merge([*parts, Result(command, (), omissions=tuple(omissions))])
 
 
-def _parts(log: MemoryLog, launch_filter: LaunchFilter) -> Iterator[Result]:
+def _counted(log: MemoryLog) -> Result:
     ordered = [pair for part, orders in log.counted for pair in zip(orders, part.ranges, strict=True)]
-    yield replace(log.described, ranges=tuple(each for _, each in sorted(ordered, key=itemgetter(0))))
-    if log.traces:
-        from cuptiprof.events.traces import traced_launches  # these load numpy
-        from cuptiprof.result.events import TracedRanges
+    return replace(log.described, ranges=tuple(each for _, each in sorted(ordered, key=itemgetter(0))))
 
-        for events in traced_launches(log.traces, launch_filter):
-            yield replace(log.described, ranges=TracedRanges((), events))
+
+def _traced(command: str, logs: Sequence[MemoryLog], rules: FilterRules, windows: Sequence[Window]) -> Iterator[Result]:
+    from cuptiprof.events.traces import chosen_launches, read_trace  # these load numpy
+    from cuptiprof.events.windows import Traced, with_counts
+    from cuptiprof.result.events import TracedRanges
+
+    launch_filter = LaunchFilter(replace(rules, from_start=None))  # a trace's stretches say when it was started
+    counted, lost = with_counts([read_trace(trace) for log in logs for trace in log.traces], windows)
+    remaining, chip = iter(counted), {"chip": windows[0].chip} if windows else {}
+    for log in logs:
+        described = replace(log.described, environment={**log.described.environment, **chip})
+        for events in chosen_launches([Traced(trace, next(remaining)) for trace in log.traces], launch_filter):
+            yield replace(described, ranges=TracedRanges((), events))
+    if lost > _NOTEWORTHY:
+        what = "Kernels have times, but no counters" if lost == 1 else f"{lost:.0%} of the sampled windows are left out"
+        message = f"{what}: {_OTHER_WORK}"
+        yield Result(command, (), omissions=(Finding(NOT_SAMPLED, "warning", message, {"lost_pct": 100 * lost}),))
 
 
 def merge(parts: Sequence[Result]) -> Result:

@@ -7,6 +7,7 @@ close those that it does not know.
 from __future__ import annotations
 
 import os
+import struct
 import tempfile
 import time
 from contextlib import suppress
@@ -14,7 +15,8 @@ from pathlib import Path
 
 LAUNCH = b"L"  # a kernel or a graph is about to be launched
 PAUSE = b"P"  # no samples are wanted until the next launch
-_WAITING, _NATIVE = ".waiting", "native"
+_NOTE = struct.Struct("=cq")
+_WAITING, _BRIEF = ".waiting", "brief"
 _POLL_SECONDS = 0.001
 
 
@@ -35,36 +37,38 @@ class LaunchNotes:
         with suppress(OSError):  # the folder goes with the command's end
             descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
             try:
-                os.write(descriptor, note)
+                os.write(descriptor, _NOTE.pack(note, time.monotonic_ns()))
             finally:
                 os.close(descriptor)
 
-    def wait_for_sampler(self, seconds: float, *, native: bool) -> None:
+    def wait_for_sampler(self, seconds: float, *, may_be_brief: bool) -> None:
         """Returns once it is sampling or has failed, or after that long. Raises an `OSError` if there is none."""
-        descriptor, path = tempfile.mkstemp(_WAITING, f"{self._gpu}.{_NATIVE if native else ''}.", self._folder)
+        descriptor, path = tempfile.mkstemp(_WAITING, f"{self._gpu}.{_BRIEF if may_be_brief else ''}.", self._folder)
         os.close(descriptor)
         deadline = time.monotonic() + seconds
         while os.path.exists(path) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
 
-    def read(self) -> bytes:
-        """Returns the notes that have come since the last call."""
+    def read(self) -> list[tuple[bytes, int]]:
+        """Returns the notes that have come since the last call, each with its time on the monotonic clock."""
         with suppress(FileNotFoundError), open(self._path, "rb") as file:
             file.seek(self._position)
-            notes, self._position = file.read(), file.tell()
-            return notes
-        return b""
+            data = file.read()
+            data = data[: len(data) - len(data) % _NOTE.size]
+            self._position += len(data)
+            return list(_NOTE.iter_unpack(data))
+        return []
 
     @property
     def is_waited_for(self) -> bool:
         return bool(self._waiting())
 
     def release_waiting(self) -> bool:
-        """Lets the processes that wait go on. Returns whether one of them is a native program."""
+        """Lets the processes that wait go on. Returns whether one of them may be over in a moment."""
         waiting = self._waiting()
         for path in waiting:
             path.unlink(missing_ok=True)
-        return any(path.name.split(".")[1] == _NATIVE for path in waiting)
+        return any(path.name.split(".")[1] == _BRIEF for path in waiting)
 
     def _waiting(self) -> list[Path]:
         return list(self._folder.glob(f"{self._gpu}.*{_WAITING}"))

@@ -7,89 +7,95 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy
+from numpy.lib.recfunctions import repack_fields
 from numpy.typing import NDArray
 
+from cuptiprof.analysis.cover import Cover
 from cuptiprof.analysis.findings import findings_of
-from cuptiprof.cupti import abi
-from cuptiprof.cupti.records import KERNEL, Records
 from cuptiprof.events.filter import LaunchFilter
 from cuptiprof.events.gaps import idle_and_busy
 from cuptiprof.events.key import LaunchKey, Numbering
-from cuptiprof.events.log import Stretch, Trace
+from cuptiprof.events.log import Stretch, Trace, TraceBuffer
+from cuptiprof.events.spans import kernel_records, untraced, with_spans
+from cuptiprof.events.windows import Traced
 from cuptiprof.names.demangle import OWN_PREFIX, plain_name
 from cuptiprof.result import Result
-from cuptiprof.result.events import ACTIVITY, Events, Kernel, Origin, Rows, Table, TracedRanges, earlier_equals
+from cuptiprof.result.events import Events, Kernel, Origin, Table, TracedRanges, earlier_equals
+from cuptiprof.result.tables import ACTIVITY, Rows, ends
 
-_RECORD = numpy.dtype(abi.KernelRecord)
 _OF_A_KERNEL = ["name", *(part + axis for part in ("grid", "block") for axis in "XYZ")]
 _OF_A_KERNEL += ["registersPerThread", "staticSharedMemory", "dynamicSharedMemory"]
 _IDS = {"context": "contextId", "stream": "streamId", "graph": "graphId", "correlation": "correlationId"}
 
 
-def traced_launches(traces: Sequence[Trace], launch_filter: LaunchFilter) -> Iterator[Events]:
-    """Yields the launches of each trace that has any. The traces of one work's repeats come as one."""
-    firsts = [number for number, trace in enumerate(traces) if not trace.start.repeat]
-    for first, end in pairwise([*firsts, len(traces)]):
-        repeats = []
-        for trace in traces[first:end]:
-            if trace.buffers:
-                own_filter = launch_filter if trace.start.repeat is None else LaunchFilter(launch_filter.rules)
-                repeats.append(_chosen(trace, own_filter))
-        if any(len(each.activity) for each in repeats):
-            yield _with_findings(repeats[0] if len(repeats) == 1 else _as_samples(repeats), traces[first].described)
-
-
-def of_kind(records: Records, kind: int, layout: numpy.dtype[numpy.void]) -> Rows:
-    """Returns the first fields of each record of that kind."""
-    words = numpy.add.outer(numpy.array(records.places.get(kind, ()), int), numpy.arange(layout.itemsize // 8))
-    rows: Rows = numpy.frombuffer(records.data, numpy.uint64)[words].ravel().view(layout)
-    return rows
-
-
-def _all_kernels(trace: Trace) -> Events:
-    """Returns the program's kernels that ended, in launch order, with their gaps. An origin's number is its GPU's."""
+def read_trace(trace: Trace) -> Traced:
+    """Returns the program's kernels that ended, in launch order, with their gaps and scopes, and all else that ran."""
     kernels: Table[Kernel] = Table()
-    parts = []
-    for buffer in trace.buffers:
-        records = of_kind(buffer.records, KERNEL, _RECORD)
-        distinct: Table[tuple[int, ...]] = Table()
-        numbers = distinct.numbers(records[_OF_A_KERNEL].tolist())
-        found = [Kernel(buffer.records.names[each[0]], each[1:4], each[4:7], *each[7:]) for each in distinct]
-        rows = numpy.zeros(len(records), ACTIVITY)
-        rows["kernel"], rows["origin"] = kernels.numbers(found)[numbers], records["deviceId"]
-        rows["start_ns"], rows["duration_ns"] = records["start"], records["end"] - records["start"]
-        for column, field in _IDS.items():
-            rows[column] = records[field]
-        is_ours = numpy.array([each.symbol.startswith(OWN_PREFIX) for each in found], bool)
-        parts.append(rows[(records["end"] > 0) & ~is_ours[numbers]])
-    rows = numpy.concatenate(parts)
+    rows = numpy.concatenate([numpy.empty(0, ACTIVITY), *(_launches(buffer, kernels) for buffer in trace.buffers)])
+    missing = Cover(*untraced(trace))
+    rows = rows[missing.within(rows["start_ns"], ends(rows)) == 0]
     rows = rows[numpy.lexsort((rows["start_ns"], rows["correlation"]))]
-    ends = rows["start_ns"] + rows["duration_ns"]
-    rows["idle_ns"], rows["busy_ns"] = idle_and_busy(rows["start_ns"], ends, rows["origin"])
+    rows["idle_ns"], rows["busy_ns"] = idle_and_busy(rows["start_ns"], ends(rows), rows["origin"])
+    rows["idle_ns"][missing.within(rows["start_ns"] - rows["idle_ns"], rows["start_ns"]) > 0] = 0
+    stretches, scopes = _stretches(trace), Table[tuple[str, ...]]()
+    if stretches:
+        lengths = numpy.diff(_first_rows(rows, stretches))
+        rows["scope"] = numpy.repeat(scopes.numbers(stretch.names for stretch in stretches), lengths)
     process, point = trace.start.process, trace.start.point
     processes = (process and replace(process, device=device) for device in range(rows["origin"].max(initial=0) + 1))
     origins = tuple(Origin(each, point, settings=trace.described.shared_settings) for each in processes)
-    return Events(rows, tuple(kernels), (), origins)
+    events = Events(rows, tuple(kernels), tuple(scopes), origins)
+    return Traced(trace, with_spans(events, trace, stretches) if trace.start.repeat is None else events)
 
 
-def _chosen(trace: Trace, launch_filter: LaunchFilter) -> Events:
-    """Returns the launches that the filter takes, each with its scope."""
-    events = _all_kernels(trace)
-    rows = events.activity
-    stretches = [stretch for buffer in trace.buffers for stretch in buffer.stretches]
-    stretches.sort(key=lambda stretch: stretch.correlation)
-    firsts = numpy.searchsorted(rows["correlation"], [stretch.correlation for stretch in stretches]).tolist()
-    scopes: Table[tuple[str, ...]] = Table()
-    lengths = numpy.diff([*firsts, len(rows)])
-    rows["scope"] = numpy.repeat(scopes.numbers(stretch.names for stretch in stretches), lengths)
-    taken, step = numpy.zeros(len(rows), bool), 0
-    for stretch, (first, end) in zip(stretches, pairwise([*firsts, len(rows)]), strict=True):
+def _launches(buffer: TraceBuffer, kernels: Table[Kernel]) -> Rows:
+    records = kernel_records([buffer])
+    identity = repack_fields(records[_OF_A_KERNEL])
+    distinct, numbers = numpy.unique(identity.view(f"V{identity.itemsize}"), return_inverse=True)
+    listed = distinct.view(identity.dtype).tolist()
+    found = [Kernel(buffer.records.names[each[0]], each[1:4], each[4:7], *each[7:]) for each in listed]
+    rows = numpy.zeros(len(records), ACTIVITY)
+    rows["kernel"], rows["origin"] = kernels.numbers(found)[numbers], records["deviceId"]
+    rows["start_ns"], rows["duration_ns"] = records["start"], records["end"] - records["start"]
+    for column, field in _IDS.items():
+        rows[column] = records[field]
+    is_ours = numpy.array([each.symbol.startswith(OWN_PREFIX) for each in found], bool)
+    return rows.compress(~is_ours[numbers])
+
+
+def _stretches(trace: Trace) -> list[Stretch]:
+    return sorted((each for buffer in trace.buffers for each in buffer.stretches), key=lambda each: each.correlation)
+
+
+def _first_rows(rows: Rows, stretches: Sequence[Stretch]) -> list[int]:
+    """Returns where each stretch begins, and where the last ends."""
+    later = numpy.searchsorted(rows["correlation"], [stretch.correlation for stretch in stretches[1:]])
+    return [0, *later.tolist(), len(rows)]
+
+
+def chosen_launches(traced: Sequence[Traced], launch_filter: LaunchFilter) -> Iterator[Events]:
+    """Yields the launches of each trace that has any. The traces of one work's repeats come as one."""
+    firsts = [number for number, each in enumerate(traced) if not each.trace.start.repeat]
+    for first, end in pairwise([*firsts, len(traced)]):
+        repeats = []
+        for trace, events in traced[first:end]:
+            if len(events.activity):
+                own_filter = launch_filter if trace.start.repeat is None else LaunchFilter(launch_filter.rules)
+                repeats.append(_chosen(events, _stretches(trace), own_filter))
+        if any(len(each.activity) for each in repeats):
+            described = traced[first].trace.described
+            yield _with_findings(repeats[0] if len(repeats) == 1 else _as_samples(repeats), described)
+
+
+def _chosen(events: Events, stretches: Sequence[Stretch], launch_filter: LaunchFilter) -> Events:
+    taken, step = numpy.zeros(len(events.activity), bool), 0
+    for stretch, (first, end) in zip(stretches, pairwise(_first_rows(events.activity, stretches)), strict=True):
         if stretch.started and first < end:
             if stretch.step != step:
                 step = stretch.step
                 launch_filter.start_over()
             taken[first:end] = _taken(events, slice(first, end), stretch, launch_filter)
-    return replace(events, activity=rows[taken], scopes=tuple(scopes))
+    return replace(events, activity=events.activity[taken])
 
 
 def _taken(events: Events, span: slice, stretch: Stretch, launch_filter: LaunchFilter) -> bool | list[bool]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cuptiprof.analysis.contention import contention_points
-from cuptiprof.analysis.kernel_summary import has_many_launches, launches_by_name, ranges_around
+from cuptiprof.analysis.kernel_summary import has_many_launches, is_sampled, launches_by_name, ranges_around
 from cuptiprof.analysis.range_view import RangeView
 from cuptiprof.export import figures, summary_figures
 from cuptiprof.export.drawing import draw
@@ -54,6 +54,8 @@ def to_page(results: Mapping[str, Result]) -> str:
         "Tables": each(_tables),
         "How it was measured": each(lambda result: to_html(_method(result))),
     }
+    if all(map(is_sampled, results.values())):  # the answer comes first, and then what is known of the measurement
+        sections = {"Where the time goes": sections.pop("Tables"), _main_title(first): "", **sections}
     title = escape(f"{len(results)} results" if several else ": ".join(dict.fromkeys((first.command, *results))))
     summary = each(lambda result: to_html(contents.summary(result)))
     style = Path(__file__).with_name("page.css").read_text()
@@ -111,16 +113,27 @@ def _schedules(result: Result) -> str:
 
 def _tables(result: Result) -> str:
     brief = list(contents.tables(result))
-    details: dict[str, Iterable[Block]] = {}
-    is_summed = has_many_launches(result)
-    if is_summed and any(ranges_around(group.first) for group in groups(result, by_scope=True)):
-        details["By range"] = totals.describe(result, "range", full=False)
-    if len(result.ranges) <= _MOST_IN_DETAIL and (full := list(contents.tables(result, full=True))) != brief:
-        details["Every range in full"] = full
-    elif is_summed and len(launches_by_name(result)) > totals.MOST_ROWS + 1:
-        details["Every kernel"] = totals.describe(result, "kernel", full=True)
-    folded = (f"<details><summary>{title}</summary>{to_html(blocks)}</details>" for title, blocks in details.items())
+    folded = (
+        f"<details><summary>{title}</summary>{to_html(blocks)}</details>" for title, blocks in _details(result, brief)
+    )
     return to_html(brief) + "".join(folded)
+
+
+def _details(result: Result, brief: Sequence[Block]) -> Iterator[tuple[str, Iterable[Block]]]:
+    is_summed = has_many_launches(result)
+    has_ranges = is_summed and any(ranges_around(group.first) for group in groups(result, by_scope=True))
+    if is_sampled(result):
+        yield "Every kernel", contents.tables(result, full=True)
+        yield "Every gap", contents.tables(result, by="gap", full=True)
+        if has_ranges:
+            yield "By range", contents.tables(result, by="range")
+        return
+    if has_ranges:
+        yield "By range", totals.describe(result, "range", full=False)
+    if len(result.ranges) <= _MOST_IN_DETAIL and (full := list(contents.tables(result, full=True))) != brief:
+        yield "Every range in full", full
+    elif is_summed and len(launches_by_name(result)) > totals.MOST_ROWS + 1:
+        yield "Every kernel", totals.describe(result, "kernel", full=True)
 
 
 def _method(result: Result) -> Iterator[Block]:

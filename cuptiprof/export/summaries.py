@@ -1,21 +1,28 @@
-"""A summary by kernel or by range as JSON data, and as flat rows. Names are whole."""
+"""A view by kernel, range or gap as JSON data, and as flat rows. Names are whole."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import Any
 
-from cuptiprof.analysis.kernel_summary import summarize
+from cuptiprof.analysis import views
 from cuptiprof.result import Result
+
+_PREFIXES = {"loads": "load_pct.", "metrics": "", "uncertainty": "uncertainty."}  # of the mappings that get columns
 
 
 def as_data(result: Result, by: str) -> dict[str, Any]:
-    return {f"{by}s": [dict(row) for row in summarize(result, by)]}
+    data: dict[str, Any] = {f"{by}s": [dict(row) for row in views.rows_of(result, by)]}
+    if by == "kernel":
+        step = views.step(result)
+        data["step"] = step and dict(step)
+    return data
 
 
 def flatten(result: Result, by: str) -> Iterator[dict[str, Any]]:
-    """A column for each load and each metric. The FLOPs of each precision are among the metrics."""
-    for row in summarize(result, by):
-        plain = {key: value for key, value in dict(row).items() if not isinstance(value, dict)}
-        loads = {f"load_pct.{part}": load for part, load in row.loads.items()}
-        yield {**plain, **loads, **row.metrics}
+    """A column for each load, metric and uncertainty. The FLOPs of each precision are among the metrics."""
+    for row in map(dict, views.rows_of(result, by)):
+        plain = {key: value for key, value in row.items() if not isinstance(value, dict)}
+        yield plain | {
+            prefix + key: value for name, prefix in _PREFIXES.items() for key, value in row.get(name, {}).items()
+        }

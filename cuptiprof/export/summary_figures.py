@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from cuptiprof.analysis.kernel_summary import SummaryRow, has_many_launches, is_by_kernel, summarize
+from cuptiprof.analysis.kernel_summary import has_many_launches, is_by_kernel, summarize
 from cuptiprof.analysis.roofline import peaks
+from cuptiprof.analysis.summary_row import SummaryRow
 from cuptiprof.export.charts import Row, Rows
 from cuptiprof.export.roofline import Roof, Roofline, Spot
 from cuptiprof.formulas import FLOPS

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from cuptiprof import limits
@@ -36,11 +37,18 @@ _FASTER = 'replay="step" runs the whole work once for each pass instead, and is 
 class EmbeddedRecorder:
     """Records launches inside `range` blocks, or by range the blocks themselves. It lasts as long as the session."""
 
-    def __init__(self, job: Job[Any], collector: RangeCollector, results: ResultBuilder) -> None:
+    def __init__(
+        self, job: Job[Any], collector: RangeCollector, results: ResultBuilder, sampler: Path | None = None
+    ) -> None:
+        """`sampler` is the folder of one that is to hear of the launches."""
         self._job, self._collector, self._session, self._results = job, collector, collector.session, results
         unit = Unit.LAUNCH if job.by_kernel else Unit.SCOPE
         cache = DEFAULTS["single launches" if job.counts_launches else "ranges that run once"]
         self._recording = Recording(unit, cache, _WITHOUT_REPLAY, _FASTER)
+        if sampler:
+            self._recording = replace(
+                self._recording, settings={"all_launches": True}, sampler=sampler, may_be_brief=True
+            )
         self._filter = LaunchFilter(job.filter)  # which counts on from range to range
         self._guard = MemoryGuard(job.timeout, in_program=job.embedded)
         self._recorder = Recorder(Counters(job, results, collector), self._guard)

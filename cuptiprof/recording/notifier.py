@@ -28,13 +28,13 @@ class Notifier:
         self._left = 0  # launches to hear
         self._is_served = False
 
-    def begin(self, device: Device, *, native: bool) -> None:
+    def begin(self, device: Device, *, may_be_brief: bool) -> None:
         """Waits until that GPU is being sampled. Only the program's first work can be held up without changing it."""
         if device.under_mps:
             self._log.omit_samples(_MPS)
             return
         try:
-            self._notes[device.ordinal].wait_for_sampler(_PATIENCE_SECONDS, native=native)
+            self._notes[device.ordinal].wait_for_sampler(_PATIENCE_SECONDS, may_be_brief=may_be_brief)
         except OSError:
             self._log.omit_samples(_OTHER_HOST)
             return

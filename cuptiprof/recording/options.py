@@ -56,7 +56,7 @@ class Recording:
     whole_program: bool = False  # one more range runs from its first kernel to its end
     rerun: Rerun | None = None
     sampler: Path | None = None  # the folder of a sampler that is to hear of the launches
-    native: bool = False  # the program is no Python one
+    may_be_brief: bool = False  # its work has no start-up of seconds, as a Python program's has
     # Where the caller runs the work several times:
     point: Point = field(default_factory=dict)
     restores: bool = False  # it puts memory back in between

@@ -14,7 +14,7 @@ from cuptiprof.cupti.records import Records
 from cuptiprof.errors import Error, UnavailableError
 from cuptiprof.events.log import Stretch, TraceBuffer, TraceStart, still_holding
 from cuptiprof.events.nvtx_filter import Around
-from cuptiprof.events.thinning import PART_BYTES, is_kept
+from cuptiprof.events.thinning import PART_BYTES, is_kept, is_worth_sampling
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import current_context
 from cuptiprof.recording.counters import Counters
@@ -83,7 +83,7 @@ class Tracing(Method):
         session = self._counters.collector.session
         self._tracer = activity.Tracer(session.context, program_to=self._log)
         if self._notifier:
-            self._notifier.begin(session.device, native=self._recording.native)
+            self._notifier.begin(session.device, may_be_brief=self._recording.may_be_brief)
         self._ended = threading.Event()
         if self._counters.log.is_durable or self._notifier:
             self._ticking = threading.Thread(
@@ -143,7 +143,7 @@ class Tracing(Method):
             if ended.wait(_TICK_SECONDS) or not (tracer := self._tracer):
                 return
             with suppress(Error):
-                if (notifier := self._notifier) and is_kept(self._part, self._part):
+                if (notifier := self._notifier) and is_worth_sampling(self._part, self._bytes):
                     notifier.renew()
                 elif notifier:
                     notifier.pause()

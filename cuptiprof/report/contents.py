@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from cuptiprof.analysis.contention import contention_points
-from cuptiprof.analysis.kernel_summary import has_many_launches, is_by_kernel
+from cuptiprof.analysis.kernel_summary import has_many_launches, is_by_kernel, is_sampled
+from cuptiprof.analysis.views import require_trace, trace_of
 from cuptiprof.report import (
     cells,
     contention,
@@ -24,6 +26,9 @@ from cuptiprof.result import Result
 from cuptiprof.result.settings import COUNTER, CUDA_EVENTS
 from cuptiprof.units import format_time
 
+if TYPE_CHECKING:
+    from cuptiprof.result.events import Events
+
 _PER_KERNEL_CACHE = {
     "cold": "with L2 emptied first",
     "warm": "straight after a run of its own",
@@ -35,7 +40,7 @@ _CACHE_WORDS = {"cold": "cold cache", "warm": "warm cache", "keep": "cache as fo
 def describe(result: Result, *, full: bool = False, by: str | None = None) -> list[Block]:
     """With `full`, every range gets its own tables, however many there are.
 
-    `by` is "kernel", "range" or "launch". Without it, many launches are summed up by kernel.
+    `by` is "kernel", "range", "gap" or "launch". Without it, many launches are summed up by kernel.
     """
     watched = bool(result.shared_settings.duration_ns)
     over_time = sparklines.describe(result.timeline, watched=watched) if result.timeline else ()
@@ -54,9 +59,11 @@ def summary(result: Result) -> Iterator[Block]:
     times_only = "time" in settings.sets and not settings.passes
     chip = f" ({environment['chip']})" if "chip" in environment else ""
     parts = [f"{environment.get('gpu', 'unknown GPU')}{chip}"]
-    if settings.cache and not times_only:
+    if settings.cache and not times_only and not settings.is_sampled:
         parts.append(_CACHE_WORDS.get(settings.cache, settings.cache))
-    if times_only:
+    if settings.is_sampled:
+        parts.append("sampled, at the program's own pace")
+    elif times_only:
         parts.append("times only" + (f", {settings.repeat} repeats" if (settings.repeat or 1) > 1 else ""))
     elif settings.passes is not None and not result.timeline:
         parts.append(f"{cells.plural(settings.repeat, 'repeat')}, {cells.plural(settings.passes, 'pass')}")
@@ -66,12 +73,13 @@ def summary(result: Result) -> Iterator[Block]:
         parts.append(f"{settings.fetch_granularity}-byte L2 fetches")
     if environment or result.ranges:
         yield Text(" | ".join(parts), quiet=True)
+    is_serialized = settings.per_kernel and not settings.is_sampled
     if settings.per_kernel and times_only:
         yield Text("Kernels ran as usual, at the program's own pace.", quiet=True)
-    elif settings.per_kernel and (settings.by_step or settings.restored is False):
+    elif is_serialized and (settings.by_step or settings.restored is False):
         state = "with L2 emptied first" if settings.cache == "cold" else "with L2 as the program left it"
         yield Text(f"Kernels were serialized: each launch ran by itself, {state}.", quiet=True)
-    elif settings.per_kernel:
+    elif is_serialized:
         state = _PER_KERNEL_CACHE.get(str(settings.cache), "")
         yield Text(f"Kernels were serialized: each launch was replayed by itself, {state}.", quiet=True)
     if settings.by_step:
@@ -97,8 +105,14 @@ def tables(result: Result, *, full: bool = False, by: str | None = None) -> Iter
         return
     yield from tagged_kernels.describe(result, full=full)
     by = _view(result, by)
-    summed = by != "launch" and bool(result.ranges)
-    if summed:
+    if by == "gap":
+        require_trace(result)
+    summed, events = by != "launch" and bool(result.ranges), trace_of(result)
+    if summed and events:
+        yield from _of_trace(result, events, by, full=full)
+        if is_sampled(result) or by == "gap":  # which have no tables for each launch
+            return
+    elif summed:
         yield from totals.describe(result, by, full=full)
     yield from processes.describe(result)
     if full or not summed:
@@ -106,3 +120,19 @@ def tables(result: Result, *, full: bool = False, by: str | None = None) -> Iter
     if not summed:
         yield from idle.describe(result)
     yield from source.describe(result, full=full)
+
+
+def _of_trace(result: Result, events: Events, by: str, *, full: bool) -> Iterator[Block]:
+    from cuptiprof.report import sampled, steps  # these load numpy
+
+    yield from steps.describe(result, events)
+    yield from steps.describe_gaps(events, brief=by != "gap", full=full)
+    if by == "gap":
+        return
+    if not is_sampled(result):
+        yield from totals.describe(result, by, full=full)
+        return
+    yield from sampled.describe(result, events, by, full=full)
+    yield from sampled.doubts(result)
+    if full or not steps.step_count(events):
+        yield from processes.describe(result)

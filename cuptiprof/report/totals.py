@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from cuptiprof.analysis.kernel_summary import L2_HIT, L2_HIT_ESTIMATE, OUTSIDE, SummaryRow, is_by_kernel, summarize
+from cuptiprof.analysis.kernel_summary import L2_HIT, L2_HIT_ESTIMATE, is_by_kernel, summarize
+from cuptiprof.analysis.summary_row import OUTSIDE, SummaryRow
 from cuptiprof.analysis.sums import total
+from cuptiprof.analysis.views import trace_of
 from cuptiprof.formulas import LOADS
 from cuptiprof.names import shortening
 from cuptiprof.report import cells, idle, ranges
@@ -44,10 +46,10 @@ def describe(result: Result, by: str, *, full: bool) -> Iterator[Block]:
     if len(named) > _MOST_METRICS:
         yield Text(f"--by {by} --csv has each row's {len(named):,} metrics.", quiet=True)
     yield from _caveats(result, rows, by)
-    idle_lines = list(idle.describe(result))
+    idle_lines = [] if trace_of(result) else list(idle.describe(result))  # a trace's report leads with that
     yield from idle_lines
-    if is_by_kernel(result) and not idle_lines:
-        yield Text("--set time or --step shows how long the GPU sat idle between kernels.", quiet=True)
+    if is_by_kernel(result) and not idle_lines and not trace_of(result):
+        yield Text("--set sampled or --step shows how long the GPU sat idle between kernels.", quiet=True)
     yield from _for_a_verdict(result, rows)
 
 

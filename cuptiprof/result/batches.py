@@ -5,17 +5,21 @@ A batch's tables go on from those of the batches before it, so a batch can be ap
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any
 
 import numpy
 
-from cuptiprof.result.events import ACTIVITY, Events, Kernel, Origin, Rows, Table
+from cuptiprof.result.data import Process
+from cuptiprof.result.events import Events, Kernel, Origin, Table
 from cuptiprof.result.settings import INHERITED, RangeSettings
+from cuptiprof.result.tables import ACTIVITY, AMOUNTS, COUNTS, ERRORS, NOT_SAMPLED, SAMPLES, SPANS, Label, Rows
 
-_ROWS = 1 << 16  # in a batch
+_ROWS = 1 << 16  # of each table, in a batch
+_TABLES = {"activity": ACTIVITY, "spans": SPANS, "counts": COUNTS, "samples": SAMPLES}
+Columns = dict[str, list[int]]  # one that is left out is all zeros
 
 
 @dataclass(frozen=True)
@@ -31,66 +35,114 @@ class _KernelColumns:
 
 
 @dataclass(frozen=True)
-class Batch:
-    """Some rows of `activity`, and the entries that they add to each table."""
+class _LabelColumns:
+    """The fields of `Label`. A process is a place in `processes`, and the others are places in `names`."""
 
-    activity: dict[str, list[int]]
+    kind: tuple[int, ...] = ()
+    name: tuple[int, ...] = ()
+    process: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows of each table, and the entries that they refer to."""
+
+    activity: Columns = field(default_factory=dict)
+    spans: Columns = field(default_factory=dict)
+    counts: Columns = field(default_factory=dict)
+    samples: Columns = field(default_factory=dict)
     zero_ns: int = 0  # from which `start_ns` counts, since a time since 1970 has too many digits for some readers
     names: tuple[str, ...] = ()
     kernels: _KernelColumns = field(default_factory=_KernelColumns)
     scopes: tuple[tuple[int, ...], ...] = ()  # of places in `names`
     origins: tuple[Origin, ...] = ()
+    labels: _LabelColumns = field(default_factory=_LabelColumns)
+    processes: tuple[Process | None, ...] = ()
 
 
 def as_batches(events: Events) -> Iterator[dict[str, Any]]:
-    """Yields the keys of each `Batch`. The first has all the tables."""
-    names: Table[str] = Table()
+    """Yields the keys of each `Batch`. The first has all the entries."""
+    entries = _entries(events)
+    for first in range(0, max(len(getattr(events, name)) for name in _TABLES), _ROWS):
+        parts = {name: rows for name in _TABLES if len(rows := getattr(events, name)[first : first + _ROWS].copy())}
+        timed = [rows for rows in parts.values() if "start_ns" in rows.dtype.names]
+        zero_ns = min(int(rows["start_ns"].min()) for rows in timed)
+        for rows in timed:
+            rows["start_ns"] -= zero_ns
+        yield {**entries, "zero_ns": zero_ns, **{name: _as_columns(rows) for name, rows in parts.items()}}
+        entries = {}
+
+
+def _entries(events: Events) -> dict[str, Any]:
+    names, processes = Table[str](), Table[Process | None]()
     kernels = dict(zip(Kernel._fields, zip(*events.kernels, strict=True), strict=True))
     kernels["symbol"] = names.numbers(kernels["symbol"]).tolist()
     scopes = [names.numbers(scope).tolist() for scope in events.scopes]
-    tables = {"names": list(names), "kernels": kernels, "scopes": scopes, "origins": events.origins}
-    for first in range(0, len(events.activity), _ROWS):
-        rows = events.activity[first : first + _ROWS].copy()
-        zero_ns = int(rows["start_ns"].min())
-        rows["start_ns"] -= zero_ns
-        yield {**tables, "zero_ns": zero_ns, "activity": {name: rows[name].tolist() for name in ACTIVITY.names or ()}}
-        tables = {}
+    labels = {
+        "kind": names.numbers(each.kind for each in events.labels).tolist(),
+        "name": names.numbers(each.name for each in events.labels).tolist(),
+        "process": processes.numbers(each.process for each in events.labels).tolist(),
+    }
+    of_labels = {"labels": labels, "processes": list(processes)} if events.labels else {}
+    return {"names": list(names), "kernels": kernels, "scopes": scopes, "origins": events.origins, **of_labels}
+
+
+def _as_columns(rows: Rows) -> Columns:
+    first, *others = rows.dtype.names or ()
+    return {name: rows[name].tolist() for name in (first, *others) if name == first or rows[name].any()}
 
 
 def from_batches(batches: Sequence[Batch], shared: RangeSettings) -> Events | None:
     """Raises a `ValueError` that says what is wrong, if they do not fit together. `shared` are the file's settings."""
-    activity = numpy.concatenate([_rows(batch) for batch in batches])
+    tables = {
+        name: numpy.concatenate([_rows(getattr(batch, name), layout, batch.zero_ns) for batch in batches])
+        for name, layout in _TABLES.items()
+    }
     names = dict(enumerate(name for batch in batches for name in batch.names))
-    columns = attrgetter(*Kernel._fields)
-    listed = (kernel for batch in batches for kernel in zip(*columns(batch.kernels), strict=False))
+    processes = dict(enumerate(process for batch in batches for process in batch.processes))
     try:
-        kernels = tuple(Kernel(names[symbol], *rest) for symbol, *rest in listed)
+        kernels = tuple(Kernel(names[symbol], *rest) for symbol, *rest in _listed(batches, "kernels", Kernel._fields))
         scopes = tuple(tuple(names[name] for name in scope) for batch in batches for scope in batch.scopes)
+        listed = _listed(batches, "labels", Label._fields)
+        labels = tuple(Label(names[kind], names[name], processes[process]) for kind, name, process in listed)
     except KeyError as error:
         raise ValueError(f"events has no name {error}") from None
     origins = [origin for batch in batches for origin in batch.origins]
     origins = [replace(each, settings=shared) if each.settings is INHERITED else each for each in origins]
-    if not len(activity):
+    if not len(tables["activity"]):
         return None
-    for column, table in (("kernel", kernels), ("scope", scopes), ("origin", origins)):
-        if (last := activity[column].max()) >= len(table):
-            raise ValueError(f"events has no {column} {last}")
-    if activity["sample"][0]:
+    lengths = {"kernel": len(kernels), "scope": len(scopes), "origin": len(origins), "label": len(labels)}
+    _check_places(tables, {**lengths, "counts": len(tables["counts"]) + 1})
+    if tables["activity"]["sample"][0]:
         raise ValueError("events begins with a repeat")
-    return Events(activity, kernels, scopes, tuple(origins))
+    return Events(kernels=kernels, scopes=scopes, origins=tuple(origins), labels=labels, **tables)
 
 
-def _rows(batch: Batch) -> Rows:
-    rows = numpy.empty(len(batch.activity.get("kernel", ())), ACTIVITY)
-    for name in ACTIVITY.names or ():
-        if len(values := batch.activity.get(name, [])) != len(rows):
-            raise ValueError(f"a batch of events has {len(rows):,} kernels and {len(values):,} values of {name}")
-        zero = batch.zero_ns if name == "start_ns" else 0
+def _listed(batches: Sequence[Batch], table: str, fields: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+    for batch in batches:
+        yield from zip(*attrgetter(*fields)(getattr(batch, table)), strict=False)
+
+
+def _check_places(tables: Mapping[str, Rows], lengths: Mapping[str, int]) -> None:
+    for rows in tables.values():
+        for column in lengths.keys() & set(rows.dtype.names or ()):
+            if len(rows) and (last := rows[column].max()) >= lengths[column]:
+                raise ValueError(f"events has no {column} {last}")
+
+
+def _rows(columns: Columns, layout: numpy.dtype[numpy.void], zero_ns: int) -> Rows:
+    first, *_ = names = layout.names or ()
+    rows = numpy.zeros(len(columns.get(first, ())), layout)
+    for name in names:
+        values = columns.get(name)
+        if values is not None and len(values) != len(rows):
+            raise ValueError(f"a batch of events has {len(rows):,} values of {first} and {len(values):,} of {name}")
         try:
-            column = numpy.array(values, numpy.int64) + numpy.int64(zero)
+            column = numpy.array(values or [0], numpy.int64) + numpy.int64(zero_ns if name == "start_ns" else 0)
         except OverflowError:
-            column = numpy.array([-1])
-        if ((column < 0) | (column > numpy.iinfo(ACTIVITY[name]).max)).any():
+            raise ValueError(f"a value of {name} in events is out of range") from None
+        least = NOT_SAMPLED if name in AMOUNTS + ERRORS else 0
+        if ((column < least) | (column > numpy.iinfo(layout[name]).max)).any():
             raise ValueError(f"a value of {name} in events is out of range")
         rows[name] = column
     return rows

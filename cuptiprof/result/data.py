@@ -16,7 +16,7 @@ from cuptiprof.units import parse_number
 from cuptiprof.version import VERSION
 
 if TYPE_CHECKING:
-    from cuptiprof.result.display import SummaryRow
+    from cuptiprof.result.display import GapRow, Step, SummaryRow
     from cuptiprof.result.events import Events, Origin
 
     Kind = Literal["measured", "derived", "estimate"]
@@ -383,6 +383,19 @@ class Result:
         from cuptiprof.result import display
 
         return display.as_summary(self, "range")
+
+    def by_gap(self) -> list[GapRow]:
+        """A row for each cause of the time in which no kernel ran, longest first. The result must be of a trace."""
+        from cuptiprof.result import display
+
+        return display.as_gaps(self)
+
+    @property
+    def step(self) -> Step | None:
+        """The mean of the program's steady steps, if it was traced and has a loop."""
+        from cuptiprof.result import display
+
+        return display.as_step(self)
 
     def __str__(self) -> str:
         from cuptiprof.result import display

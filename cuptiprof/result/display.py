@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 from cuptiprof.result.data import Result
 
 if TYPE_CHECKING:
-    from cuptiprof.analysis.kernel_summary import SummaryRow as SummaryRow
+    from cuptiprof.analysis.program.gaps import GapRow as GapRow
+    from cuptiprof.analysis.program.gaps import Step as Step
+    from cuptiprof.analysis.summary_row import SummaryRow as SummaryRow
 
 
 def as_text(result: Result) -> str:
@@ -33,3 +35,15 @@ def as_summary(result: Result, by: str) -> list[SummaryRow]:
     from cuptiprof.analysis import kernel_summary
 
     return kernel_summary.summarize(result, by)
+
+
+def as_gaps(result: Result) -> list[GapRow]:
+    from cuptiprof.analysis import views
+
+    return views.gaps(result)
+
+
+def as_step(result: Result) -> Step | None:
+    from cuptiprof.analysis import views
+
+    return views.step(result)

@@ -12,20 +12,12 @@ import numpy
 from numpy.typing import NDArray
 
 from cuptiprof.names.demangle import demangle, plain_name
-from cuptiprof.result.data import Finding, Grid, Point, Process, Range, Samples
+from cuptiprof.result.data import Finding, Grid, Point, Process, Range, Samples, Value
 from cuptiprof.result.settings import INHERITED, RangeSettings
+from cuptiprof.result.tables import ACTIVITY, COUNTS, MOST_BESIDE, NOT_SAMPLED, SAMPLES, SPANS, Label, Numbers, Rows
 
-Rows = NDArray[numpy.void]  # with the columns of `ACTIVITY`
-Numbers = NDArray[numpy.int64]
 Entry = TypeVar("Entry", bound=Hashable)
-ACTIVITY = numpy.dtype(
-    [
-        *((name, numpy.uint32) for name in ("kernel", "scope", "origin")),  # places in the tables of `Events`
-        ("sample", numpy.uint32),  # 0 begins a launch, and the rows up to the next 0 are its repeats
-        *((name, numpy.uint32) for name in ("context", "stream", "graph", "correlation")),  # CUPTI's ids
-        *((name, numpy.int64) for name in ("start_ns", "duration_ns", "idle_ns", "busy_ns")),
-    ]
-)
+_OF_A_LAUNCH = {"dram.read_bytes": "dram_read_bytes", "dram.write_bytes": "dram_write_bytes"}
 
 
 class Kernel(NamedTuple):
@@ -68,12 +60,16 @@ class Table(Generic[Entry]):
 
 @dataclass(frozen=True, eq=False)
 class Events:
-    """`activity` has a row for each time that a kernel ran. Three of its columns are places in the other fields."""
+    """`activity` has a row for each time that a kernel ran. Some of its columns are places in the other fields."""
 
     activity: Rows
     kernels: tuple[Kernel, ...]
     scopes: tuple[tuple[str, ...], ...]  # the names of the ranges around a launch, outermost first
     origins: tuple[Origin, ...]
+    labels: tuple[Label, ...] = ()
+    spans: Rows = field(default_factory=lambda: numpy.empty(0, SPANS))  # copies, fills, the host's calls and ranges
+    counts: Rows = field(default_factory=lambda: numpy.empty(0, COUNTS))  # of the launches that were sampled
+    samples: Rows = field(default_factory=lambda: numpy.empty(0, SAMPLES))  # some of those that the counts are from
 
     @classmethod
     def concatenate(cls, parts: Sequence[Events]) -> Events:
@@ -88,7 +84,16 @@ class Events:
                 entries = getattr(part, f"{column}s")
                 renumbered.append(table.numbers(entries[number] for number in used.tolist())[places])
             activity[column], tables[f"{column}s"] = numpy.concatenate(renumbered), tuple(table)
-        return cls(activity, **tables)
+        own_counts = [part.activity["counts"][part.activity["counts"] > 0] - 1 for part in parts]
+        tables["counts"] = numpy.concatenate([part.counts[own] for part, own in zip(parts, own_counts, strict=True)])
+        activity["counts"][activity["counts"] > 0] = 1 + numpy.arange(len(tables["counts"]))
+        labels: Table[Label] = Table()
+        for name in ("spans", "samples"):
+            rows = tables[name] = numpy.concatenate([getattr(part, name) for part in parts])
+            rows["label"] = numpy.concatenate(
+                [labels.numbers(part.labels)[getattr(part, name)["label"]] for part in parts]
+            )
+        return cls(activity, labels=tuple(labels), **tables)
 
     def sorted_by_process(self, key: Callable[[Process | None], tuple[int, int]]) -> Events:
         """Rows with equal keys keep their order."""
@@ -206,10 +211,26 @@ class TracedRanges(Sequence[Range]):
             path=path,
             occurrence=int(self._occurrences[launch]) + self._measured_occurrences[path, _rank(origin)],
             span_ns=times,
+            metrics=self._sampled_metrics(last),
             grids=(Grid(name, (demangle(kernel.symbol),), times, facts=facts, latency_ns=times),),
             evidence={key: last[key] for key in ("idle_ns", "busy_ns", "start_ns", "correlation")},
             **vars(origin),
         )
+
+    def _sampled_metrics(self, launch: dict[str, int]) -> dict[str, Value]:
+        """Only a launch that was sampled from its start to its end, and ran alone, has any of its own."""
+        if not launch["counts"] or launch["beside_ns"] > MOST_BESIDE * launch["duration_ns"]:
+            return {}
+        counts = self.events.counts[launch["counts"] - 1]
+        if counts["sampled_ns"] < launch["duration_ns"]:
+            return {}
+        return {
+            metric: Value(
+                (int(counts[name]),), "byte", "estimate", f"sampled, to within {counts[f'{name}_error']:,} bytes"
+            )
+            for metric, name in _OF_A_LAUNCH.items()
+            if counts[name] != NOT_SAMPLED
+        }
 
 
 def _rank(origin: Origin) -> int | None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from cuptiprof.result.data import Range, Result
 
 if TYPE_CHECKING:
-    from cuptiprof.result.events import Numbers, Rows
+    from cuptiprof.result.tables import Numbers, Rows
 
 
 class Group(NamedTuple):

@@ -50,6 +50,7 @@ class RangeSettings:
     serial: bool | None = None
     each: bool | None = None
     per_kernel: bool | None = None
+    all_launches: bool | None = _uncompared(default=None)  # they were traced, and no filter left any out
     nvtx: bool | None = None
     profiler_ranges: bool | None = None
     reruns: bool | None = _uncompared(default=None)  # the program ran again for each pass
@@ -64,6 +65,10 @@ class RangeSettings:
     duration_ns: int | None = None  # for which other processes were watched
     victim: str | None = None  # the pattern of the kernels that `run` tagged
     max_slowdown: float | None = _uncompared(default=None)
+
+    @property
+    def is_sampled(self) -> bool:
+        return "sampled" in self.sets
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> RangeSettings:

@@ -210,6 +210,7 @@ def _recording(given: Keywords, command: Command) -> Recording:
     whole_program = bool(victim) and not given["nvtx"] and not given["profiler_ranges"]
     selection = read_selection(given)
     names_scopes = given["nvtx"] or given["by"] == "range" or whole_program or selection.is_sampled
+    traces = unit is Unit.LAUNCH and selection.times_alone
     replays_launches = unit is Unit.LAUNCH and step is None and given["replay"] != "application"
     if step is not None:
         step = StepName(
@@ -224,6 +225,7 @@ def _recording(given: Keywords, command: Command) -> Recording:
         faster=_FASTER,
         settings={
             "program": str(command),
+            "all_launches": (traces and step is None and FilterRules.read(given).takes_all) or None,
             "nvtx": names_scopes or None,
             "profiler_ranges": unit is Unit.PROFILER_RANGE or None,
             "step": given["step"],
@@ -238,9 +240,19 @@ def _recording(given: Keywords, command: Command) -> Recording:
     )
 
 
+def _refuse_views_of_a_trace(given: Keywords) -> None:
+    if option := "--trace" if given["trace"] else "--by gap" if given["by"] == "gap" else None:
+        raise InputError(
+            f"{option} shows the program at its own pace, and other options here ask for exact counters. "
+            "Leave those out, or add --set sampled beside -k, -s and -c."
+        )
+
+
 def read_job(given: Keywords) -> Job[ProgramMode]:
     """Reads the command line's options, which is also how a job reaches each of the command's processes."""
     mode = ProgramMode.read(given)
+    if not (mode.recording.unit is Unit.LAUNCH and read_selection(given).times_alone):
+        _refuse_views_of_a_trace(given)
     # By range too, a command's filters skip and count.
     of_launches = dict.fromkeys(("kernel", "launch_skip", "launch_count", "replay"))
     job = Job.read(mode, {**given, **of_launches, "per_kernel": mode.recording.unit is Unit.LAUNCH})

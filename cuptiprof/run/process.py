@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import shlex
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -31,20 +30,11 @@ from cuptiprof.run.identity import claim_identity
 from cuptiprof.run.mode import ProgramMode
 from cuptiprof.run.other_host import OtherHostLog
 
-# Under mpirun in a Slurm job, every rank has the same SLURM_PROCID.
-_RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "SLURM_PROCID")
 _INTERRUPTED = 130
 _FORKED = (
     "A process ran unmeasured, because it was forked after cuptiprof had begun to listen in its parent. That happens "
     "at the parent's first NVTX call or Python thread, or without cuptiprof's C library at its start. Spawn it instead."
 )
-
-
-def this_process() -> Process:
-    arguments = [os.fsdecode(each) for each in Path("/proc/self/cmdline").read_bytes().split(b"\0")[:-1]] or ["?"]
-    rank = next((int(os.environ[name]) for name in _RANKS if os.environ.get(name, "").isdecimal()), None)
-    executable = os.path.basename(arguments[0])
-    return Process(os.getpid(), rank, None, shlex.join(arguments), executable, os.uname().nodename)
 
 
 class _Notes(logging.Handler):
@@ -94,7 +84,7 @@ class MeasuredProcess:
             self._recorder = Recorder(self._counters, guard, self._hooks())
             self._counters.on_turn_wanted = self._recorder.yield_counters
             sampler = self._config.sampler_folder if self._job.selection.is_sampled else None
-            recording = replace(self.mode.recording, rerun=self._rerun(), sampler=sampler, native=self._native)
+            recording = replace(self.mode.recording, rerun=self._rerun(), sampler=sampler, may_be_brief=self._native)
             self._recorder.start(recording, self._filter)
         except BaseException as error:
             self._on_stop(error)

@@ -15,9 +15,10 @@ from cuptiprof.cupti.library import library
 from cuptiprof.engine.restore.threads import starting_our_threads
 from cuptiprof.errors import Error
 from cuptiprof.gpu import driver
+from cuptiprof.recording.this_process import this_process
 from cuptiprof.run.config import RunConfig
 from cuptiprof.run.mode import read_job
-from cuptiprof.run.process import MeasuredProcess, this_process
+from cuptiprof.run.process import MeasuredProcess
 
 _LAST = -100  # a priority among multiprocessing's exit handlers
 

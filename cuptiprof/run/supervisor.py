@@ -29,7 +29,7 @@ from cuptiprof.run import child, shim
 from cuptiprof.run.config import RunConfig
 from cuptiprof.run.log_reader import LogReader
 from cuptiprof.run.mode import ProgramMode
-from cuptiprof.sampler.client import SamplerProcess
+from cuptiprof.sampler import client
 
 _LONGEST_ARGUMENTS = 8192  # characters. A variable holds less than a command line
 _FASTER = "If it has a loop in an NVTX range, --step NAME takes all the passes in one run."
@@ -119,7 +119,11 @@ class Supervisor:
         with suppress(UnavailableError):  # a process that has its own CUPTI keeps to that
             variables["CUPTIPROF_LIBCUPTI"] = str(chosen()[0])
         reader.begin_run(config)
-        sampler = SamplerProcess(config.sampler_folder) if self._job.selection.is_sampled and driver.present() else None
+        sampler = (
+            client.SamplerProcess(config.sampler_folder)
+            if self._job.selection.is_sampled and driver.present()
+            else None
+        )
         try:
             ending = child.run_command(self._start, variables, reader.read_on)
         finally:

@@ -12,14 +12,15 @@ import cuptiprof
 from cuptiprof.events.log import SUFFIX, FollowedLog, MemoryLog
 
 _PATIENCE_SECONDS = 10.0  # for its last window, which takes a second at most
+_FIRST_INTERVAL_NS = 40_000  # which reaches a third of a second without a break
 _START = """
 import sys
-folder, sys.path[:] = sys.argv[1], sys.argv[2:]
+sys.path[:] = sys.argv[3:]
 from cuptiprof.cupti.preload import preload
 preload()
 from cuptiprof.exit import leave_at_once
 from cuptiprof.sampler.service import main
-main(folder)
+main(*sys.argv[1:3])
 leave_at_once(0)
 """
 
@@ -27,12 +28,13 @@ leave_at_once(0)
 class SamplerProcess:
     """Serves the processes that write their notes into `folder`, from construction until `finish`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, first_interval_ns: int = _FIRST_INTERVAL_NS) -> None:
         folder.mkdir()
         self._folder = folder
         path = sys.path if getattr(sys.flags, "safe_path", False) else sys.path[1:]  # less the script's folder
+        path = [*map(os.path.abspath, path), str(Path(cuptiprof.__file__).parents[1])]
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _START, folder, *map(os.path.abspath, path), Path(cuptiprof.__file__).parents[1]],
+            [sys.executable, "-c", _START, folder, str(first_interval_ns), *path],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,

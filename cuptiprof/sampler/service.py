@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.005
 _HIDDEN = "The program used a GPU that cuptiprof cannot see. Give cuptiprof the program's CUDA_VISIBLE_DEVICES."
 
 
-def main(folder: str) -> None:
+def main(folder: str, first_interval_ns: str) -> None:
     """Serves until stdin has a line, or ends as it does if the parent dies."""
     ending = threading.Event()
 
@@ -29,10 +29,10 @@ def main(folder: str) -> None:
         ending.set()
 
     threading.Thread(target=wait_for_end, daemon=True).start()
-    serve(Path(folder), ending)
+    serve(Path(folder), ending, int(first_interval_ns))
 
 
-def serve(folder: Path, ending: threading.Event) -> None:
+def serve(folder: Path, ending: threading.Event, first_interval_ns: int) -> None:
     log, threads = FileLog(folder), dict[str, threading.Thread]()
     visible: list[str] = []
     with suppress(Error):  # it shows again if the program asks about a GPU
@@ -41,7 +41,7 @@ def serve(folder: Path, ending: threading.Event) -> None:
     wanted = set(visible) if len(visible) == 1 else set()
     while True:
         for gpu in wanted - threads.keys():
-            threads[gpu] = threading.Thread(target=_serve_gpu, args=(gpu, folder, log, ending))
+            threads[gpu] = threading.Thread(target=_serve_gpu, args=(gpu, folder, log, ending, first_interval_ns))
             threads[gpu].start()
         if ending.wait(_POLL_SECONDS):
             break
@@ -50,14 +50,14 @@ def serve(folder: Path, ending: threading.Event) -> None:
         thread.join()
 
 
-def _serve_gpu(gpu: str, folder: Path, log: Log, ending: threading.Event) -> None:
+def _serve_gpu(gpu: str, folder: Path, log: Log, ending: threading.Event, first_interval_ns: int) -> None:
     """After a failure it says why, if the GPU is in use, and keeps no process waiting."""
     notes = LaunchNotes(folder, gpu)
     try:
         if gpu not in (visible := driver.visible_gpus()):
             raise UnavailableError(_HIDDEN)
         plan = plan_sampled(find_chip(target.start(visible.index(gpu)), sampling=True))
-        with closing(Windows(visible.index(gpu), gpu, plan, notes, log, ending)) as windows:
+        with closing(Windows(visible.index(gpu), gpu, plan, notes, log, ending, first_interval_ns)) as windows:
             windows.run()
     except Exception as error:
         while gpu not in gpus_in(folder) and not ending.wait(_POLL_SECONDS):

@@ -21,6 +21,7 @@ BUILDS = {
     "graphs": [],
     "many": [],
     "neighbours": [],
+    "reads": [],
     "transposes": ["-lineinfo"],
 }
 

@@ -13,12 +13,15 @@ from cuptiprof.cupti import abi, activity, cubins, sass, target
 from cuptiprof.engine import session
 from cuptiprof.gpu import device, driver, module, partition, stream
 from cuptiprof.gpu.system import System
+from cuptiprof.recording import notifier
 from cuptiprof.run import child
+from cuptiprof.sampler import client
 from support.fake.command import run_here
 from support.fake.cupti_api import Cupti
 from support.fake.driver_api import Api, Driver
 from support.fake.graph_api import Graphs
 from support.fake.machine import Machine
+from support.fake.sampler import Sampler
 from support.fake.source_api import Source
 
 RELEASES = {
@@ -83,6 +86,9 @@ class Fake(Driver, Graphs, Cupti, Source):
         monkeypatch.setattr(activity, "binding", self.activity_api)
         monkeypatch.setattr(session, "inspect_system", lambda _: self.system)
         monkeypatch.setattr(child, "run_command", lambda *args: run_here(self, *args))
+        monkeypatch.setattr(client, "SamplerProcess", lambda *args: Sampler(self, *args))
+        monkeypatch.setattr(notifier, "_PATIENCE_SECONDS", 0)
+        self.sampler_fails = None
         self.forget()
 
     def prepared(self, name, *args, raw=False):

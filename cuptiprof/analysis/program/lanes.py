@@ -1,0 +1,67 @@
+"""A traced result by process and GPU, each with its steady steps."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy
+
+from cuptiprof.analysis.cover import Cover
+from cuptiprof.analysis.program.steps import Steps, find_steps
+from cuptiprof.result import Process
+from cuptiprof.result.events import Events, Table
+from cuptiprof.result.tables import CALL, UNTRACED, Label, Numbers, Rows, ends, with_label
+
+_known: weakref.WeakKeyDictionary[Events, list[Lane]] = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Lane:
+    """What one process ran on one GPU."""
+
+    process: Process | None
+    places: Numbers  # of its launches in the activity, by their start
+    launches: Rows
+    spans: Rows  # its own, and its host's calls
+    labels: tuple[Label, ...]
+    steps: Steps | None = None
+
+    def spans_of(self, is_wanted: Callable[[Label], bool]) -> Rows:
+        return with_label(self.spans, self.labels, is_wanted)
+
+    def cover_of(self, is_wanted: Callable[[Label], bool]) -> Cover:
+        spans = self.spans_of(is_wanted)
+        return Cover(spans["start_ns"], ends(spans))
+
+    @property
+    def steady_places(self) -> Numbers:
+        """Those of the launches in its steady steps, or of all if it has no loop."""
+        return self.places[self.steps.has(self.launches["start_ns"])] if self.steps else self.places
+
+
+def is_wait(label: Label) -> bool:
+    """Whether it is a call that returns only once the GPU has caught up."""
+    return label.kind == CALL and (
+        "Synchronize" in label.name or ("Memcpy" in label.name and "Async" not in label.name)
+    )
+
+
+def lanes(events: Events) -> list[Lane]:
+    if events not in _known:
+        processes = Table[Process | None]()
+        numbers = processes.numbers(origin.process for origin in events.origins)[events.activity["origin"]]
+        _known[events] = [_lane(events, each, numpy.flatnonzero(numbers == at)) for at, each in enumerate(processes)]
+    return _known[events]
+
+
+def _lane(events: Events, process: Process | None, places: Numbers) -> Lane:
+    places = places[numpy.argsort(events.activity["start_ns"][places], kind="stable")]
+    owners = (process, process and replace(process, device=None))
+    spans = with_label(events.spans, events.labels, lambda label: label.process in owners)
+    lane = Lane(process, places, events.activity[places], spans, events.labels)
+    if not all(origin.settings.all_launches for origin in events.origins if origin.process == process):
+        return lane
+    waits, untraced = numpy.sort(ends(lane.spans_of(is_wait))), lane.cover_of(lambda label: label.kind == UNTRACED)
+    return replace(lane, steps=find_steps(lane.launches, events.name_numbers[places], waits, untraced))

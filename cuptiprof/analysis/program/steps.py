@@ -1,0 +1,126 @@
+"""Finds a program's loop from its launches alone.
+
+A kernel that runs once in each step cuts the trace into pieces with about as many launches each, whatever their shapes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy
+
+from cuptiprof.analysis.cover import Cover
+from cuptiprof.result.tables import Flags, Numbers, Rows
+
+_LEAST_STEPS = 4
+_ALIKE = 0.1  # how far a step's number of launches may be from the usual one
+_MOSTLY = 0.75
+_RICH_KERNELS = 8  # in a step. With fewer, it may be one of a benchmark's loops, unless it is nearly all the work
+_PLAIN_SHARE, _PLAIN_STEPS = 0.9, 20
+_MOST_LAYERS = 150
+_TRIED = 3  # of the kernels that have the same number of launches
+_WARM = 1.2  # times the median step
+_STALL, _RARE, _FEW_STALLS = 5, 0.02, 3  # a step that takes so many times longer is left out, unless that recurs
+
+
+class Steps(NamedTuple):
+    """When each steady step began and ended. Most follow each other without a break."""
+
+    starts: Numbers
+    ends: Numbers
+
+    def has(self, times: Numbers) -> Flags:
+        latest = numpy.searchsorted(self.starts, times, "right") - 1
+        inside: Flags = (latest >= 0) & (times < self.ends[latest])
+        return inside
+
+
+class _Loop(NamedTuple):
+    """The pieces between the launches of one kernel, from the first usual piece to the last."""
+
+    firsts: Numbers  # each piece's first row, and one past the last piece
+    is_usual: Flags
+    is_whole: Flags  # none of it is missing from the trace
+    launches: int  # of a usual piece
+    kernel_ns: int  # in the usual pieces
+    kernels: int  # in one of them
+
+
+def find_steps(rows: Rows, names: Numbers, waits: Numbers, untraced: Cover) -> Steps | None:
+    """`rows` are one process's launches on one GPU, by their start. `waits` are the times at which its waits ended."""
+    earlier_ns = numpy.concatenate([[0], numpy.cumsum(rows["duration_ns"])])
+    found = (_loop(rows, firsts, earlier_ns, untraced) for firsts in _cuts(rows, names))
+    loops = [each for each in found if each and _is_the_programs(each, int(earlier_ns[-1]))]
+    if not loops:
+        return None
+    most_ns = max(each.kernel_ns for each in loops)
+    loop, *inner = sorted(
+        (each for each in loops if each.kernel_ns >= _MOSTLY * most_ns),
+        key=lambda each: (-each.launches, -each.kernel_ns),
+    )
+    for other in inner:
+        is_as_long = other.launches > (1 - _ALIKE) * loop.launches
+        if other.kernel_ns > loop.kernel_ns if is_as_long else _is_no_layer(other, loop, rows, waits):
+            loop = other
+    return _steady(rows["start_ns"][loop.firsts], loop.is_whole)
+
+
+def _cuts(rows: Rows, names: Numbers) -> Iterator[Numbers]:
+    """Yields the launches of a few kernels for each number of launches, by name and by shape."""
+    for kinds in (names, rows["kernel"]):
+        order = numpy.argsort(kinds, kind="stable")
+        _, begins, counts = numpy.unique(kinds[order], return_index=True, return_counts=True)
+        for count in numpy.unique(counts[counts > _LEAST_STEPS]):
+            alike = begins[counts == count]
+            for begin in alike[numpy.argsort(order[alike])[:_TRIED]]:
+                firsts = order[begin : begin + count]
+                calls = rows["correlation"][firsts]
+                yield firsts[numpy.concatenate([[True], calls[1:] != calls[:-1]])]  # a graph is never several steps
+
+
+def _loop(rows: Rows, firsts: Numbers, earlier_ns: Numbers, untraced: Cover) -> _Loop | None:
+    if len(firsts) <= _LEAST_STEPS:
+        return None
+    lengths, times = numpy.diff(firsts), rows["start_ns"][firsts]
+    is_whole = untraced.within(times[:-1], times[1:]) == 0
+    launches = int(numpy.sort(lengths)[len(lengths) // 2])
+    is_usual = is_whole & (abs(lengths - launches) <= _ALIKE * launches)
+    if len(usual := numpy.flatnonzero(is_usual)) < _LEAST_STEPS:
+        return None
+    inside, middle = slice(usual[0], usual[-1] + 1), usual[len(usual) // 2]
+    if len(usual) < _MOSTLY * is_whole[inside].sum():
+        return None
+    return _Loop(
+        firsts=firsts[usual[0] : usual[-1] + 2],
+        is_usual=is_usual[inside],
+        is_whole=is_whole[inside],
+        launches=launches,
+        kernel_ns=int(numpy.diff(earlier_ns[firsts])[usual].sum()),
+        kernels=len(numpy.unique(rows["kernel"][firsts[middle] : firsts[middle + 1]])),
+    )
+
+
+def _is_the_programs(loop: _Loop, all_ns: int) -> bool:
+    is_nearly_all = loop.kernel_ns >= _PLAIN_SHARE * all_ns and loop.is_usual.sum() >= _PLAIN_STEPS
+    return bool(loop.kernels >= _RICH_KERNELS or is_nearly_all)
+
+
+def _is_no_layer(inner: _Loop, outer: _Loop, rows: Rows, waits: Numbers) -> bool:
+    """Whether a loop inside another is the step. A model's layers repeat too, but the host waits for none of them."""
+    times = rows["start_ns"][inner.firsts]
+    waited = numpy.diff(numpy.searchsorted(waits, times)) > 0
+    return bool(waited.mean() >= _MOSTLY or outer.launches > _MOST_LAYERS * inner.launches)
+
+
+def _steady(times: Numbers, is_whole: Flags) -> Steps:
+    """Leaves out the steps that warm up, and a rare one that stalls, as for a compiler or a checkpoint."""
+    lengths = numpy.diff(times)
+    usual_ns = numpy.median(lengths[is_whole])
+    is_steady = is_whole.copy()
+    is_warm = lengths[1 : 1 + len(lengths) // 4] <= _WARM * usual_ns
+    is_steady[: 1 + (is_warm.argmax() if is_warm.any() else len(is_warm))] = False
+    stalls = is_steady & (lengths > _STALL * usual_ns)
+    if stalls.sum() < max(_FEW_STALLS, _RARE * len(lengths)):
+        is_steady &= ~stalls
+    return Steps(times[:-1][is_steady], times[1:][is_steady])

@@ -1,0 +1,92 @@
+"""The rows of a sampled result: by kernel or by range, over the steady steps where there is a loop."""
+
+from __future__ import annotations
+
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy
+
+from cuptiprof.analysis import roofline
+from cuptiprof.analysis.program.estimates import Estimates
+from cuptiprof.analysis.program.figures import Figures, figures_of, has_all_arithmetic
+from cuptiprof.analysis.program.lanes import lanes
+from cuptiprof.analysis.summary_row import OUTSIDE, SummaryRow
+from cuptiprof.names.demangle import plain_name
+from cuptiprof.result import Result
+from cuptiprof.result.events import Events
+from cuptiprof.result.tables import Numbers
+
+NO_SAMPLES = "no-samples"  # a row's reason where a finding of the result says why
+_PARTS = ("dram", "l2", "l1", "compute", "issue")
+_FIELDS = {"tensor": "tensor_pct", "warps": "occupancy_pct", "active": "sms_active_pct"}
+_estimates: weakref.WeakKeyDictionary[Events, Estimates] = weakref.WeakKeyDictionary()
+
+
+def summarize_sampled(result: Result, by: str, *, whole_run: bool = False) -> list[SummaryRow]:
+    """Returns the rows, longest first."""
+    events = result.events
+    assert events
+    places = numpy.concatenate([lane.places if whole_run else lane.steady_places for lane in lanes(events)])
+    whole_ns, dram_peak = int(events.activity["duration_ns"][places].sum()), roofline.peaks(result).get("dram")
+    if len(events.counts) and events not in _estimates:
+        _estimates[events] = Estimates(events, numpy.concatenate([lane.steady_places for lane in lanes(events)]))
+    named = _by_kernel(events, places) if by == "kernel" else _by_range(events, places)
+    rows = [_row(name, events, launches, whole_ns, dram_peak) for name, launches in named]
+    return sorted(rows, key=lambda row: -(row.time_ns or 0))
+
+
+def _split(places: Numbers, numbers: Numbers) -> list[Numbers]:
+    order = numpy.argsort(numbers, kind="stable")
+    return numpy.split(places[order], numpy.flatnonzero(numpy.diff(numbers[order])) + 1)
+
+
+def _by_kernel(events: Events, places: Numbers) -> Iterator[tuple[str, Numbers]]:
+    for launches in _split(places, events.name_numbers[places]):
+        yield plain_name(events.kernels[events.activity["kernel"][launches[0]]].symbol), launches
+
+
+def _by_range(events: Events, places: Numbers) -> Iterator[tuple[str, Numbers]]:
+    """A range includes those inside it."""
+    found = defaultdict(list)
+    for launches in _split(places, events.activity["scope"][places].astype(numpy.int64)):
+        path = events.scopes[events.activity["scope"][launches[0]]]
+        for enclosing in [path[:end] for end in range(1, len(path) + 1)] or [(OUTSIDE,)]:
+            found[enclosing].append(launches)
+    return (("/".join(path), numpy.concatenate(parts)) for path, parts in found.items())
+
+
+def _row(name: str, events: Events, launches: Numbers, whole_ns: int, dram_peak: float | None) -> SummaryRow:
+    time_ns = int(events.activity["duration_ns"][launches].sum())
+    amounts = _estimates[events].of(launches) if len(events.counts) else None
+    figures = figures_of(amounts, time_ns, dram_peak) if amounts else Figures(reason=NO_SAMPLES)
+    values, mean_ns = figures.values, time_ns / len(launches)
+    loads = {part: values[part] for part in _PARTS if part in values}
+    reads, writes = values.get("dram_read_bytes"), values.get("dram_write_bytes")
+    return SummaryRow(
+        name=name,
+        launches=len(launches),
+        time_ns=time_ns,
+        share_pct=100 * time_ns / whole_ns if whole_ns else None,
+        bound=roofline.sampled_bound(loads, mean_ns, has_all_arithmetic=has_all_arithmetic(figures)),
+        mean_ns=mean_ns,
+        peak_pct=max(loads.values(), default=None),
+        dram_bytes=None if reads is None or writes is None else reads + writes,
+        dram_bytes_per_second=values.get("dram_bytes_per_second"),
+        loads=loads,
+        dram_read_bytes=reads,
+        dram_write_bytes=writes,
+        l2_bytes=values.get("l2_bytes"),
+        on_chip_pct=values.get("on_chip_pct"),
+        tensor_pct=values.get("tensor"),
+        occupancy_pct=values.get("warps"),
+        sms_active_pct=values.get("active"),
+        clock_hz=values.get("clock_hz"),
+        sampled_launches=amounts.sampled if amounts else 0,
+        beside_pct=100 * amounts.beside_ns / time_ns if amounts and time_ns else None,
+        uncertainty={
+            _FIELDS.get(key, key): error for key, error in figures.errors.items() if key not in ("fma", "fp64")
+        },
+        reason=figures.reason,
+    )

@@ -1,0 +1,49 @@
+"""A row of the views by kernel and by range."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from cuptiprof.analysis.records import Record
+from cuptiprof.analysis.roofline import Bound
+
+OUTSIDE = "(no range)"  # the row of the launches that no range encloses
+
+
+@dataclass(frozen=True)
+class SummaryRow(Record):
+    """All the launches of one kernel, or in one range. None marks what was not measured."""
+
+    name: str
+    launches: int  # where ranges were measured whole: how often this one was
+    time_ns: float | None  # in all
+    share_pct: float | None
+    bound: Bound | None
+    mean_ns: float | None
+    peak_pct: float | None  # the greatest of `loads`
+    dram_bytes: float | None  # read and written
+    dram_bytes_per_second: float | None
+    l2_hit_pct: float | None = None
+    l2_hit_is_estimate: bool = False
+    flops: float | None = None
+    flops_per_second: float | None = None
+    flops_per_dram_byte: float | None = None
+    launches_without_time: int = 0
+    launches_without_counters: int = 0  # because they ran inside a graph that was measured whole
+    flops_by_precision: Mapping[str, float] = field(default_factory=dict)
+    loads: Mapping[str, float] = field(default_factory=dict)  # percent of the peak, for each part that is known
+    metrics: Mapping[str, float | None] = field(default_factory=dict)
+    dram_read_bytes: float | None = None
+    dram_write_bytes: float | None = None
+    tensor_pct: float | None = None
+    # Only a sampled result has the rest.
+    clock_hz: float | None = None
+    l2_bytes: float | None = None
+    on_chip_pct: float | None = None  # of what L2 delivered to the SMs, the share that DRAM did not
+    occupancy_pct: float | None = None
+    sms_active_pct: float | None = None
+    sampled_launches: int | None = None
+    beside_pct: float | None = None  # of its time, in launches that ran beside other kernels
+    uncertainty: Mapping[str, float] = field(default_factory=dict)  # by the name of a field or a load, in its unit
+    reason: str | None = None  # why counters are missing

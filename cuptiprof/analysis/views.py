@@ -1,0 +1,50 @@
+"""The views of a result that have a row for each kernel, range or gap."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from cuptiprof.analysis.kernel_summary import summarize
+from cuptiprof.analysis.records import Record
+from cuptiprof.errors import InputError
+from cuptiprof.result import Result
+
+if TYPE_CHECKING:  # these load numpy, which only a traced result needs
+    from cuptiprof.analysis.program.gaps import GapRow, Step
+    from cuptiprof.result.events import Events
+
+
+def trace_of(result: Result) -> Events | None:
+    """Returns its launches, if they are those of one run at the program's own pace."""
+    events = result.events
+    return events if events and not events.has_repeats and not result.measured_ranges else None
+
+
+def require_trace(result: Result, called: str = "This result") -> None:
+    if result.ranges and not trace_of(result):
+        raise InputError(
+            f"{called} has no trace of one run at the program's own pace, which the gaps are in. "
+            "Measure again with `cuptiprof run` and no option that asks for exact counters, or with record()."
+        )
+
+
+def gaps(result: Result) -> list[GapRow]:
+    require_trace(result)
+    if not (events := trace_of(result)):
+        return []
+    from cuptiprof.analysis.program.gaps import by_gap
+
+    return by_gap(events)
+
+
+def step(result: Result) -> Step | None:
+    if not (events := trace_of(result)):
+        return None
+    from cuptiprof.analysis.program.gaps import main_step
+
+    return main_step(events)
+
+
+def rows_of(result: Result, by: str) -> Sequence[Record]:
+    return gaps(result) if by == "gap" else summarize(result, by)

@@ -1,0 +1,101 @@
+"""A traced program's step, and the gaps in which its GPU had no kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from cuptiprof.analysis.program.gaps import GapRow, Step, by_gap, step_of, untraced_ns
+from cuptiprof.analysis.program.lanes import Lane, lanes
+from cuptiprof.names import shortening
+from cuptiprof.report import cells, idle, processes
+from cuptiprof.report.document import Block, Table, Text
+from cuptiprof.result import Result
+from cuptiprof.result.events import Events
+from cuptiprof.units import format_time
+
+_MOST_PROCESSES = 8
+_FIRST_GAPS, _MOST_GAPS = 3, 15
+_NOTABLE_SHARE = 0.01  # of the time, for a gap to be on the first screen
+_NAME_LENGTH = 36
+
+
+def step_count(events: Events) -> int | None:
+    """Returns what divides a total into that of one step in one process, if every process has a loop."""
+    counts = [len(lane.steps.starts) for lane in lanes(events) if lane.steps]
+    return sum(counts) if len(counts) == len(lanes(events)) else None
+
+
+def describe(result: Result, events: Events) -> Iterator[Block]:
+    """The lead: each process's step, or with no loop how long its GPU sat idle."""
+    stepping = [(lane, step) for lane in lanes(events) if (step := step_of(lane))]
+    if not stepping:
+        yield from idle.describe(result)
+    elif len(lanes(events)) == 1:
+        yield from _one_step(*stepping[0])
+    else:
+        yield from _each_step(stepping, len(lanes(events)))
+    if missing_ns := max(map(untraced_ns, lanes(events))):
+        yield Text(f"The run was long, so its trace leaves out {format_time(missing_ns)}, evenly spread.", quiet=True)
+
+
+def _part(time_ns: float, step: Step) -> str:
+    return f"{format_time(time_ns)} ({time_ns / step.time_ns:.0%})"
+
+
+def _one_step(lane: Lane, step: Step) -> Iterator[Block]:
+    kernels, copies, gaps = (_part(each, step) for each in (step.kernel_ns, step.copy_ns, step.gap_ns))
+    yield Text(f"A step takes {format_time(step.time_ns)}: kernels {kernels}, copies {copies}, gaps {gaps}.")
+    steps, launches = cells.counted(step.count, "steady step"), cells.counted(round(step.launches), "launch")
+    waits = f"The host waits {format_time(step.wait_ns)} of it for the GPU."
+    yield Text(f"That is the mean of {steps}, with {launches} each. {waits}", quiet=True)
+    outside = cells.counted(len(lane.places) - len(lane.steady_places), "launch")
+    yield Text(f"Start-up took {format_time(step.start_up_ns)}. {outside} ran outside the steady steps.", quiet=True)
+
+
+def _each_step(stepping: Sequence[tuple[Lane, Step]], lane_count: int) -> Iterator[Block]:
+    rows = [
+        [
+            processes.called(lane.process),
+            str(lane.process.device if lane.process else ""),
+            format_time(step.time_ns),
+            *(_part(each, step) for each in (step.kernel_ns, step.copy_ns, step.gap_ns)),
+            f"{step.count:,}",
+            format_time(step.start_up_ns),
+        ]
+        for lane, step in sorted(stepping, key=lambda pair: -pair[1].idle_pct)[:_MOST_PROCESSES]
+    ]
+    yield Table(("process", "GPU", "a step", "kernels", "copies", "gaps", "steps", "start-up"), rows)
+    if more := len(stepping) - len(rows):
+        yield Text(f"and {cells.plural(more, 'more process')}, none of them more idle", quiet=True)
+    if loopless := lane_count - len(stepping):
+        yield Text(f"No loop was found in {cells.plural(loopless, 'more process')}.", quiet=True)
+
+
+def describe_gaps(events: Events, *, brief: bool, full: bool = False) -> Iterator[Block]:
+    """If `brief`, only the first few, and only those that matter."""
+    rows, steps = by_gap(events), step_count(events)
+    whole_ns = sum(row.time_ns for row in rows)
+    whole_ns += sum(int(events.activity["busy_ns"][lane.steady_places].sum()) for lane in lanes(events))
+    shown = rows if full else rows[:_MOST_GAPS]
+    if brief:
+        shown = [row for row in rows[:_FIRST_GAPS] if row.time_ns >= _NOTABLE_SHARE * whole_ns]
+    elif not rows:
+        yield Text("The GPU was never without a kernel, from the first to the last.")
+    if not shown:
+        return
+    short = shortening.of_kernels((row.before for row in shown if row.before), _NAME_LENGTH)
+
+    def line(row: GapRow) -> list[str]:
+        detail = f"{row.detail}, before {short[row.before]}" if row.before else row.detail
+        share = cells.percent(100 * row.time_ns / whole_ns)
+        return [row.cause, per_step(row.count, steps), format_time(row.time_ns / (steps or 1)), share, detail]
+
+    header = ("gap", "count", "a step" if steps else "time", "share", "no kernel ran because of")
+    yield Table(header, [*map(line, shown)], "lrrrl", trails=True)
+    if not brief and len(rows) > len(shown):
+        yield Text(f"--full has {cells.counted(len(rows) - len(shown), 'more row')}.", quiet=True)
+
+
+def per_step(count: int, steps: int | None) -> str:
+    mean = count / (steps or 1)
+    return f"{mean:,.0f}" if mean >= 10 or mean.is_integer() else f"{mean:.2g}"

@@ -1,0 +1,77 @@
+"""The columns of each table in `Events`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy
+from numpy.typing import NDArray
+
+from cuptiprof.result.data import Process
+
+Rows = NDArray[numpy.void]  # of one of these tables
+Numbers = NDArray[numpy.int64]
+Reals = NDArray[numpy.float64]
+Flags = NDArray[numpy.bool_]
+
+COPY, FILL, CALL, RANGE, UNTRACED, GPU = "copy", "fill", "call", "range", "untraced", "gpu"  # kinds of label
+MOST_BESIDE = 0.1  # of a launch's time beside other kernels, for it to count as having run alone
+NOT_SAMPLED = -1  # in place of an amount that the chip cannot sample
+# What a sampled run counts. A name in _ns is a part's load: how long the work would take it at its peak.
+AMOUNTS = (
+    *("cycles", "dram_read_bytes", "dram_write_bytes", "l2_bytes", "delivered_bytes"),
+    *("active_ns", "warps_ns", "issue_ns", "l1_ns", "l2_ns", "tensor_ns", "fma_ns", "fp64_ns"),
+)
+ERRORS = tuple(f"{name}_error" for name in AMOUNTS)
+
+
+def _columns(places: tuple[str, ...], numbers: tuple[str, ...]) -> numpy.dtype[numpy.void]:
+    return numpy.dtype([*((name, numpy.uint32) for name in places), *((name, numpy.int64) for name in numbers)])
+
+
+ACTIVITY = _columns(
+    (
+        *("kernel", "scope", "origin"),  # places in the tables of `Events`
+        "counts",  # one more than its place there, or 0 if it was not sampled
+        "sample",  # 0 begins a launch, and the rows up to the next 0 are its repeats
+        *("context", "stream", "graph", "correlation"),  # CUPTI's ids
+    ),
+    ("start_ns", "duration_ns", "idle_ns", "busy_ns", "beside_ns"),  # the last, beside another stream's kernels
+)
+SPANS = _columns(("label", "lane"), ("start_ns", "duration_ns", "bytes"))  # a lane is a stream, a thread or a depth
+# Of the time in which a launch was sampled, `blurred_ns` is how much it owes to samples that had other work too.
+COUNTS = _columns((), ("sampled_ns", "blurred_ns", *AMOUNTS, *ERRORS))
+SAMPLES = _columns(("label",), ("start_ns", "duration_ns", *AMOUNTS))
+
+
+class Label(NamedTuple):
+    """What a span or a sample is of. The host's calls have a process with no device."""
+
+    kind: str
+    name: str
+    process: Process | None
+
+
+def ends(rows: Rows) -> Numbers:
+    found: Numbers = rows["start_ns"] + rows["duration_ns"]
+    return found
+
+
+def as_matrix(rows: Rows, columns: tuple[str, ...]) -> Reals:
+    """Returns those amounts of each row, with NaN for one that was not sampled."""
+    matrix = numpy.stack([rows[name] for name in columns], axis=1).astype(float)
+    return numpy.where(matrix == NOT_SAMPLED, numpy.nan, matrix)
+
+
+def set_matrix(rows: Rows, columns: tuple[str, ...], matrix: Reals) -> None:
+    for name, column in zip(columns, matrix.T, strict=True):
+        rows[name] = numpy.nan_to_num(column, nan=NOT_SAMPLED).round()
+
+
+def has_label(rows: Rows, labels: Sequence[Label], is_wanted: Callable[[Label], bool]) -> Flags:
+    return numpy.array([*map(is_wanted, labels)], bool).take(rows["label"])
+
+
+def with_label(rows: Rows, labels: Sequence[Label], is_wanted: Callable[[Label], bool]) -> Rows:
+    return rows[has_label(rows, labels, is_wanted)]

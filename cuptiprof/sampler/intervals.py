@@ -1,0 +1,33 @@
+"""Chooses each window's interval. A short one tells short kernels apart, and a long one reaches more of the run."""
+
+from __future__ import annotations
+
+USUAL_NS = 10_000
+_CHOICES_NS = (2_000, 5_000, 10_000, 20_000, 50_000, 100_000, 200_000, 500_000)
+_SAMPLES_A_KERNEL = 6
+_COARSER = 5
+_TURN = 4  # windows with one interval, since changing it takes as long as two windows
+_LEAST_BUSY = 0.2  # of a window, for it to say how the program works
+
+
+class Intervals:
+    """Starts with the usual interval. While the GPU stays busy, a fine and a coarse one then take turns."""
+
+    def __init__(self) -> None:
+        self.next_ns = USUAL_NS
+        self._windows = 0  # that were busy, since the GPU was last left alone
+
+    def start_over(self) -> None:
+        self.next_ns, self._windows = USUAL_NS, 0
+
+    def learn(self, window_ns: int, busy_ns: int, launches: int) -> None:
+        """`busy_ns` is the length of the window's samples in which any kernel ran."""
+        if busy_ns < _LEAST_BUSY * window_ns:
+            return
+        self._windows += 1
+        turn, place = divmod(self._windows, _TURN)
+        if not place or launches < _SAMPLES_A_KERNEL:  # a window with so few reaches too little to be worth a turn
+            apart_ns = busy_ns / (launches + 1)
+            fine = max((each for each in _CHOICES_NS if each * _SAMPLES_A_KERNEL <= apart_ns), default=_CHOICES_NS[0])
+            is_coarse = not place and turn % 3 == 0
+            self.next_ns = min(fine * _COARSER, _CHOICES_NS[-1]) if is_coarse else fine

@@ -1,0 +1,132 @@
+"""The bare `run` and `record`: known answers, with exact counters and CUDA events as second opinions."""
+
+import json
+import re
+import runpy
+import subprocess
+import sys
+import time
+
+import pytest
+from pytest import approx
+from support.tools import COMMAND, MIB, TESTS, codes, run_cli
+
+import cuptiprof
+
+LOOP = TESTS / "kernels/training_loop.py"
+READ_MIB = {"once": 512, "later": 256, "wide": 4 * 192, "narrow": 4 * 64, "brief": 16}
+TENSOR = "sm__pipe_tensor_cycles_active.avg"
+
+
+def rows(result):
+    return {row.name: row for row in result.by_kernel()}
+
+
+@pytest.fixture(scope="module")
+def training(torch):
+    script = runpy.run_path(str(LOOP))
+    step, model = script["make_step"]()
+    script["train"](step, 8)
+    return step, model, script["train"]
+
+
+def test_every_launch_of_a_short_native_program(measure):
+    result = measure("", "reads", metrics=None)  # which also sees that it prints 42 42 42
+    found = rows(result)
+    assert result.findings == []
+    for name, size in READ_MIB.items():
+        row = found[name]
+        assert row.sampled_launches == row.launches, name
+        allowed = 0.02 if name in ("once", "later") else max(0.02, row.uncertainty["dram_read_bytes"] / (size * MIB))
+        assert row.dram_read_bytes == approx(size * MIB, rel=allowed), name
+    assert (found["once"].bound, found["once"].on_chip_pct) == ("dram", approx(0, abs=3))
+    assert 0.5 < found["once"].clock_hz / result.environment["clock_hz"] < 1.01
+    for name in ("consume", "produce"):
+        assert (found[name].reason, found[name].dram_read_bytes, found[name].bound) == ("overlaps", None, None)
+
+
+def test_one_sampler_serves_each_process_in_turn(built, tmp_path):
+    done = run_cli("run", "-o", tmp_path / "r.json", "sh", "-c", '"$0"; "$0"', built / "native")
+    result = cuptiprof.load(tmp_path / "r.json")
+    assert (done.returncode, done.stdout, len({each.process for each in result})) == (0, "3\n3\n", 2)
+    assert rows(result)["add_one"].sampled_launches == 6, done.stderr
+
+
+def test_counters_that_another_tool_holds_cost_only_the_counters(built, host, tmp_path):
+    with cuptiprof.Profiler(set="dram") as prof, prof.range("holding"):
+        host.read(MIB)
+        done = run_cli("run", "-o", tmp_path / "r.json", "sh", "-c", '"$0"; exit 7', built / "native")
+    result = cuptiprof.load(tmp_path / "r.json")
+    row = rows(result)["add_one"]
+    assert (done.returncode, done.stdout, "not-sampled" in codes(result)) == (7, "3\n", True), done.stderr
+    assert (row.launches, row.dram_read_bytes, row.reason) == (3, None, "no-samples")
+
+
+def test_another_processs_work_is_not_charged_to_the_program(built, tmp_path):
+    load = [*COMMAND, "range", "stream:size=1G,reps=20", "--set", "time", "--repeat", "2000"]
+    with subprocess.Popen(load, stdout=subprocess.DEVNULL) as other:
+        time.sleep(2)
+        done = run_cli("run", "-o", tmp_path / "r.json", built / "native")
+        assert other.poll() is None
+        other.kill()
+    result = cuptiprof.load(tmp_path / "r.json")
+    assert (done.returncode, "not-sampled" in codes(result)) == (0, True), done.stderr
+    assert rows(result)["add_one"].dram_read_bytes is None
+
+
+def test_a_long_run_is_thinned_out(built, tmp_path):
+    done = run_cli("run", "-o", tmp_path / "r.json", built / "many", 1_200_000, 3)
+    result = cuptiprof.load(tmp_path / "r.json")
+    assert (done.returncode, "evenly spread" in " ".join(done.stderr.split())) == (0, True), done.stderr
+    assert (100_000 < len(result.ranges) < 470_000, result.findings) == (True, [])
+    assert all(row.clock_hz for row in result.by_kernel()), done.stderr
+
+
+@pytest.mark.frameworks
+def test_a_training_loop_against_events_and_exact_counts(training, tmp_path):
+    plain = subprocess.run([sys.executable, LOOP], capture_output=True, text=True, check=True)
+    done = run_cli("run", "-o", tmp_path / "r.json", "--trace", tmp_path / "t.json", LOOP)
+    print(done.stderr)
+    assert (done.returncode, done.stdout) == (0, plain.stdout)
+    result = cuptiprof.load(tmp_path / "r.json")
+    by_events = float(re.search(r"^step (\S+)", done.stderr, re.MULTILINE)[1])
+    assert (result.step.time_ns / 1e6, result.step.count) == (approx(by_events, rel=0.05), approx(148, abs=4))
+    found = rows(result)
+    assert sum(row.share_pct for row in found.values() if row.dram_read_bytes is not None) > 95
+
+    options = {"per_kernel": True, "replay": "step", "restore": False, "cache": "keep", "repeat": 1}
+    exact = rows(cuptiprof.profile(training[0], metrics=["dram.read_bytes", TENSOR], **options))
+    all_bytes, all_cycles = (sum(row.metrics[name] for row in exact.values()) for name in ("dram.read_bytes", TENSOR))
+    for name, row in exact.items():
+        own, within = found[name], 0.02 if row.mean_ns >= 10_000 else 0.05
+        if row.dram_read_bytes > 0.01 * all_bytes:
+            assert own.dram_read_bytes / result.step.count == approx(row.dram_read_bytes, rel=within), name
+        if row.metrics[TENSOR] > 0.01 * all_cycles:
+            cycles = own.tensor_pct / 100 * own.time_ns / 1e9 * own.clock_hz / result.step.count
+            assert cycles == approx(row.metrics[TENSOR], rel=within), name
+    kinds = {each["ph"] for each in json.loads((tmp_path / "t.json").read_text())["traceEvents"]}
+    assert kinds == {"M", "X", "C"}
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("cause", ["host", "copy"])
+def test_a_planted_cost_is_the_first_gap(training, cause):
+    step, model, train = training
+    costs = []
+
+    def slowed():
+        began = time.perf_counter()
+        time.sleep(0.02) if cause == "host" else model[2].weight.detach().cpu()
+        costs.append(time.perf_counter() - began)
+        with recording.range("step"):
+            return step()
+
+    with cuptiprof.record() as recording:
+        _, milliseconds = train(slowed, 25)
+    result = recording.result
+    print(result)
+    first, planted_ms = result.by_gap()[0], 1e3 * sum(costs[5:]) / len(costs[5:])
+    assert (first.cause, first.time_ns / result.step.count / 1e6) == (cause, approx(planted_ms, rel=0.2))
+    assert result.step.time_ns / 1e6 == approx(milliseconds, rel=0.05)
+    assert [row.name for row in result.by_range()] == ["step"]
+    assert any(row.tensor_pct for row in result.by_kernel())
