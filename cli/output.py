@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from cuptiprof.result import Result
 
 _PATIENCE_SECONDS = 1.0
+_OF_A_LOG = (100, 24)  # columns and lines, where there is no terminal
 
 
 def print_blocks(blocks: Iterable[Block], stream: TextIO | None = None) -> None:
@@ -26,7 +27,7 @@ def print_blocks(blocks: Iterable[Block], stream: TextIO | None = None) -> None:
 
     stream = stream or sys.stdout
     colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    print(to_text(blocks, max(shutil.get_terminal_size().columns, 40), colour=colour), file=stream)
+    print(to_text(blocks, max(shutil.get_terminal_size(_OF_A_LOG).columns, 40), colour=colour), file=stream)
 
 
 def print_data(form: str, data: Any, rows: Iterable[Mapping[str, Any]], blocks: Iterable[Block]) -> None:

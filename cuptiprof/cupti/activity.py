@@ -6,7 +6,7 @@ import ctypes
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -15,8 +15,10 @@ from cuptiprof.cupti.library import installed_major, library
 from cuptiprof.cupti.records import Activity, Records
 from cuptiprof.errors import UnavailableError
 
-_KINDS = ("CONCURRENT_KERNEL", "MEMCPY", "MEMSET")
-_OF_A_PROGRAM = (*_KINDS, "MEMCPY2")  # and copies between GPUs
+_HOST_CALLS = "the host's slow calls"
+KERNELS = ("CONCURRENT_KERNEL",)
+WORK = (*KERNELS, "MEMCPY", "MEMSET")
+EVERYTHING = (*WORK, "MEMCPY2", _HOST_CALLS)  # with copies between GPUs
 
 
 def cupti_python() -> Any:
@@ -63,31 +65,34 @@ def identifiers(context: int, stream: int) -> dict[str, int]:
 
 
 class Tracer:
-    """Records all the process's kernels, copies and fills, from construction until `close`."""
+    """Records those kinds of all the process's activity, from construction until `close`."""
 
-    def __init__(self, context: int, *, program_to: Callable[[Records], object] | None = None) -> None:
-        """With `program_to`, each buffer goes there in place of `take`, and also has the host's slow calls."""
+    def __init__(
+        self, context: int, *, kinds: Sequence[str] = WORK, to: Callable[[Records], object] | None = None
+    ) -> None:
+        """With `to`, each buffer goes there in place of `take`."""
         self._cupti, self._context = binding(), context
         self._buffers: list[Records] = []
-        self._kinds = [getattr(self._cupti.ActivityKind, name) for name in (_OF_A_PROGRAM if program_to else _KINDS)]
-        self._calls = host_calls.names() if program_to else {}
+        self._kinds = [getattr(self._cupti.ActivityKind, name) for name in kinds if name != _HOST_CALLS]
+        self._has_calls = _HOST_CALLS in kinds
         self._pauses = 0
         self._process = os.getpid()
         _use_wall_clock()
         try:
             self.own_device = int(self._cupti.get_device_id(context))
             self.own_context = int(self._cupti.get_context_id(context))
-            records.deliver_to(program_to or self._buffers.append)
+            records.deliver_to(to or self._buffers.append)
             for kind in self._kinds:
                 self._cupti.activity_enable(kind)
-            host_calls.record(self._calls, wanted=True)
+            if self._has_calls:
+                host_calls.start()
         except Exception as error:
             self.close()
             raise UnavailableError(f"CUPTI's activity records did not start ({error})") from None
 
     def close(self) -> None:
-        with suppress(Exception):
-            host_calls.record(self._calls, wanted=False)
+        if self._has_calls:
+            host_calls.stop()
         for kind in self._kinds:
             with suppress(Exception):
                 self._cupti.activity_disable(kind)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable
 
 from cuptiprof.cupti import abi
 from cuptiprof.cupti.callbacks import function_ids
@@ -34,7 +33,15 @@ def names() -> dict[Call, str]:
     }
 
 
-def record(calls: Iterable[Call], *, wanted: bool) -> None:
-    """Turns their records on or off."""
-    for kind, number in calls:
-        abi.call(_APIS[kind][1], number, int(wanted))
+def start() -> None:
+    """Turns on the records of those functions alone. CUPTI 13.0 gives none for a function unless its kind is on."""
+    for kind, (domain, switch) in _APIS.items():
+        abi.call("cuptiActivityEnable", kind)
+        for number in function_ids(domain).values():
+            if (kind, number) not in names():
+                abi.status_of(switch, number, 0)
+
+
+def stop() -> None:
+    for kind in _APIS:
+        abi.status_of("cuptiActivityDisable", kind)

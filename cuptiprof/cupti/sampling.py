@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -29,6 +30,19 @@ class Sample:
     values: dict[str, float]
 
 
+@dataclass(frozen=True)
+class Decoded:
+    """Samples in an image, whose values cost about half as much again to work out. That is safe on any thread."""
+
+    spans: Sequence[tuple[int, int]]  # each one's start and end
+    chip: Chip
+    image: abi.Image
+    first: int  # the place in the image of the first of them
+
+    def values(self, metrics: Sequence[str], numbers: Iterable[int]) -> list[list[float]]:
+        return self.chip.evaluate(self.image, metrics, [self.first + number for number in numbers])
+
+
 class BufferOverflow(Exception):
     """The hardware's buffer filled up. Its samples are lost, and the sampler cannot start again."""
 
@@ -47,7 +61,7 @@ class Sampler:
         self._trigger = _BY_CYCLES if chip.samples_by_cycles else _BY_TIME
         self._is_configured = self._is_running = self._has_had_first = False
         self._read_at = self._stopped_at = 0
-        self._memory = self._prepared = abi.Image(0)
+        self._memory = self._other_memory = self._prepared = abi.Image(0)
         self._bin: abi.Image | None = None  # an empty image that is too small for any use but `discard`
         self._handle = abi.sampling_enable(ordinal).pPmSamplingObject
 
@@ -107,17 +121,20 @@ class Sampler:
         self.prepare(count)
         with suppress(BufferOverflow):
             if self._decode_into(self._prepared):
-                return self._samples()
+                decoded, metrics = self._decoded(), self._config.metrics
+                rows = zip(decoded.spans, decoded.values(metrics, range(len(decoded.spans))), strict=True)
+                return [Sample(start, end, dict(zip(metrics, row, strict=True))) for (start, end), row in rows]
         raise self._overflow(elapsed, 2 * limits.TIMELINE_SAMPLES, "overflowed the sample buffer")
 
     def prepare(self, count: int) -> None:
         """Makes room for the next `decode`, which takes a third as long as decoding that many samples."""
         self._memory, self._prepared = self._empty_image(count, self._memory)
 
-    def decode(self) -> list[Sample]:
-        """Returns the samples so far. Those beyond the room that was prepared are lost."""
+    def decode(self) -> Decoded:
+        """Returns the samples so far, less any beyond the room that was prepared. They outlast one more `decode`."""
         self._decode_into(self._prepared)
-        return self._samples()
+        self._memory, self._other_memory = self._other_memory, self._memory
+        return self._decoded()
 
     def discard(self) -> None:
         """Drops the samples so far, in a few milliseconds however many they are."""
@@ -143,17 +160,13 @@ class Sampler:
             raise CuptiError(abi.sampling_decode.name, status)
         return bool(decoded.decodeStopReason != _IMAGE_FULL)
 
-    def _samples(self) -> list[Sample]:
+    def _decoded(self) -> Decoded:
         """Leaves out the first after a start, which also holds all that was counted before."""
-        data, metrics = self._prepared, self._config.metrics
+        data, first = self._prepared, 0 if self._has_had_first else 1
         completed = abi.sampling_count(data.address, data.size).numCompletedSamples
-        indices = range(0 if self._has_had_first else 1, completed)
         self._has_had_first |= completed > 0
-        spans = (abi.sampling_times(self._handle, data.address, data.size, index) for index in indices)
-        return [
-            Sample(span.startTimestamp, span.endTimestamp, dict(zip(metrics, row, strict=True)))
-            for span, row in zip(spans, self._chip.evaluate(data, metrics, indices), strict=True)
-        ]
+        times = (abi.sampling_times(self._handle, data.address, data.size, index) for index in range(first, completed))
+        return Decoded([(each.startTimestamp, each.endTimestamp) for each in times], self._chip, data, first)
 
     def _overflow(self, elapsed: int, count: int, problem: str) -> InputError:
         enough = float(f"{2 * self.interval_ns * count / limits.TIMELINE_SAMPLES:.1g}")

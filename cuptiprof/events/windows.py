@@ -31,7 +31,7 @@ from cuptiprof.result.tables import (
     with_label,
 )
 
-_MOST_SAMPLES = 200_000  # of one GPU that are shared out, which takes a second
+_MOST_SAMPLES = 100_000  # of one GPU that are shared out, which takes a second
 _MOST_KEPT = 30_000  # of them in the result, for a trace's tracks
 _MARGIN_NS = 10_000_000  # before the first launch and after the last, in which other work is looked for
 _ACTIVE = AMOUNTS.index("active_ns")

@@ -81,7 +81,9 @@ class Tracing(Method):
 
     def _start_tracer(self) -> None:
         session = self._counters.collector.session
-        self._tracer = activity.Tracer(session.context, program_to=self._log)
+        is_of_a_program = self._recording.sampler or not self._counters.job.embedded
+        kinds = activity.EVERYTHING if is_of_a_program and self._recording.repeat is None else activity.KERNELS
+        self._tracer = activity.Tracer(session.context, kinds=kinds, to=self._log)
         if self._notifier:
             self._notifier.begin(session.device, may_be_brief=self._recording.may_be_brief)
         self._ended = threading.Event()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+import numpy
+
 from cuptiprof.analysis.program.gaps import GapRow, Step, by_gap, step_of, untraced_ns
 from cuptiprof.analysis.program.lanes import Lane, lanes
 from cuptiprof.names import shortening
@@ -46,10 +48,11 @@ def _one_step(lane: Lane, step: Step) -> Iterator[Block]:
     kernels, copies, gaps = (_part(each, step) for each in (step.kernel_ns, step.copy_ns, step.gap_ns))
     yield Text(f"A step takes {format_time(step.time_ns)}: kernels {kernels}, copies {copies}, gaps {gaps}.")
     steps, launches = cells.counted(step.count, "steady step"), cells.counted(round(step.launches), "launch")
-    waits = f"The host waits {format_time(step.wait_ns)} of it for the GPU."
-    yield Text(f"That is the mean of {steps}, with {launches} each. {waits}", quiet=True)
-    outside = cells.counted(len(lane.places) - len(lane.steady_places), "launch")
-    yield Text(f"Start-up took {format_time(step.start_up_ns)}. {outside} ran outside the steady steps.", quiet=True)
+    waits = f" The host waits {format_time(step.wait_ns)} for the GPU." if step.wait_ns else ""
+    yield Text(f"It is the mean of {steps} of {launches}.{waits}", quiet=True)
+    outside = lane.launches[~numpy.isin(lane.places, lane.steady_places)]
+    others = f"{cells.counted(len(outside), 'launch')} of {format_time(int(outside['duration_ns'].sum()))} in all"
+    yield Text(f"Start-up took {format_time(step.start_up_ns)}. Outside the steady steps were {others}.", quiet=True)
 
 
 def _each_step(stepping: Sequence[tuple[Lane, Step]], lane_count: int) -> Iterator[Block]:

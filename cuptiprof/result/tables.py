@@ -41,7 +41,7 @@ ACTIVITY = _columns(
 )
 SPANS = _columns(("label", "lane"), ("start_ns", "duration_ns", "bytes"))  # a lane is a stream, a thread or a depth
 # Of the time in which a launch was sampled, `blurred_ns` is how much it owes to samples that had other work too.
-COUNTS = _columns((), ("sampled_ns", "blurred_ns", *AMOUNTS, *ERRORS))
+COUNTS = _columns((), ("sampled_ns", "blurred_ns", "interval_ns", *AMOUNTS, *ERRORS))
 SAMPLES = _columns(("label",), ("start_ns", "duration_ns", *AMOUNTS))
 
 

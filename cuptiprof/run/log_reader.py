@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 from cuptiprof.analysis.findings import NOT_MEASURED, RUNS_DIFFER
@@ -30,6 +31,7 @@ class LogReader:
 
     def __init__(self, config: RunConfig, journal: Journal | None, job: Job[ProgramMode]) -> None:
         self._config, self._journal, self._rules, self._reruns = config, journal, job.filter, job.mode.rerun
+        self._traces = job.traces
         self._logs: dict[Path, FollowedLog] = {}  # of the current run
         self._finished: dict[str, MemoryLog] = {}  # each process's log from the last run that gave ranges
         self._differences: list[Finding] = []
@@ -60,6 +62,8 @@ class LogReader:
         self._config, self._logs, self._refusals = config, {}, {}
 
     def read_on(self) -> None:
+        if self._traces:  # with numpy it takes 0.2 s, which is better spent while the command runs
+            import_module("cuptiprof.events.traces")
         for path in sorted(self._config.run_folder.glob(f"*{SUFFIX}")):  # as their processes started CUDA
             log = self._logs.setdefault(path, FollowedLog(path))
             for event in log.new_events():

@@ -6,7 +6,9 @@ USUAL_NS = 10_000
 _CHOICES_NS = (2_000, 5_000, 10_000, 20_000, 50_000, 100_000, 200_000, 500_000)
 _SAMPLES_A_KERNEL = 6
 _COARSER = 5
-_TURN = 4  # windows with one interval, since changing it takes as long as two windows
+_TURN = 8  # windows with one interval, since changing it takes as long as three windows
+_FAR_OFF = 10  # times the fine interval, or a tenth of it: then the turn is not waited out
+_ALL_BUSY = 0.9
 _LEAST_BUSY = 0.2  # of a window, for it to say how the program works
 
 
@@ -25,9 +27,11 @@ class Intervals:
         if busy_ns < _LEAST_BUSY * window_ns:
             return
         self._windows += 1
+        apart_ns = busy_ns / (launches + 1)
+        fine = max((each for each in _CHOICES_NS if each * _SAMPLES_A_KERNEL <= apart_ns), default=_CHOICES_NS[0])
         turn, place = divmod(self._windows, _TURN)
-        if not place or launches < _SAMPLES_A_KERNEL:  # a window with so few reaches too little to be worth a turn
-            apart_ns = busy_ns / (launches + 1)
-            fine = max((each for each in _CHOICES_NS if each * _SAMPLES_A_KERNEL <= apart_ns), default=_CHOICES_NS[0])
-            is_coarse = not place and turn % 3 == 0
-            self.next_ns = min(fine * _COARSER, _CHOICES_NS[-1]) if is_coarse else fine
+        is_too_fine = fine >= _FAR_OFF * self.next_ns and busy_ns > _ALL_BUSY * window_ns
+        if not place and turn % 2 == 0:
+            self.next_ns = min(fine * _COARSER, _CHOICES_NS[-1])
+        elif not place or is_too_fine or self.next_ns >= _FAR_OFF * fine:
+            self.next_ns = fine

@@ -11,8 +11,9 @@ import threading
 import time
 from array import array
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
-from cuptiprof.cupti.sampling import BufferOverflow, Sample, Sampler
+from cuptiprof.cupti.sampling import BufferOverflow, Decoded, Sampler
 from cuptiprof.events.launch_notes import LAUNCH, PAUSE, LaunchNotes
 from cuptiprof.events.log import Log, Window
 from cuptiprof.metrics.sampled import SOURCES, SampledPlan
@@ -61,6 +62,8 @@ class Windows:
         self._paused_at: int | None = None
         self._spent = 0.0  # of the allowance
         self._began = self._last_wanted = time.monotonic()
+        self._logger = ThreadPoolExecutor(1)
+        self._logging = self._logger.submit(lambda: None)
         self._first_interval_ns = first_interval_ns
         self._sampler = self._open(first_interval_ns)
 
@@ -85,6 +88,8 @@ class Windows:
 
     def close(self) -> None:
         self._sampler.close()
+        self._logger.shutdown()
+        self._logging.result()
 
     def run(self) -> None:
         while not self._ending.is_set():
@@ -163,23 +168,28 @@ class Windows:
         self._launches = 0  # some may never show, having failed or ended before the window began
         self._add(sampler.decode())
 
-    def _add(self, samples: Sequence[Sample]) -> None:
-        """Logs the samples in which the GPU had work, and learns from them."""
-        if not samples:
+    def _add(self, decoded: Decoded) -> None:
+        """Learns from the samples, and has those in which the GPU had work logged while the next window is taken."""
+        self._logging.result()  # before the next `prepare` takes that window's memory
+        if not (spans := decoded.spans):
             return
-        columns, (active, dispatches, *_) = self._plan.columns, self._plan.config.metrics
-        busy = {number: each.end - each.start for number, each in enumerate(samples) if each.values[active] > 0}
-        launches = round(sum(each.values[dispatches] for each in samples))
+        active, dispatches = zip(*decoded.values(self._plan.config.metrics[:2], range(len(spans))), strict=True)
+        busy = {number: end - start for number, (start, end) in enumerate(spans) if active[number] > 0}
+        launches = round(sum(dispatches))
         self._launches = max(self._launches - launches, 0)
-        self._is_busy = any(each.values[active] > 0 for each in samples[-_MARGIN:])
+        self._is_busy = any(active[-_MARGIN:])
         self._last_wanted = time.monotonic()
-        self._spent += max(len(busy) / len(samples), _LEAST_COST)
-        self._intervals.learn(samples[-1].end - samples[0].start, sum(busy.values()), launches)
-        near = {number + step for number in busy for step in range(-_MARGIN, _MARGIN + 1)}
-        times, amounts = array("q"), array("f")
-        for each in (sample for number, sample in enumerate(samples) if number in near):
-            times.extend((each.start, each.end))
-            pairs = zip(columns, each.values.values(), strict=True)
-            amounts.extend(SOURCES[column].amount(value, each.end - each.start) for column, value in pairs)
-        if times:
-            self._log.write(Window(self._gpu, self._plan.chip.name, columns, times.tobytes(), amounts.tobytes()))
+        self._spent += max(len(busy) / len(spans), _LEAST_COST)
+        self._intervals.learn(spans[-1][1] - spans[0][0], sum(busy.values()), launches)
+        if near := {number + step for number in busy for step in range(-_MARGIN, _MARGIN + 1)}:
+            self._logging = self._logger.submit(self._write, decoded, sorted(near & set(range(len(spans)))))
+
+    def _write(self, decoded: Decoded, numbers: Sequence[int]) -> None:
+        columns, times, amounts = self._plan.columns, array("q"), array("f")
+        for number, values in zip(numbers, decoded.values(self._plan.config.metrics, numbers), strict=True):
+            start, end = decoded.spans[number]
+            times.extend((start, end))
+            amounts.extend(
+                SOURCES[name].amount(value, end - start) for name, value in zip(columns, values, strict=True)
+            )
+        self._log.write(Window(self._gpu, self._plan.chip.name, columns, times.tobytes(), amounts.tobytes()))

@@ -15,6 +15,7 @@ from cuptiprof.result.events import Events
 from cuptiprof.result.tables import AMOUNTS, ERRORS, MOST_BESIDE, Numbers, Reals, as_matrix
 
 _CLEAR = 0.02  # the blur up to which one launch is as good as another
+_BIAS = 0.5  # times its blur: the share of a launch's error that does not average out
 _UNEVEN = 0.2  # how far the part of a launch that was not sampled may differ from the rest
 _UNKNOWN_SPREAD = (0.05, 0.1, 0.2, 0.5)  # that is allowed for in a pool of each level which has a single launch
 
@@ -53,6 +54,7 @@ class Estimates:
         self._is_sampled[known] = True
         self._times, self._durations = counts["sampled_ns"].astype(float), rows["duration_ns"][known].astype(float)
         self._values, self._errors = as_matrix(counts, AMOUNTS), as_matrix(counts, ERRORS)
+        self._interval = numpy.log2(1 + counts["interval_ns"]).round().astype(int)
         self._blur = counts["blurred_ns"] / self._times
         self._unseen = _UNEVEN * numpy.maximum(1 - self._times / numpy.maximum(self._durations, 1), 0)
 
@@ -72,7 +74,10 @@ class Estimates:
     def _pooled(self, members: Numbers, *, spread: float, is_exact: bool) -> _Pools:
         """Pools the sampled launches. The clearest count most. The spread of unlike ones does not average out."""
         count = int(members.max(initial=-1)) + 1
-        weights = 1 / (_CLEAR**2 + self._blur**2 + self._unseen**2)
+        # By each launch's own blur, those at some phases of the interval would count most, and errors would not cancel.
+        alike = numbered(members, self._interval)
+        blur = (numpy.bincount(alike, self._blur) / numpy.bincount(alike))[alike]
+        weights = 1 / (_CLEAR**2 + blur**2 + self._unseen**2)
 
         def summed(matrix: Reals) -> Reals:
             return numpy.stack([numpy.bincount(members, column, count) for column in matrix.T], axis=1)
@@ -82,7 +87,7 @@ class Estimates:
         rates, alone = summed(parts * own_rates), summed(parts**2)  # the second is 1 for a pool of one
         scatter = summed(parts * (own_rates - rates[members]) ** 2) + alone**2 * (spread * rates) ** 2
         chance = summed((parts * own_errors) ** 2) + scatter * (alone if is_exact else 1)
-        bias = summed(parts * (own_errors * self._blur[:, None] + own_rates * self._unseen[:, None] * parts))
+        bias = summed(parts * (own_errors * _BIAS * self._blur[:, None] + own_rates * self._unseen[:, None] * parts))
         return _Pools(rates, numpy.sqrt(chance), bias, summed(parts * self._durations[:, None])[:, 0])
 
     def of(self, launches: Numbers) -> Amounts:

@@ -1,11 +1,12 @@
 """Shares each sample of a GPU's counters among the kernels and copies that ran in it.
 
 Each gets a part in proportion to its time in the sample and the rate of its kind. The rates start equal, and are then
-worked out from the shares again and again.
+worked out from the shares again and again, as in Richardson and Lucy's deconvolution.
 """
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy
@@ -15,7 +16,10 @@ from cuptiprof.analysis.cover import one_after_another
 from cuptiprof.analysis.program.alignment import Samples
 from cuptiprof.result.tables import AMOUNTS, COUNTS, ERRORS, Flags, Numbers, Reals, Rows, set_matrix
 
-_ROUNDS = 30
+_LEAST_ROUNDS, _MOST_ROUNDS, _PIECE_ROUNDS = 20, 80, 2_500_000  # the last keeps them to half a second in all
+_HASTE = 1.9  # to whose power each round's correction is raised. From 2 on, the rates could swing for ever
+_CALM_ROUNDS = 4  # the last ones, with no haste
+_EDGE_NS = 4000  # of a kernel's beginning and of its end, at most
 _CYCLES = AMOUNTS.index("cycles")
 _OF_MEMORY = numpy.array([name.startswith(("dram", "l2")) for name in AMOUNTS])
 _HOST_COPY_RATE = 0.02  # against a kernel's, at first: PCIe's peak against DRAM's
@@ -47,20 +51,28 @@ def share_out(work: Work, samples: Samples) -> tuple[Numbers, Rows]:
     if not len(sampled):
         return sampled, counts
     own_starts = one_after_another(work.starts, work.ends, work.lanes)
-    pieces = whole._replace(time=_overlap(own_starts, work.ends, samples, whole.work, whole.sample))
-    is_copy = work.is_host_copy[pieces.work]
-    totals = numpy.nan_to_num(samples.amounts)[pieces.sample]
+    own_time = _overlap(own_starts, work.ends, samples, whole.work, whole.sample)
+    is_copy, totals = work.is_host_copy[whole.work], numpy.nan_to_num(samples.amounts)[whole.sample]
 
-    weight = pieces.time * numpy.where(is_copy, _HOST_COPY_RATE, 1)
-    fraction = _ratio(weight, numpy.bincount(pieces.sample, weight)[pieces.sample])
-    shares = _shares(pieces, work.kinds[pieces.work], is_copy, totals)
+    # A kernel fills the GPU and drains it, so its beginning and its end each have a rate of their own.
+    edge = numpy.minimum((work.ends - own_starts) // 3, _EDGE_NS)
+    cuts = own_starts, own_starts + edge, work.ends - edge, work.ends
+    times = numpy.stack([_overlap(*part, samples, whole.work, whole.sample) for part in pairwise(cuts)], axis=1)
+    piece, phase = numpy.nonzero(times)
+    kinds = 3 * work.kinds[whole.work[piece]] + phase
+    shares = numpy.zeros_like(totals)
+    numpy.add.at(shares, piece, _shares(whole.sample[piece], times[piece, phase], kinds, is_copy[piece], totals[piece]))
+
+    weight = own_time * numpy.where(is_copy, _HOST_COPY_RATE, 1)
+    fraction = _ratio(weight, numpy.bincount(whole.sample, weight)[whole.sample])
     errors = totals * (fraction * (1 - fraction))[:, None]  # none for a sample of its own, and most for half of one
-    of_sample = whole.time / (samples.ends - samples.starts)[pieces.sample]
-    shares[:, _CYCLES], errors[:, _CYCLES] = totals[:, _CYCLES] * of_sample, 0  # the clock is the same for all
+    intervals = (samples.ends - samples.starts)[whole.sample]
+    shares[:, _CYCLES], errors[:, _CYCLES] = totals[:, _CYCLES] * whole.time / intervals, 0  # all have one clock
 
     missing = numpy.where(numpy.isnan(samples.amounts).any(axis=0), numpy.nan, 0)
     counts["sampled_ns"] = numpy.add.reduceat(whole.time, firsts)
-    counts["blurred_ns"] = numpy.add.reduceat(pieces.time * (1 - fraction), firsts)
+    counts["interval_ns"] = intervals[firsts]
+    counts["blurred_ns"] = numpy.add.reduceat(own_time * (1 - fraction), firsts)
     set_matrix(counts, AMOUNTS, numpy.add.reduceat(shares, firsts) + missing)
     set_matrix(counts, ERRORS, numpy.add.reduceat(errors, firsts) + missing)
     return sampled, counts
@@ -79,22 +91,23 @@ def _overlap(starts: Numbers, ends: Numbers, samples: Samples, work: Numbers, sa
     return numpy.asarray(both.clip(0), float)
 
 
-def _shares(pieces: _Pieces, kinds: Numbers, is_host_copy: Flags, totals: Reals) -> Reals:
+def _shares(samples: Numbers, times: Reals, kinds: Numbers, is_host_copy: Flags, totals: Reals) -> Reals:
     """Returns each piece's part of each amount in its sample. Only samples with several pieces take any rounds."""
-    kinds = numpy.unique(kinds, return_inverse=True)[1]
-    is_shared = numpy.bincount(pieces.sample)[pieces.sample] > 1
-    kind_times = numpy.bincount(kinds, pieces.time)
-    sample = numpy.unique(pieces.sample[is_shared], return_inverse=True)[1]
-    kind, time = kinds[is_shared], pieces.time[is_shared]
+    _, examples, kinds = numpy.unique(kinds, return_index=True, return_inverse=True)
+    is_shared = numpy.bincount(samples)[samples] > 1
+    kind_times = numpy.bincount(kinds, times)
+    sample = numpy.unique(samples[is_shared], return_inverse=True)[1]
+    kind, time = kinds[is_shared], times[is_shared]
+    rounds = min(max(_PIECE_ROUNDS // (len(time) + 1), _LEAST_ROUNDS), _MOST_ROUNDS)
     shares = totals.copy()
     for column, is_of_memory in enumerate(_OF_MEMORY):
-        unshared = numpy.bincount(kinds, totals[:, column] * ~is_shared)
-        total = totals[is_shared, column]
-        weight = time * numpy.where(is_host_copy[is_shared], _HOST_COPY_RATE * is_of_memory, 1)
-        for _ in range(_ROUNDS if total.any() else 1):
-            share = _ratio(total * weight, numpy.bincount(sample, weight)[sample])
-            rates = _ratio(unshared + numpy.bincount(kind, share, len(kind_times)), kind_times)
+        unshared, total = numpy.bincount(kinds, totals[:, column] * ~is_shared), totals[is_shared, column]
+        rates = numpy.where(is_host_copy[examples], _HOST_COPY_RATE * is_of_memory, 1.0)
+        for number in range(rounds if total.any() and column != _CYCLES else 1):
             weight = time * rates[kind]
+            share = _ratio(total * weight, numpy.bincount(sample, weight)[sample])
+            found = _ratio(unshared + numpy.bincount(kind, share, len(rates)), kind_times)
+            rates = rates * _ratio(found, rates) ** _HASTE if 0 < number < rounds - _CALM_ROUNDS else found
         shares[is_shared, column] = share
     return shares
 
