@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from cuptiprof.result import Result
 
 _PATIENCE_SECONDS = 1.0
-_OF_A_LOG = (100, 24)  # columns and lines, where there is no terminal
 
 
 def print_blocks(blocks: Iterable[Block], stream: TextIO | None = None) -> None:
@@ -27,7 +26,11 @@ def print_blocks(blocks: Iterable[Block], stream: TextIO | None = None) -> None:
 
     stream = stream or sys.stdout
     colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    print(to_text(blocks, max(shutil.get_terminal_size(_OF_A_LOG).columns, 40), colour=colour), file=stream)
+    print(to_text(blocks, _width(), colour=colour), file=stream)
+
+
+def _width() -> int:
+    return max(shutil.get_terminal_size().columns, 40)
 
 
 def print_data(form: str, data: Any, rows: Iterable[Mapping[str, Any]], blocks: Iterable[Block]) -> None:
@@ -49,7 +52,7 @@ def print_result(
     from cuptiprof.report import contents
 
     if form == "table":
-        print_blocks(contents.describe(result, full=full, by=by), stream)
+        print_blocks(contents.describe(result, full=full, by=by, width=_width()), stream)
     else:
         (stream or sys.stdout).write(_json(result, by) if form == "json" else to_csv(_rows(result, by)))
 
@@ -71,7 +74,7 @@ def print_results(results: Mapping[str, Result], form: str, *, full: bool, by: s
             if paired and not full:
                 blocks += [*contents.summary(each), *notices.describe(each)]
             else:
-                blocks += contents.describe(each, full=full, by=by)
+                blocks += contents.describe(each, full=full, by=by, width=_width())
         print_blocks(blocks)
 
 

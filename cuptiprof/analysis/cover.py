@@ -25,7 +25,8 @@ class Cover:
 
     def _until(self, times: Numbers) -> Numbers:
         latest = numpy.maximum(numpy.searchsorted(self.starts, times, "right") - 1, 0)
-        covered: Numbers = self._earlier[latest] + numpy.minimum(times, self.ends[latest]) - self.starts[latest]
+        starts = self.starts[latest]
+        covered: Numbers = self._earlier[latest] + times.clip(starts, self.ends[latest]) - starts
         return covered
 
 

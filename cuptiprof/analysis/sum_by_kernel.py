@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from cuptiprof.analysis.kernel_summary import launches_by_name
+from cuptiprof.analysis.kernel_summary import is_sampled, launches_by_name
 from cuptiprof.analysis.sums import Column, Sums, Work, is_count, total
 from cuptiprof.result import Range, RangeSettings, Result, Samples, Value
 
@@ -16,7 +16,21 @@ def summed_by_kernel(result: Result) -> Result:
     """Returns a range for each name. A sample is the sum of one repeat, so the noise between repeats is kept."""
     settings = result.shared_settings
     ranges = tuple(_range(name, launches, settings) for name, launches in launches_by_name(result).items())
+    if is_sampled(result):
+        ranges = _with_sampled_bytes(ranges, result)
     return replace(result, ranges=ranges, omissions=tuple(result.findings))
+
+
+def _with_sampled_bytes(ranges: Sequence[Range], result: Result) -> tuple[Range, ...]:
+    from cuptiprof.analysis.program.summary import summarize_sampled  # which loads numpy
+
+    rows = {row.name: row for row in summarize_sampled(result, "kernel", whole_run=True)}
+
+    def metrics(name: str) -> dict[str, Value]:
+        sizes = {"dram.read_bytes": rows[name].dram_read_bytes, "dram.write_bytes": rows[name].dram_write_bytes}
+        return {metric: Value((size,), "byte", "estimate") for metric, size in sizes.items()}
+
+    return tuple(replace(each, metrics={**each.metrics, **metrics(each.name)}) for each in ranges)
 
 
 def _range(name: str, launches: Sequence[Work], settings: RangeSettings) -> Range:

@@ -29,6 +29,7 @@ from cuptiprof.units import format_time
 if TYPE_CHECKING:
     from cuptiprof.result.events import Events
 
+_OF_A_PAGE = 140  # characters
 _PER_KERNEL_CACHE = {
     "cold": "with L2 emptied first",
     "warm": "straight after a run of its own",
@@ -37,17 +38,23 @@ _PER_KERNEL_CACHE = {
 _CACHE_WORDS = {"cold": "cold cache", "warm": "warm cache", "keep": "cache as found", "mixed": "mixed cache"}
 
 
-def describe(result: Result, *, full: bool = False, by: str | None = None) -> list[Block]:
+def describe(result: Result, *, full: bool = False, by: str | None = None, width: int = 80) -> list[Block]:
     """With `full`, every range gets its own tables, however many there are.
 
     `by` is "kernel", "range", "gap" or "launch". Without it, many launches are summed up by kernel.
+    A sampled result's names are shortened for its table to fit `width`.
     """
     watched = bool(result.shared_settings.duration_ns)
     over_time = sparklines.describe(result.timeline, watched=watched) if result.timeline else ()
     if watched and not full:
         return [*summary(result), *over_time]
     summed = is_by_kernel(result) and _view(result, by) != "launch" and not full
-    return [*summary(result), *over_time, *tables(result, full=full, by=by), *notices.describe(result, summed=summed)]
+    return [
+        *summary(result),
+        *over_time,
+        *tables(result, full=full, by=by, width=width),
+        *notices.describe(result, summed=summed),
+    ]
 
 
 def _view(result: Result, by: str | None) -> str:
@@ -99,7 +106,7 @@ def summary(result: Result) -> Iterator[Block]:
         yield Text(f"Times include launch latency: they are from {settings.timing}.", quiet=True)
 
 
-def tables(result: Result, *, full: bool = False, by: str | None = None) -> Iterator[Block]:
+def tables(result: Result, *, full: bool = False, by: str | None = None, width: int = _OF_A_PAGE) -> Iterator[Block]:
     if result.plans:
         yield from split.describe(result)
         return
@@ -109,7 +116,7 @@ def tables(result: Result, *, full: bool = False, by: str | None = None) -> Iter
         require_trace(result)
     summed, events = by != "launch" and bool(result.ranges), trace_of(result)
     if summed and events:
-        yield from _of_trace(result, events, by, full=full)
+        yield from _of_trace(result, events, by, width, full=full)
         if is_sampled(result) or by == "gap":  # which have no tables for each launch
             return
     elif summed:
@@ -122,7 +129,7 @@ def tables(result: Result, *, full: bool = False, by: str | None = None) -> Iter
     yield from source.describe(result, full=full)
 
 
-def _of_trace(result: Result, events: Events, by: str, *, full: bool) -> Iterator[Block]:
+def _of_trace(result: Result, events: Events, by: str, width: int, *, full: bool) -> Iterator[Block]:
     from cuptiprof.report import sampled, steps  # these load numpy
 
     yield from steps.describe(result, events)
@@ -132,7 +139,7 @@ def _of_trace(result: Result, events: Events, by: str, *, full: bool) -> Iterato
     if not is_sampled(result):
         yield from totals.describe(result, by, full=full)
         return
-    yield from sampled.describe(result, events, by, full=full)
+    yield from sampled.describe(result, events, by, width, full=full)
     yield from sampled.doubts(result)
     if full or not steps.step_count(events):
         yield from processes.describe(result)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from cuptiprof.analysis.program.figures import NO_WINDOW, OVERLAPS, TOO_SHORT
 from cuptiprof.analysis.program.summary import summarize_sampled
 from cuptiprof.analysis.summary_row import OUTSIDE, SummaryRow
 from cuptiprof.names import shortening
 from cuptiprof.report import cells, steps, totals
-from cuptiprof.report.document import Block, Code, Heading, Text
+from cuptiprof.report.document import Block, Code, Heading, Table, Text
 from cuptiprof.report.totals import Columns
 from cuptiprof.result import Result
 from cuptiprof.result.events import Events
@@ -25,38 +26,45 @@ _WHY = {
     NO_WINDOW: "ran while no window was open",
 }
 _MOSTLY_BESIDE_PCT = 20
-_NAME_LENGTH = 40
+_NAME_LENGTH, _LEAST_FOR_NAMES = 40, 20
+_WIDE = 100  # characters
 
 
-def describe(result: Result, events: Events, by: str, *, full: bool) -> Iterator[Block]:
+def describe(result: Result, events: Events, by: str, width: int, *, full: bool) -> Iterator[Block]:
     rows, step_count = summarize_sampled(result, by), steps.step_count(events)
     shown = rows if full or len(rows) <= totals.MOST_ROWS + 1 else rows[: totals.MOST_ROWS]
-    yield from _tables(rows, shown, by, step_count, full=full)
+    figures, rest = _times(shown, step_count) | _main_figures(shown, width), rows[len(shown) :]
+    yield _table(by, shown, rows, figures, width, [_rest(rest, by, step_count)] if rest else [])
+    for further in (_traffic(shown), _loads(shown)) if full else ():
+        if further:
+            yield _table(by, shown, rows, further, width)
+    if any(cell.startswith("~") for column in figures.values() for cell in column):
+        yield Text("~ marks an uncertain figure. --full says by how much.", quiet=True)
     if by == "range" and [row.name for row in rows] == [OUTSIDE]:
         yield Text("No launch was inside a range. Mark some with NVTX, or with `recording.range(name)`.", quiet=True)
     elif by == "range":
         yield Text("A range's time is the sum of its kernels', with those of the ranges inside it.", quiet=True)
-    if full and len(whole := summarize_sampled(result, by, whole_run=True)) and whole != rows:
+    if full and (whole := summarize_sampled(result, by, whole_run=True)) != rows:
         yield Heading("The whole run, with its start-up")
-        yield from _tables(whole, whole, by, None, full=False)
+        yield _table(by, whole, whole, _times(whole, None) | _main_figures(whole, width), width)
 
 
-def _tables(
-    rows: Sequence[SummaryRow], shown: Sequence[SummaryRow], by: str, step_count: int | None, *, full: bool
-) -> Iterator[Block]:
-    figures = _times(shown, step_count) | _known(_main_figures(shown))
+def _table(
+    by: str,
+    shown: Sequence[SummaryRow],
+    rows: Sequence[SummaryRow],
+    figures: Columns,
+    width: int,
+    last_rows: Sequence[Sequence[str]] = (),
+) -> Table:
     shorten = shortening.of_kernels if by == "kernel" else shortening.of_ranges
-    short = shorten((row.name for row in rows), totals.room_for_names(figures))
-    labels = {by: [short[row.name] for row in shown]}
-    rest = rows[len(shown) :]
-    yield totals.table(labels | figures, [_rest(rest, by, step_count)] if rest else [])
-    if full and (further := _known(_further_figures(shown))):
-        yield totals.table(labels | further)
+    short = shorten((row.name for row in rows), totals.room_for_names(figures, width, _LEAST_FOR_NAMES))
+    return totals.table({by: [short[row.name] for row in shown]} | figures, last_rows)
 
 
 def _times(rows: Sequence[SummaryRow], step_count: int | None) -> Columns:
     return {
-        "launches": [steps.per_step(row.launches, step_count) for row in rows],
+        "count": [steps.per_step(row.launches, step_count) for row in rows],
         "a step" if step_count else "time": [format_time((row.time_ns or 0) / (step_count or 1)) for row in rows],
         "share": [cells.number(row.share_pct, cells.percent) for row in rows],
     }
@@ -71,59 +79,76 @@ def _rest(rows: Sequence[SummaryRow], by: str, step_count: int | None) -> list[s
     return [label, steps.per_step(launches, step_count), format_time(time_ns / (step_count or 1)), share]
 
 
-def _main_figures(rows: Sequence[SummaryRow]) -> Columns:
-    def busiest(row: SummaryRow) -> str:
-        return max(row.loads, key=row.loads.__getitem__, default="")
+def _main_figures(rows: Sequence[SummaryRow], width: int) -> Columns:
+    def bound(row: SummaryRow) -> str:
+        return (
+            f"{row.bound} {row.loads[row.bound]:.0f}%"
+            if row.bound and row.bound in row.loads
+            else row.bound or cells.MISSING
+        )
 
-    return {
-        "DRAM GB/s": [_rate(row.dram_bytes_per_second, row.uncertainty.get("dram_bytes_per_second")) for row in rows],
-        "on chip": [_percent(row.on_chip_pct, row.uncertainty.get("on_chip_pct")) for row in rows],
-        "tensor": [_percent(row.tensor_pct, row.uncertainty.get("tensor_pct")) for row in rows],
-        "of peak": [_percent(row.peak_pct, row.uncertainty.get(busiest(row))) for row in rows],
-        "bound": [row.bound or cells.MISSING for row in rows],
+    columns = {
+        "DRAM GB/s": [_rate(row, "dram_bytes_per_second", 1).marked for row in rows],
+        "on chip": [_percent(row, "on_chip_pct").marked for row in rows],
+        "tensor": [_percent(row, "tensor_pct").marked for row in rows],
+        "bound": [*map(bound, rows)],
     }
+    if width < _WIDE:
+        del columns["on chip"]
+    return _known(columns)
 
 
-def _further_figures(rows: Sequence[SummaryRow]) -> Columns:
-    def per_second(name: str) -> list[str]:
-        scales = (1e9 / (row.time_ns or 1) for row in rows)
-        return [
-            _rate(row[name] and row[name] * scale, row.uncertainty.get(name, 0) * scale)
-            for row, scale in zip(rows, scales, strict=True)
-        ]
-
-    def load(part: str) -> list[str]:
-        return [_percent(row.loads.get(part), row.uncertainty.get(part)) for row in rows]
-
-    return {
-        "read GB/s": per_second("dram_read_bytes"),
-        "write GB/s": per_second("dram_write_bytes"),
-        "L2 GB/s": per_second("l2_bytes"),
-        "L1": load("l1"),
-        "issue": load("issue"),
-        "occupancy": [_percent(row.occupancy_pct, row.uncertainty.get("occupancy_pct")) for row in rows],
-        "clock MHz": [cells.number(row.clock_hz, lambda hertz: f"{hertz / 1e6:,.0f}") for row in rows],
-        "sampled": [f"{row.sampled_launches:,}" if row.sampled_launches else cells.MISSING for row in rows],
+def _traffic(rows: Sequence[SummaryRow]) -> Columns:
+    rates = {"read GB/s": "dram_read_bytes", "write GB/s": "dram_write_bytes", "L2 GB/s": "l2_bytes"}
+    columns = {
+        head: [_rate(row, name, 1e9 / (row.time_ns or 1)).spelled for row in rows] for head, name in rates.items()
     }
+    columns["on chip"] = [_percent(row, "on_chip_pct").spelled for row in rows]
+    columns["sampled"] = [f"{row.sampled_launches:,}" if row.sampled_launches else cells.MISSING for row in rows]
+    return _known(columns)
+
+
+def _loads(rows: Sequence[SummaryRow]) -> Columns:
+    loads = {"tensor": "tensor_pct", "L1": "l1", "issue": "issue", "occupancy": "occupancy_pct"}
+    columns = {head: [_percent(row, name).spelled for row in rows] for head, name in loads.items()}
+    columns["clock MHz"] = [cells.number(row.clock_hz, lambda hertz: f"{hertz / 1e6:,.0f}") for row in rows]
+    return _known(columns)
 
 
 def _known(columns: Columns) -> Columns:
     return {head: column for head, column in columns.items() if set(column) - {cells.MISSING}}
 
 
-def _uncertain(value: float | None, error: float | None, matters: float, form: Callable[[float], str]) -> str:
-    if value is None:
-        return cells.MISSING
-    return f"{form(value)}+-{form(error)}" if error and error > matters else form(value)
+class _Cell(NamedTuple):
+    """A figure as text, with its uncertainty if that matters."""
+
+    value: str = cells.MISSING
+    error: str = ""
+    unit: str = ""
+
+    @property
+    def marked(self) -> str:
+        return f"~{self.value}{self.unit}" if self.error else self.value + self.unit
+
+    @property
+    def spelled(self) -> str:
+        return f"{self.value}+-{self.error}{self.unit}" if self.error else self.value + self.unit
 
 
-def _rate(value: float | None, error: float | None) -> str:
-    return _uncertain(value, error, max(_DOUBTFUL * (value or 0), _LEAST_RATE), lambda rate: f"{rate / 1e9:,.0f}")
+def _rate(row: SummaryRow, name: str, scale: float) -> _Cell:
+    """In GB/s. `scale` turns the field into bytes a second."""
+    if row[name] is None:
+        return _Cell()
+    rate, error = row[name] * scale, row.uncertainty[name] * scale
+    return _Cell(f"{rate / 1e9:,.0f}", f"{error / 1e9:,.0f}" if error > max(_DOUBTFUL * rate, _LEAST_RATE) else "")
 
 
-def _percent(value: float | None, error: float | None) -> str:
-    text = _uncertain(value, error, _DOUBTFUL_POINTS, lambda percent: str(round(percent)))
-    return text if value is None else f"{text}%"
+def _percent(row: SummaryRow, name: str) -> _Cell:
+    """Of a field, or of a load."""
+    if name not in row.uncertainty:
+        return _Cell()
+    percent, error = row.loads[name] if name in row.loads else row[name], row.uncertainty[name]
+    return _Cell(str(round(percent)), str(round(error)) if error > _DOUBTFUL_POINTS else "", "%")
 
 
 def doubts(result: Result) -> Iterator[Block]:

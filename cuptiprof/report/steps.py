@@ -18,7 +18,7 @@ from cuptiprof.units import format_time
 _MOST_PROCESSES = 8
 _FIRST_GAPS, _MOST_GAPS = 3, 15
 _NOTABLE_SHARE = 0.01  # of the time, for a gap to be on the first screen
-_NAME_LENGTH = 36
+_NAME_LENGTH = 40
 
 
 def step_count(events: Events) -> int | None:
@@ -45,14 +45,15 @@ def _part(time_ns: float, step: Step) -> str:
 
 
 def _one_step(lane: Lane, step: Step) -> Iterator[Block]:
-    kernels, copies, gaps = (_part(each, step) for each in (step.kernel_ns, step.copy_ns, step.gap_ns))
-    yield Text(f"A step takes {format_time(step.time_ns)}: kernels {kernels}, copies {copies}, gaps {gaps}.")
+    times = {"kernels": step.kernel_ns, "copies": step.copy_ns, "gaps": step.gap_ns}
+    parts = ", ".join(f"{name} {time_ns / step.time_ns:.0%}" for name, time_ns in times.items())
+    yield Text(f"A step takes {format_time(step.time_ns)}: {parts}.")
     steps, launches = cells.counted(step.count, "steady step"), cells.counted(round(step.launches), "launch")
     waits = f" The host waits {format_time(step.wait_ns)} for the GPU." if step.wait_ns else ""
     yield Text(f"It is the mean of {steps} of {launches}.{waits}", quiet=True)
     outside = lane.launches[~numpy.isin(lane.places, lane.steady_places)]
-    others = f"{cells.counted(len(outside), 'launch')} of {format_time(int(outside['duration_ns'].sum()))} in all"
-    yield Text(f"Start-up took {format_time(step.start_up_ns)}. Outside the steady steps were {others}.", quiet=True)
+    others = f"{cells.counted(len(outside), 'launch')} ({format_time(int(outside['duration_ns'].sum()))})"
+    yield Text(f"Start-up took {format_time(step.start_up_ns)}. {others} lie outside those steps.", quiet=True)
 
 
 def _each_step(stepping: Sequence[tuple[Lane, Step]], lane_count: int) -> Iterator[Block]:
@@ -89,11 +90,11 @@ def describe_gaps(events: Events, *, brief: bool, full: bool = False) -> Iterato
     short = shortening.of_kernels((row.before for row in shown if row.before), _NAME_LENGTH)
 
     def line(row: GapRow) -> list[str]:
-        detail = f"{row.detail}, before {short[row.before]}" if row.before else row.detail
+        detail = f"before {short[row.before]}" if row.before else row.detail
         share = cells.percent(100 * row.time_ns / whole_ns)
         return [row.cause, per_step(row.count, steps), format_time(row.time_ns / (steps or 1)), share, detail]
 
-    header = ("gap", "count", "a step" if steps else "time", "share", "no kernel ran because of")
+    header = ("gap", "count", "a step" if steps else "time", "share", "no kernel ran")
     yield Table(header, [*map(line, shown)], "lrrrl", trails=True)
     if not brief and len(rows) > len(shown):
         yield Text(f"--full has {cells.counted(len(rows) - len(shown), 'more row')}.", quiet=True)

@@ -17,7 +17,7 @@ _LEAST_TRAIL = 40
 _COLOURS = {"warning": "yellow", "note": "cyan"}
 
 
-def to_text(blocks: Iterable[Block], width: int = 100, *, colour: bool = False) -> str:
+def to_text(blocks: Iterable[Block], width: int = 80, *, colour: bool = False) -> str:
     lines: list[str] = []
     previous: Block | None = None
     for block in blocks:

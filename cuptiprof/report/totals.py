@@ -59,10 +59,10 @@ def table(columns: Columns, last_rows: Sequence[Sequence[str]] = ()) -> Table:
     return Table(list(columns), rows, align, folds=True)
 
 
-def room_for_names(columns: Columns) -> int:
+def room_for_names(columns: Columns, width: int = _WIDTH, least: int = _LEAST_FOR_NAMES) -> int:
     """What these columns leave of a line, with their headers folded."""
     widths = [max(map(len, (*head.rsplit(" ", 1), *column))) for head, column in columns.items()]
-    return min(max(_WIDTH - sum(widths) - 2 * len(widths), _LEAST_FOR_NAMES), _MOST_FOR_NAMES)
+    return min(max(width - sum(widths) - 2 * len(widths), least), _MOST_FOR_NAMES)
 
 
 def metric_heads(result: Result, metrics: Sequence[str]) -> dict[str, str]:

@@ -10,6 +10,7 @@ from cuptiprof.analysis.cover import Cover
 from cuptiprof.result.tables import Numbers, Reals
 
 _SHIFTS_NS = numpy.array(sorted({sign * round(250 * 1.2**step) for step in range(40) for sign in (-1, 0, 1)}, key=abs))
+_NEARBY = numpy.linspace(0.8, 1.2, 81)  # times the best of those
 _AS_GOOD = 1.2  # as the best shift. The least such is taken, since gaps that repeat would fit at many
 _NEGLIGIBLE = 0.0005  # of the time in which SMs were active
 _MOST_UNEXPLAINED = 0.05  # of the same
@@ -34,8 +35,12 @@ def best_shift(samples: Samples, active_ns: Reals, busy: Cover) -> int:
     negligible = _NEGLIGIBLE * active_ns.sum()
     if unexplained(0) <= negligible:
         return 0
-    misfits = numpy.array([unexplained(shift) for shift in _SHIFTS_NS])
-    return int(_SHIFTS_NS[numpy.argmax(misfits <= _AS_GOOD * misfits.min() + negligible)])
+
+    def best_of(shifts: Numbers) -> int:
+        misfits = numpy.array([unexplained(shift) for shift in shifts])
+        return int(shifts[numpy.argmax(misfits <= _AS_GOOD * misfits.min() + negligible)])
+
+    return best_of((best_of(_SHIFTS_NS) * _NEARBY).astype(int))
 
 
 def has_other_work(samples: Samples, active_ns: Reals, busy: Cover, dispatches: float, launches: int) -> bool:

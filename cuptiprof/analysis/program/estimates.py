@@ -1,7 +1,8 @@
 """Scales the sampled launches' counters to all launches, with an uncertainty for each amount.
 
-A launch that was sampled whole and clearly keeps its own counts. Any other gets the rates of the nearest pool of
-sampled launches: those with its neighbours, in its scope if it can; else of its kernel and shape; else of its name.
+A launch that was sampled whole, and about as clearly as any of its kind, keeps its own counts. Any other gets the rates
+of the nearest pool of sampled launches: those with its neighbours, in its scope if it can; else those of its kernel and
+shape; else those of its name.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import numpy
 
 from cuptiprof.analysis.program.kinds import by_neighbours, numbered
 from cuptiprof.result.events import Events
-from cuptiprof.result.tables import AMOUNTS, ERRORS, MOST_BESIDE, Numbers, Reals, as_matrix
+from cuptiprof.result.tables import AMOUNTS, ERRORS, MOST_BESIDE, Flags, Numbers, Reals, as_matrix
 
 _CLEAR = 0.02  # the blur up to which one launch is as good as another
 _BIAS = 0.5  # times its blur: the share of a launch's error that does not average out
@@ -61,7 +62,7 @@ class Estimates:
         self._pool = numpy.full(len(rows), -1)
         placed, is_steady = by_neighbours(rows), numpy.bincount(steady, minlength=len(rows))
         levels = [numbered(placed, rows["scope"], is_steady), placed, numbered(rows["kernel"]), events.name_numbers]
-        is_clear = self._blur + self._unseen <= _CLEAR
+        is_clear = self._are_among_the_clearest(levels[0][known])
         self._pool[known[is_clear]] = numpy.flatnonzero(is_clear)
         pools = [self._pooled(numpy.arange(len(known)), spread=0, is_exact=True)]
         for level, (kinds, spread) in enumerate(zip(levels, _UNKNOWN_SPREAD, strict=True)):
@@ -71,13 +72,23 @@ class Estimates:
             pools.append(self._pooled(members, spread=spread, is_exact=not level))
         self._pools = _Pools(*map(numpy.concatenate, zip(*pools, strict=True)))
 
+    def _usual_blur(self, kinds: Numbers) -> Reals:
+        """Returns the mean for each sampled launch's kind and interval.
+
+        Going by a launch's own would favour some phases of the interval, and their errors would not cancel.
+        """
+        alike = numbered(kinds, self._interval)
+        return numpy.asarray(numpy.bincount(alike, self._blur) / numpy.bincount(alike), float)[alike]
+
+    def _are_among_the_clearest(self, kinds: Numbers) -> Flags:
+        blur, least = self._usual_blur(kinds), numpy.ones(kinds.max(initial=0) + 1)
+        numpy.minimum.at(least, kinds, blur)
+        return numpy.asarray((self._unseen <= _CLEAR / 10) & (blur <= 2 * least[kinds] + _CLEAR), bool)
+
     def _pooled(self, members: Numbers, *, spread: float, is_exact: bool) -> _Pools:
         """Pools the sampled launches. The clearest count most. The spread of unlike ones does not average out."""
         count = int(members.max(initial=-1)) + 1
-        # By each launch's own blur, those at some phases of the interval would count most, and errors would not cancel.
-        alike = numbered(members, self._interval)
-        blur = (numpy.bincount(alike, self._blur) / numpy.bincount(alike))[alike]
-        weights = 1 / (_CLEAR**2 + blur**2 + self._unseen**2)
+        weights = 1 / (_CLEAR**2 + self._usual_blur(members) ** 2 + self._unseen**2)
 
         def summed(matrix: Reals) -> Reals:
             return numpy.stack([numpy.bincount(members, column, count) for column in matrix.T], axis=1)

@@ -19,7 +19,7 @@ from cuptiprof.result.tables import CALL, COPY, FILL, UNTRACED, Label, Numbers, 
 Cause = Literal["copy", "launch", "host"]
 _QUEUED_NS = 4_000  # the longest gap between kernels that were both waiting on the GPU
 _LAUNCH_NS = 250_000  # and the longest that a framework takes from one launch to its next
-QUEUED, LATE, ELSEWHERE = "between kernels that were queued", "the host's next launch came late", "the host's own work"
+QUEUED, LATE, ELSEWHERE = "between queued kernels", "the next launch came late", "the host's own work"
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def _explanations(lane: Lane) -> Iterator[tuple[Label, Cause, str]]:
     calls = [each for each in labels if each.kind == CALL and "Synchronize" not in each.name]
     for call in sorted(calls, key=lambda each: "Memcpy" not in each.name):
         cause: Cause = "copy" if "Memcpy" in call.name else "launch" if "GraphLaunch" in call.name else "host"
-        yield call, cause, f"the host inside {call.name}"
+        yield call, cause, f"inside {call.name}"
 
 
 def step_of(lane: Lane) -> Step | None:

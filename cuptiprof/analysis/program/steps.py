@@ -52,6 +52,8 @@ def find_steps(rows: Rows, names: Numbers, waits: Numbers, untraced: Cover) -> S
     earlier_ns = numpy.concatenate([[0], numpy.cumsum(rows["duration_ns"])])
     found = (_loop(rows, firsts, earlier_ns, untraced) for firsts in _cuts(rows, names))
     loops = [each for each in found if each and _is_the_programs(each, int(earlier_ns[-1]))]
+    rich_from = max((each.firsts[0] for each in loops if each.kernels >= _RICH_KERNELS), default=0)
+    loops = [each for each in loops if each.kernels >= _RICH_KERNELS or each.firsts[-1] > rich_from]  # no autotuner's
     if not loops:
         return None
     most_ns = max(each.kernel_ns for each in loops)

@@ -6,7 +6,8 @@ from cuptiprof.events.log import MemoryLog, Window
 from cuptiprof.metrics.sampled import SOURCES
 from support.fake.machine import CYCLES_A_NS, SECTOR
 
-_MOST_SAMPLES = 2000
+COLUMNS = list(SOURCES)
+_MOST_SAMPLES = 4000
 
 
 def amounts_of(launch):
@@ -39,11 +40,11 @@ class Sampler:
         if self._fake.sampler_fails:
             log.omit_samples(self._fake.sampler_fails)
         elif launches:
-            log.write(_window(launches))
+            log.write(window_of(launches))
         return log
 
 
-def _window(launches):
+def window_of(launches):
     first, last = min(each.start for each in launches), max(each.end for each in launches)
     interval = max((last - first) // _MOST_SAMPLES, 250)
     starts = numpy.arange(first, last, interval)
@@ -55,5 +56,5 @@ def _window(launches):
             amounts[name] += amount * inside / launch.duration
     amounts["active_ns"] = amounts["active_ns"].clip(0, interval)
     times = numpy.stack([starts, starts + interval], axis=1)
-    matrix = numpy.stack(list(amounts.values()), axis=1).astype(numpy.float32)
-    return Window("gpu0", "GH100", list(SOURCES), times.tobytes(), matrix.tobytes())
+    matrix = numpy.stack([amounts[name] for name in COLUMNS], axis=1).astype(numpy.float32)
+    return Window("gpu0", "GH100", COLUMNS, times.tobytes(), matrix.tobytes())

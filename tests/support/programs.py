@@ -1,0 +1,54 @@
+"""Traced programs made up launch by launch, and samples of them with known amounts."""
+
+import numpy
+
+from cuptiprof.events.gaps import idle_and_busy
+from cuptiprof.result import Process, RangeSettings, Result
+from cuptiprof.result.events import Events, Kernel, Origin, Table, TracedRanges
+from cuptiprof.result.tables import ACTIVITY, CALL, SPANS, Label, ends
+
+US, MS = 1000, 1_000_000
+SETTINGS = RangeSettings(sets=("sampled",), per_kernel=True, all_launches=True, program="train.py")
+
+
+class Program:
+    """One process on one GPU. Each launch follows the last after `gap`, as does each span."""
+
+    def __init__(self, pid=1):
+        self.now, self._process = 1_700_000_000 * 10**9, Process(pid, device=0)
+        self._launches, self._spans, self._calls = [], [], 0
+
+    def launch(self, name, length=20 * US, *, gap=US, blocks=1, in_graph=False):
+        self._calls += not in_graph
+        self._launches.append((Kernel(name, (blocks, 1, 1), (32, 1, 1), 0, 0, 0), self.now + gap, length, self._calls))
+        self.now += gap + length
+
+    def launches(self, names, **options):
+        for name in names:
+            self.launch(name, **options)
+
+    def graph(self, names):
+        self._calls += 1
+        self.launches(names, in_graph=True)
+
+    def span(self, kind, name, length, *, early=0):
+        """One that began `early` is still under way."""
+        process = Process(self._process.pid) if kind == CALL else self._process
+        self._spans.append((Label(kind, name, process), self.now - early, early + length))
+        self.now += length
+
+    def wait(self):
+        self.span(CALL, "cudaStreamSynchronize", 0, early=50 * US)
+
+    def result(self):
+        kernels, labels = Table(), Table()
+        rows, spans = numpy.zeros(len(self._launches), ACTIVITY), numpy.zeros(len(self._spans), SPANS)
+        described, rows["start_ns"], rows["duration_ns"], rows["correlation"] = zip(*self._launches, strict=True)
+        rows["kernel"] = kernels.numbers(described)
+        rows["idle_ns"], rows["busy_ns"] = idle_and_busy(rows["start_ns"], ends(rows), rows["origin"])
+        if self._spans:
+            described, spans["start_ns"], spans["duration_ns"] = zip(*self._spans, strict=True)
+            spans["label"] = labels.numbers(described)
+        origin = Origin(self._process, settings=SETTINGS)
+        events = Events(rows, tuple(kernels), ((),), (origin,), tuple(labels), spans)
+        return Result("run", TracedRanges((), events), {"gpu": "GPU"}, SETTINGS.as_dict())

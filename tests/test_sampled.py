@@ -1,0 +1,309 @@
+"""The bare `run` and `record` on the stand-in: what is sampled, what cannot be told apart, and the outputs."""
+
+import json
+from dataclasses import replace
+
+import numpy
+import pytest
+from pytest import approx
+from support.fake import sampler
+from support.tools import MIB, codes
+
+import cuptiprof
+from cuptiprof.analysis.roofline import sampled_bound
+from cuptiprof.events import thinning
+from cuptiprof.recording import tracing
+from cuptiprof.result import file as result_file
+
+# Each read is of an array of its own, so all of it comes from DRAM.
+READS = """
+def cold(name, mebibytes, stream=0, **work):
+    FAKE.array(mebibytes << 20).read(stream, name=name, **work)
+"""
+STEPS = f"""{READS}
+for step in range(12):
+    push("step"), push("forward")
+    for number in range(8):
+        cold(f"k{{number}}", 1 + number, tensor=number == 7, hold_ns=137 * step)
+    pop(), cold("update", 3), pop()
+    FAKE.machine.drain()
+    FAKE.machine.now += 400_000
+"""
+
+
+@pytest.fixture
+def watch(measure):
+    return lambda code, *options, **expected: measure(code, *options, metrics=None, **expected)
+
+
+def rows(result):
+    return {row.name: row for row in result.by_kernel()}
+
+
+def change_windows(monkeypatch, change):
+    """`change` gets the one window's times and its columns by name, and returns the samples to keep, if not all."""
+
+    def changed(launches):
+        window = original(launches)
+        times = numpy.frombuffer(window.times, numpy.int64).reshape(-1, 2).copy()
+        amounts = numpy.frombuffer(window.amounts, numpy.float32).reshape(len(times), -1).copy()
+        kept = change(times, dict(zip(window.columns, amounts.T, strict=True)))
+        kept = slice(None) if kept is None else kept
+        return window._replace(times=times[kept].tobytes(), amounts=amounts[kept].tobytes())
+
+    original = sampler.window_of
+    monkeypatch.setattr(sampler, "window_of", changed)
+
+
+def assert_reads_are_right(result, within=0.01):
+    per_step = {name: row.dram_read_bytes / result.step.count / MIB for name, row in rows(result).items()}
+    assert per_step == approx({"update": 3, **{f"k{number}": 1 + number for number in range(8)}}, rel=within)
+
+
+def test_the_bare_command_runs_each_launch_once_and_gives_it_counters(fake, watch):
+    result = watch(STEPS)
+    assert len(fake.launched) == 108 and not [name for name in fake.calls if "RangeProfiler" in name]
+    assert_reads_are_right(result)
+    gemm = rows(result)["k7"]
+    assert (gemm.bound, gemm.sampled_launches, gemm.launches, gemm.reason) == ("compute", 10, 10, None)
+    assert (gemm.tensor_pct, gemm.occupancy_pct, gemm.clock_hz) == approx((80, 50, 2e9), rel=0.01)
+    assert (gemm.on_chip_pct, gemm.l2_bytes) == (approx(0, abs=1), approx(80 * MIB, rel=0.01))
+    assert (result.environment["chip"], result.findings) == ("GH100", [])
+    by_range = {row.name: row.dram_read_bytes / 10 / MIB for row in result.by_range()}
+    assert by_range == approx({"step": 39, "step/forward": 36}, rel=0.01)
+
+
+def test_bytes_are_scaled_from_the_sampled_launches_to_all(watch, monkeypatch):
+    change_windows(monkeypatch, lambda times, _: slice(len(times) // 3, len(times) * 2 // 3))
+    result = watch(STEPS.replace("137 * step", "137"))
+    assert 3 <= rows(result)["k3"].sampled_launches <= 5
+    assert_reads_are_right(result, 0.02)
+
+
+@pytest.mark.parametrize("shift", [-30_000, 4000])
+def test_samples_on_a_clock_that_is_off_are_put_right(watch, monkeypatch, shift):
+    def shifted(times, _):
+        times += shift
+
+    change_windows(monkeypatch, shifted)
+    assert_reads_are_right(watch(STEPS), 0.05)
+
+
+def test_a_kernel_outside_every_window_has_no_counters_and_the_exact_command(watch, monkeypatch):
+    change_windows(monkeypatch, lambda times, _: slice(len(times) // 3))
+    result = watch(f"{READS}cold('first', 64), cold('_ZN2ns4lastIfEEvv', 64)")
+    first, last = rows(result)["first"], rows(result)["ns::last<float>"]
+    assert first.dram_read_bytes == approx(64 * MIB, rel=0.01) and first.uncertainty["dram_read_bytes"] > MIB
+    assert (last.dram_read_bytes, last.bound, last.sampled_launches, last.reason) == (None, None, 0, "not-in-a-window")
+    assert "cuptiprof run --set roofline -k last -c 20 p.py" in str(result)
+
+
+def test_kernels_that_always_overlap_are_not_told_apart(watch):
+    result = watch(f"{READS}cold('alone', 8), FAKE.machine.drain(), cold('left', 64, 3), cold('right', 64, 4)")
+    found = {name: (row.reason, row.dram_read_bytes) for name, row in rows(result).items()}
+    assert found == {
+        "alone": (None, approx(8 * MIB, rel=0.01)),
+        "left": ("overlaps", None),
+        "right": ("overlaps", None),
+    }
+    assert "and 1 more ran only beside other kernels" in " ".join(str(result).split())
+    assert [each.name for each in result if each.metrics] == ["alone"]
+
+
+def test_a_kernel_that_sometimes_overlaps_has_the_figures_of_its_launches_alone(watch):
+    alone = "cold('victim', 8, 3), FAKE.machine.drain()\n" * 3
+    result = watch(f"{READS}{alone}cold('enemy', 64, 4), cold('victim', 8, 3, hold_ns=40_000)")
+    victim = rows(result)["victim"]
+    assert (victim.dram_read_bytes, victim.uncertainty["dram_read_bytes"]) == approx((32 * MIB, 8 * MIB), rel=0.1)
+    assert victim.dram_bytes_per_second == approx(8 * MIB / result.ranges[0].time_ns.median * 1e9, rel=0.01)
+    assert "victim often ran beside other kernels" in str(result)
+
+
+def test_a_short_kernel_that_runs_once_beside_a_busy_one_is_uncertain(watch):
+    result = watch(f"{READS}cold('long', 4096), cold('brief', 1), cold('longer', 4100), cold('slow', 1, hold_ns=10**8)")
+    brief, long = rows(result)["brief"], rows(result)["long"]
+    assert (brief.dram_read_bytes, brief.reason) == (None, "too-short")
+    assert long.dram_read_bytes == approx(4096 * MIB, rel=0.001) and long.uncertainty["dram_read_bytes"] < 16 * MIB
+
+
+@pytest.mark.parametrize("column", ["active_ns", "dispatches"])
+def test_another_processs_work_is_charged_to_no_kernel(watch, monkeypatch, column):
+    def busy(times, columns):
+        columns[column][:] = times[:, 1] - times[:, 0] if column == "active_ns" else 1
+
+    change_windows(monkeypatch, busy)
+    result = watch(STEPS)
+    assert ({row.reason for row in result.by_kernel()}, codes(result)) == ({"no-samples"}, {"not-sampled"})
+    assert "another process used the GPU" in result.findings[0].message
+
+
+def test_a_counter_that_a_chip_lacks_is_null(watch, monkeypatch):
+    monkeypatch.setattr(
+        sampler, "COLUMNS", [each for each in sampler.COLUMNS if each not in ("tensor_ns", "delivered_bytes")]
+    )
+    gemm = rows(watch(STEPS))["k7"]
+    assert (gemm.tensor_pct, gemm.on_chip_pct, gemm.bound) == (None, None, None)
+    assert gemm.dram_read_bytes == approx(80 * MIB, rel=0.01)
+
+
+@pytest.mark.parametrize("obstacle", ["sampler", "mps"])
+def test_without_counters_there_are_times_the_reason_and_the_programs_status(fake, watch, obstacle):
+    fake.sampler_fails, fake.attributes["MPS_ENABLED"] = "Not for you.", obstacle == "mps"
+    result = watch(f"{STEPS}raise SystemExit(7)", status=7)
+    assert (result.step.count, rows(result)["k7"].dram_read_bytes, codes(result)) == (10, None, {"not-sampled"})
+    assert ("MPS" if obstacle == "mps" else "Not for you.") in str(result)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        *("--metrics l2.read_sectors", "--set dram", "--replay kernel", "--repeat 1", "--cache keep", "--per-kernel"),
+        *("--cache-control none", "--nvtx", "-k fill", "-s 0", "-c 1", "--invocation 1", "--section LaunchStats"),
+    ],
+)
+def test_an_option_that_asks_for_exact_counters_gets_them(fake, run, option):
+    assert run(*option.split(), "train.py").code == 0
+    assert "start sampler" not in fake.calls and not cuptiprof.load("r.json").events
+
+
+@pytest.mark.parametrize("option", ["--by launch", "--by range", "--nvtx-include step/", "--device 0", "--full"])
+def test_any_other_option_leaves_it_sampled(fake, run, option):
+    assert run(*option.split(), "train.py").code == 0
+    assert (fake.calls.count("start sampler"), len(cuptiprof.load("r.json").ranges)) == (1, 5)
+
+
+def test_a_filter_chooses_among_launches_whose_neighbours_keep_their_shares(watch):
+    result = watch(STEPS, "--set", "sampled", "-k", "k1", "-s", "2", "-c", "5")
+    [row] = result.by_kernel()
+    assert (row.launches, row.dram_read_bytes, result.step) == (5, approx(10 * MIB, rel=0.05), None)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("run --set sampled --metrics dram.read_bytes train.py", "--metrics is for exact counters"),
+        ("run --set sampled,dram train.py", "--set dram is for exact counters"),
+        ("run --set sampled,time train.py", "Leave --set time out"),
+        ("run --set sampled --repeat 2 train.py", "--repeat is for exact"),
+        ("run -k fill --trace t.json train.py", "--trace shows the program at its own pace"),
+        ("run --set dram --by gap train.py", "--by gap shows the program at its own pace"),
+        ("range --set sampled", "Use `cuptiprof run`, or record()"),
+    ],
+)
+def test_options_that_do_not_go_together(fake, run, cli, line, words):
+    done = cli(*line.split())
+    assert (done.code, words in done.err, fake.launches) == (2, True, [])
+
+
+def test_a_long_trace_keeps_parts_from_all_of_the_run_with_their_ranges(watch, monkeypatch):
+    for module in (thinning, tracing):
+        monkeypatch.setattr(module, "PART_BYTES", 216 * 9 * 8)
+    monkeypatch.setattr("cuptiprof.cupti.records._BUFFER_BYTES", 216 * 9)
+    flushing = "FAKE.machine.drain(), FAKE._hand_over_records(0)"
+    result = watch(
+        STEPS.replace("range(12)", "range(400)").replace("FAKE.machine.drain()", flushing).replace("137 *", "0 *")
+    )
+    rows_, step = result.events.activity, result.step
+    assert (20 < step.count < 96, step.launches, step.time_ns) == (True, 9, approx(460_000, rel=0.06))
+    assert rows_["start_ns"].max() > 0.9 * 400 * 460_000 and rows_["idle_ns"].max() < 410_000
+    assert {each.path for each in result if each.name in ("k0", "update")} == {
+        ("step", "forward", "k0"),
+        ("step", "update"),
+    }
+    assert ("evenly spread" in str(result), codes(result)) == (True, set())
+
+
+def test_no_more_parts_are_kept_however_long_the_run():
+    for latest in (11, 12, 100, 10_000):
+        kept = [part for part in range(latest + 1) if thinning.is_kept(part, latest)]
+        assert 6 <= len(kept) <= 12 and len(set(numpy.diff(kept))) == 1
+        assert all(thinning.is_kept(part, part) for part in kept)  # so its process did log it
+
+
+def test_it_survives_save_and_load_and_a_merge(watch):
+    result = watch(STEPS)
+    again = result_file.loads(result_file.dumps(result))
+    for table in ("activity", "spans", "counts", "samples"):
+        assert getattr(again.events, table).tolist() == getattr(result.events, table).tolist() != []
+    assert (again.events.labels, str(again)) == (result.events.labels, str(result))
+
+
+def test_the_trace_has_steps_ranges_streams_copies_and_counters(watch, tmp_path):
+    copy = "FAKE.note_launch('copy', 5, on_sms=False, hold_ns=9000)\n"
+    result = watch(f"{STEPS}{copy}cold('<b>\"', 1, 5)", "--trace", "t.json")
+    events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+    tracks = {each["tid"]: each["args"]["name"] for each in events if each["name"] == "thread_name"}
+    names = {
+        track: [each["name"] for each in events if each["ph"] == "X" and each["tid"] == at]
+        for at, track in tracks.items()
+    }
+    assert names["steps"] == [f"step {number}" for number in range(1, 11)]
+    assert (names["ranges, level 0"], names["ranges, level 1"]) == (["step"] * 12, ["forward"] * 12)
+    assert (len(names["stream 0"]), names["stream 5"]) == (108, ["device to device", '<b>"'])
+    tensor = [each["args"]["%"] for each in events if each["name"].startswith("tensor cores")]
+    assert (max(tensor), tensor[-1], min(each.get("ts", 0) for each in events)) == (80, 0, 0)
+    assert result.by_gap()[0].before == "k0"
+
+
+def test_the_page_leads_with_the_step_and_the_table(fake, watch, tmp_path):
+    fake.system = replace(fake.system, other_processes=1)
+    watch(STEPS.replace("'update'", "'<script>'"), "--html", "r.html")
+    page = (tmp_path / "r.html").read_text()
+    places = [page.index(words) for words in ("A step takes", "k7", "Time by kernel", "gpu-shared", "How it was")]
+    assert (places, "<script>" in page) == (sorted(places), False)
+
+
+def test_compare_has_each_kernels_bytes(watch):
+    old, new = watch(STEPS), watch(STEPS.replace('"update", 3', '"update", 6'))
+    changes = cuptiprof.compare(old, new, by="kernel").changes
+    [change] = (each for each in changes if (each.range.name, each.metric) == ("update", "dram.read_bytes"))
+    assert (change.old.median, change.new.median) == approx((36 * MIB, 72 * MIB), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("loads", "has_all", "expected"),
+    [
+        ({"issue": 80, "compute": 5}, True, "issue"),
+        ({"issue": 80, "compute": 60}, True, "compute"),
+        ({"issue": 80, "compute": 5}, False, "compute"),
+        ({"issue": 60, "dram": 70}, True, "dram"),
+        ({"issue": 20}, True, "latency"),
+        ({"issue": 20}, False, None),
+    ],
+)
+def test_issue_is_a_bound_of_its_own(loads, has_all, expected):
+    known = dict.fromkeys(("dram", "l2", "l1", "compute"), 1) | loads
+    assert sampled_bound(known, 50_000, has_all_arithmetic=has_all) == expected
+
+
+def test_record_runs_its_block_once(fake):
+    fake.array(MIB).read(name="before")
+    with cuptiprof.record() as recording:
+        with recording.range("inside"):
+            fake.array(16 * MIB).read(name="first")
+        fake.array(4 * MIB).read(name="second")
+        with pytest.raises(cuptiprof.InputError, match="after the block"):
+            recording.result  # noqa: B018
+    reads = {row.name: row.dram_read_bytes / MIB for row in recording.result.by_range()}
+    assert reads == approx({"inside": 16, "(no range)": 4}, rel=0.01)
+    assert [name for name in fake.launched if "cuptiprof" not in name] == ["before", "first", "second"]
+    assert fake.live.count("cuptiUnsubscribe") == 0
+    with pytest.raises(cuptiprof.InputError, match="has ended"):
+        recording.range("late")
+
+
+def test_record_keeps_what_ran_before_an_exception(fake):
+    with pytest.raises(ZeroDivisionError), cuptiprof.record() as recording:
+        fake.array(16 * MIB).read(name="first")
+        _ = 1 / 0
+    assert recording.result.by_kernel()[0].dram_read_bytes == approx(16 * MIB, rel=0.01)
+
+
+def test_record_of_nothing_and_of_bad_keywords(fake):
+    with cuptiprof.record() as recording:
+        pass
+    assert (recording.result.by_kernel(), recording.result.by_gap(), recording.result.step) == ([], [], None)
+    with pytest.raises(cuptiprof.InputError, match="metrics"):
+        cuptiprof.record(metrics="dram.read_bytes")
+    with pytest.raises(cuptiprof.InputError, match="record"):
+        cuptiprof.Profiler(set="sampled").__enter__()

@@ -1,0 +1,232 @@
+"""When the sampler takes its windows, on a clock that the test turns, and how it is started and told."""
+
+import threading
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy
+import pytest
+
+from cuptiprof.analysis.cover import Cover
+from cuptiprof.cupti import abi
+from cuptiprof.cupti.host import chip_names, find_chip
+from cuptiprof.cupti.sampling import BufferOverflow
+from cuptiprof.events.launch_notes import LAUNCH, PAUSE, LaunchNotes
+from cuptiprof.events.log import MemoryLog
+from cuptiprof.metrics.sampled import SOURCES, plan_sampled
+from cuptiprof.sampler import client, service, windows
+from cuptiprof.sampler.intervals import USUAL_NS, Intervals
+
+US, MS, S = 10**3, 10**6, 10**9
+DECODING_NS, OPENING_NS, BUFFER_SAMPLES = 80 * US, 300 * MS, 18_000
+
+
+@dataclass
+class Hardware:
+    """Stands for the clock, the program's notes and `Sampler` at once. Kernels run at given times, whatever it does."""
+
+    starts: numpy.ndarray
+    ends: numpy.ndarray
+    until: int
+    heard: int = 1 << 60  # launches, after which one in each 50 ms is
+    is_brief: bool = True
+    overflows_at: int | None = None  # that decode
+
+    def __post_init__(self):
+        self.now, self.interval_ns, self.is_waited_for = 1, 0, True
+        self.intervals, self.rooms, self.decodes = [], [], 0
+        times = self.starts
+        rare = numpy.unique(times[self.heard :] // (50 * MS), return_index=True)[1] + self.heard
+        self._notes = [(LAUNCH, int(time) - 10 * US) for time in (*times[: self.heard], *times[rare])]
+        self._notes.append((PAUSE, int(self.ends[-1]) + MS))
+        self._read_at = self._stopped_at = None
+
+    def open(self, ordinal, chip, config, interval_ns, buffer_bytes):
+        self.interval_ns, self._read_at = interval_ns, None
+        self.intervals.append(interval_ns)
+        return self
+
+    def configure(self):
+        self.now += OPENING_NS
+
+    def close(self):
+        pass
+
+    def start(self):
+        assert self._read_at is None, "the last samples must be taken before a start"
+        self._read_at, self._stopped_at = self.now, None
+
+    def halt(self):
+        self._stopped_at = self.now
+
+    @property
+    def backlog(self):
+        return self.backlog_at(self.now)
+
+    def backlog_at(self, time):
+        return max(min(time, self._stopped_at or self.now) - self._read_at, 0) // self.interval_ns + 16
+
+    def prepare(self, count):
+        self.rooms.append(count)
+
+    def discard(self):
+        assert self.backlog < BUFFER_SAMPLES
+        self._read_at = None if self._stopped_at else self.now
+        self.now += 3 * MS
+
+    def decode(self):
+        self.decodes += 1
+        if self.decodes == self.overflows_at:
+            raise BufferOverflow
+        edges = self._read_at + self.interval_ns * numpy.arange(min(self.backlog - 16, self.rooms[-1]) + 1)
+        self.discard()
+        self.now += DECODING_NS * len(edges)
+        begun = numpy.diff(numpy.searchsorted(self.starts, edges))
+        is_busy = numpy.searchsorted(self.starts, edges[1:]) > numpy.searchsorted(self.ends, edges[:-1], "right")
+        rows = numpy.stack([100.0 * is_busy, begun], axis=1).tolist()
+        spans = list(zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True))
+        return SimpleNamespace(spans=spans, values=lambda _, numbers: [rows[number] for number in numbers])
+
+    def read(self):
+        due = [each for each in self._notes[:5000] if each[1] <= self.now]
+        del self._notes[: len(due)]
+        return due
+
+    def release_waiting(self):
+        was, self.is_waited_for = self.is_waited_for, False
+        return was and self.is_brief
+
+    def is_set(self):
+        return self.now >= self.until
+
+    def wait(self, seconds):
+        self.now += round(seconds * S)
+        return self.is_set()
+
+
+@pytest.fixture
+def sample(monkeypatch):
+    """Returns the hardware, and each window's samples as their starts and ends."""
+
+    def sampled(starts, length, *, by_cycles=False, **options):
+        starts = numpy.array(starts) + S
+        hardware = Hardware(starts, starts + length, starts[-1] + length + 100 * MS, **options)
+        monkeypatch.setattr(windows, "Sampler", hardware.open)
+        monkeypatch.setattr(windows, "time", SimpleNamespace(monotonic=lambda: hardware.now / S))
+        chip = SimpleNamespace(name="GH100", samples_by_cycles=by_cycles)
+        plan = SimpleNamespace(chip=chip, columns=["active_ns", "dispatches"], config=SimpleNamespace(metrics=(0, 1)))
+        log = MemoryLog("run")
+        taker = windows.Windows(0, "gpu", plan, hardware, log, hardware, 40 * US)
+        taker.run()
+        taker.close()
+        return hardware, [numpy.frombuffer(each.times, numpy.int64).reshape(-1, 2) for each in log.windows]
+
+    return sampled
+
+
+def seen(hardware, taken):
+    """Whether each launch lies wholly in samples."""
+    return Cover(*numpy.concatenate(taken).T).within(hardware.starts, hardware.ends) == hardware.ends - hardware.starts
+
+
+@pytest.mark.parametrize(
+    "starts",
+    [[0], [0, 2 * MS, 30 * MS], [0, 700 * MS, 701 * MS, 3 * S], range(0, 300 * MS, MS), range(0, 8 * S, 400 * MS)],
+    ids=["once", "at once", "far apart", "dense", "sparse"],
+)
+def test_every_launch_of_a_short_program_is_sampled(sample, starts):
+    hardware, taken = sample(list(starts), 600 * US)
+    assert seen(hardware, taken).all()
+    assert hardware.intervals == [40 * US]
+
+
+def test_idle_time_after_a_programs_end_is_not_decoded(sample):
+    hardware, _ = sample(list(range(0, 60 * MS, MS)), 600 * US)
+    assert hardware.rooms[-1] < 61 * MS // (40 * US)
+
+
+def test_a_long_run_has_ever_fewer_windows_in_every_phase(sample):
+    hardware, taken = sample(range(0, 120 * S, 100 * US), 80 * US, heard=256, is_brief=False)
+    begins = numpy.array([each[0, 0] for each in taken]) - S
+    in_twentieths = numpy.histogram(begins, 20, (0, 120 * S))[0]
+    assert (in_twentieths.min() >= 1, len(taken) < 190, max(hardware.rooms) <= 2500) == (True, True, True)
+    assert set(hardware.intervals) == {40 * US, 10 * US, 50 * US}
+
+
+def test_a_brief_loop_after_a_long_pause_is_sampled(sample):
+    starts = [*range(0, S, 200 * US), *range(30 * S, 30 * S + 120 * MS, 70 * US)]
+    hardware, taken = sample(starts, 60 * US, heard=256, is_brief=False)
+    assert seen(hardware, taken)[5000:].sum() > 150
+
+
+def test_an_overflow_costs_one_window(sample):
+    counts = [len(sample(range(0, 3 * S, 100 * US), 80 * US, overflows_at=at)[1]) for at in (None, 5)]
+    assert counts[0] - 4 <= counts[1] < counts[0]  # opening the sampler again takes as long as a few
+
+
+def test_turing_keeps_to_its_least_interval(sample):
+    hardware, _ = sample(range(0, 4 * S, 10 * US), 8 * US, heard=256, by_cycles=True)
+    assert min(hardware.intervals) == 20_000
+
+
+@pytest.mark.parametrize(("apart_us", "expected_us"), [(4, [10, 2, 10]), (40, [10, 5, 25]), (3000, [500])])
+def test_intervals_follow_the_kernels_lengths(apart_us, expected_us):
+    intervals, chosen = Intervals(), []
+    for _ in range(20):
+        window_ns = 1500 * intervals.next_ns
+        intervals.learn(window_ns, window_ns, window_ns // (apart_us * US) - 1)
+        chosen += [intervals.next_ns // US] * (chosen[-1:] != [intervals.next_ns // US])
+    assert chosen == expected_us
+    intervals.start_over()
+    assert intervals.next_ns == USUAL_NS
+
+
+@pytest.mark.parametrize("name", chip_names())
+def test_every_chip_has_a_plan_of_one_pass(name):
+    plan = plan_sampled(find_chip(name, sampling=True))
+    lacking = SOURCES.keys() - set(plan.columns)
+    of_a_board_with_no_dram = {"dram_read_bytes", "dram_write_bytes"} if name.endswith("B") else set()
+    assert lacking <= {"delivered_bytes", "fma_ns", "fp64_ns", "tensor_ns"} | of_a_board_with_no_dram
+    assert (plan.config.passes, "tensor_ns" in lacking) == (1, name in ("TU102", "TU104", "TU106"))
+    assert not lacking or name != "GH100"
+
+
+def test_a_load_becomes_time_at_its_peak_and_sectors_become_bytes():
+    assert (SOURCES["tensor_ns"].amount(25, 8000), SOURCES["l2_bytes"].amount(10, 8000)) == (2000, 320)
+
+
+def test_notes_reach_the_sampler_once_and_in_order(tmp_path):
+    writer, reader = LaunchNotes(tmp_path, "gpu"), LaunchNotes(tmp_path, "gpu")
+    writer.write(LAUNCH), writer.write(PAUSE), LaunchNotes(tmp_path, "other").write(LAUNCH)
+    (first, early), (second, late) = reader.read()
+    assert (first, second, early <= late, reader.read()) == (LAUNCH, PAUSE, True, [])
+
+
+@pytest.mark.parametrize(
+    ("gpu", "status", "words"),
+    [("gpu0", 35, "may not read GPU counters"), ("gpu0", 999, "another client"), ("hidden", 0, "cannot see")],
+)
+def test_a_sampler_that_fails_says_why_and_holds_no_process_up(fake, tmp_path, gpu, status, words):
+    fake.failing[abi.sampling_configure.name] = status
+    ending, notes = threading.Event(), LaunchNotes(tmp_path, gpu)
+    serving = threading.Thread(target=service.serve, args=(tmp_path, ending, 40 * US))
+    serving.start()
+    notes.wait_for_sampler(60, may_be_brief=False)
+    was_released = not notes.is_waited_for
+    ending.set(), serving.join()
+    [finding] = client.read_log(tmp_path).omissions.values()
+    assert (was_released, finding.code, words in finding.message) == (True, "not-sampled", True)
+    assert "cuptiPmSamplingDisable" not in fake.live
+
+
+def test_a_failure_on_a_gpu_that_is_not_used_is_no_finding(fake, tmp_path):
+    fake.failing[abi.sampling_configure.name] = 35
+    (ending := threading.Event()).set()
+    service.serve(tmp_path, ending, 40 * US)
+    assert (abi.sampling_configure.name in fake.calls, client.read_log(tmp_path).omissions) == (True, {})
+
+
+def test_a_sampler_that_dies_is_a_finding(tmp_path, monkeypatch):
+    monkeypatch.setattr(client, "_START", "raise SystemExit('out of luck')")
+    [finding] = client.SamplerProcess(tmp_path / "sampler").finish().omissions.values()
+    assert finding.message.endswith("The sampler ended with status 1. out of luck")
