@@ -43,7 +43,7 @@ def compare(
     if limits and not result.complete:
         raise InputError(f"{shown(new, 200)} is partial, so a limit that held would prove nothing. Measure it again.")
     outcomes = [thresholds.check(limit, found.changes, found.only_new) for limit in limits]
-    if form == "table" and by:
+    if form == "table" and (by or comparison.are_sampled(earlier, result)):
         output.print_blocks(kernel_changes.describe(found, outcomes, result, full=full))
     elif form == "table":
         hint = comparisons.pairing_hint(earlier, result)

@@ -61,7 +61,6 @@ class CommandRun(Measurement):
     """`run`'s options at work. The exit code is the command's own, or minus the signal that ended it."""
 
     has_own_file = False  # whatever -o says
-    samples_by_default = True
 
     def __init__(self, given: dict[str, Any]) -> None:
         super().__init__(given, starts_cuda=False)
@@ -90,8 +89,7 @@ class CommandRun(Measurement):
 
         if loading:
             loading.join()
-        if self.samples_by_default:
-            self.keywords = with_default_set(self.keywords)
+        self.keywords = with_default_set(self.keywords)
         job = read_job(self.keywords)
         self.exports.check(self.inputs)
         self._warn_of_shared_output()

@@ -8,7 +8,7 @@ from support.docs import PAGES, commands
 from support.tools import ROOT
 
 import cuptiprof
-from cuptiprof.analysis.findings import NOT_MEASURED, RULES, RUNS_DIFFER
+from cuptiprof.analysis.findings import NOT_MEASURED, NOT_SAMPLED, RULES, RUNS_DIFFER, THINNED
 from cuptiprof.formulas import PORTABLE
 from cuptiprof.workloads.catalog import BUILTINS
 
@@ -41,5 +41,6 @@ def test_links(page):
 
 def test_every_finding_metric_built_in_and_public_name_is_described():
     text = "".join(page.read_text() for page in PAGES)
-    names = {*RULES, NOT_MEASURED, RUNS_DIFFER, *PORTABLE, *BUILTINS, *cuptiprof.__all__} - {"__version__"}
+    names = {*RULES, NOT_MEASURED, NOT_SAMPLED, RUNS_DIFFER, THINNED, *PORTABLE, *BUILTINS, *cuptiprof.__all__}
+    names.remove("__version__")
     assert [name for name in names if not re.search(rf"`(cuptiprof\.)?{name}[`(]", text)] == []

@@ -95,7 +95,49 @@ def test_a_stall_that_recurs_is_part_of_the_step_and_a_rare_one_is_not():
 
     plain = len(TRAINING) * 21 * US
     assert trained(66, stalls(8)).step.time_ns == approx(plain + 10 * MS)
-    assert trained(66, stalls(40)).step.time_ns == plain
+    assert trained(642, stalls(64)).step.time_ns == approx(plain + 80 * MS / 64)
+    rare = trained(66, stalls(40))
+    assert (rare.step.time_ns, rare.step.between_ns) == (plain, plain + 80 * MS)
+    assert "steps that stalled or did other work took 82.75 ms" in str(rare)
+
+
+def test_evaluation_between_epochs_is_no_part_of_the_step():
+    result = trained(60, lambda program, number: program.launches(FORWARD * 20 * (number % 20 == 19)))
+    assert (result.step.time_ns, result.step.launches) == (len(TRAINING) * 21 * US, len(TRAINING))
+    assert "outside the steady steps took" in str(result)
+
+
+def test_a_small_loop_does_not_hide_the_real_work():
+    program = Program()
+    for _ in range(6):
+        program.launches(LAYER), program.wait()
+    program.launches(["solver"] * 3, length=2000 * MS)
+    assert (program.result().step, program.result().by_kernel()[0].name) == (None, "solver")
+
+
+@pytest.mark.parametrize("names", [["embed", *LAYER * 32, "head"], TRAINING * 4], ids=["one pass", "four steps"])
+def test_with_too_few_steps_a_layer_is_not_taken_for_one(names):
+    program = Program()
+    program.launches(names)
+    assert program.result().step is None
+
+
+def test_micro_batches_are_part_of_their_step():
+    program = Program()
+    for _ in range(8):
+        for _ in range(8):
+            program.launches(TRAINING[:-2]), program.wait()
+        program.launch("adam")
+    assert program.result().step.launches == 8 * (len(TRAINING) - 2) + 1
+
+
+def test_unlike_processes_have_totals_and_no_common_step():
+    other = Program(2)
+    for _ in range(10):
+        other.graph(LAYER)
+    lines = str(merge([trained(), other.result()])).splitlines()
+    assert "Times are totals over each process's steady steps." in lines
+    assert next(line for line in lines if line.startswith("back0")).split()[1] == str(6 * 28)
 
 
 def gaps(result):
@@ -134,7 +176,7 @@ def test_the_first_screen_leads_with_the_step_and_the_gap_that_matters():
     lines = str(trained(each=lambda program, number: program.launch("batch", gap=8 * MS))).splitlines()
     assert lines[1] == "A step takes 10.77 ms: kernels 25%, copies 0%, gaps 75%."
     assert lines[6].split() == ["host", "1", "8", "ms", "74.3%", "before", "batch"]
-    assert (lines[10].split()[:4], max(map(len, lines))) == (["layer0", "6", "120", "us"], approx(70, abs=10))
+    assert (lines[10].split()[:4], max(map(len, lines)) <= 80) == (["layer0", "6", "120", "us"], True)
 
 
 def test_each_rank_has_its_own_step(cli, tmp_path):

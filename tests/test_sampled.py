@@ -26,7 +26,7 @@ for step in range(12):
     for number in range(8):
         cold(f"k{{number}}", 1 + number, tensor=number == 7, hold_ns=137 * step)
     pop(), cold("update", 3), pop()
-    FAKE.machine.drain()
+    FAKE.runtime_call()
     FAKE.machine.now += 400_000
 """
 
@@ -158,7 +158,16 @@ def test_without_counters_there_are_times_the_reason_and_the_programs_status(fak
     "option",
     [
         *("--metrics l2.read_sectors", "--set dram", "--replay kernel", "--repeat 1", "--cache keep", "--per-kernel"),
-        *("--cache-control none", "--nvtx", "-k fill", "-s 0", "-c 1", "--invocation 1", "--section LaunchStats"),
+        *(
+            "--cache-control none",
+            "--nvtx",
+            "-k fill",
+            "-s 0",
+            "-c 1",
+            "--invocation 1",
+            "--section LaunchStats",
+            "--graphs whole",
+        ),
     ],
 )
 def test_an_option_that_asks_for_exact_counters_gets_them(fake, run, option):
@@ -176,6 +185,7 @@ def test_a_filter_chooses_among_launches_whose_neighbours_keep_their_shares(watc
     result = watch(STEPS, "--set", "sampled", "-k", "k1", "-s", "2", "-c", "5")
     [row] = result.by_kernel()
     assert (row.launches, row.dram_read_bytes, result.step) == (5, approx(10 * MIB, rel=0.05), None)
+    assert "o kernel ran" not in str(result)  # since the other kernels are not known
 
 
 @pytest.mark.parametrize(
@@ -185,8 +195,9 @@ def test_a_filter_chooses_among_launches_whose_neighbours_keep_their_shares(watc
         ("run --set sampled,dram train.py", "--set dram is for exact counters"),
         ("run --set sampled,time train.py", "Leave --set time out"),
         ("run --set sampled --repeat 2 train.py", "--repeat is for exact"),
-        ("run -k fill --trace t.json train.py", "--trace shows the program at its own pace"),
-        ("run --set dram --by gap train.py", "--by gap shows the program at its own pace"),
+        ("run -k fill --trace t.json train.py", "--trace shows launches at the program's own pace"),
+        ("run --set dram --by gap train.py", "--by gap needs a trace of all the launches"),
+        ("run --set sampled -k fill --by gap train.py", "--by gap needs a trace of all the launches"),
         ("range --set sampled", "Use `cuptiprof run`, or record()"),
     ],
 )
@@ -195,22 +206,94 @@ def test_options_that_do_not_go_together(fake, run, cli, line, words):
     assert (done.code, words in done.err, fake.launches) == (2, True, [])
 
 
-def test_a_long_trace_keeps_parts_from_all_of_the_run_with_their_ranges(watch, monkeypatch):
+@pytest.fixture
+def long_run(watch, monkeypatch):
+    """400 steps, in parts of about six."""
     for module in (thinning, tracing):
         monkeypatch.setattr(module, "PART_BYTES", 216 * 9 * 8)
-    monkeypatch.setattr("cuptiprof.cupti.records._BUFFER_BYTES", 216 * 9)
-    flushing = "FAKE.machine.drain(), FAKE._hand_over_records(0)"
-    result = watch(
-        STEPS.replace("range(12)", "range(400)").replace("FAKE.machine.drain()", flushing).replace("137 *", "0 *")
-    )
-    rows_, step = result.events.activity, result.step
+    code = STEPS.replace("range(12)", "range(400)").replace("137 *", "0 *") + "    FAKE._hand_over_records(0)\n"
+    return lambda ending="", *options: watch(code + ending, *options)
+
+
+def test_a_long_trace_keeps_parts_from_all_of_the_run_with_their_ranges(fake, long_run):
+    result = long_run()
+    launches, step = result.events.activity, result.step
     assert (20 < step.count < 96, step.launches, step.time_ns) == (True, 9, approx(460_000, rel=0.06))
-    assert rows_["start_ns"].max() > 0.9 * 400 * 460_000 and rows_["idle_ns"].max() < 410_000
-    assert {each.path for each in result if each.name in ("k0", "update")} == {
-        ("step", "forward", "k0"),
-        ("step", "update"),
+    assert launches["start_ns"].max() > 0.85 * fake.machine.now and launches["idle_ns"].max() < 410_000
+    paths = {each.path for each in result if each.name in ("k0", "update")}
+    assert paths == {("step", "forward", "k0"), ("step", "update")}
+    [thinned] = result.findings
+    kept_ns = int((launches["idle_ns"] + launches["busy_ns"]).sum())
+    at_edges_ns = fake.machine.now - kept_ns - thinned.data["untraced_ns"]  # the gaps on each side of a part
+    assert (thinned.code, 0 <= at_edges_ns < 2 * thinning.MOST_PARTS * 410_000) == ("thinned", True)
+
+
+def test_a_thinned_trace_is_compared_by_step_or_not_at_all(watch, long_run):
+    old, new = watch(STEPS.replace("137 *", "0 *")), long_run()
+    changes = {(each.range.name, each.metric): each.new.median for each in cuptiprof.compare(old, new).changes}
+    assert changes["k7", "launches"] == 1
+    with pytest.raises(cuptiprof.InputError, match="only parts of a long run"):
+        cuptiprof.compare(watch(f"{READS}cold('k7', 1)"), new)
+
+
+def test_launches_that_were_asked_for_are_never_thinned_out(long_run):
+    assert [each.name for each in long_run("cold('final', 1)", "--set", "sampled", "-k", "final")] == ["final"]
+
+
+def test_the_hosts_slow_calls_are_recorded_and_its_launches_are_not(watch):
+    calls = "    FAKE.runtime_call('cudaMalloc_v3020', 900_000), FAKE.runtime_call('cudaLaunchKernel_v7000')\n"
+    result = watch(STEPS + calls)
+    assert {each.name for each in result.events.labels if each.kind == "call"} == {
+        "cudaStreamSynchronize",
+        "cudaMalloc",
     }
-    assert ("evenly spread" in str(result), codes(result)) == (True, set())
+    first = result.by_gap()[0]
+    assert (first.cause, first.detail, first.time_ns) == ("host", "inside cudaMalloc", 10 * 900_000)
+    assert result.step.wait_ns == approx(result.step.kernel_ns - 9000, rel=0.02)
+
+
+def test_the_ranges_of_a_thread_that_launches_nothing_get_no_kernel(watch):
+    code = f"{READS}in_a_thread(lambda: push('load')), push('main'), cold('first', 1), pop()\n"
+    code += "in_a_thread(lambda: (push('worker'), cold('second', 1)))"
+    assert [each.path for each in watch(code)] == [("main", "first"), ("worker", "second")]
+
+
+def test_a_release_that_leaves_the_context_alive_waits_for_no_kernel(fake, watch):
+    retain, release = "FAKE.program_calls('cuDevicePrimaryCtxRetain', 0, output=1)", "'cuDevicePrimaryCtxRelease_v2', 0"
+    code = f"{READS}{retain}, {retain}, cold('first', 1), FAKE.program_calls({release})\n"
+    code += f"FAKE.waited = [FAKE.launches[0].end], FAKE.program_calls({release}), FAKE.launches[0].end"
+    watch(code)
+    assert (fake.waited[0], fake.waited[2] > 0) == ([None], True)
+
+
+def test_a_program_with_no_kernel_ends_as_it_did(watch, tmp_path):
+    assert not watch("FAKE.program_calls('cuMemsetD8_v2', 0)", "--trace", "t.json", "--html", "r.html").ranges
+    assert json.loads((tmp_path / "t.json").read_text())["traceEvents"] == []
+
+
+def test_a_dry_run_lists_the_sampled_counters(run):
+    plan = json.loads(run("--dry-run", "--chip", "GH100", "--format", "json", "train.py").out)
+    assert (plan["sampled"], plan["passes"], "dram__bytes_read.sum" in plan["metrics"]) == (True, 1, True)
+
+
+@pytest.mark.parametrize(
+    ("table", "column", "value", "words"),
+    [
+        ("activity", "start_ns", 5, None),
+        ("activity", "duration_ns", 1 << 62, "duration_ns in events is out of range"),
+        ("activity", "counts", 999, "no counts 999"),
+        ("counts", "cycles", -1, "cycles in events is missing"),
+        ("counts", "l2_bytes_error", -1, "l2_bytes in events is missing"),
+        ("labels", "kind", 0, "a span of the kind"),
+    ],
+)
+def test_damage_is_named_or_harmless(watch, cli, tmp_path, table, column, value, words):
+    data = json.loads(result_file.dumps(watch(STEPS)))
+    columns = data["events"][0][table]
+    columns[column] = [value] * len(next(iter(columns.values())))
+    (tmp_path / "bad.json").write_text(json.dumps(data))
+    done = cli("report", "bad.json", "--trace", "t.json", "--html", "r.html")
+    assert (done.code, (words or "") in " ".join(done.err.split())) == (2 if words else 0, True)
 
 
 def test_no_more_parts_are_kept_however_long_the_run():
@@ -253,11 +336,11 @@ def test_the_page_leads_with_the_step_and_the_table(fake, watch, tmp_path):
     assert (places, "<script>" in page) == (sorted(places), False)
 
 
-def test_compare_has_each_kernels_bytes(watch):
-    old, new = watch(STEPS), watch(STEPS.replace('"update", 3', '"update", 6'))
-    changes = cuptiprof.compare(old, new, by="kernel").changes
+def test_compare_goes_by_kernel_and_by_step(watch):
+    old, new = watch(STEPS), watch(STEPS.replace('"update", 3', '"update", 6').replace("range(12)", "range(20)"))
+    changes = cuptiprof.compare(old, new).changes
     [change] = (each for each in changes if (each.range.name, each.metric) == ("update", "dram.read_bytes"))
-    assert (change.old.median, change.new.median) == approx((36 * MIB, 72 * MIB), rel=0.01)
+    assert (change.old.median, change.new.median) == approx((3 * MIB, 6 * MIB), rel=0.01)
 
 
 @pytest.mark.parametrize(

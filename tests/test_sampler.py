@@ -11,7 +11,7 @@ from cuptiprof.analysis.cover import Cover
 from cuptiprof.cupti import abi
 from cuptiprof.cupti.host import chip_names, find_chip
 from cuptiprof.cupti.sampling import BufferOverflow
-from cuptiprof.events.launch_notes import LAUNCH, PAUSE, LaunchNotes
+from cuptiprof.events.launch_notes import LAUNCH, PAUSE, LaunchNotes, claim
 from cuptiprof.events.log import MemoryLog
 from cuptiprof.metrics.sampled import SOURCES, plan_sampled
 from cuptiprof.sampler import client, service, windows
@@ -211,7 +211,8 @@ def test_a_sampler_that_fails_says_why_and_holds_no_process_up(fake, tmp_path, g
     ending, notes = threading.Event(), LaunchNotes(tmp_path, gpu)
     serving = threading.Thread(target=service.serve, args=(tmp_path, ending, 40 * US))
     serving.start()
-    notes.wait_for_sampler(60, may_be_brief=False)
+    with claim(tmp_path):
+        notes.wait_for_sampler(60, may_be_brief=False)
     was_released = not notes.is_waited_for
     ending.set(), serving.join()
     [finding] = client.read_log(tmp_path).omissions.values()
@@ -228,5 +229,7 @@ def test_a_failure_on_a_gpu_that_is_not_used_is_no_finding(fake, tmp_path):
 
 def test_a_sampler_that_dies_is_a_finding(tmp_path, monkeypatch):
     monkeypatch.setattr(client, "_START", "raise SystemExit('out of luck')")
-    [finding] = client.SamplerProcess(tmp_path / "sampler").finish().omissions.values()
+    process = client.SamplerProcess(tmp_path / "sampler")
+    LaunchNotes(tmp_path / "sampler", "gpu").wait_for_sampler(10**6, may_be_brief=False)  # which its death ends
+    [finding] = process.finish().omissions.values()
     assert finding.message.endswith("The sampler ended with status 1. out of luck")

@@ -62,8 +62,6 @@ def ncu(context: click.Context, words: list[str]) -> int:
 class _NcuRun(CommandRun):
     """`run`, printing as ncu does."""
 
-    samples_by_default = False
-
     def __init__(self, given: dict[str, Any], printer: Printer, *, checks_status: bool) -> None:
         super().__init__(given)
         self._printer = printer

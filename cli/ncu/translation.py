@@ -33,7 +33,8 @@ class Translation:
         self._given = given
         self.notes = given.notes()
         self._refuse_the_rest()
-        self.words = [*self._metrics(), *self._replay(), *self._launches(), *self._processes()]
+        measuring = [*self._metrics(), *self._replay()] or ["--per-kernel"]  # else `run` would sample
+        self.words = [*measuring, *self._launches(), *self._processes()]
         self.words += ["--chip", given.all("chips")[-1]] if "chips" in given else []
         self.words += ["--dry-run"] * ("dry-run" in given or "list-metrics" in given)
 

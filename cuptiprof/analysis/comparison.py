@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from cuptiprof.analysis.contention import ENEMY, TOGETHER, VICTIM
-from cuptiprof.analysis.findings import TUNING
-from cuptiprof.analysis.kernel_summary import require_by_kernel
+from cuptiprof.analysis.findings import THINNED, TUNING
+from cuptiprof.analysis.kernel_summary import is_sampled, require_by_kernel
 from cuptiprof.analysis.range_view import BUSY, LATENCY, RangeView, distinct_values_of, values_of
-from cuptiprof.analysis.sum_by_kernel import LAUNCHES, summed_by_kernel
+from cuptiprof.analysis.sum_by_kernel import LAUNCHES, steps_of, summed_by_kernel
 from cuptiprof.errors import InputError, shown, some
 from cuptiprof.formulas import counts_all_clients
 from cuptiprof.result import Grid, Range, RangeSettings, Result, Samples, Value
@@ -68,16 +68,25 @@ class Comparison:
     warnings: Sequence[str]
     only_old: Sequence[Range]
     only_new: Sequence[Range]
+    per_step: bool = False  # the values are means over each result's steady steps
 
 
 def compare(old: Result, new: Result, *, by: Literal["kernel"] | None = None) -> Comparison:
     """What changed from one result to another. Ranges are paired by path, occurrence, sweep point and rank.
 
-    With `by="kernel"`, all the launches of one name are summed, and paired by that name.
+    With `by="kernel"`, all the launches of one name are summed, and paired by that name. So it always is for two
+    sampled results, which are compared by one steady step if both have a loop.
     """
     if by not in (None, "kernel"):
         raise InputError(f"Results cannot be compared by {shown(by)}. Give by='kernel', or leave it out.")
-    old, new = _to_pair(old, "old", by), _to_pair(new, "new", by)
+    for side, result in {"old": old, "new": new}.items():
+        if not isinstance(result, Result):
+            raise InputError(
+                f"The {side} result is {shown(result)}, not a Result. Open a file with cuptiprof.load(path)."
+            )
+    per_step = bool(steps_of(old) and steps_of(new))
+    if by or are_sampled(old, new):
+        old, new = _by_kernel(old, "old", per_step=per_step), _by_kernel(new, "new", per_step=per_step)
     before, after = _by_key(old, "old"), _by_key(new, "new")
     pairs = [(before[key], each) for key, each in after.items() if key in before]
     warnings = [
@@ -93,16 +102,22 @@ def compare(old: Result, new: Result, *, by: Literal["kernel"] | None = None) ->
         warnings=warnings,
         only_old=[each for key, each in before.items() if key not in after],
         only_new=[each for key, each in after.items() if key not in before],
+        per_step=per_step,
     )
 
 
-def _to_pair(result: Result, side: str, by: str | None) -> Result:
-    if not isinstance(result, Result):
-        raise InputError(f"The {side} result is {shown(result)}, not a Result. Open a file with cuptiprof.load(path).")
-    if not by:
-        return result
+def are_sampled(*results: Result) -> bool:
+    return all(map(is_sampled, results))
+
+
+def _by_kernel(result: Result, side: str, *, per_step: bool) -> Result:
     require_by_kernel(result, f"The {side} result", otherwise="compare without --by")
-    return summed_by_kernel(result)
+    if not per_step and any(each.code == THINNED for each in result.omissions):
+        raise InputError(
+            f"The {side} result has only parts of a long run, and the two have no steps to compare instead. "
+            "Measure shorter runs, or use --set time."
+        )
+    return summed_by_kernel(result, per_step=per_step)
 
 
 def _by_key(result: Result, side: str) -> dict[object, Range]:

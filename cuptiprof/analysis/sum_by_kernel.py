@@ -2,35 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from cuptiprof.analysis.kernel_summary import is_sampled, launches_by_name
 from cuptiprof.analysis.sums import Column, Sums, Work, is_count, total
 from cuptiprof.result import Range, RangeSettings, Result, Samples, Value
+from cuptiprof.result.data import Kind
 
 LAUNCHES = "launches"  # a metric of each such range
 
 
-def summed_by_kernel(result: Result) -> Result:
-    """Returns a range for each name. A sample is the sum of one repeat, so the noise between repeats is kept."""
+def summed_by_kernel(result: Result, *, per_step: bool = False) -> Result:
+    """Returns a range for each name. A sample is the sum of one repeat, so the noise between repeats is kept.
+
+    `per_step` gives the mean of a sampled result's steady steps.
+    """
     settings = result.shared_settings
-    ranges = tuple(_range(name, launches, settings) for name, launches in launches_by_name(result).items())
     if is_sampled(result):
-        ranges = _with_sampled_bytes(ranges, result)
+        ranges = tuple(_of_samples(result, per_step=per_step))
+    else:
+        ranges = tuple(_range(name, launches, settings) for name, launches in launches_by_name(result).items())
     return replace(result, ranges=ranges, omissions=tuple(result.findings))
 
 
-def _with_sampled_bytes(ranges: Sequence[Range], result: Result) -> tuple[Range, ...]:
-    from cuptiprof.analysis.program.summary import summarize_sampled  # which loads numpy
+def steps_of(result: Result) -> int | None:
+    """Returns what divides a sampled result's totals into those of one step, if it has one loop."""
+    if not (is_sampled(result) and result.events):
+        return None
+    from cuptiprof.analysis.program.lanes import step_count  # which loads numpy
 
-    rows = {row.name: row for row in summarize_sampled(result, "kernel", whole_run=True)}
+    return step_count(result.events)
 
-    def metrics(name: str) -> dict[str, Value]:
-        sizes = {"dram.read_bytes": rows[name].dram_read_bytes, "dram.write_bytes": rows[name].dram_write_bytes}
-        return {metric: Value((size,), "byte", "estimate") for metric, size in sizes.items()}
 
-    return tuple(replace(each, metrics={**each.metrics, **metrics(each.name)}) for each in ranges)
+def _of_samples(result: Result, *, per_step: bool) -> Iterator[Range]:
+    from cuptiprof.analysis.program.summary import summarize_sampled
+
+    steps = (per_step and steps_of(result)) or 1
+
+    def value(amount: float | None, unit: str = "", kind: Kind = "measured") -> Value:
+        return Value((amount and amount / steps,), unit, kind)
+
+    for row in summarize_sampled(result, "kernel", whole_run=not per_step):
+        metrics = {
+            LAUNCHES: value(row.launches),
+            "dram.read_bytes": value(row.dram_read_bytes, "byte", "estimate"),
+            "dram.write_bytes": value(row.dram_write_bytes, "byte", "estimate"),
+        }
+        times = Samples(value(row.time_ns).samples)
+        yield Range(row.name, (row.name,), span_ns=times, metrics=metrics, settings=result.shared_settings)
 
 
 def _range(name: str, launches: Sequence[Work], settings: RangeSettings) -> Range:

@@ -21,11 +21,16 @@ def trace_of(result: Result) -> Events | None:
     return events if events and not events.has_repeats and not result.measured_ranges else None
 
 
+def has_all_launches(result: Result) -> bool:
+    """Whether it is such a trace, and no filter left a launch out. Only then are its gaps known."""
+    return bool(trace_of(result)) and all(each.settings.all_launches for each in result.origins)
+
+
 def require_trace(result: Result, called: str = "This result") -> None:
-    if result.ranges and not trace_of(result):
+    if result.ranges and not has_all_launches(result):
         raise InputError(
-            f"{called} has no trace of one run at the program's own pace, which the gaps are in. "
-            "Measure again with `cuptiprof run` and no option that asks for exact counters, or with record()."
+            f"{called} is no trace of all of a program's launches, so its gaps are not known. Measure again with "
+            "record(), or with `cuptiprof run` and no option that asks for exact counters or chooses launches."
         )
 
 

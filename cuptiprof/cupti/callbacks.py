@@ -85,6 +85,10 @@ class DriverCall:
         """One of the leading arguments, which must all be pointers or sizes."""
         return ctypes.c_uint64.from_address(self._parameters + 8 * position).value
 
+    def integer(self, position: int) -> int:
+        """An `int` that follows only pointers or sizes."""
+        return ctypes.c_int.from_address(self._parameters + 8 * position).value
+
     def output(self, position: int) -> int:
         return ctypes.c_uint64.from_address(self.argument(position)).value
 

@@ -40,10 +40,9 @@ class Records(NamedTuple):
     places: Mapping[int, Sequence[int]]  # where the records of each kind begin, in words of 8 bytes
 
     @property
-    def last_correlation(self) -> int:
-        """That of the last kernel, or 0."""
+    def last_kernel(self) -> Activity | None:
         kernels = self.places.get(KERNEL)
-        return self._kernel(8 * kernels[-1]).correlation if kernels else 0
+        return self._kernel(8 * kernels[-1]) if kernels else None
 
     def activities(self) -> Iterator[Activity]:
         yield from (self._kernel(8 * place) for place in self.places.get(KERNEL, ()))

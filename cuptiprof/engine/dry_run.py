@@ -13,6 +13,7 @@ from cuptiprof.engine.job import Job
 from cuptiprof.engine.session import check_device, check_library
 from cuptiprof.errors import UnavailableError
 from cuptiprof.gpu.device import Device, find_device
+from cuptiprof.metrics.sampled import plan_sampled
 from cuptiprof.workloads.points import Workloads
 from cuptiprof.workloads.runnable import describe
 from cuptiprof.workloads.spec import KernelSpec
@@ -29,6 +30,7 @@ def dry_run(job: Job[Any], chip_name: str | None) -> dict[str, Any]:
         plans = on_any_chip(job.plan, sampling=job.mode.sampling)
         unchecked.append(f"the chip: there is no GPU here and no --chip, so this plan is for {plans[0].chip.name}")
     plan = plans[0]
+    sampled = plan_sampled(find_chip(plan.chip.name, sampling=True)).config.metrics if job.selection.is_sampled else ()
 
     points = job.check(device, plan.chip.capability)
     programs = [spec.program for _, specs in points for spec in specs if isinstance(spec, KernelSpec)]
@@ -40,9 +42,10 @@ def dry_run(job: Job[Any], chip_name: str | None) -> dict[str, Any]:
         unchecked.append("whether the driver can compile and launch the kernels")
     return {
         "chip": plan.chip.name,
-        "metrics": [metric.name for metric in plan.metrics],
-        "passes": sum(each.passes for each in plans),
-        "counters": list(dict.fromkeys(name for each in plans for name in each.config.metrics)),
+        "metrics": [*(metric.name for metric in plan.metrics), *sampled],
+        "passes": 1 if sampled else sum(each.passes for each in plans),
+        "sampled": bool(sampled),
+        "counters": [*dict.fromkeys(name for each in plans for name in each.config.metrics), *sampled],
         "labels": dict(plan.labels),
         "unavailable": {metric.name: metric.unavailable for metric in plan.metrics if metric.unavailable},
         "repeat": job.repeat,

@@ -7,13 +7,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from operator import itemgetter
 
-from cuptiprof.analysis.findings import NOT_SAMPLED
+from cuptiprof.analysis.findings import NOT_SAMPLED, THINNED
 from cuptiprof.events.filter import FilterRules, LaunchFilter
 from cuptiprof.events.log import MemoryLog, Window
 from cuptiprof.result import Finding, Process, Range, Result
 from cuptiprof.result.combining import numbered, summary
+from cuptiprof.units import format_time
 
 _NOTEWORTHY = 0.25  # of the windows
+_OF_THE_REST = "Counts and totals are of the rest."
 _OTHER_WORK = (
     "another process used the GPU meanwhile, and samples cannot be told apart by process. Use an idle GPU, or count "
     "exactly with `--set roofline`."
@@ -43,6 +45,7 @@ def _traced(command: str, logs: Sequence[MemoryLog], rules: FilterRules, windows
     from cuptiprof.events.traces import chosen_launches, read_trace  # these load numpy
     from cuptiprof.events.windows import Traced, with_counts
     from cuptiprof.result.events import TracedRanges
+    from cuptiprof.result.tables import is_untraced, with_label
 
     launch_filter = LaunchFilter(replace(rules, from_start=None))  # a trace's stretches say when it was started
     counted, lost = with_counts([read_trace(trace) for log in logs for trace in log.traces], windows)
@@ -51,8 +54,12 @@ def _traced(command: str, logs: Sequence[MemoryLog], rules: FilterRules, windows
         described = replace(log.described, environment={**log.described.environment, **chip})
         for events in chosen_launches([Traced(trace, next(remaining)) for trace in log.traces], launch_filter):
             yield replace(described, ranges=TracedRanges((), events))
+    holes = (with_label(each.spans, each.labels, is_untraced) for each in counted)
+    if untraced_ns := max(int(each["duration_ns"].sum()) for each in holes):
+        message = f"The run was long, so its trace leaves out {format_time(untraced_ns)}, evenly spread. {_OF_THE_REST}"
+        yield Result(command, (), omissions=(Finding(THINNED, "note", message, {"untraced_ns": untraced_ns}),))
     if lost > _NOTEWORTHY:
-        what = "Kernels have times, but no counters" if lost == 1 else f"{lost:.0%} of the sampled windows are left out"
+        what = "Counters are missing" if lost == 1 else f"{lost:.0%} of the sampled windows are left out"
         message = f"{what}: {_OTHER_WORK}"
         yield Result(command, (), omissions=(Finding(NOT_SAMPLED, "warning", message, {"lost_pct": 100 * lost}),))
 

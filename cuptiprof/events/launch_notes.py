@@ -6,23 +6,42 @@ close those that it does not know.
 
 from __future__ import annotations
 
+import fcntl
 import os
 import struct
 import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 LAUNCH = b"L"  # a kernel or a graph is about to be launched
 PAUSE = b"P"  # no samples are wanted until the next launch
 _NOTE = struct.Struct("=cq")
 _WAITING, _BRIEF = ".waiting", "brief"
+_CLAIM = "claim"
 _POLL_SECONDS = 0.001
 
 
 def gpus_in(folder: Path) -> set[str]:
     """Returns the UUIDs of the GPUs that any process has asked about."""
     return {name.partition(".")[0] for name in os.listdir(folder) if name.endswith((_WAITING, ".notes"))}
+
+
+def claim(folder: Path) -> IO[bytes]:
+    """Returns a locked file. Processes wait for a sampler only while some process has it open."""
+    file = open(folder / _CLAIM, "wb")  # noqa: SIM115
+    fcntl.flock(file, fcntl.LOCK_EX)
+    return file
+
+
+def _is_served(folder: Path) -> bool:
+    try:
+        with open(folder / _CLAIM, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 class LaunchNotes:
@@ -46,7 +65,7 @@ class LaunchNotes:
         descriptor, path = tempfile.mkstemp(_WAITING, f"{self._gpu}.{_BRIEF if may_be_brief else ''}.", self._folder)
         os.close(descriptor)
         deadline = time.monotonic() + seconds
-        while os.path.exists(path) and time.monotonic() < deadline:
+        while os.path.exists(path) and time.monotonic() < deadline and _is_served(self._folder):
             time.sleep(_POLL_SECONDS)
 
     def read(self) -> list[tuple[bytes, int]]:

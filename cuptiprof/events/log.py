@@ -9,7 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -69,9 +69,15 @@ class TraceBuffer(NamedTuple):
     part: int = 0  # of a trace that is thinned out
 
 
+class Dropped(NamedTuple):
+    """A buffer that is not logged, since its part of the trace is not kept."""
+
+    end_ns: int  # of its last kernel
+
+
 def still_holding(stretches: Sequence[Stretch], records: Records) -> list[Stretch]:
     """Returns those that a launch after these records can lie in."""
-    last = records.last_correlation
+    last = kernel.correlation if (kernel := records.last_kernel) else 0
     begun = sum(each.correlation <= last for each in stretches)
     return list(stretches[max(begun - 1, 0) :])
 
@@ -101,7 +107,7 @@ class Status(NamedTuple):
     killed: bool = False  # it ended the command, as --kill asks
 
 
-Event = Counted | Omission | TraceStart | TraceBuffer | Window | Status | str  # text is a note for the user
+Event = Counted | Omission | TraceStart | TraceBuffer | Dropped | Window | Status | str  # text is a note for the user
 
 
 class Log(ABC):
@@ -143,7 +149,7 @@ class Log(ABC):
         self.write(Omission(key or message, Finding(code, "warning", message, data)))
 
     def omit_samples(self, why: str) -> None:
-        self.omit(f"Kernels have times, but no counters. {' '.join(why.split())}", code=NOT_SAMPLED)
+        self.omit(f"Counters are missing. {' '.join(why.split())}", code=NOT_SAMPLED)
 
     def update(self, **status: Any) -> None:
         if (changed := self.status._replace(**status)) != self.status:
@@ -151,12 +157,14 @@ class Log(ABC):
             self.write(changed)
 
 
-class Trace(NamedTuple):
+@dataclass
+class Trace:
     """One trace, as far as it has been logged."""
 
     start: TraceStart
     described: Result  # with no ranges
     buffers: list[TraceBuffer]
+    dropped_until: int = 0
 
     def add(self, latest: TraceBuffer) -> None:
         """Also drops the parts that are no longer kept, less their stretches that hold for later launches."""
@@ -199,6 +207,8 @@ class MemoryLog(Log):
                 self.traces.append(Trace(event, self.described, []))
             case TraceBuffer():
                 self.traces[-1].add(event)
+            case Dropped(end_ns):
+                self.traces[-1].dropped_until = max(self.traces[-1].dropped_until, end_ns)
             case Window():
                 self.windows.append(event)
             case Status():

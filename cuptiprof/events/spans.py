@@ -10,6 +10,7 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
+from cuptiprof.analysis.cover import Cover
 from cuptiprof.cupti import abi, records
 from cuptiprof.events.log import Stretch, Trace, TraceBuffer
 from cuptiprof.events.thinning import MOST_PARTS
@@ -19,7 +20,6 @@ from cuptiprof.result.tables import CALL, COPY, FILL, RANGE, SPANS, UNTRACED, La
 
 _KERNEL, _COPY, _CALL = (numpy.dtype(each) for each in (abi.KernelRecord, abi.CopyRecord, abi.CallRecord))
 _MEMORY = {1: "pageable host", 2: "pinned host", 5: "managed", 7: "managed"}  # CUPTI's kinds. The rest are a GPU's
-_FOR_EVER = 1 << 62
 
 
 def of_kind(buffers: Sequence[TraceBuffer], kind: int, layout: numpy.dtype[numpy.void]) -> Rows:
@@ -37,8 +37,8 @@ def kernel_records(buffers: Sequence[TraceBuffer]) -> Rows:
     return of_kind(buffers, records.KERNEL, _KERNEL)
 
 
-def untraced(trace: Trace) -> tuple[Numbers, Numbers]:
-    """Returns the starts and ends of the stretches of time for which a trace that was thinned out lacks launches.
+def untraced(trace: Trace) -> Cover:
+    """Returns the time for which a trace that was thinned out lacks launches.
 
     Each thread fills a buffer of its own, so a part has all launches only from the end of its first buffer, and until
     the start of its last two.
@@ -51,18 +51,17 @@ def untraced(trace: Trace) -> tuple[Numbers, Numbers]:
                 start = int(kernels[0]["end"].max()) if part else 0
                 end = min(int(rows["start"].min()) for rows in kernels[-2:])
                 edges += (start, end) if start < end else ()
-        edges.append(_FOR_EVER)
-    return numpy.array(edges[1::2], numpy.int64), numpy.array(edges[2::2], numpy.int64)
+        edges.append(max(trace.dropped_until, int(kernel_records(trace.buffers[-2:])["end"].max(initial=0)), *edges))
+    return Cover(numpy.array(edges[1:-1:2], numpy.int64), numpy.array(edges[2::2], numpy.int64))
 
 
-def with_spans(events: Events, trace: Trace, stretches: Sequence[Stretch]) -> Events:
+def with_spans(events: Events, trace: Trace, stretches: Sequence[Stretch], missing: Cover) -> Events:
     """Adds the trace's spans to its launches. An origin's number must still be its GPU's."""
     labels = Table[Label]()
     parts = [*_transfers(trace, labels), *_calls(trace, labels), *_ranges(events, stretches, labels)]
-    starts, stops = untraced(trace)
-    if len(starts):
+    if len(missing.starts) > 1:
         label = labels.numbers([Label(UNTRACED, "not traced", _on(trace, None))])
-        parts.append(_spans(label, 0, starts, numpy.where(stops == _FOR_EVER, starts, stops)))
+        parts.append(_spans(label, 0, missing.starts[1:], missing.ends[1:]))
     return replace(events, labels=tuple(labels), spans=numpy.concatenate([numpy.empty(0, SPANS), *parts]))
 
 

@@ -10,7 +10,6 @@ import numpy
 from numpy.lib.recfunctions import repack_fields
 from numpy.typing import NDArray
 
-from cuptiprof.analysis.cover import Cover
 from cuptiprof.analysis.findings import findings_of
 from cuptiprof.events.filter import LaunchFilter
 from cuptiprof.events.gaps import idle_and_busy
@@ -32,7 +31,7 @@ def read_trace(trace: Trace) -> Traced:
     """Returns the program's kernels that ended, in launch order, with their gaps and scopes, and all else that ran."""
     kernels: Table[Kernel] = Table()
     rows = numpy.concatenate([numpy.empty(0, ACTIVITY), *(_launches(buffer, kernels) for buffer in trace.buffers)])
-    missing = Cover(*untraced(trace))
+    missing = untraced(trace)
     rows = rows[missing.within(rows["start_ns"], ends(rows)) == 0]
     rows = rows[numpy.lexsort((rows["start_ns"], rows["correlation"]))]
     rows["idle_ns"], rows["busy_ns"] = idle_and_busy(rows["start_ns"], ends(rows), rows["origin"])
@@ -45,7 +44,7 @@ def read_trace(trace: Trace) -> Traced:
     processes = (process and replace(process, device=device) for device in range(rows["origin"].max(initial=0) + 1))
     origins = tuple(Origin(each, point, settings=trace.described.shared_settings) for each in processes)
     events = Events(rows, tuple(kernels), tuple(scopes), origins)
-    return Traced(trace, with_spans(events, trace, stretches) if trace.start.repeat is None else events)
+    return Traced(trace, with_spans(events, trace, stretches, missing) if trace.start.repeat is None else events)
 
 
 def _launches(buffer: TraceBuffer, kernels: Table[Kernel]) -> Rows:

@@ -13,7 +13,6 @@ from cuptiprof.analysis.program.alignment import Samples, best_shift, has_other_
 from cuptiprof.analysis.program.kinds import by_neighbours, numbered
 from cuptiprof.analysis.program.shares import Work, share_out
 from cuptiprof.events.log import Trace, Window
-from cuptiprof.events.spans import untraced
 from cuptiprof.result import Process
 from cuptiprof.result.events import Events, Table
 from cuptiprof.result.tables import (
@@ -27,6 +26,7 @@ from cuptiprof.result.tables import (
     Rows,
     ends,
     has_label,
+    is_untraced,
     set_matrix,
     with_label,
 )
@@ -63,9 +63,9 @@ def with_counts(traced: Sequence[Traced], windows: Sequence[Window]) -> tuple[li
             continue
         launches = numpy.concatenate([found[each.number].activity[each.places] for each in shares])
         work = _work(shares, found)
-        missing = Cover(
-            *map(numpy.concatenate, zip(*(untraced(traced[each.number].trace) for each in shares), strict=True))
-        )
+        lacking = (with_label(found[each.number].spans, found[each.number].labels, is_untraced) for each in shares)
+        holes = numpy.concatenate(list(lacking))
+        missing = Cover(holes["start_ns"], ends(holes))
         clean, lost = _clean_windows([each for each in windows if each.gpu == gpu], work, missing)
         most_lost = max(most_lost, lost)
         starts, stops, streams = (each[: len(launches)] for each in (work.starts, work.ends, work.lanes))

@@ -9,6 +9,7 @@ from pathlib import Path
 from cuptiprof.analysis.contention import contention_points
 from cuptiprof.analysis.kernel_summary import has_many_launches, is_sampled, launches_by_name, ranges_around
 from cuptiprof.analysis.range_view import RangeView
+from cuptiprof.analysis.views import has_all_launches
 from cuptiprof.export import figures, summary_figures
 from cuptiprof.export.drawing import draw
 from cuptiprof.export.flow import draw_flow
@@ -124,7 +125,8 @@ def _details(result: Result, brief: Sequence[Block]) -> Iterator[tuple[str, Iter
     has_ranges = is_summed and any(ranges_around(group.first) for group in groups(result, by_scope=True))
     if is_sampled(result):
         yield "Every kernel", contents.tables(result, full=True)
-        yield "Every gap", contents.tables(result, by="gap", full=True)
+        if has_all_launches(result):
+            yield "Every gap", contents.tables(result, by="gap", full=True)
         if has_ranges:
             yield "By range", contents.tables(result, by="range")
         return

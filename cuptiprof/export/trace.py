@@ -23,7 +23,7 @@ def to_trace(results: dict[str, Result]) -> str:
             from cuptiprof.export.program_trace import program_events  # which loads numpy
 
             events += program_events(name, result.events, process)
-        else:
+        elif result.ranges:
             raise InputError(
                 f"{name} has no timeline, so there is nothing to trace. Record one with `cuptiprof timeline`, or with "
                 "`cuptiprof run` and no option that asks for exact counters."

@@ -57,5 +57,6 @@ class Notifier:
 
     def pause(self) -> None:
         """Says that no samples are wanted until the next launch that is heard."""
-        while self._used:
-            self._used.pop().write(PAUSE)
+        used, self._used = self._used, set()
+        for notes in list(used):
+            notes.write(PAUSE)

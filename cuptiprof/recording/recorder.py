@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -26,8 +27,9 @@ from cuptiprof.recording.scopes import Scope, Scopes
 from cuptiprof.recording.tracing import Tracing
 
 _START, _STOP = "cuProfilerStart", "cuProfilerStop"
-_ENDS_CONTEXT = ("cuCtxDestroy", "cuDevicePrimaryCtxReset", "cuDevicePrimaryCtxRelease")
-_FOLLOWED = (_START, _STOP, "cuStreamEndCapture", *_ENDS_CONTEXT)
+_RETAIN, _RELEASE = "cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRelease"
+_ENDS_CONTEXT = ("cuCtxDestroy", "cuDevicePrimaryCtxReset", _RELEASE)
+_FOLLOWED = (_START, _STOP, _RETAIN, "cuStreamEndCapture", *_ENDS_CONTEXT)
 # A capture forbids the wait that ends a pass, and for the others the driver launches a kernel unannounced.
 _ENDS_PASS = ("cuStreamBeginCapture", "cuCtxResetPersistingL2Cache", "cuLaunchGrid", "cuLaunchCooperativeKernelMulti")
 
@@ -61,6 +63,7 @@ class Recorder:
         self._launching: int | None = None  # the thread that keeps the lock until its launch has returned
         self._step: Scope | None = None  # the NVTX range that is the current step
         self._step_is_over = False  # that range has ended, perhaps during a capture
+        self._references: Counter[int] = Counter()  # that the program was heard to take to each primary context
         self.subscriber: Subscriber | None = None
         self._method = Method(counters, self.scopes)  # for callbacks that come before there is a real one
         if hooks or self._job.by_kernel:
@@ -112,6 +115,7 @@ class Recorder:
             self.failure, self._step = None, None
             self.schedule = self._new_schedule(recording, launch_filter)
             self._guard.forget_calls()
+            self._references.clear()
             if self.subscriber:
                 self.subscriber.hear_launches(self._job.counts_launches or bool(recording.victim or recording.sampler))
             self.is_recording = True
@@ -253,7 +257,12 @@ class Recorder:
             if launch_filter.rules.from_start is not None:
                 launch_filter.started = name == _START
             self._method.on_profiler_call(starting=name == _START)
+        elif name == _RETAIN and call.succeeded:
+            self._references[call.integer(1)] += 1
+        elif call.entering and name.startswith(_RELEASE) and self._references[call.integer(0)] > 1:
+            self._references[call.integer(0)] -= 1  # the context lives on, so its kernels are not waited for
         elif call.entering and name.startswith(_ENDS_CONTEXT) and not self._capturing:
+            self._references.clear()  # too few are harmless
             self._method.before_context_ends()
             if not self.schedule.is_listening:  # it is a step at the program's own pace, whose trace needs the context
                 self._end_step(anyway=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,9 +80,11 @@ class Scopes:
     def _stacks(self, *, of_any_thread: bool) -> list[Scope]:
         return [scope for stack in self._pushed.values() for scope in stack] if of_any_thread else self.stack
 
-    def names(self, *, of_any_thread: bool = False) -> tuple[str, ...]:
+    def names(self, *, of_any_thread: bool = False, among: Container[int] | None = None) -> tuple[str, ...]:
         """Returns the program's own. PyTorch's backward pass has its own thread, and lies in its caller's ranges."""
         pushed = self._stacks(of_any_thread=of_any_thread or _is_autograd(self._thread()))
+        if among is not None:
+            pushed = [scope for scope in pushed if not scope.thread or scope.thread in among]  # 0 is every thread
         return tuple(str(scope.label) for scope in (*self._started.values(), *pushed) if not scope.is_a_librarys)
 
     def around(self, *, of_any_thread: bool = False) -> Around:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import threading
 from collections import deque
 from contextlib import suppress
@@ -12,7 +13,7 @@ from cuptiprof.cupti import activity, host_calls
 from cuptiprof.cupti.callbacks import DriverCall, LaunchCall, Subscriber
 from cuptiprof.cupti.records import Records
 from cuptiprof.errors import Error, UnavailableError
-from cuptiprof.events.log import Stretch, TraceBuffer, TraceStart, still_holding
+from cuptiprof.events.log import Dropped, Stretch, TraceBuffer, TraceStart, still_holding
 from cuptiprof.events.nvtx_filter import Around
 from cuptiprof.events.thinning import PART_BYTES, is_kept, is_worth_sampling
 from cuptiprof.gpu import driver
@@ -26,6 +27,9 @@ from cuptiprof.result.settings import ACTIVITY_RECORDS
 
 _TICK_SECONDS = 0.05
 _TICKS_A_FLUSH = 20  # so that a program that is killed loses no more than a second
+_EXIT_SECONDS = 2.0  # a program that ends without waiting for its kernels would not have been held up at all
+_STRETCH_BYTES, _MOST_STRETCHES = 100, 10_000  # that wait for a buffer, which never comes while nothing is launched
+_UNFINISHED = "Kernels that were still running when the program or its context ended are missing. Wait for them first."
 _RARE_CALL = "cuDeviceGetCount"
 
 
@@ -38,6 +42,7 @@ class Tracing(Method):
         self._notifier: Notifier | None = None
         self._subscriber = subscriber
         self._ticking: threading.Thread | None = None
+        self._logging = threading.Lock()
         self._correlation = 0  # of the latest rare call
         subscriber.listen_for({_RARE_CALL}, self._on_rare_call)
 
@@ -45,7 +50,8 @@ class Tracing(Method):
         super().start(schedule)
         self._steps, self._in_step = 0, False
         self._stretches: deque[Stretch] = deque()  # that have yet to be logged
-        self._is_thinned = bool(self._recording.sampler) and not self._filter.rules.goes_by_number
+        self._is_thinned = bool(self._recording.sampler and self._recording.settings.get("all_launches"))
+        self._launching = {os.getpid()}  # the main thread, and those that were heard to launch
         self._bytes = 0  # of all the records so far
         self._has_context = False  # whose work `stop` can wait for
         if self._counters.session:
@@ -95,6 +101,7 @@ class Tracing(Method):
 
     def before_launch(self, launch: LaunchCall) -> bool:
         if launch.context and not launch.during_capture:
+            self._launching.add(threading.get_native_id())
             if self.wants_work:
                 self._begin()
             if self._notifier:
@@ -124,7 +131,9 @@ class Tracing(Method):
         if not self._filter.started or (recording.step and not self._in_step):
             return Stretch(0, False, 0, Around(), ())
         around = self._scopes.around(of_any_thread=True) if self._filter.rules.nvtx else Around()
-        names = self._scopes.names(of_any_thread=True) if recording.names_scopes or recording.keeps_nvtx else ()
+        names: tuple[str, ...] = ()
+        if recording.names_scopes or recording.keeps_nvtx:  # a loader's thread has ranges too, but launches nothing
+            names = self._scopes.names(of_any_thread=True, among=self._launching if recording.sampler else None)
         return Stretch(0, True, self._steps, around, names)
 
     @property
@@ -132,12 +141,16 @@ class Tracing(Method):
         return self._bytes // PART_BYTES if self._is_thinned else 0
 
     def _log(self, records: Records) -> None:
-        begun, part = [self._stretches.popleft() for _ in range(len(self._stretches))], self._part
-        self._bytes += len(records.data)
-        if is_kept(part, part):
-            self._counters.log.write(TraceBuffer(records, begun, part))
-        else:
-            self._stretches.extendleft(reversed(still_holding(begun, records)))
+        """Is called on CUPTI's threads, and on ours."""
+        with self._logging:
+            begun, part = [self._stretches.popleft() for _ in range(len(self._stretches))], self._part
+            self._bytes += len(records.data) + _STRETCH_BYTES * len(begun)
+            if is_kept(part, part):
+                self._counters.log.write(TraceBuffer(records, begun, part))
+                return
+            self._stretches.extendleft(reversed(still_holding(begun, records)[-_MOST_STRETCHES // 2 :]))
+            if last := records.last_kernel:
+                self._counters.log.write(Dropped(last.end))
 
     def _tick(self, ended: threading.Event) -> None:
         """Keeps the sampler informed, and has CUPTI hand its buffers over now and then."""
@@ -151,19 +164,29 @@ class Tracing(Method):
                     notifier.pause()
                 if tick % _TICKS_A_FLUSH == 0:
                     tracer.flush(unfinished=False)
+                if len(self._stretches) > _MOST_STRETCHES:
+                    self._log(Records(b"", {}, {}))
 
     def before_context_ends(self) -> None:
-        self._has_context = False
-        if self._tracer:
-            if session := self._counters.session:
-                session.gpu.settle(session.gpu.timeout)
-            if self._notifier:
-                self._notifier.pause()
-            self._tracer.flush(unfinished=True)
+        self._drain(self._counters.job.timeout)
 
     def stop(self) -> None:
-        self.before_context_ends()
+        job = self._counters.job
+        self._drain(job.timeout if job.embedded else min(job.timeout, _EXIT_SECONDS))
         self.abandon()
+
+    def _drain(self, seconds: float) -> None:
+        """Waits that long at most for the kernels that are queued, since one has its times only once it has ended."""
+        self._has_context = False
+        if not self._tracer:
+            return
+        if session := self._counters.session:
+            session.gpu.settle(seconds)
+            if session.gpu.busy:
+                self._counters.log.omit(_UNFINISHED)
+        if self._notifier:
+            self._notifier.pause()
+        self._tracer.flush(unfinished=True)
 
     def abandon(self) -> None:
         tracer, self._tracer, self._notifier = self._tracer, None, None

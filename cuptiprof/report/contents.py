@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from cuptiprof.analysis.contention import contention_points
 from cuptiprof.analysis.kernel_summary import has_many_launches, is_by_kernel, is_sampled
-from cuptiprof.analysis.views import require_trace, trace_of
+from cuptiprof.analysis.views import has_all_launches, require_trace, trace_of
 from cuptiprof.report import (
     cells,
     contention,
@@ -130,10 +130,12 @@ def tables(result: Result, *, full: bool = False, by: str | None = None, width: 
 
 
 def _of_trace(result: Result, events: Events, by: str, width: int, *, full: bool) -> Iterator[Block]:
-    from cuptiprof.report import sampled, steps  # these load numpy
+    from cuptiprof.analysis.program.lanes import step_count  # these load numpy
+    from cuptiprof.report import sampled, steps
 
     yield from steps.describe(result, events)
-    yield from steps.describe_gaps(events, brief=by != "gap", full=full)
+    if has_all_launches(result):
+        yield from steps.describe_gaps(events, brief=by != "gap", full=full)
     if by == "gap":
         return
     if not is_sampled(result):
@@ -141,5 +143,5 @@ def _of_trace(result: Result, events: Events, by: str, width: int, *, full: bool
         return
     yield from sampled.describe(result, events, by, width, full=full)
     yield from sampled.doubts(result)
-    if full or not steps.step_count(events):
+    if full or not step_count(events):
         yield from processes.describe(result)

@@ -40,6 +40,8 @@ class _Kernel:
 
 def describe(comparison: Comparison, outcomes: Sequence[Outcome], result: Result, *, full: bool) -> Iterator[Block]:
     """With `full`, every kernel has a row, and then a table of all its metrics."""
+    if comparison.per_step:
+        yield Text("Launches, times and bytes are those of one steady step.", quiet=True)
     kernels = sorted(_kernels(comparison), key=lambda each: -abs(each.gain_ns or 0))
     shown = kernels if full else kernels[: totals.MOST_ROWS]
     figures = _figures(shown)

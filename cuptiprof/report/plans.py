@@ -14,7 +14,8 @@ _MOST_IN_DETAIL = 3
 
 
 def describe_plan(plan: Mapping[str, Any]) -> Iterator[Block]:
-    counts = [cells.plural(len(plan["metrics"]), "metric"), cells.plural(plan["passes"], "pass")]
+    passes = "sampled in one run" if plan["sampled"] else cells.plural(plan["passes"], "pass")
+    counts = [cells.plural(len(plan["metrics"]), "metric"), passes]
     counts += [cells.plural(plan["points"], "sweep point")] if plan["points"] > 1 else []
     yield Heading(f"Plan for {plan['chip']}: {', '.join(counts)}")
     remarks = {**plan["labels"], **{name: f"unavailable: {why}" for name, why in plan["unavailable"].items()}}

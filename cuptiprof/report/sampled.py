@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from cuptiprof.analysis.program import lanes
 from cuptiprof.analysis.program.figures import NO_WINDOW, OVERLAPS, TOO_SHORT
 from cuptiprof.analysis.program.summary import summarize_sampled
 from cuptiprof.analysis.summary_row import OUTSIDE, SummaryRow
@@ -31,7 +32,7 @@ _WIDE = 100  # characters
 
 
 def describe(result: Result, events: Events, by: str, width: int, *, full: bool) -> Iterator[Block]:
-    rows, step_count = summarize_sampled(result, by), steps.step_count(events)
+    rows, step_count = summarize_sampled(result, by), lanes.step_count(events)
     shown = rows if full or len(rows) <= totals.MOST_ROWS + 1 else rows[: totals.MOST_ROWS]
     figures, rest = _times(shown, step_count) | _main_figures(shown, width), rows[len(shown) :]
     yield _table(by, shown, rows, figures, width, [_rest(rest, by, step_count)] if rest else [])
@@ -41,7 +42,8 @@ def describe(result: Result, events: Events, by: str, width: int, *, full: bool)
     if any(cell.startswith("~") for column in figures.values() for cell in column):
         yield Text("~ marks an uncertain figure. --full says by how much.", quiet=True)
     if by == "range" and [row.name for row in rows] == [OUTSIDE]:
-        yield Text("No launch was inside a range. Mark some with NVTX, or with `recording.range(name)`.", quiet=True)
+        marks = "NVTX" if result.shared_settings.program else "`recording.range(name)`"
+        yield Text(f"No launch was inside a range. Mark some with {marks}.", quiet=True)
     elif by == "range":
         yield Text("A range's time is the sum of its kernels', with those of the ranges inside it.", quiet=True)
     if full and (whole := summarize_sampled(result, by, whole_run=True)) != rows:
@@ -159,12 +161,13 @@ def doubts(result: Result) -> Iterator[Block]:
     def names(some: Sequence[SummaryRow]) -> str:
         return short[some[0].name] + (f" and {len(some) - 1} more" if len(some) > 1 else "")
 
-    if partly := [row for row in rows if not row.reason and (row.beside_pct or 0) > _MOSTLY_BESIDE_PCT]:
+    if partly := [row for row in rows if row.loads and (row.beside_pct or 0) > _MOSTLY_BESIDE_PCT]:
         yield Text(f"{names(partly)} often ran beside other kernels. Counters are from launches alone.", quiet=True)
+    rows = [row for row in rows if row.reason and None in (row.bound, row.dram_bytes_per_second)]
     for reason, why in _WHY.items():
         if lacking := [row for row in rows if row.reason == reason]:
             yield Text(f"{cells.MISSING}: {names(lacking)} {why}.", quiet=True)
-    if first := next((row for row in rows if row.reason in _WHY), None):
+    if first := next((row for row in rows if row.reason in _WHY and row.name), None):
         pattern = re.escape(re.split(r"[<(]", first.name)[0].rpartition("::")[2] or first.name)
         program = result.shared_settings.program
         yield Text("For exact counts, with each launch by itself:", quiet=True)

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy
 
-from cuptiprof.analysis.program.gaps import GapRow, Step, by_gap, step_of, untraced_ns
-from cuptiprof.analysis.program.lanes import Lane, lanes
+from cuptiprof.analysis.kernel_summary import is_sampled
+from cuptiprof.analysis.program.gaps import GapRow, Step, by_gap, step_of
+from cuptiprof.analysis.program.lanes import Lane, lanes, step_count
+from cuptiprof.analysis.views import has_all_launches
 from cuptiprof.names import shortening
 from cuptiprof.report import cells, idle, processes
 from cuptiprof.report.document import Block, Table, Text
@@ -18,26 +20,23 @@ from cuptiprof.units import format_time
 _MOST_PROCESSES = 8
 _FIRST_GAPS, _MOST_GAPS = 3, 15
 _NOTABLE_SHARE = 0.01  # of the time, for a gap to be on the first screen
+_MUCH_OUTSIDE = 0.25  # of the steady steps' kernel time
 _NAME_LENGTH = 40
-
-
-def step_count(events: Events) -> int | None:
-    """Returns what divides a total into that of one step in one process, if every process has a loop."""
-    counts = [len(lane.steps.starts) for lane in lanes(events) if lane.steps]
-    return sum(counts) if len(counts) == len(lanes(events)) else None
 
 
 def describe(result: Result, events: Events) -> Iterator[Block]:
     """The lead: each process's step, or with no loop how long its GPU sat idle."""
     stepping = [(lane, step) for lane in lanes(events) if (step := step_of(lane))]
-    if not stepping:
+    if not stepping and (has_all_launches(result) or not is_sampled(result)):
         yield from idle.describe(result)
-    elif len(lanes(events)) == 1:
+    elif len(stepping) == len(lanes(events)) == 1:
         yield from _one_step(*stepping[0])
-    else:
+    elif stepping:
         yield from _each_step(stepping, len(lanes(events)))
-    if missing_ns := max(map(untraced_ns, lanes(events))):
-        yield Text(f"The run was long, so its trace leaves out {format_time(missing_ns)}, evenly spread.", quiet=True)
+    if stepping and not is_sampled(result):
+        yield Text("The kernels' times are totals over the whole run.", quiet=True)
+    elif stepping and not step_count(events):
+        yield Text("Times are totals over each process's steady steps.", quiet=True)
 
 
 def _part(time_ns: float, step: Step) -> str:
@@ -51,9 +50,12 @@ def _one_step(lane: Lane, step: Step) -> Iterator[Block]:
     steps, launches = cells.counted(step.count, "steady step"), cells.counted(round(step.launches), "launch")
     waits = f" The host waits {format_time(step.wait_ns)} for the GPU." if step.wait_ns else ""
     yield Text(f"It is the mean of {steps} of {launches}.{waits}", quiet=True)
+    yield Text(f"Start-up took {format_time(step.start_up_ns)}.", quiet=True)
+    if step.between_ns > _NOTABLE_SHARE * step.count * step.time_ns:
+        yield Text(f"Between them, steps that stalled or did other work took {format_time(step.between_ns)}.")
     outside = lane.launches[~numpy.isin(lane.places, lane.steady_places)]
-    others = f"{cells.counted(len(outside), 'launch')} ({format_time(int(outside['duration_ns'].sum()))})"
-    yield Text(f"Start-up took {format_time(step.start_up_ns)}. {others} lie outside those steps.", quiet=True)
+    if (outside_ns := int(outside["duration_ns"].sum())) > _MUCH_OUTSIDE * step.count * step.kernel_ns:
+        yield Text(f"Kernels outside the steady steps took {format_time(outside_ns)}. --full has the whole run.")
 
 
 def _each_step(stepping: Sequence[tuple[Lane, Step]], lane_count: int) -> Iterator[Block]:

@@ -12,12 +12,25 @@ from typing import Any
 
 import numpy
 
+from cuptiprof.errors import shown
 from cuptiprof.result.data import Process
 from cuptiprof.result.events import Events, Kernel, Origin, Table
 from cuptiprof.result.settings import INHERITED, RangeSettings
-from cuptiprof.result.tables import ACTIVITY, AMOUNTS, COUNTS, ERRORS, NOT_SAMPLED, SAMPLES, SPANS, Label, Rows
+from cuptiprof.result.tables import (
+    ACTIVITY,
+    AMOUNTS,
+    COUNTS,
+    ERRORS,
+    NOT_SAMPLED,
+    SAMPLES,
+    SPAN_KINDS,
+    SPANS,
+    Label,
+    Rows,
+)
 
 _ROWS = 1 << 16  # of each table, in a batch
+_LATEST_NS, _MOST = 1 << 62, 1 << 50  # of any other column, so that sums of them do not overflow
 _TABLES = {"activity": ACTIVITY, "spans": SPANS, "counts": COUNTS, "samples": SAMPLES}
 Columns = dict[str, list[int]]  # one that is left out is all zeros
 
@@ -113,6 +126,7 @@ def from_batches(batches: Sequence[Batch], shared: RangeSettings) -> Events | No
         return None
     lengths = {"kernel": len(kernels), "scope": len(scopes), "origin": len(origins), "label": len(labels)}
     _check_places(tables, {**lengths, "counts": len(tables["counts"]) + 1})
+    _check_meaning(tables, labels)
     if tables["activity"]["sample"][0]:
         raise ValueError("events begins with a repeat")
     return Events(kernels=kernels, scopes=scopes, origins=tuple(origins), labels=labels, **tables)
@@ -130,6 +144,15 @@ def _check_places(tables: Mapping[str, Rows], lengths: Mapping[str, int]) -> Non
                 raise ValueError(f"events has no {column} {last}")
 
 
+def _check_meaning(tables: Mapping[str, Rows], labels: Sequence[Label]) -> None:
+    if kinds := {labels[number].kind for number in numpy.unique(tables["spans"]["label"])} - set(SPAN_KINDS):
+        raise ValueError(f"events has a span of the kind {shown(kinds.pop())}")
+    for name, error in zip(AMOUNTS, ERRORS, strict=True):
+        lacks, lacks_error = (tables["counts"][column] == NOT_SAMPLED for column in (name, error))
+        if (lacks != lacks_error).any() or (name == "cycles" and lacks.any()):
+            raise ValueError(f"a value of {name} in events is missing")
+
+
 def _rows(columns: Columns, layout: numpy.dtype[numpy.void], zero_ns: int) -> Rows:
     first, *_ = names = layout.names or ()
     rows = numpy.zeros(len(columns.get(first, ())), layout)
@@ -142,7 +165,8 @@ def _rows(columns: Columns, layout: numpy.dtype[numpy.void], zero_ns: int) -> Ro
         except OverflowError:
             raise ValueError(f"a value of {name} in events is out of range") from None
         least = NOT_SAMPLED if name in AMOUNTS + ERRORS else 0
-        if ((column < least) | (column > numpy.iinfo(layout[name]).max)).any():
+        most = _LATEST_NS if name == "start_ns" else _MOST
+        if ((column < least) | (column > min(numpy.iinfo(layout[name]).max, most))).any():
             raise ValueError(f"a value of {name} in events is out of range")
         rows[name] = column
     return rows

@@ -15,7 +15,8 @@ Numbers = NDArray[numpy.int64]
 Reals = NDArray[numpy.float64]
 Flags = NDArray[numpy.bool_]
 
-COPY, FILL, CALL, RANGE, UNTRACED, GPU = "copy", "fill", "call", "range", "untraced", "gpu"  # kinds of label
+COPY, FILL, CALL, RANGE, UNTRACED = SPAN_KINDS = "copy", "fill", "call", "range", "untraced"  # of a label
+GPU = "gpu"  # the kind of a sample's label
 MOST_BESIDE = 0.1  # of a launch's time beside other kernels, for it to count as having run alone
 NOT_SAMPLED = -1  # in place of an amount that the chip cannot sample
 # What a sampled run counts. A name in _ns is a part's load: how long the work would take it at its peak.
@@ -51,6 +52,10 @@ class Label(NamedTuple):
     kind: str
     name: str
     process: Process | None
+
+
+def is_untraced(label: Label) -> bool:
+    return label.kind == UNTRACED
 
 
 def ends(rows: Rows) -> Numbers:

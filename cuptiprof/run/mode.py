@@ -23,7 +23,7 @@ from cuptiprof.recording.options import Recording, StepName, Unit
 from cuptiprof.run.command import Command, Start
 
 _ABOUT_NVTX = ("record_nvtx", "nvtx", "nvtx_include", "nvtx_exclude")
-# The options that ask for exact counters, by keyword. The first few do not go with the set `sampled` even by name.
+# The options that ask for exact counters, and are refused beside the set `sampled`. By keyword.
 _ONLY_EXACT = {
     "metrics": "--metrics",
     "section": "--section",
@@ -35,8 +35,10 @@ _ONLY_EXACT = {
     "profiler_ranges": "--profiler-ranges",
     "per_kernel": "--per-kernel",
     "kill": "--kill",
+    "graphs": "--graphs",
+    "fetch_granularity": "--fetch-granularity",
 }
-_EXACT_BY_DEFAULT = ("set", "step", "nvtx", "kernel", "launch_skip", "launch_count", "invocation")
+_EXACT_BY_DEFAULT = ("set", "step", "nvtx", "kernel", "launch_skip", "launch_count", "invocation")  # these go with it
 _WITHOUT_REPLAY = "--replay application, --step, --set one-pass and --nvtx each measure without replaying a launch."
 _FASTER = (
     "Each launch is being replayed. --step NAME, --replay application and --set one-pass replay none, and are far "
@@ -240,19 +242,23 @@ def _recording(given: Keywords, command: Command) -> Recording:
     )
 
 
-def _refuse_views_of_a_trace(given: Keywords) -> None:
-    if option := "--trace" if given["trace"] else "--by gap" if given["by"] == "gap" else None:
+def _check_views(given: Keywords, recording: Recording) -> None:
+    if given["by"] == "gap" and not recording.settings["all_launches"]:
         raise InputError(
-            f"{option} shows the program at its own pace, and other options here ask for exact counters. "
-            "Leave those out, or add --set sampled beside -k, -s and -c."
+            "--by gap needs a trace of all the launches. Leave out the options that ask for exact counters, measure "
+            "ranges or choose launches."
+        )
+    if given["trace"] and not (recording.unit is Unit.LAUNCH and read_selection(given).times_alone):
+        raise InputError(
+            "--trace shows launches at the program's own pace. Leave out the options that ask for exact counters or "
+            "measure ranges, or add --set sampled beside -k, -s and -c."
         )
 
 
 def read_job(given: Keywords) -> Job[ProgramMode]:
     """Reads the command line's options, which is also how a job reaches each of the command's processes."""
     mode = ProgramMode.read(given)
-    if not (mode.recording.unit is Unit.LAUNCH and read_selection(given).times_alone):
-        _refuse_views_of_a_trace(given)
+    _check_views(given, mode.recording)
     # By range too, a command's filters skip and count.
     of_launches = dict.fromkeys(("kernel", "launch_skip", "launch_count", "replay"))
     job = Job.read(mode, {**given, **of_launches, "per_kernel": mode.recording.unit is Unit.LAUNCH})

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import cuptiprof
+from cuptiprof.events.launch_notes import claim
 from cuptiprof.events.log import SUFFIX, FollowedLog, MemoryLog
 
 _PATIENCE_SECONDS = 10.0  # for its last window, which takes a second at most
@@ -33,13 +34,15 @@ class SamplerProcess:
         self._folder = folder
         path = sys.path if getattr(sys.flags, "safe_path", False) else sys.path[1:]  # less the script's folder
         path = [*map(os.path.abspath, path), str(Path(cuptiprof.__file__).parents[1])]
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", _START, folder, str(first_interval_ns), *path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            start_new_session=True,  # so that Ctrl-C does not cost its last window
-        )
+        with claim(folder) as claimed:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _START, folder, str(first_interval_ns), *path],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                pass_fds=[claimed.fileno()],
+                start_new_session=True,  # so that Ctrl-C does not cost its last window
+            )
 
     def finish(self) -> MemoryLog:
         """Returns its windows, and the reasons for any that are missing. The counters are free by then."""

@@ -100,15 +100,18 @@ class Windows:
 
     def _take_next_step(self) -> None:
         self._read_notes()
-        if self._notes.is_waited_for:
+        is_allowed = self._spent < _ALLOWANCE * (1 + math.log1p((time.monotonic() - self._began) / _ALLOWANCE_SECONDS))
+        if self._notes.is_waited_for and is_allowed:
             self._follow_start()
+        elif self._notes.is_waited_for:
+            self._notes.release_waiting()
         elif self._paused_at or not self._has_work:
             if self._spent and time.monotonic() - self._last_wanted > _QUIET_SECONDS:
                 if not self._paused_at:  # the next work may be of another kind
                     self._intervals.start_over()
                 self._set_interval(self._intervals.next_ns)
             self._ending.wait(_POLL_SECONDS)
-        elif self._spent < _ALLOWANCE * (1 + math.log1p((time.monotonic() - self._began) / _ALLOWANCE_SECONDS)):
+        elif is_allowed:
             self._set_interval(self._intervals.next_ns)
             self._sampler.start()
             self._finish_window(_WINDOW_SAMPLES)

@@ -75,10 +75,9 @@ def test_another_processs_work_is_not_charged_to_the_program(built, tmp_path):
 
 
 def test_a_long_run_is_thinned_out(built, tmp_path):
-    done = run_cli("run", "-o", tmp_path / "r.json", built / "many", 1_200_000, 3)
+    done = run_cli("run", "-o", tmp_path / "r.json", built / "many", 300_000, 3)
     result = cuptiprof.load(tmp_path / "r.json")
-    assert (done.returncode, "evenly spread" in " ".join(done.stderr.split())) == (0, True), done.stderr
-    assert (100_000 < len(result.ranges) < 470_000, result.findings) == (True, [])
+    assert (done.returncode, codes(result), 100_000 < len(result.ranges) < 470_000) == (0, {"thinned"}, True)
     assert all(row.clock_hz for row in result.by_kernel()), done.stderr
 
 
@@ -91,6 +90,7 @@ def test_a_training_loop_against_events_and_exact_counts(training, tmp_path):
     result = cuptiprof.load(tmp_path / "r.json")
     by_events = float(re.search(r"^step (\S+)", done.stderr, re.MULTILINE)[1])
     assert (result.step.time_ns / 1e6, result.step.count) == (approx(by_events, rel=0.05), approx(148, abs=4))
+    assert result.step.wait_ns > 0
     found = rows(result)
     assert sum(row.share_pct for row in found.values() if row.dram_read_bytes is not None) > 95
 

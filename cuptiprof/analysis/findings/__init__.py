@@ -14,7 +14,8 @@ from cuptiprof.result import Finding, Range, Result
 Rule = Callable[[RangeView], Iterable[Remark]]
 
 # The codes are stable: programs may test for them.
-NOT_MEASURED, NOT_SAMPLED, RUNS_DIFFER = "not-measured", "not-sampled", "runs-differ"  # of a result's omissions
+# Of a result's omissions:
+NOT_MEASURED, NOT_SAMPLED, RUNS_DIFFER, THINNED = "not-measured", "not-sampled", "runs-differ", "thinned"
 TUNING: dict[str, tuple[Literal["warning"], Rule]] = {  # faults of the work, which put no number in doubt
     "uncoalesced": ("warning", tuning.uncoalesced),
     "bank-conflicts": ("warning", tuning.bank_conflicts),

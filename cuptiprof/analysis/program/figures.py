@@ -34,7 +34,7 @@ class Figures:
 def figures_of(amounts: Amounts, time_ns: float, dram_peak: float | None) -> Figures:
     """`time_ns` is that of all the launches. The few that have no amounts are taken to go at the others' rates."""
     if amounts.covered_ns < _LEAST_COVERED * time_ns or not amounts.values:
-        return Figures(reason=OVERLAPS if amounts.beside_ns >= time_ns - amounts.covered_ns else NO_WINDOW)
+        return Figures(reason=OVERLAPS if amounts.beside_ns >= max(time_ns - amounts.covered_ns, 1) else NO_WINDOW)
     figures, values, errors, over_ns = Figures(), amounts.values, amounts.errors, amounts.time_ns
     scale = time_ns / amounts.covered_ns
     figures.values["clock_hz"] = 1e9 * values["cycles"] / over_ns
@@ -69,6 +69,8 @@ def _add_dram(figures: Figures, amounts: Amounts, peak: float | None) -> None:
         points = 100 * math.hypot(errors["dram_read_bytes"], missed * errors["delivered_bytes"]) / delivered
         if points <= _MOST_ON_CHIP_POINTS:
             figures.values["on_chip_pct"], figures.errors["on_chip_pct"] = 100 * (1 - missed), points
+        else:
+            figures.reason = TOO_SHORT
 
 
 def has_all_arithmetic(figures: Figures) -> bool:

@@ -14,7 +14,7 @@ from cuptiprof.analysis.program.lanes import Lane, is_wait, lanes
 from cuptiprof.analysis.records import Record
 from cuptiprof.names.demangle import plain_name
 from cuptiprof.result.events import Events
-from cuptiprof.result.tables import CALL, COPY, FILL, UNTRACED, Label, Numbers, ends
+from cuptiprof.result.tables import CALL, COPY, FILL, Label, Numbers, ends, is_untraced
 
 Cause = Literal["copy", "launch", "host"]
 _QUEUED_NS = 4_000  # the longest gap between kernels that were both waiting on the GPU
@@ -48,6 +48,7 @@ class Step(Record):
     wait_ns: float  # that the host spent waiting for the GPU
     launches: float
     start_up_ns: int  # from its first work until the first of them
+    between_ns: int  # in all, in steps between them that stalled or did other work
 
 
 def by_gap(events: Events) -> list[GapRow]:
@@ -103,6 +104,7 @@ def step_of(lane: Lane) -> Step | None:
         return int(cover.within(*steps).sum()) / count
 
     kernel_ns, busy_ns = mean(Cover(starts[0], stops[0])), mean(Cover(*map(numpy.concatenate, (starts, stops))))
+    earlier, later = steps.ends[:-1], steps.starts[1:]
     return Step(
         count=count,
         time_ns=time_ns / count,
@@ -113,6 +115,7 @@ def step_of(lane: Lane) -> Step | None:
         wait_ns=mean(lane.cover_of(is_wait)),
         launches=len(lane.steady_places) / count,
         start_up_ns=int(steps.starts[0] - numpy.concatenate(starts).min()),
+        between_ns=int((later - earlier - lane.cover_of(is_untraced).within(earlier, later)).sum()),
     )
 
 
@@ -120,7 +123,3 @@ def main_step(events: Events) -> Step | None:
     """Returns the step of the process that ran kernels for longest, among those that have a loop."""
     looping = [lane for lane in lanes(events) if lane.steps]
     return step_of(max(looping, key=lambda lane: lane.launches["duration_ns"].sum())) if looping else None
-
-
-def untraced_ns(lane: Lane) -> int:
-    return int(lane.spans_of(lambda label: label.kind == UNTRACED)["duration_ns"].sum())

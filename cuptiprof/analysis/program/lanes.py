@@ -12,8 +12,9 @@ from cuptiprof.analysis.cover import Cover
 from cuptiprof.analysis.program.steps import Steps, find_steps
 from cuptiprof.result import Process
 from cuptiprof.result.events import Events, Table
-from cuptiprof.result.tables import CALL, UNTRACED, Label, Numbers, Rows, ends, with_label
+from cuptiprof.result.tables import CALL, Label, Numbers, Rows, ends, is_untraced, with_label
 
+_ALIKE = 0.9
 _known: weakref.WeakKeyDictionary[Events, list[Lane]] = weakref.WeakKeyDictionary()
 
 
@@ -56,6 +57,15 @@ def lanes(events: Events) -> list[Lane]:
     return _known[events]
 
 
+def step_count(events: Events) -> int | None:
+    """Returns what divides a total into that of one step in one process, if all processes run loops that are alike."""
+    counts = [len(lane.steps.starts) for lane in lanes(events) if lane.steps]
+    if len(counts) < len(lanes(events)):
+        return None
+    launches = [len(lane.steady_places) / count for lane, count in zip(lanes(events), counts, strict=True)]
+    return sum(counts) if min(launches) >= _ALIKE * max(launches) else None
+
+
 def _lane(events: Events, process: Process | None, places: Numbers) -> Lane:
     places = places[numpy.argsort(events.activity["start_ns"][places], kind="stable")]
     owners = (process, process and replace(process, device=None))
@@ -63,5 +73,5 @@ def _lane(events: Events, process: Process | None, places: Numbers) -> Lane:
     lane = Lane(process, places, events.activity[places], spans, events.labels)
     if not all(origin.settings.all_launches for origin in events.origins if origin.process == process):
         return lane
-    waits, untraced = numpy.sort(ends(lane.spans_of(is_wait))), lane.cover_of(lambda label: label.kind == UNTRACED)
+    waits, untraced = numpy.sort(ends(lane.spans_of(is_wait))), lane.cover_of(is_untraced)
     return replace(lane, steps=find_steps(lane.launches, events.name_numbers[places], waits, untraced))

@@ -21,7 +21,9 @@ _PLAIN_SHARE, _PLAIN_STEPS = 0.9, 20
 _MOST_LAYERS = 150
 _TRIED = 3  # of the kernels that have the same number of launches
 _WARM = 1.2  # times the median step
-_STALL, _RARE, _FEW_STALLS = 5, 0.02, 3  # a step that takes so many times longer is left out, unless that recurs
+_MOST_MICRO_BATCHES = 16
+_LAYER_LAUNCHES = 100  # at most
+_STALL, _RECURRING = 5, 3  # a step that takes so many times longer is left out, unless there are so many of them
 
 
 class Steps(NamedTuple):
@@ -41,7 +43,6 @@ class _Loop(NamedTuple):
 
     firsts: Numbers  # each piece's first row, and one past the last piece
     is_usual: Flags
-    is_whole: Flags  # none of it is missing from the trace
     launches: int  # of a usual piece
     kernel_ns: int  # in the usual pieces
     kernels: int  # in one of them
@@ -51,21 +52,20 @@ def find_steps(rows: Rows, names: Numbers, waits: Numbers, untraced: Cover) -> S
     """`rows` are one process's launches on one GPU, by their start. `waits` are the times at which its waits ended."""
     earlier_ns = numpy.concatenate([[0], numpy.cumsum(rows["duration_ns"])])
     found = (_loop(rows, firsts, earlier_ns, untraced) for firsts in _cuts(rows, names))
-    loops = [each for each in found if each and _is_the_programs(each, int(earlier_ns[-1]))]
+    loops = [each for each in found if each and _is_the_programs(each, rows, earlier_ns, waits)]
     rich_from = max((each.firsts[0] for each in loops if each.kernels >= _RICH_KERNELS), default=0)
     loops = [each for each in loops if each.kernels >= _RICH_KERNELS or each.firsts[-1] > rich_from]  # no autotuner's
     if not loops:
         return None
     most_ns = max(each.kernel_ns for each in loops)
-    loop, *inner = sorted(
-        (each for each in loops if each.kernel_ns >= _MOSTLY * most_ns),
-        key=lambda each: (-each.launches, -each.kernel_ns),
-    )
+    large = (each for each in loops if each.kernel_ns >= _MOSTLY * most_ns)
+    loop, *inner = sorted(large, key=lambda each: (-each.launches, -each.kernel_ns))
     for other in inner:
-        is_as_long = other.launches > (1 - _ALIKE) * loop.launches
-        if other.kernel_ns > loop.kernel_ns if is_as_long else _is_no_layer(other, loop, rows, waits):
+        if other.launches > (1 - _ALIKE) * loop.launches:
+            loop = max(loop, other, key=lambda each: each.kernel_ns)
+        elif _is_step_within(other, loop, rows, waits):
             loop = other
-    return _steady(rows["start_ns"][loop.firsts], loop.is_whole)
+    return _steady(rows["start_ns"][loop.firsts], loop.is_usual)
 
 
 def _cuts(rows: Rows, names: Numbers) -> Iterator[Numbers]:
@@ -96,33 +96,42 @@ def _loop(rows: Rows, firsts: Numbers, earlier_ns: Numbers, untraced: Cover) -> 
     return _Loop(
         firsts=firsts[usual[0] : usual[-1] + 2],
         is_usual=is_usual[inside],
-        is_whole=is_whole[inside],
         launches=launches,
         kernel_ns=int(numpy.diff(earlier_ns[firsts])[usual].sum()),
         kernels=len(numpy.unique(rows["kernel"][firsts[middle] : firsts[middle + 1]])),
     )
 
 
-def _is_the_programs(loop: _Loop, all_ns: int) -> bool:
-    is_nearly_all = loop.kernel_ns >= _PLAIN_SHARE * all_ns and loop.is_usual.sum() >= _PLAIN_STEPS
-    return bool(loop.kernels >= _RICH_KERNELS or is_nearly_all)
+def _is_the_programs(loop: _Loop, rows: Rows, earlier_ns: Numbers, waits: Numbers) -> bool:
+    """Whether it may be the program's step, so that all before it is start-up. A model's layers repeat too."""
+    pieces, all_ns = int(loop.is_usual.sum()), int(earlier_ns[-1])
+    if loop.kernels < _RICH_KERNELS:
+        return loop.kernel_ns >= _PLAIN_SHARE * all_ns and pieces >= _PLAIN_STEPS
+    first, end = loop.firsts[len(loop.firsts) // 2 - 1 :][:2]
+    has_graph = len(numpy.unique(rows["correlation"][first:end])) < end - first
+    may_be_layer = loop.launches <= _LAYER_LAUNCHES and pieces <= _MOST_LAYERS and not has_graph
+    is_most = loop.kernel_ns >= (all_ns - earlier_ns[loop.firsts[0]]) / 2
+    return bool(is_most and (not may_be_layer or _is_waited_for(loop, rows, waits)))
 
 
-def _is_no_layer(inner: _Loop, outer: _Loop, rows: Rows, waits: Numbers) -> bool:
-    """Whether a loop inside another is the step. A model's layers repeat too, but the host waits for none of them."""
-    times = rows["start_ns"][inner.firsts]
-    waited = numpy.diff(numpy.searchsorted(waits, times)) > 0
-    return bool(waited.mean() >= _MOSTLY or outer.launches > _MOST_LAYERS * inner.launches)
+def _is_waited_for(loop: _Loop, rows: Rows, waits: Numbers) -> bool:
+    return bool((numpy.diff(numpy.searchsorted(waits, rows["start_ns"][loop.firsts])) > 0).mean() >= _MOSTLY)
 
 
-def _steady(times: Numbers, is_whole: Flags) -> Steps:
-    """Leaves out the steps that warm up, and a rare one that stalls, as for a compiler or a checkpoint."""
+def _is_step_within(inner: _Loop, outer: _Loop, rows: Rows, waits: Numbers) -> bool:
+    """Whether a loop inside another is the step, as a token is within a request. A micro-batch or a layer is not."""
+    most = _MOST_MICRO_BATCHES if _is_waited_for(inner, rows, waits) else _MOST_LAYERS
+    return outer.launches > (most + 1) * inner.launches
+
+
+def _steady(times: Numbers, is_usual: Flags) -> Steps | None:
+    """Leaves out the steps that warm up, and one or two that stall, as for a compiler."""
     lengths = numpy.diff(times)
-    usual_ns = numpy.median(lengths[is_whole])
-    is_steady = is_whole.copy()
+    usual_ns = numpy.median(lengths[is_usual])
+    is_steady = is_usual & (lengths > 0)
     is_warm = lengths[1 : 1 + len(lengths) // 4] <= _WARM * usual_ns
     is_steady[: 1 + (is_warm.argmax() if is_warm.any() else len(is_warm))] = False
     stalls = is_steady & (lengths > _STALL * usual_ns)
-    if stalls.sum() < max(_FEW_STALLS, _RARE * len(lengths)):
+    if stalls.sum() < _RECURRING:
         is_steady &= ~stalls
-    return Steps(times[:-1][is_steady], times[1:][is_steady])
+    return Steps(times[:-1][is_steady], times[1:][is_steady]) if is_steady.any() else None

@@ -13,7 +13,6 @@ from cuptiprof.cupti import abi, activity, cubins, sass, target
 from cuptiprof.engine import session
 from cuptiprof.gpu import device, driver, module, partition, stream
 from cuptiprof.gpu.system import System
-from cuptiprof.recording import notifier
 from cuptiprof.run import child
 from cuptiprof.sampler import client
 from support.fake.command import run_here
@@ -87,7 +86,6 @@ class Fake(Driver, Graphs, Cupti, Source):
         monkeypatch.setattr(session, "inspect_system", lambda _: self.system)
         monkeypatch.setattr(child, "run_command", lambda *args: run_here(self, *args))
         monkeypatch.setattr(client, "SamplerProcess", lambda *args: Sampler(self, *args))
-        monkeypatch.setattr(notifier, "_PATIENCE_SECONDS", 0)
         self.sampler_fails = None
         self.forget()
 

@@ -13,7 +13,7 @@ from support.fake.machine import HOST_NS
 
 POP_NS = 40_000  # the host's part of every range
 AUTO_NS = 800  # that an automatic range lasts beyond its kernel
-_RECORD_BYTES = {10: 216, 1: 96}  # of a kernel's record and of a copy's
+_RECORD_BYTES = {10: 216, 1: 96, 5: 40}  # of a kernel's record, a copy's and a runtime call's
 _DIRECT = {  # libcupti's functions, and cupti-python's for them
     "cuptiActivityEnable": "activity_enable",
     "cuptiActivityDisable": "activity_disable",
@@ -67,6 +67,7 @@ class Cupti:
         self._graphs, self._enabled = {}, set()
         self._automatic = self._in_pass = False
         self._orders, self._texts = itertools.count(1), {}
+        self._recorded_calls = {4: set(), 5: set()}  # the functions of the driver, and of the runtime
         self._real_cupti = abi.status_of
 
     def call_cupti(self, name, *args):
@@ -76,6 +77,11 @@ class Cupti:
             self._lend, self._take_back = args
         if name == "cuptiActivityGetNextRecord":
             return self._next_record(*args)
+        if name in ("cuptiActivityEnable", "cuptiActivityDisable") and args[0] in (4, 5):
+            self._recorded_calls[args[0]] = set(range(2000)) if name == "cuptiActivityEnable" else set()
+            return 0
+        if name == "cuptiActivityEnableRuntimeApi" and not args[1]:  # alone, it turns nothing on
+            self._recorded_calls[5].discard(args[0])
         if name in _DIRECT:
             return self._direct_call(_DIRECT[name], *args)
         if name == "cuptiSubscribe":
@@ -162,6 +168,14 @@ class Cupti:
         with self.heard(function, (ctypes.c_uint64 * 4)(*words)):
             pass
 
+    def runtime_call(self, function="cudaStreamSynchronize_v3020", nanoseconds=0):
+        """The host waits for the GPU, and then stays that much longer in the call."""
+        number, start = callbacks.function_ids(2)[function], self.machine.now
+        self.machine.drain()
+        self.machine.now += nanoseconds
+        if number in self._recorded_calls[5]:
+            self._traced.append((0, abi.CallRecord(5, number, start, self.machine.now, 1, 77)))
+
     def launch_again(self, function, kernel, *arguments):
         if function == "cuLaunchKernelEx":
             return self.launch_node(kernel, *arguments)
@@ -242,6 +256,8 @@ class Cupti:
             self._take_back(None, 0, address, size, len(data))
 
     def _record(self, order, launch):
+        if isinstance(launch, abi.CallRecord):
+            return bytes(launch).ljust(_RECORD_BYTES[5], b"\0")
         record = abi.KernelRecord(records.KERNEL) if launch.on_sms else abi.CopyRecord(1)
         record.correlationId, record.start, record.end = order, launch.start or 0, launch.end or 0
         record.streamId, record.contextId, record.graphId = map(
