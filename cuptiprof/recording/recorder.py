@@ -240,12 +240,21 @@ class Recorder:
         if call.function in self._work:  # where launches are counted, the guard holds other threads off, not the lock
             if call.entering and self.is_recording and (self._method.wants_work or not self._job.counts_launches):
                 self._in_callback(self._before_work)
-        elif call.function.startswith(_FOLLOWED):
+        elif call.function.startswith(_FOLLOWED) and not self._leaves_context_alive(call):
             self._in_callback(lambda: self._follow(call))
         elif call.entering and call.function.startswith(_ENDS_PASS) and self._counters.ranges.counting:
             self._in_callback(self._counters.read_out)
         if call.function in self._guarded:
             self._guard.on_call(call)
+
+    def _leaves_context_alive(self, call: DriverCall) -> bool:
+        """Counts the references to each primary context. Only the release of the last is worth waiting for kernels."""
+        if call.function == _RETAIN and call.succeeded:
+            self._references[call.integer(1)] += 1
+        elif call.function.startswith(_RELEASE) and call.entering and self._references[call.integer(0)]:
+            self._references[call.integer(0)] -= 1
+            return self._references[call.integer(0)] > 0
+        return call.function == _RETAIN
 
     def _before_work(self) -> None:
         if not self._capturing and self._method.wants_work:
@@ -257,12 +266,7 @@ class Recorder:
             if launch_filter.rules.from_start is not None:
                 launch_filter.started = name == _START
             self._method.on_profiler_call(starting=name == _START)
-        elif name == _RETAIN and call.succeeded:
-            self._references[call.integer(1)] += 1
-        elif call.entering and name.startswith(_RELEASE) and self._references[call.integer(0)] > 1:
-            self._references[call.integer(0)] -= 1  # the context lives on, so its kernels are not waited for
         elif call.entering and name.startswith(_ENDS_CONTEXT) and not self._capturing:
-            self._references.clear()  # too few are harmless
             self._method.before_context_ends()
             if not self.schedule.is_listening:  # it is a step at the program's own pace, whose trace needs the context
                 self._end_step(anyway=True)
