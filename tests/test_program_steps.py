@@ -107,6 +107,14 @@ def test_evaluation_between_epochs_is_no_part_of_the_step():
     assert "outside the steady steps took" in str(result)
 
 
+def test_a_first_request_that_compiles_for_each_token_is_warm_up():
+    program = Program()
+    for number in range(141):
+        program.launches(FORWARD), program.wait()
+        program.now += 37 * MS * (number < 47)
+    assert (program.result().step.count, program.result().step.time_ns) == (93, len(FORWARD) * 21 * US)
+
+
 def test_a_small_loop_does_not_hide_the_real_work():
     program = Program()
     for _ in range(6):

@@ -13,6 +13,7 @@ import cuptiprof
 from cuptiprof.analysis.roofline import sampled_bound
 from cuptiprof.events import thinning
 from cuptiprof.recording import tracing
+from cuptiprof.recording.recorder import Recorder
 from cuptiprof.result import file as result_file
 
 # Each read is of an array of its own, so all of it comes from DRAM.
@@ -256,6 +257,16 @@ def test_the_ranges_of_a_thread_that_launches_nothing_get_no_kernel(watch):
     code = f"{READS}in_a_thread(lambda: push('load')), push('main'), cold('first', 1), pop()\n"
     code += "in_a_thread(lambda: (push('worker'), cold('second', 1)))"
     assert [each.path for each in watch(code)] == [("main", "first"), ("worker", "second")]
+
+
+@pytest.mark.parametrize(("options", "heard"), [("", 4), ("--nvtx-include TSL@thunk/", 6)])
+def test_a_librarys_ranges_never_reach_the_recorder_unless_a_filter_may_name_them(watch, monkeypatch, options, heard):
+    calls, mark = [], Recorder.mark
+    monkeypatch.setattr(Recorder, "mark", lambda self, call: (calls.append(call), mark(self, call)))
+    code = (
+        f"{READS}push('step'), push('mine', 'own'), push('thunk', 'TSL'), cold('k', 1), pop('TSL'), pop('own'), pop()"
+    )
+    assert ([each.path for each in watch(code, *options.split())], len(calls)) == ([("step", "own@mine", "k")], heard)
 
 
 def test_a_release_that_leaves_the_context_alive_waits_for_no_kernel(fake, watch):

@@ -132,6 +132,7 @@ class Subscriber:
         launch: Callable[[LaunchCall], None] | None = None,
         launched: Callable[[bool], None] | None = None,  # after each launch, with whether it succeeded
         nvtx: Callable[[NvtxCall], None] | None = None,
+        ignores_domain: Callable[[str], bool] | None = None,  # of NVTX, by its name
         started: Callable[[], None] | None = None,  # at the end of cuInit
         forked: Callable[[], None] | None = None,  # in place of all these, for a forked child's driver calls
         lock: threading.RLock | None = None,
@@ -141,7 +142,7 @@ class Subscriber:
         self._replacements: dict[int, int] = {}  # a graph, for each thread in `replacing_graphs`
         self._lock = lock or threading.RLock()
         self._captures: list[int] = []  # the thread that began each
-        self._reader = NvtxReader()
+        self._reader = NvtxReader(ignores_domain)
         self._process = os.getpid()
         self._names = {number: name for name, number in driver_functions().items()}
         self._hears_launches = bool(launch)
@@ -239,6 +240,8 @@ class Subscriber:
 
     def _dispatch(self, _: object, domain: int, number: int, address: int) -> None:
         try:
+            if domain == _NVTX and self._reader.ignores(number, address):
+                return
             if os.getpid() != self._process:
                 if self._forked and domain == _DRIVER:
                     self._forked()

@@ -23,7 +23,7 @@ from cuptiprof.recording.method import Method
 from cuptiprof.recording.options import Recording
 from cuptiprof.recording.ranges import RangeCounter
 from cuptiprof.recording.schedules import ReplayLaunch, Schedule, WarmUp
-from cuptiprof.recording.scopes import Scope, Scopes
+from cuptiprof.recording.scopes import Scope, Scopes, is_a_library
 from cuptiprof.recording.tracing import Tracing
 
 _START, _STOP = "cuProfilerStart", "cuProfilerStop"
@@ -86,6 +86,7 @@ class Recorder:
             launch=self._on_launch,
             launched=self._on_launched,
             nvtx=self._on_nvtx if hooks and hooks.hears_nvtx else None,
+            ignores_domain=is_a_library if job.traces and not job.filter.nvtx and not job.by_step else None,
             started=hooks.driver_started if hooks else None,
             forked=hooks.forked if hooks else None,
             lock=self._lock,

@@ -32,6 +32,10 @@ _LIBRARIES = {
 }
 
 
+def is_a_library(domain: str) -> bool:
+    return domain.lower().removesuffix("lt") in _LIBRARIES
+
+
 @dataclass(eq=False)
 class Scope:
     """An open range."""
@@ -43,7 +47,7 @@ class Scope:
 
     @property
     def is_a_librarys(self) -> bool:
-        return self.label.domain.lower().removesuffix("lt") in _LIBRARIES
+        return is_a_library(self.label.domain)
 
 
 class Scopes:

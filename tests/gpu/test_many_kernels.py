@@ -1,5 +1,6 @@
 """Each fast way of measuring by kernel, against replaying each launch, ncu and CUDA events."""
 
+import statistics
 import sys
 
 import pytest
@@ -72,7 +73,7 @@ def test_a_kept_cache_is_as_the_kernel_before_left_it(host):
 
 @pytest.mark.frameworks
 def test_a_models_counts_and_durations_are_ncus(torch, tmp_path):
-    """ncu takes one step of a short model, at 0.2 s a kernel. One sample can be slow, so ours are medians."""
+    """ncu takes three steps of a short model, at 0.2 s a kernel. One sample can be slow, so both sides are medians."""
     program = [sys.executable, TRANSFORMER, "--layers", 2, "--steps", 12]
     sectors = [L1_LOADS, SM_WRITES]
     options = ["--cache", "cold", "--repeat", 5, "--metrics", ",".join([*sectors, SM_READS, SM_READ_HITS])]
@@ -81,9 +82,9 @@ def test_a_models_counts_and_durations_are_ncus(torch, tmp_path):
     assert done.stdout == run_python(*program[1:])
     result = cuptiprof.load(tmp_path / "r.json")
     count = len(result.ranges)
-    rows = ncu(
-        [*sectors, RANGE_TIME], program, "--nvtx", "--nvtx-include", "step/", "-s", f"{4 * count}", "-c", f"{count}"
-    )
+    chosen = ["--nvtx", "--nvtx-include", "step/", "-s", f"{4 * count}", "-c", f"{3 * count}"]
+    steps, names = ncu([*sectors, RANGE_TIME], program, *chosen), [*sectors, RANGE_TIME]
+    rows = [{name: statistics.median(row[name] for row in steps[at::count]) for name in names} for at in range(count)]
     print([(each.time_ns.median, row[RANGE_TIME]) for each, row in zip(result, rows, strict=True)])
     for each, row in zip(result, rows, strict=True):
         assert [each[name].median for name in sectors] == approx([row[name] for name in sectors], rel=0.01), each.name

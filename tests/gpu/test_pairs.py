@@ -27,7 +27,9 @@ def test_a_plain_callable_keeps_to_its_sms_and_gets_its_own_reads(torch, name):
     assert victim.facts["sms_granted"] == 32
     assert victim[READS].median * 32 == approx(GIB, rel=0.02)
     if name != "cupy":  # whose sum has one block
-        assert result["victim"].span_ns.median > 1.2 * result["victim"].evidence["whole_gpu"]["latency_ns"]["median"]
+        # On some cards 32 SMs can read at nearly DRAM's peak, so it takes fewer for the time to tell.
+        alone = cuptiprof.contend(SUMS[name](), victim_sms=16, repeat=2)["victim"]
+        assert alone.span_ns.median > 1.2 * alone.evidence["whole_gpu"]["latency_ns"]["median"]
 
 
 @frameworks

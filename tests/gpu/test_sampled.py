@@ -15,7 +15,7 @@ import cuptiprof
 
 LOOP = TESTS / "kernels/training_loop.py"
 READ_MIB = {"once": 512, "later": 256, "wide": 4 * 192, "narrow": 4 * 64, "brief": 16}
-TENSOR = "sm__pipe_tensor_cycles_active.avg"
+TENSOR = "sm__pipe_tensor_cycles_active.avg"  # of an SM's four tensor cores together
 
 
 def rows(result):
@@ -33,7 +33,7 @@ def training(torch):
 def test_every_launch_of_a_short_native_program(measure):
     result = measure("", "reads", metrics=None)  # which also sees that it prints 42 42 42
     found = rows(result)
-    assert result.findings == []
+    assert codes(result) <= {"gpu-shared"}  # with this process, which is idle
     for name, size in READ_MIB.items():
         row = found[name]
         assert row.sampled_launches == row.launches, name
@@ -77,7 +77,11 @@ def test_another_processs_work_is_not_charged_to_the_program(built, tmp_path):
 def test_a_long_run_is_thinned_out(built, tmp_path):
     done = run_cli("run", "-o", tmp_path / "r.json", built / "many", 300_000, 3)
     result = cuptiprof.load(tmp_path / "r.json")
-    assert (done.returncode, codes(result), 100_000 < len(result.ranges) < 470_000) == (0, {"thinned"}, True)
+    assert (done.returncode, codes(result) - {"gpu-shared"}, 100_000 < len(result.ranges) < 470_000) == (
+        0,
+        {"thinned"},
+        True,
+    )
     assert all(row.clock_hz for row in result.by_kernel()), done.stderr
 
 
@@ -97,13 +101,16 @@ def test_a_training_loop_against_events_and_exact_counts(training, tmp_path):
     options = {"per_kernel": True, "replay": "step", "restore": False, "cache": "keep", "repeat": 1}
     exact = rows(cuptiprof.profile(training[0], metrics=["dram.read_bytes", TENSOR], **options))
     all_bytes, all_cycles = (sum(row.metrics[name] for row in exact.values()) for name in ("dram.read_bytes", TENSOR))
+    errors = []
     for name, row in exact.items():
         own, within = found[name], 0.02 if row.mean_ns >= 10_000 else 0.05
         if row.dram_read_bytes > 0.01 * all_bytes:
-            assert own.dram_read_bytes / result.step.count == approx(row.dram_read_bytes, rel=within), name
+            errors.append((own.dram_read_bytes / result.step.count / row.dram_read_bytes - 1, within, "reads", name))
         if row.metrics[TENSOR] > 0.01 * all_cycles:
-            cycles = own.tensor_pct / 100 * own.time_ns / 1e9 * own.clock_hz / result.step.count
-            assert cycles == approx(row.metrics[TENSOR], rel=within), name
+            cycles = 4 * own.tensor_pct / 100 * own.time_ns / 1e9 * own.clock_hz / result.step.count
+            errors.append((cycles / row.metrics[TENSOR] - 1, within, "tensor", name))
+    print(*(f"{error:+.2%} {what} {name[:90]}" for error, _, what, name in errors), sep="\n")
+    assert (len(errors) > 15, [each for each in errors if abs(each[0]) > each[1]]) == (True, [])
     kinds = {each["ph"] for each in json.loads((tmp_path / "t.json").read_text())["traceEvents"]}
     assert kinds == {"M", "X", "C"}
 

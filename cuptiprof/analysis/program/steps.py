@@ -129,7 +129,7 @@ def _steady(times: Numbers, is_usual: Flags) -> Steps | None:
     lengths = numpy.diff(times)
     usual_ns = numpy.median(lengths[is_usual])
     is_steady = is_usual & (lengths > 0)
-    is_warm = lengths[1 : 1 + len(lengths) // 4] <= _WARM * usual_ns
+    is_warm = lengths[1 : len(lengths) // 2] <= _WARM * usual_ns
     is_steady[: 1 + (is_warm.argmax() if is_warm.any() else len(is_warm))] = False
     stalls = is_steady & (lengths > _STALL * usual_ns)
     if stalls.sum() < _RECURRING:
