@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy
@@ -51,31 +52,24 @@ class _Share(NamedTuple):
     device: int
     places: Numbers  # of its launches
     transfers: Rows
+    untraced: Rows
 
 
 def with_counts(traced: Sequence[Traced], windows: Sequence[Window]) -> tuple[list[Events], float]:
-    """Returns each trace's events with their counters, and the greatest share of any GPU's windows that was lost to
-    work which the traces do not have.
-    """
+    """Returns each trace's events with their counters, and the most that any GPU lost of its windows to other work."""
     found, most_lost = [each.events for each in traced], 0.0
     for gpu in dict.fromkeys(window.gpu for window in windows):
         if not (shares := list(_shares_of(gpu, traced))):
             continue
-        launches = numpy.concatenate([found[each.number].activity[each.places] for each in shares])
-        work = _work(shares, found)
-        lacking = (with_label(found[each.number].spans, found[each.number].labels, is_untraced) for each in shares)
-        holes = numpy.concatenate(list(lacking))
-        missing = Cover(holes["start_ns"], ends(holes))
-        clean, lost = _clean_windows([each for each in windows if each.gpu == gpu], work, missing)
+        work, holes = _work(shares, found), numpy.concatenate([each.untraced for each in shares])
+        own_windows = [each for each in windows if each.gpu == gpu]
+        clean, lost = _clean_windows(own_windows, work, Cover(holes["start_ns"], ends(holes)))
         most_lost = max(most_lost, lost)
-        starts, stops, streams = (each[: len(launches)] for each in (work.starts, work.ends, work.lanes))
-        _set_column(found, shares, "beside_ns", beside_others(one_after_another(starts, stops, streams), stops))
+        _note_overlaps(found, shares, work)
         if clean:
-            sampled, counts = share_out(work, _joined(_spread(clean, _MOST_SAMPLES)))
-            _add_counts(found, shares, sampled, counts)
-            found[shares[0].number] = _with_samples(
-                found[shares[0].number], shares[0].device, _spread(clean, _MOST_KEPT)
-            )
+            _add_counts(found, shares, *share_out(work, _joined(_spread(clean, _MOST_SAMPLES))))
+            number, device = shares[0].number, shares[0].device
+            found[number] = _with_samples(found[number], device, _spread(clean, _MOST_KEPT))
     return found, most_lost
 
 
@@ -84,7 +78,8 @@ def _shares_of(gpu: str, traced: Sequence[Traced]) -> Iterator[_Share]:
         if gpu in trace.start.gpus:
             device = trace.start.gpus.index(gpu)
             if len(places := numpy.flatnonzero(events.activity["origin"] == device)):
-                yield _Share(number, device, places, _transfers(events, events.origins[device].process))
+                transfers = _transfers(events, events.origins[device].process)
+                yield _Share(number, device, places, transfers, with_label(events.spans, events.labels, is_untraced))
 
 
 def _transfers(events: Events, process: Process | None) -> Rows:
@@ -147,22 +142,25 @@ def _joined(windows: Sequence[Samples]) -> Samples:
     return Samples(*map(numpy.concatenate, zip(*windows, strict=True)))
 
 
-def _set_column(found: Sequence[Events], shares: Sequence[_Share], column: str, values: Numbers) -> None:
-    for share, part in zip(
-        shares, numpy.split(values, numpy.cumsum([len(each.places) for each in shares])), strict=False
-    ):
-        found[share.number].activity[column][share.places] = part
+def _firsts(shares: Sequence[_Share]) -> list[int]:
+    """Returns where each one's launches begin in the work, and where the last one's end."""
+    return list(accumulate((len(each.places) for each in shares), initial=0))
+
+
+def _note_overlaps(found: Sequence[Events], shares: Sequence[_Share], work: Work) -> None:
+    firsts = _firsts(shares)
+    starts, stops, streams = (each[: firsts[-1]] for each in (work.starts, work.ends, work.lanes))
+    beside_ns = beside_others(one_after_another(starts, stops, streams), stops)
+    for share, (first, end) in zip(shares, pairwise(firsts), strict=True):
+        found[share.number].activity["beside_ns"][share.places] = beside_ns[first:end]
 
 
 def _add_counts(found: list[Events], shares: Sequence[_Share], sampled: Numbers, counts: Rows) -> None:
-    first = 0
-    for share in shares:
-        events, is_own = found[share.number], (sampled >= first) & (sampled < first + len(share.places))
-        events.activity["counts"][share.places[sampled[is_own] - first]] = (
-            len(events.counts) + 1 + numpy.arange(is_own.sum())
-        )
+    for share, (first, end) in zip(shares, pairwise(_firsts(shares)), strict=True):
+        events, is_own = found[share.number], (sampled >= first) & (sampled < end)
+        launches = share.places[sampled[is_own] - first]
+        events.activity["counts"][launches] = len(events.counts) + 1 + numpy.arange(len(launches))
         found[share.number] = replace(events, counts=numpy.concatenate([events.counts, counts[is_own]]))
-        first += len(share.places)
 
 
 def _with_samples(events: Events, device: int, windows: Sequence[Samples]) -> Events:

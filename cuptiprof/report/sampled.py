@@ -39,7 +39,7 @@ def describe(result: Result, events: Events, by: str, width: int, *, full: bool)
     for further in (_traffic(shown), _loads(shown)) if full else ():
         if further:
             yield _table(by, shown, rows, further, width)
-    if any(cell.startswith("~") for column in figures.values() for cell in column):
+    if not full and any(cell.startswith("~") for column in figures.values() for cell in column):
         yield Text("~ marks an uncertain figure. --full says by how much.", quiet=True)
     if by == "range" and [row.name for row in rows] == [OUTSIDE]:
         marks = "NVTX" if result.shared_settings.program else "`recording.range(name)`"

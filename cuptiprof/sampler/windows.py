@@ -12,6 +12,7 @@ import time
 from array import array
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 from cuptiprof.cupti.sampling import BufferOverflow, Decoded, Sampler
 from cuptiprof.events.launch_notes import LAUNCH, PAUSE, LaunchNotes
@@ -48,14 +49,8 @@ class Windows:
         ending: threading.Event,
         first_interval_ns: int,
     ) -> None:
-        self._ordinal, self._gpu, self._plan, self._notes, self._log, self._ending = (
-            ordinal,
-            gpu,
-            plan,
-            notes,
-            log,
-            ending,
-        )
+        self._ordinal, self._gpu, self._plan = ordinal, gpu, plan
+        self._notes, self._log, self._ending = notes, log, ending
         self._intervals = Intervals()
         self._launches = 0  # that have been noted, and that no sample has shown yet
         self._is_busy = False  # as the last samples ended
@@ -65,29 +60,26 @@ class Windows:
         self._logger = ThreadPoolExecutor(1)
         self._logging = self._logger.submit(lambda: None)
         self._first_interval_ns = first_interval_ns
-        self._sampler = self._open(first_interval_ns)
+        self._holding = ExitStack()
+        self._open(first_interval_ns)
 
-    def _open(self, interval_ns: int) -> Sampler:
-        sampler = Sampler(self._ordinal, self._plan.chip, self._plan.config, interval_ns, _BUFFER_BYTES)
-        try:
-            sampler.configure()
-        except BaseException:
-            sampler.close()
-            raise
-        return sampler
-
-    def _reopen(self, interval_ns: int) -> None:
-        self._sampler.close()
-        self._sampler = self._open(interval_ns)
+    def _open(self, interval_ns: int) -> None:
+        """Opens a sampler in place of the last, since one's interval cannot be changed."""
+        self._holding.close()
+        with ExitStack() as undo:
+            self._sampler = Sampler(self._ordinal, self._plan.chip, self._plan.config, interval_ns, _BUFFER_BYTES)
+            undo.callback(self._sampler.close)
+            self._sampler.configure()
+            self._holding = undo.pop_all()
 
     def _set_interval(self, interval_ns: int) -> None:
         if self._plan.chip.samples_by_cycles:
             interval_ns = max(interval_ns, _LEAST_CYCLES)
         if interval_ns != self._sampler.interval_ns and not self._ending.is_set():
-            self._reopen(interval_ns)
+            self._open(interval_ns)
 
     def close(self) -> None:
-        self._sampler.close()
+        self._holding.close()
         self._logger.shutdown()
         self._logging.result()
 
@@ -96,7 +88,7 @@ class Windows:
             try:
                 self._take_next_step()
             except BufferOverflow:  # as when this process was kept from running. It costs that one window
-                self._reopen(self._sampler.interval_ns)
+                self._open(self._sampler.interval_ns)
 
     def _take_next_step(self) -> None:
         self._read_notes()
