@@ -4,12 +4,12 @@ import gzip
 import itertools
 import json
 import sys
-from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
 from support.device import Host
 from support.tools import MIB
+from support.traces import anonymous
 
 import cuptiprof
 from cuptiprof.checks import verify
@@ -33,9 +33,7 @@ def record_image():
 
 
 def save(name, result):
-    """Without the host's name, and compressed."""
-    anonymous = replace(result, environment={**result.environment, "host": "recorded"})
-    anonymous.save(folder / f"{name}.json.gz")
+    anonymous(result).save(folder / f"{name}.json.gz")
 
 
 def shifting():

@@ -391,8 +391,8 @@ EDITS = [
     Edit(
         "a stretch begins one launch late",
         "events/traces.py",
-        "for stretch in stretches]).tolist()",
-        "for stretch in stretches], 'right').clip(max=len(rows) - 1).tolist()",
+        "for stretch in stretches[1:]])",
+        "for stretch in stretches[1:]]).clip(max=len(rows) - 1) + 1",
         TRACING,
     ),
     Edit(
@@ -441,7 +441,7 @@ EDITS = [
     Edit(
         "a trace's batch forgets its zero",
         "result/batches.py",
-        'batch.zero_ns if name == "start_ns" else 0',
+        'zero_ns if name == "start_ns" else 0',
         "0",
         TRACING,
     ),

@@ -16,9 +16,10 @@ from pathlib import Path
 
 import edits
 import reading_edits
+import sampled_edits
 
 ROOT = Path(__file__).parents[2]
-EDITS = [*edits.EDITS, *reading_edits.EDITS]
+EDITS = [*edits.EDITS, *reading_edits.EDITS, *sampled_edits.EDITS]
 
 
 def failing_test(edit):

@@ -15,3 +15,17 @@ def lengthened(result, launches):
     longer["start_ns"] += laps * (rows["idle_ns"].sum() + rows["busy_ns"].sum())
     longer["correlation"] += (laps * (numpy.ptp(rows["correlation"]) + 1)).astype(numpy.uint32)
     return replace(result, ranges=TracedRanges((), Events.concatenate([replace(result.events, activity=longer)])))
+
+
+def anonymous(result):
+    """Without the host's name, or the paths in a traced process's command."""
+    result = replace(result, environment={**result.environment, "host": "recorded"})
+    if not (events := result.events):
+        return result
+
+    def plain(process):
+        return replace(process, host="recorded", command=process.executable)
+
+    origins = tuple(replace(each, process=plain(each.process)) for each in events.origins)
+    labels = tuple(each._replace(process=plain(each.process)) for each in events.labels)
+    return replace(result, ranges=TracedRanges((), replace(events, origins=origins, labels=labels)))

@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -247,6 +248,8 @@ class Cupti:
 
     def _hand_over_records(self, flag):
         """Newest first, since CUPTI promises no order. A kernel that has not ended has no times."""
+        if not flag and threading.current_thread() is not threading.main_thread():
+            return  # without the flag such a kernel's buffer would stay, and the model has no lock
         traced, self._traced = self._traced, []
         while traced:
             address, size, most = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()

@@ -1,0 +1,60 @@
+"""Sharing out real samples: five windows of an H200 that serves a transformer, with the launches in them.
+
+A decode step is a graph of kernels that take 2 to 12 us, and some start before the last has ended. The first three
+windows have an interval of 10 us, and the others of 2 us.
+"""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy
+import pytest
+from pytest import approx
+from support.tools import DATA, recorded
+
+from cuptiprof.events.log import Window
+from cuptiprof.events.windows import Traced, with_counts
+from cuptiprof.result.events import TracedRanges
+
+COARSE, FINE = (0, 1, 2), (3, 4)
+WEIGHT_BYTES = 2048 * 2048 * 2
+# Each of these reads one of a layer's matrices, in multiples of the least, and next to nothing else.
+DECODING = {"64x16_64x16_2x1_v_bz_relubias": 4, "64x16_64x16_4x1_v_bz_splitK": 4, "64x16_64x16_4x1_v_bz_bias": 3}
+
+
+def rows(numbers, shift=0):
+    result, stored = recorded("server-launches"), numpy.load(DATA / "server-windows.npz")
+    columns = stored["columns"].tolist()
+    windows = [
+        Window("gpu", "GH100", columns, (stored[f"times{at}"] + shift).tobytes(), stored[f"amounts{at}"].tobytes())
+        for at in numbers
+    ]
+    events = replace(result.events, activity=result.events.activity.copy())
+    [events], lost = with_counts([Traced(SimpleNamespace(start=SimpleNamespace(gpus=["gpu"])), events)], windows)
+    assert lost == 0
+    return {row.name: row for row in replace(result, ranges=TracedRanges((), events)).by_kernel()}
+
+
+@pytest.mark.parametrize(("numbers", "shift"), [(COARSE, 0), (FINE, 0), (FINE, 7000)], ids=["coarse", "fine", "late"])
+def test_a_gemm_of_16_rows_reads_its_weights(numbers, shift):
+    found = rows(numbers, shift)
+    for name, matrices in DECODING.items():
+        [row] = (row for each, row in found.items() if name in each)
+        assert (row.dram_read_bytes / row.launches, row.bound) == (approx(matrices * WEIGHT_BYTES, rel=0.025), "dram")
+
+
+def test_the_two_intervals_agree_within_their_uncertainties():
+    coarse, fine = rows(COARSE), rows(FINE)
+    known = [name for name, row in coarse.items() if None not in (row.dram_read_bytes, fine[name].dram_read_bytes)]
+    assert len(known) >= 10
+    for name in known:
+        allowed = coarse[name].uncertainty["dram_read_bytes"] + fine[name].uncertainty["dram_read_bytes"]
+        assert coarse[name].dram_read_bytes == approx(fine[name].dram_read_bytes, abs=allowed), name
+
+
+def test_a_large_gemm_is_bound_by_its_tensor_cores_and_lowers_the_clock():
+    found = rows(COARSE)
+    gemm, norm = (next(row for name, row in found.items() if part in name) for part in ("256x128", "layer_norm"))
+    flops = gemm.tensor_pct / 100 * gemm.mean_ns / 1e9 * gemm.clock_hz * 132 * 4096  # a cycle, in each SM
+    assert (gemm.bound, flops) == ("compute", approx(2 * 1024 * 2048 * 8192, rel=0.04))
+    assert gemm.clock_hz < 0.9 * norm.clock_hz
