@@ -81,6 +81,14 @@ def test_bytes_are_scaled_from_the_sampled_launches_to_all(watch, monkeypatch):
     assert_reads_are_right(result, 0.02)
 
 
+def test_a_step_that_warms_up_does_not_stand_for_the_steady_ones(watch, monkeypatch):
+    change_windows(monkeypatch, lambda times, _: slice(len(times) // 3))
+    code = STEPS.replace('cold(f"k{number}", 1 + number,', 'arrays[number].read(name=f"k{number}",')
+    result = watch(f"arrays = [FAKE.array(2 << 20) for _ in range(8)]\n{code}".replace('"update", 3', '"update", 1'))
+    assert result.select("k3")[0]["dram.read_bytes"].median == approx(2 * MIB, rel=0.05)
+    assert rows(result)["k3"].dram_read_bytes < 0.1 * MIB  # since L2 has it from then on
+
+
 @pytest.mark.parametrize("shift", [-30_000, 4000])
 def test_samples_on_a_clock_that_is_off_are_put_right(watch, monkeypatch, shift):
     def shifted(times, _):

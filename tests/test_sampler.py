@@ -18,7 +18,7 @@ from cuptiprof.sampler import client, service, windows
 from cuptiprof.sampler.intervals import USUAL_NS, Intervals
 
 US, MS, S = 10**3, 10**6, 10**9
-DECODING_NS, OPENING_NS, BUFFER_SAMPLES = 80 * US, 300 * MS, 18_000
+OPENING_NS, BUFFER_SAMPLES = 300 * MS, 18_000
 
 
 @dataclass
@@ -29,6 +29,7 @@ class Hardware:
     ends: numpy.ndarray
     until: int
     heard: int = 1 << 60  # launches, after which one in each 50 ms is
+    decoding_ns: int = 80 * US  # a sample
     is_brief: bool = True
     overflows_at: int | None = None  # that decode
 
@@ -80,7 +81,7 @@ class Hardware:
             raise BufferOverflow
         edges = self._read_at + self.interval_ns * numpy.arange(min(self.backlog - 16, self.rooms[-1]) + 1)
         self.discard()
-        self.now += DECODING_NS * len(edges)
+        self.now += self.decoding_ns * len(edges)
         begun = numpy.diff(numpy.searchsorted(self.starts, edges))
         is_busy = numpy.searchsorted(self.starts, edges[1:]) > numpy.searchsorted(self.ends, edges[:-1], "right")
         rows = numpy.stack([100.0 * is_busy, begun], axis=1).tolist()
@@ -141,8 +142,9 @@ def test_every_launch_of_a_short_program_is_sampled(sample, starts):
 
 
 def test_idle_time_after_a_programs_end_is_not_decoded(sample):
-    hardware, _ = sample(list(range(0, 60 * MS, MS)), 600 * US)
-    assert hardware.rooms[-1] < 61 * MS // (40 * US)
+    """The program ends while a slow host decodes its first launch."""
+    hardware, taken = sample([0, 9 * MS], 600 * US, decoding_ns=400 * US)
+    assert (seen(hardware, taken).all(), hardware.rooms[-1] < 12 * MS // (40 * US)) == (True, True)
 
 
 def test_a_long_run_has_ever_fewer_windows_in_every_phase(sample):
