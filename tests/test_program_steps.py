@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pytest import approx
 from support.programs import MS, US, Program
 
-from cuptiprof.analysis.cover import Cover, beside_others
+from cuptiprof.analysis.cover import Cover, beside_others, one_after_another
 from cuptiprof.events.join import merge
 from cuptiprof.result.tables import CALL, COPY, FILL
 
@@ -206,6 +206,11 @@ def test_counted_launches_have_no_gaps_to_explain(cli, tmp_path):
     replace(result, ranges=result.ranges[:5]).save(tmp_path / "r.json")
     done = cli("report", tmp_path / "r.json", "--by", "gap")
     assert (done.code, "r.json" in done.err, "no option that asks for exact" in done.err) == (2, True, True)
+
+
+def test_a_kernel_that_starts_early_waits_for_the_one_before_it_on_its_own_stream_only():
+    starts, ends, streams = numpy.array([(10, 50, 7), (20, 90, 7), (30, 60, 8), (95, 99, 7)]).T
+    assert one_after_another(starts, ends, streams).tolist() == [10, 50, 30, 95]
 
 
 SPANS = st.lists(st.tuples(st.integers(1, 40), st.integers(0, 12)), max_size=8)

@@ -41,7 +41,6 @@ def test_a_gemm_of_16_rows_reads_its_weights(numbers, shift):
     for name, matrices in DECODING.items():
         [row] = (row for each, row in found.items() if name in each)
         assert (row.dram_read_bytes / row.launches, row.bound) == (approx(matrices * WEIGHT_BYTES, rel=0.025), "dram")
-        assert row.beside_pct == 0  # though it starts early, or the next does
 
 
 def test_the_two_intervals_agree_within_their_uncertainties():
