@@ -19,7 +19,8 @@ RUNNABLE = [each for each in commands() if each[0][0] not in ("doctor", "verify"
 def test_commands(cli, tmp_path, monkeypatch, arguments, code):
     """Those that measure are dry runs here."""
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "docs").symlink_to(ROOT / "docs")
+    for folder in ("docs", "tests"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
     (tmp_path / "train.py").touch()
     for program in ("app", "python", "torchrun"):
         (tmp_path / program).symlink_to(sys.executable)

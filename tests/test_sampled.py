@@ -261,6 +261,10 @@ def test_the_hosts_slow_calls_are_recorded_and_its_launches_are_not(watch):
     assert result.step.wait_ns == approx(result.step.kernel_ns - 9000, rel=0.02)
 
 
+def test_times_alone_do_without_the_hosts_calls(watch):
+    assert "call" not in {each.kind for each in watch(STEPS, "--set", "time").events.labels}
+
+
 def test_the_ranges_of_a_thread_that_launches_nothing_get_no_kernel(watch):
     code = f"{READS}in_a_thread(lambda: push('load')), push('main'), cold('first', 1), pop()\n"
     code += "in_a_thread(lambda: (push('worker'), cold('second', 1)))"

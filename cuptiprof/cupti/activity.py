@@ -18,7 +18,8 @@ from cuptiprof.errors import UnavailableError
 _HOST_CALLS = "the host's slow calls"
 KERNELS = ("CONCURRENT_KERNEL",)
 WORK = (*KERNELS, "MEMCPY", "MEMSET")
-EVERYTHING = (*WORK, "MEMCPY2", _HOST_CALLS)  # with copies between GPUs
+ALL_WORK = (*WORK, "MEMCPY2")  # with copies between GPUs
+EVERYTHING = (*ALL_WORK, _HOST_CALLS)  # which slows every call of CUDA's a little, recorded or not
 
 
 def cupti_python() -> Any:

@@ -65,6 +65,7 @@ class NvtxReader:
         words = ctypes.cast(data.functionParams, ctypes.POINTER(c_void_p))
         if "Create" in function or "Register" in function:
             name = self._registered[_returned(data)] = self._message(function, words["Register" in function])
+            self._ignored.discard(_returned(data))  # a handle may be used again
             if "Create" in function and self._is_ignored and self._is_ignored(name) and _returned(data):
                 self._ignored.add(_returned(data))
             return None

@@ -87,9 +87,7 @@ class Tracing(Method):
 
     def _start_tracer(self) -> None:
         session = self._counters.collector.session
-        is_of_a_program = self._recording.sampler or not self._counters.job.embedded
-        kinds = activity.EVERYTHING if is_of_a_program and self._recording.repeat is None else activity.KERNELS
-        self._tracer = activity.Tracer(session.context, kinds=kinds, to=self._log)
+        self._tracer = activity.Tracer(session.context, kinds=self._kinds, to=self._log)
         if self._notifier:
             self._notifier.begin(session.device, may_be_brief=self._recording.may_be_brief)
         self._ended = threading.Event()
@@ -98,6 +96,12 @@ class Tracing(Method):
                 target=self._tick, args=(self._ended,), name="cuptiprof-trace", daemon=True
             )
             self._ticking.start()
+
+    @property
+    def _kinds(self) -> tuple[str, ...]:
+        if self._recording.sampler and self._recording.repeat is None:
+            return activity.EVERYTHING
+        return activity.KERNELS if self._counters.job.embedded else activity.ALL_WORK
 
     def before_launch(self, launch: LaunchCall) -> bool:
         if launch.context and not launch.during_capture:
