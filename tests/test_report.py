@@ -108,8 +108,9 @@ print(open("/proc/self/maps").read())"""
 
 @pytest.mark.parametrize("name", RECORDED)
 def test_every_page_stands_alone(page, saved, name):
-    made = page(saved(recorded(name)))
-    assert (made.sections[0], made.sections[-1]) == ("Findings", "How it was measured")
+    made = page(saved(result := recorded(name)))
+    first = "Where the time goes" if "sampled" in result.shared_settings.sets else "Findings"
+    assert (made.sections[0], made.sections[-1]) == (first, "How it was measured")
     assert not made.tags & {"script", "link", "img", "iframe"}
     assert not made.attributes & {"src", "href"}
     assert not re.search(r"https?:|url\(|@import|\b(nan|inf)\b", made.source)
