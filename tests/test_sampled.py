@@ -190,11 +190,13 @@ def test_any_other_option_leaves_it_sampled(fake, run, option):
     assert (fake.calls.count("start sampler"), len(cuptiprof.load("r.json").ranges)) == (1, 5)
 
 
-def test_a_filter_chooses_among_launches_whose_neighbours_keep_their_shares(watch):
+def test_a_filter_chooses_among_launches_whose_neighbours_keep_their_shares(watch, cli):
     result = watch(STEPS, "--set", "sampled", "-k", "k1", "-s", "2", "-c", "5")
     [row] = result.by_kernel()
     assert (row.launches, row.dram_read_bytes, result.step) == (5, approx(10 * MIB, rel=0.05), None)
-    assert "o kernel ran" not in str(result)  # since the other kernels are not known
+    assert (
+        "o kernel ran" not in str(result) + cli("report", "r.json", "--by", "launch").out
+    )  # since others are not known
 
 
 @pytest.mark.parametrize(

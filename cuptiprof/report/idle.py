@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cuptiprof.analysis.idle import LONG_GAP_NS, Idleness, idleness
+from cuptiprof.analysis.kernel_summary import is_sampled
+from cuptiprof.analysis.views import has_all_launches
 from cuptiprof.report import cells, processes
 from cuptiprof.report.document import Block, Text
 from cuptiprof.result import Result
@@ -15,6 +17,8 @@ _MOST_PROCESSES = 8
 
 def describe(result: Result) -> Iterator[Block]:
     """A line for each process, since each has a GPU and a clock of its own. Nothing without the evidence."""
+    if is_sampled(result) and not has_all_launches(result):  # the gaps before the chosen launches alone would mislead
+        return
     found = idleness(result)
     several = bool(found) and processes.are_several(result)
     if len(found) > _MOST_PROCESSES:

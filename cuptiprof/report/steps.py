@@ -9,7 +9,6 @@ import numpy
 from cuptiprof.analysis.kernel_summary import is_sampled
 from cuptiprof.analysis.program.gaps import GapRow, Step, by_gap, step_of
 from cuptiprof.analysis.program.lanes import Lane, lanes, step_count
-from cuptiprof.analysis.views import has_all_launches
 from cuptiprof.names import shortening
 from cuptiprof.report import cells, idle, processes
 from cuptiprof.report.document import Block, Table, Text
@@ -27,7 +26,7 @@ _NAME_LENGTH = 40
 def describe(result: Result, events: Events) -> Iterator[Block]:
     """The lead: each process's step, or with no loop how long its GPU sat idle."""
     stepping = [(lane, step) for lane in lanes(events) if (step := step_of(lane))]
-    if not stepping and (has_all_launches(result) or not is_sampled(result)):
+    if not stepping:
         yield from idle.describe(result)
     elif len(stepping) == len(lanes(events)) == 1:
         yield from _one_step(*stepping[0])
