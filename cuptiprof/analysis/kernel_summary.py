@@ -9,7 +9,7 @@ from dataclasses import replace
 from cuptiprof.analysis import roofline
 from cuptiprof.analysis.range_view import kernel_time
 from cuptiprof.analysis.ranks import is_outermost
-from cuptiprof.analysis.summary_row import OUTSIDE, SummaryRow
+from cuptiprof.analysis.summary_row import SummaryRow, name_of_path, paths_that_count
 from cuptiprof.analysis.sums import UNCOUNTED, Sums, Work, added, ratio, total
 from cuptiprof.errors import InputError, shown
 from cuptiprof.formulas import FLOPS, TENSOR_SHARES
@@ -65,7 +65,7 @@ def by_kernel(result: Result) -> list[SummaryRow]:
 def by_range(result: Result) -> list[SummaryRow]:
     """A range includes those inside it, so shares are of the outermost ones' time."""
     paths = _launches_by_path(result) if is_by_kernel(result) else _ranges_by_path(result)
-    named = [("/".join(path) if path else OUTSIDE, work) for path, work in paths.items()]
+    named = [(name_of_path(path), work) for path, work in paths.items()]
     return _rows(result, named, (work for path, work in paths.items() if is_outermost(path, paths)))
 
 
@@ -102,7 +102,7 @@ def _launches_by_path(result: Result) -> dict[Path, list[Work]]:
         innermost[ranges_around(group.first)].append(_launches(group))
     found: dict[Path, list[Work]] = defaultdict(list)
     for path, launches in innermost.items():
-        for enclosing in [path[:end] for end in range(1, len(path) + 1)] or [()]:
+        for enclosing in paths_that_count(path):
             found[enclosing] += launches
     return found
 

@@ -11,6 +11,15 @@ from cuptiprof.analysis.roofline import Bound
 OUTSIDE = "(no range)"  # the row of the launches that no range encloses
 
 
+def paths_that_count(path: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """Returns the rows that a launch inside these ranges adds to: that of each range, or else that of none."""
+    return [path[:end] for end in range(1, len(path) + 1)] or [()]
+
+
+def name_of_path(path: tuple[str, ...]) -> str:
+    return "/".join(path) if path else OUTSIDE
+
+
 @dataclass(frozen=True)
 class SummaryRow(Record):
     """All the launches of one kernel, or in one range. None marks what was not measured."""

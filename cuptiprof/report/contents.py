@@ -142,6 +142,5 @@ def _of_trace(result: Result, events: Events, by: str, width: int, *, full: bool
         yield from totals.describe(result, by, full=full)
         return
     yield from sampled.describe(result, events, by, width, full=full)
-    yield from sampled.doubts(result)
     if full or not step_count(events):
         yield from processes.describe(result)

@@ -12,7 +12,7 @@ from cuptiprof.report.document import Block, Text
 from cuptiprof.result import Result
 from cuptiprof.units import format_time
 
-_MOST_PROCESSES = 8
+MOST_PROCESSES = 8
 
 
 def describe(result: Result) -> Iterator[Block]:
@@ -21,13 +21,18 @@ def describe(result: Result) -> Iterator[Block]:
         return
     found = idleness(result)
     several = bool(found) and processes.are_several(result)
-    if len(found) > _MOST_PROCESSES:
+    if len(found) > MOST_PROCESSES:
         found.sort(key=lambda each: -each.idle_ns / each.wall_ns)
-    for each in found[:_MOST_PROCESSES]:
+    for each in found[:MOST_PROCESSES]:
         share = f"{format_time(each.idle_ns)} of {format_time(each.wall_ns)} ({each.idle_ns / each.wall_ns:.0%})"
         yield Text(f"No kernel{_owner(each) if several else ''} ran for {share}.{_long_gaps(each)}")
-    if rest := found[_MOST_PROCESSES:]:
-        yield Text(f"and {cells.plural(len(rest), 'more process')}, none of them more idle", quiet=True)
+    if rest := found[MOST_PROCESSES:]:
+        yield less_idle(len(rest))
+
+
+def less_idle(process_count: int) -> Text:
+    """The line for the processes that a list of the most idle leaves out."""
+    return Text(f"and {cells.plural(process_count, 'more process')}, none of them more idle", quiet=True)
 
 
 def _owner(each: Idleness) -> str:

@@ -33,22 +33,22 @@ _WIDE = 100  # characters
 
 def describe(result: Result, events: Events, by: str, width: int, *, full: bool) -> Iterator[Block]:
     rows, step_count = summarize_sampled(result, by), lanes.step_count(events)
-    shown = rows if full or len(rows) <= totals.MOST_ROWS + 1 else rows[: totals.MOST_ROWS]
-    figures, rest = _times(shown, step_count) | _main_figures(shown, width), rows[len(shown) :]
+    shown, rest = totals.shown_and_rest(rows, full=full)
+    figures = _times(shown, step_count) | _main_figures(shown, width)
     yield _table(by, shown, rows, figures, width, [_rest(rest, by, step_count)] if rest else [])
-    for further in (_traffic(shown), _loads(shown)) if full else ():
-        if further:
-            yield _table(by, shown, rows, further, width)
-    if not full and any(cell.startswith("~") for column in figures.values() for cell in column):
+    if full:
+        yield from (_table(by, shown, rows, further, width) for further in (_traffic(shown), _loads(shown)) if further)
+    elif any(cell.startswith("~") for column in figures.values() for cell in column):
         yield Text("~ marks an uncertain figure. --full says by how much.", quiet=True)
     if by == "range" and [row.name for row in rows] == [OUTSIDE]:
         marks = "NVTX" if result.shared_settings.program else "`recording.range(name)`"
         yield Text(f"No launch was inside a range. Mark some with {marks}.", quiet=True)
     elif by == "range":
-        yield Text("A range's time is the sum of its kernels', with those of the ranges inside it.", quiet=True)
+        yield totals.RANGES_SUM_KERNELS
     if full and (whole := summarize_sampled(result, by, whole_run=True)) != rows:
         yield Heading("The whole run, with its start-up")
         yield _table(by, whole, whole, _times(whole, None) | _main_figures(whole, width), width)
+    yield from _doubts(result, rows if by == "kernel" else summarize_sampled(result, "kernel"))
 
 
 def _table(
@@ -59,9 +59,8 @@ def _table(
     width: int,
     last_rows: Sequence[Sequence[str]] = (),
 ) -> Table:
-    shorten = shortening.of_kernels if by == "kernel" else shortening.of_ranges
-    short = shorten((row.name for row in rows), totals.room_for_names(figures, width, _LEAST_FOR_NAMES))
-    return totals.table({by: [short[row.name] for row in shown]} | figures, last_rows)
+    names = totals.name_column(by, shown, rows, totals.room_for_names(figures, width, _LEAST_FOR_NAMES))
+    return totals.table(names | figures, last_rows)
 
 
 def _times(rows: Sequence[SummaryRow], step_count: int | None) -> Columns:
@@ -97,7 +96,7 @@ def _main_figures(rows: Sequence[SummaryRow], width: int) -> Columns:
     }
     if width < _WIDE:
         del columns["on chip"]
-    return _known(columns)
+    return totals.known(columns)
 
 
 def _traffic(rows: Sequence[SummaryRow]) -> Columns:
@@ -107,18 +106,14 @@ def _traffic(rows: Sequence[SummaryRow]) -> Columns:
     }
     columns["on chip"] = [_percent(row, "on_chip_pct").spelled for row in rows]
     columns["sampled"] = [f"{row.sampled_launches:,}" if row.sampled_launches else cells.MISSING for row in rows]
-    return _known(columns)
+    return totals.known(columns)
 
 
 def _loads(rows: Sequence[SummaryRow]) -> Columns:
     loads = {"tensor": "tensor_pct", "L1": "l1", "issue": "issue", "occupancy": "occupancy_pct"}
     columns = {head: [_percent(row, name).spelled for row in rows] for head, name in loads.items()}
     columns["clock MHz"] = [cells.number(row.clock_hz, lambda hertz: f"{hertz / 1e6:,.0f}") for row in rows]
-    return _known(columns)
-
-
-def _known(columns: Columns) -> Columns:
-    return {head: column for head, column in columns.items() if set(column) - {cells.MISSING}}
+    return totals.known(columns)
 
 
 class _Cell(NamedTuple):
@@ -153,9 +148,9 @@ def _percent(row: SummaryRow, name: str) -> _Cell:
     return _Cell(str(round(percent)), str(round(error)) if error > _DOUBTFUL_POINTS else "", "%")
 
 
-def doubts(result: Result) -> Iterator[Block]:
+def _doubts(result: Result, kernels: Sequence[SummaryRow]) -> Iterator[Block]:
     """Says why kernels on the screen lack counters, and how to get them."""
-    rows = summarize_sampled(result, "kernel")[: totals.MOST_ROWS + 1]
+    rows = kernels[: totals.MOST_ROWS + 1]
     short = shortening.of_kernels((row.name for row in rows), _NAME_LENGTH)
 
     def names(some: Sequence[SummaryRow]) -> str:

@@ -16,7 +16,6 @@ from cuptiprof.result import Result
 from cuptiprof.result.events import Events
 from cuptiprof.units import format_time
 
-_MOST_PROCESSES = 8
 _FIRST_GAPS, _MOST_GAPS = 3, 15
 _NOTABLE_SHARE = 0.01  # of the time, for a gap to be on the first screen
 _MUCH_OUTSIDE = 0.25  # of the steady steps' kernel time
@@ -28,13 +27,14 @@ def describe(result: Result, events: Events) -> Iterator[Block]:
     stepping = [(lane, step) for lane in lanes(events) if (step := step_of(lane))]
     if not stepping:
         yield from idle.describe(result)
-    elif len(stepping) == len(lanes(events)) == 1:
+        return
+    if len(stepping) == len(lanes(events)) == 1:
         yield from _one_step(*stepping[0])
-    elif stepping:
+    else:
         yield from _each_step(stepping, len(lanes(events)))
-    if stepping and not is_sampled(result):
+    if not is_sampled(result):
         yield Text("The kernels' times are totals over the whole run.", quiet=True)
-    elif stepping and not step_count(events):
+    elif not step_count(events):
         yield Text("Times are totals over each process's steady steps.", quiet=True)
 
 
@@ -67,11 +67,11 @@ def _each_step(stepping: Sequence[tuple[Lane, Step]], lane_count: int) -> Iterat
             f"{step.count:,}",
             format_time(step.start_up_ns),
         ]
-        for lane, step in sorted(stepping, key=lambda pair: -pair[1].idle_pct)[:_MOST_PROCESSES]
+        for lane, step in sorted(stepping, key=lambda pair: -pair[1].idle_pct)[: idle.MOST_PROCESSES]
     ]
     yield Table(("process", "GPU", "a step", "kernels", "copies", "gaps", "steps", "start-up"), rows)
     if more := len(stepping) - len(rows):
-        yield Text(f"and {cells.plural(more, 'more process')}, none of them more idle", quiet=True)
+        yield idle.less_idle(more)
     if loopless := lane_count - len(stepping):
         yield Text(f"No loop was found in {cells.plural(loopless, 'more process')}.", quiet=True)
 

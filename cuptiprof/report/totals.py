@@ -21,13 +21,13 @@ _MOST_METRICS = 6
 _WIDTH = 100
 _LEAST_FOR_NAMES, _MOST_FOR_NAMES = 32, 64
 _PARTS = {"dram": "DRAM", "l2": "L2", "l1": "L1", "compute": "compute"}
+RANGES_SUM_KERNELS = Text("A range's time is the sum of its kernels', with those of the ranges inside it.", quiet=True)
 Columns = dict[str, list[str]]  # by header
 
 
 def describe(result: Result, by: str, *, full: bool) -> Iterator[Block]:
     rows = summarize(result, by)
-    shown = rows if full or len(rows) <= MOST_ROWS + 1 else rows[:MOST_ROWS]
-    rest = rows[len(shown) :]
+    shown, rest = shown_and_rest(rows, full=full)
     named = _named_metrics(result, rows)
     heads = metric_heads(result, list(named)) if len(named) <= _MOST_METRICS else {}
     extra = {head: [_metric(row, name, named[name]) for row in shown] for name, head in heads.items()}
@@ -36,9 +36,7 @@ def describe(result: Result, by: str, *, full: bool) -> Iterator[Block]:
         figures["mean"] = [cells.number(row.mean_ns, format_time) for row in shown]
     if room_for_names(figures | extra) > _LEAST_FOR_NAMES:
         figures, extra = figures | extra, {}
-    shorten = shortening.of_kernels if by == "kernel" else shortening.of_ranges
-    short = shorten((row.name for row in rows), room_for_names(figures))
-    labels = {by: [short[row.name] for row in shown]}
+    labels = name_column(by, shown, rows, room_for_names(figures))
     yield table(labels | figures, [_rest(rest, by)] if rest else [])
     if extra:
         yield table(labels | extra)
@@ -46,11 +44,30 @@ def describe(result: Result, by: str, *, full: bool) -> Iterator[Block]:
     if len(named) > _MOST_METRICS:
         yield Text(f"--by {by} --csv has each row's {len(named):,} metrics.", quiet=True)
     yield from _caveats(result, rows, by)
-    idle_lines = [] if trace_of(result) else list(idle.describe(result))  # a trace's report leads with that
-    yield from idle_lines
-    if is_by_kernel(result) and not idle_lines and not trace_of(result):
-        yield Text("--set sampled or --step shows how long the GPU sat idle between kernels.", quiet=True)
+    if not trace_of(result):  # a trace's report leads with its idle time
+        idle_lines = list(idle.describe(result))
+        yield from idle_lines
+        if is_by_kernel(result) and not idle_lines:
+            yield Text("--set sampled or --step shows how long the GPU sat idle between kernels.", quiet=True)
     yield from _for_a_verdict(result, rows)
+
+
+def shown_and_rest(rows: Sequence[SummaryRow], *, full: bool) -> tuple[Sequence[SummaryRow], Sequence[SummaryRow]]:
+    """The rest share a line, so a single row is never left over."""
+    count = len(rows) if full or len(rows) <= MOST_ROWS + 1 else MOST_ROWS
+    return rows[:count], rows[count:]
+
+
+def name_column(by: str, shown: Sequence[SummaryRow], rows: Sequence[SummaryRow], room: int) -> Columns:
+    """The names of `shown`, shortened so that they still differ among all `rows`."""
+    shorten = shortening.of_kernels if by == "kernel" else shortening.of_ranges
+    short = shorten((row.name for row in rows), room)
+    return {by: [short[row.name] for row in shown]}
+
+
+def known(columns: Columns) -> Columns:
+    """Less the columns that no row has."""
+    return {head: column for head, column in columns.items() if set(column) - {cells.MISSING}}
 
 
 def table(columns: Columns, last_rows: Sequence[Sequence[str]] = ()) -> Table:
@@ -92,7 +109,6 @@ def _times(result: Result, rows: Sequence[SummaryRow]) -> Columns:
 
 
 def _rates(rows: Sequence[SummaryRow]) -> Columns:
-    """Less the columns that no row has."""
     whole_percent = "{:.0f}%".format
     columns = {
         "DRAM GB/s": [cells.number(row.dram_bytes_per_second, _gigabytes) for row in rows],
@@ -101,7 +117,7 @@ def _rates(rows: Sequence[SummaryRow]) -> Columns:
         "of peak": [cells.number(row.peak_pct, whole_percent) for row in rows],
         "bound": [row.bound or cells.MISSING for row in rows],
     }
-    return {head: column for head, column in columns.items() if set(column) - {cells.MISSING}}
+    return known(columns)
 
 
 def _gigabytes(size: float) -> str:
@@ -152,7 +168,7 @@ def _caveats(result: Result, rows: Sequence[SummaryRow], by: str) -> Iterator[Bl
         hint = "" if were_recorded else " `run --record-nvtx` keeps the NVTX ranges around each."
         yield Text(f"No launch was inside a range.{hint}", quiet=True)
     elif by == "range" and is_by_kernel(result):
-        yield Text("A range's time is the sum of its kernels', with those of the ranges inside it.", quiet=True)
+        yield RANGES_SUM_KERNELS
     elif by == "range":
         yield Text("A range includes those inside it. Rates are over the time in which kernels ran.", quiet=True)
 

@@ -12,7 +12,7 @@ from cuptiprof.analysis import roofline
 from cuptiprof.analysis.program.estimates import Estimates
 from cuptiprof.analysis.program.figures import Figures, figures_of, has_all_arithmetic
 from cuptiprof.analysis.program.lanes import lanes
-from cuptiprof.analysis.summary_row import OUTSIDE, SummaryRow
+from cuptiprof.analysis.summary_row import SummaryRow, name_of_path, paths_that_count
 from cuptiprof.names.demangle import plain_name
 from cuptiprof.result import Result
 from cuptiprof.result.events import Events
@@ -52,9 +52,9 @@ def _by_range(events: Events, places: Numbers) -> Iterator[tuple[str, Numbers]]:
     found = defaultdict(list)
     for launches in _split(places, events.activity["scope"][places].astype(numpy.int64)):
         path = events.scopes[events.activity["scope"][launches[0]]]
-        for enclosing in [path[:end] for end in range(1, len(path) + 1)] or [(OUTSIDE,)]:
+        for enclosing in paths_that_count(path):
             found[enclosing].append(launches)
-    return (("/".join(path), numpy.concatenate(parts)) for path, parts in found.items())
+    return ((name_of_path(path), numpy.concatenate(parts)) for path, parts in found.items())
 
 
 def _row(name: str, events: Events, launches: Numbers, whole_ns: int, dram_peak: float | None) -> SummaryRow:
