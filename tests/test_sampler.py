@@ -151,7 +151,8 @@ def test_a_long_run_has_ever_fewer_windows_in_every_phase(sample):
     hardware, taken = sample(range(0, 120 * S, 100 * US), 80 * US, heard=256, is_brief=False)
     begins = numpy.array([each[0, 0] for each in taken]) - S
     in_twentieths = numpy.histogram(begins, 20, (0, 120 * S))[0]
-    assert (in_twentieths.min() >= 1, len(taken) < 190, max(hardware.rooms) <= 2500) == (True, True, True)
+    assert (in_twentieths.min() >= 1, len(taken) < 190, max(hardware.rooms) <= 6000) == (True, True, True)
+    assert max(hardware.rooms[20:]) <= 2500
     assert set(hardware.intervals) == {40 * US, 10 * US, 50 * US}
 
 
@@ -159,6 +160,15 @@ def test_a_brief_loop_after_a_long_pause_is_sampled(sample):
     starts = [*range(0, S, 200 * US), *range(30 * S, 30 * S + 120 * MS, 70 * US)]
     hardware, taken = sample(starts, 60 * US, heard=256, is_brief=False)
     assert seen(hardware, taken)[5000:].sum() > 150
+
+
+@pytest.mark.parametrize("step_ms", range(20, 50, 3))
+def test_a_brief_loop_has_each_launch_of_its_step_in_some_window(sample, step_ms):
+    """Short windows alone can all miss the same part, such as the optimizer."""
+    per_step = step_ms * 20
+    starts = [0, *range(2 * S, 2 * S + 30 * step_ms * MS, 50 * US)]
+    hardware, taken = sample(starts, 30 * US, heard=256, is_brief=False, decoding_ns=150 * US)
+    assert seen(hardware, taken)[1:].reshape(-1, per_step).any(axis=0).all()
 
 
 def test_an_overflow_costs_one_window(sample):

@@ -1,8 +1,9 @@
-"""Chooses each window's interval. A short one tells short kernels apart, and a long one reaches more of the run."""
+"""Chooses each window's interval and length. A short interval tells kernels apart, and a long one reaches further."""
 
 from __future__ import annotations
 
-USUAL_NS = 10_000
+USUAL_NS, USUAL_SAMPLES = 10_000, 1500
+_SAMPLES_FOR_A_STEP = 5000
 _CHOICES_NS = (2_000, 5_000, 10_000, 20_000, 50_000, 100_000, 200_000, 500_000)
 _SAMPLES_A_KERNEL = 6
 _COARSER = 5
@@ -18,6 +19,11 @@ class Intervals:
     def __init__(self) -> None:
         self.next_ns = USUAL_NS
         self._windows = 0  # that were busy, since the GPU was last left alone
+
+    @property
+    def next_samples(self) -> int:
+        """A brief loop ends before the coarse interval's turn, so until then every other window reaches over a step."""
+        return _SAMPLES_FOR_A_STEP if self._windows < _TURN and self._windows % 2 else USUAL_SAMPLES
 
     def start_over(self) -> None:
         self.next_ns, self._windows = USUAL_NS, 0

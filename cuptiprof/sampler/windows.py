@@ -18,13 +18,12 @@ from cuptiprof.cupti.sampling import BufferOverflow, Decoded, Sampler
 from cuptiprof.events.launch_notes import LAUNCH, PAUSE, LaunchNotes
 from cuptiprof.events.log import Log, Window
 from cuptiprof.metrics.sampled import SOURCES, SampledPlan
-from cuptiprof.sampler.intervals import Intervals
+from cuptiprof.sampler.intervals import USUAL_SAMPLES, Intervals
 
 _BUFFER_BYTES = 256 << 20  # which holds twice the longest window
 _POLL_SECONDS = 0.005
 _QUIET_SECONDS = 0.4  # with no launch, after which there is time to change the interval
 _LEAST_CYCLES = 20_000  # where the interval is counted in cycles: Turing and A100
-_WINDOW_SAMPLES = 1500
 _MARGIN = 2  # idle samples that are kept on each side of a busy one
 # From a process's first work on:
 _UNBROKEN_SECONDS = 10.0
@@ -106,7 +105,7 @@ class Windows:
         elif is_allowed:
             self._set_interval(self._intervals.next_ns)
             self._sampler.start()
-            self._finish_window(_WINDOW_SAMPLES)
+            self._finish_window(self._intervals.next_samples)
         else:
             self._launches, self._is_busy = 0, False
 
@@ -144,7 +143,7 @@ class Windows:
             else:
                 sampler.discard()
         if self._has_work:
-            self._finish_window(_LONG_WINDOW_SAMPLES if may_be_brief else _WINDOW_SAMPLES)
+            self._finish_window(_LONG_WINDOW_SAMPLES if may_be_brief else USUAL_SAMPLES)
         else:
             sampler.halt()
             sampler.discard()
