@@ -32,6 +32,7 @@ class Hardware:
     decoding_ns: int = 80 * US  # a sample
     is_brief: bool = True
     overflows_at: int | None = None  # that decode
+    is_queued: bool = False  # all at once, so that the first launch alone is noted
 
     def __post_init__(self):
         self.now, self.interval_ns, self.is_waited_for = 1, 0, True
@@ -39,6 +40,7 @@ class Hardware:
         times = self.starts
         rare = numpy.unique(times[self.heard :] // (50 * MS), return_index=True)[1] + self.heard
         self._notes = [(LAUNCH, int(time) - 10 * US) for time in (*times[: self.heard], *times[rare])]
+        del self._notes[1 if self.is_queued else len(self._notes) :]
         self._notes.append((PAUSE, int(self.ends[-1]) + MS))
         self._read_at = self._stopped_at = None
 
@@ -71,17 +73,21 @@ class Hardware:
         self.rooms.append(count)
 
     def discard(self):
-        assert self.backlog < BUFFER_SAMPLES
-        self._read_at = None if self._stopped_at else self.now
-        self.now += 3 * MS
+        return self._take(16)
 
     def decode(self):
         self.decodes += 1
         if self.decodes == self.overflows_at:
             raise BufferOverflow
-        edges = self._read_at + self.interval_ns * numpy.arange(min(self.backlog - 16, self.rooms[-1]) + 1)
-        self.discard()
-        self.now += self.decoding_ns * len(edges)
+        decoded = self._take(self.rooms[-1])
+        self.now += self.decoding_ns * (len(decoded.spans) + 1)
+        return decoded
+
+    def _take(self, room):
+        assert self.backlog < BUFFER_SAMPLES
+        edges = self._read_at + self.interval_ns * numpy.arange(min(self.backlog - 16, room) + 1)
+        self._read_at = None if self._stopped_at else self.now
+        self.now += 3 * MS
         begun = numpy.diff(numpy.searchsorted(self.starts, edges))
         is_busy = numpy.searchsorted(self.starts, edges[1:]) > numpy.searchsorted(self.ends, edges[:-1], "right")
         rows = numpy.stack([100.0 * is_busy, begun], axis=1).tolist()
@@ -156,12 +162,6 @@ def test_a_long_run_has_ever_fewer_windows_in_every_phase(sample):
     assert set(hardware.intervals) == {40 * US, 10 * US, 50 * US}
 
 
-def test_a_brief_loop_after_a_long_pause_is_sampled(sample):
-    starts = [*range(0, S, 200 * US), *range(30 * S, 30 * S + 120 * MS, 70 * US)]
-    hardware, taken = sample(starts, 60 * US, heard=256, is_brief=False)
-    assert seen(hardware, taken)[5000:].sum() > 150
-
-
 @pytest.mark.parametrize("step_ms", range(20, 50, 3))
 def test_a_brief_loop_has_each_launch_of_its_step_in_some_window(sample, step_ms):
     """Short windows alone can all miss the same part, such as the optimizer."""
@@ -171,9 +171,32 @@ def test_a_brief_loop_has_each_launch_of_its_step_in_some_window(sample, step_ms
     assert seen(hardware, taken)[1:].reshape(-1, per_step).any(axis=0).all()
 
 
+@pytest.mark.parametrize("apart_ms", [110, 145, 170])
+def test_windows_are_not_spent_on_gaps(sample, apart_ms):
+    """A step launches for 30 ms, and then copies or waits for its data."""
+    starts = [0, *(2 * S + step * apart_ms * MS + at for step in range(25) for at in range(0, 30 * MS, 50 * US))]
+    hardware, taken = sample(starts, 30 * US, heard=256, is_brief=False, decoding_ns=150 * US)
+    assert seen(hardware, taken)[1:].reshape(25, -1).any(axis=0).all()
+    assert hardware.decodes - len(taken) <= 1  # which had no work, since it began just as a step's ended
+
+
+@pytest.mark.parametrize("pause_ms", [*range(600, 1500, 100), 30_000])
+def test_a_brief_loop_is_sampled_however_long_the_compiler_took(sample, pause_ms):
+    tuning = range(0, 100 * MS, 200 * US)
+    starts = [*tuning, *(100 * MS + pause_ms * MS + at for at in range(0, 120 * MS, 70 * US))]
+    hardware, taken = sample(starts, 60 * US, heard=256, is_brief=False)
+    assert seen(hardware, taken)[len(tuning) :].sum() > 150
+
+
+def test_work_that_was_queued_long_ago_is_sampled(sample):
+    hardware, taken = sample(range(0, 3 * S, 10 * MS), 10 * MS, is_brief=False, is_queued=True)
+    assert seen(hardware, taken)[200:].any()
+
+
 def test_an_overflow_costs_one_window(sample):
-    counts = [len(sample(range(0, 3 * S, 100 * US), 80 * US, overflows_at=at)[1]) for at in (None, 5)]
-    assert counts[0] - 4 <= counts[1] < counts[0]  # opening the sampler again takes as long as a few
+    runs = [sample(range(0, 9 * S, 100 * US), 80 * US, overflows_at=at) for at in (None, 5)]
+    assert [hardware.decodes - len(taken) for hardware, taken in runs] == [0, 1]
+    assert len(runs[0][1]) - 4 <= len(runs[1][1])  # opening the sampler again takes as long as a few
 
 
 def test_turing_keeps_to_its_least_interval(sample):

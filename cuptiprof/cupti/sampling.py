@@ -121,7 +121,7 @@ class Sampler:
         self.prepare(count)
         with suppress(BufferOverflow):
             if self._decode_into(self._prepared):
-                decoded, metrics = self._decoded(), self._config.metrics
+                decoded, metrics = self._decoded(self._prepared), self._config.metrics
                 rows = zip(decoded.spans, decoded.values(metrics, range(len(decoded.spans))), strict=True)
                 return [Sample(start, end, dict(zip(metrics, row, strict=True))) for (start, end), row in rows]
         raise self._overflow(elapsed, 2 * limits.TIMELINE_SAMPLES, "overflowed the sample buffer")
@@ -134,13 +134,15 @@ class Sampler:
         """Returns the samples so far, less any beyond the room that was prepared. They outlast one more `decode`."""
         self._decode_into(self._prepared)
         self._memory, self._other_memory = self._other_memory, self._memory
-        return self._decoded()
+        return self._decoded(self._prepared)
 
-    def discard(self) -> None:
-        """Drops the samples so far, in a few milliseconds however many they are."""
-        self._decode_into(self._bin or self._empty_image(_SPARE_SAMPLES, abi.Image(0))[1])
-        self._has_had_first = False
+    def discard(self) -> Decoded:
+        """Drops the samples so far, in a few milliseconds however many they are. Returns the first few of them."""
+        few = self._bin or self._empty_image(_SPARE_SAMPLES, abi.Image(0))[1]
+        self._decode_into(few)
+        decoded, self._has_had_first = self._decoded(few), False
         self._bin = self._empty_image(_SPARE_SAMPLES, abi.Image(0))[1]  # now, so that the next drops no later samples
+        return decoded
 
     def _empty_image(self, count: int, memory: abi.Image) -> tuple[abi.Image, abi.Image]:
         """Returns that memory or a larger one, and the image in it."""
@@ -160,9 +162,9 @@ class Sampler:
             raise CuptiError(abi.sampling_decode.name, status)
         return bool(decoded.decodeStopReason != _IMAGE_FULL)
 
-    def _decoded(self) -> Decoded:
+    def _decoded(self, data: abi.Image) -> Decoded:
         """Leaves out the first after a start, which also holds all that was counted before."""
-        data, first = self._prepared, 0 if self._has_had_first else 1
+        first = 0 if self._has_had_first else 1
         completed = abi.sampling_count(data.address, data.size).numCompletedSamples
         self._has_had_first |= completed > 0
         times = (abi.sampling_times(self._handle, data.address, data.size, index) for index in range(first, completed))

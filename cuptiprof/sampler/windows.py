@@ -22,7 +22,8 @@ from cuptiprof.sampler.intervals import USUAL_SAMPLES, Intervals
 
 _BUFFER_BYTES = 256 << 20  # which holds twice the longest window
 _POLL_SECONDS = 0.005
-_QUIET_SECONDS = 0.4  # with no launch, after which there is time to change the interval
+_LOOK_SECONDS = 0.001  # between two looks at whether the GPU has work
+_QUIET_SECONDS = 0.4  # with no launch, after which the work is taken to be over
 _LEAST_CYCLES = 20_000  # where the interval is counted in cycles: Turing and A100
 _MARGIN = 2  # idle samples that are kept on each side of a busy one
 # From a process's first work on:
@@ -94,20 +95,34 @@ class Windows:
         is_allowed = self._spent < _ALLOWANCE * (1 + math.log1p((time.monotonic() - self._began) / _ALLOWANCE_SECONDS))
         if self._notes.is_waited_for and is_allowed:
             self._follow_start()
+            self._change_interval()
         elif self._notes.is_waited_for:
             self._notes.release_waiting()
         elif self._paused_at or not self._has_work:
-            if self._spent and time.monotonic() - self._last_wanted > _QUIET_SECONDS:
-                if not self._paused_at:  # the next work may be of another kind
-                    self._intervals.start_over()
+            is_quiet = time.monotonic() - self._last_wanted > _QUIET_SECONDS
+            if is_quiet and self._paused_at:
                 self._set_interval(self._intervals.next_ns)
+            elif is_quiet:  # the next work may be of another kind
+                self._intervals.start_over()
             self._ending.wait(_POLL_SECONDS)
         elif is_allowed:
-            self._set_interval(self._intervals.next_ns)
-            self._sampler.start()
-            self._finish_window(self._intervals.next_samples)
+            self._take_window()
+            self._change_interval()
         else:
             self._launches, self._is_busy = 0, False
+
+    def _take_window(self) -> None:
+        self._sampler.start()
+        if self._wait_for_work():
+            self._finish_window(self._intervals.next_samples)
+        else:
+            self._drop_window()
+
+    def _change_interval(self) -> None:
+        """A change leaves the GPU unsampled for long enough to miss a brief loop. So it is made amid work."""
+        self._read_notes()
+        if self._has_work and not self._paused_at and not self._notes.is_waited_for:
+            self._set_interval(self._intervals.next_ns)
 
     def _read_notes(self) -> None:
         for note, time_ns in self._notes.read():
@@ -145,8 +160,31 @@ class Windows:
         if self._has_work:
             self._finish_window(_LONG_WINDOW_SAMPLES if may_be_brief else USUAL_SAMPLES)
         else:
-            sampler.halt()
-            sampler.discard()
+            self._drop_window()
+
+    def _wait_for_work(self) -> bool:
+        """Drops samples until they show work or a launch is noted, so that no window is spent on a gap.
+
+        Returns False if neither comes soon, or if no samples are wanted any more.
+        """
+        self._read_notes()  # of launches before the start
+        self._launches, self._is_busy, until = 0, False, time.monotonic() + _QUIET_SECONDS
+        while time.monotonic() < until and not self._ending.wait(_LOOK_SECONDS):
+            self._read_notes()
+            if self._paused_at or self._notes.is_waited_for:
+                break
+            if self._launches or any(self._activity(self._sampler.discard())[0]):
+                return True
+        return False
+
+    def _drop_window(self) -> None:
+        self._sampler.halt()
+        self._sampler.discard()
+
+    def _activity(self, decoded: Decoded) -> tuple[list[float], int]:
+        """Returns how active the SMs were in each sample, and how many kernels began in all."""
+        rows = decoded.values(self._plan.config.metrics[:2], range(len(decoded.spans)))
+        return [active for active, _ in rows], round(sum(dispatches for _, dispatches in rows))
 
     def _finish_window(self, most: int) -> None:
         """Lets the sampler run until it has that many samples, or none are wanted, and logs them."""
@@ -167,9 +205,8 @@ class Windows:
         self._logging.result()  # before the next `prepare` takes that window's memory
         if not (spans := decoded.spans):
             return
-        active, dispatches = zip(*decoded.values(self._plan.config.metrics[:2], range(len(spans))), strict=True)
+        active, launches = self._activity(decoded)
         busy = {number: end - start for number, (start, end) in enumerate(spans) if active[number] > 0}
-        launches = round(sum(dispatches))
         self._launches = max(self._launches - launches, 0)
         self._is_busy = any(active[-_MARGIN:])
         self._last_wanted = time.monotonic()
