@@ -1,10 +1,12 @@
 """A launch's replay undoes only what the launch did. Where that cannot be known, the launch keeps its first run."""
 
 import ctypes
+import itertools
 import mmap
 import os
 import signal
 import subprocess
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy
@@ -13,11 +15,11 @@ from support.fake.machine import Access
 from support.tools import MIB, TESTS, run_python
 
 import cuptiprof
-from cuptiprof.engine.restore import device_copy, host_memory
+from cuptiprof.engine.restore import arrays, device_copy, host_memory
 from cuptiprof.formulas import SM_READ_HITS, SM_READS
 from cuptiprof.gpu import address_space
 from cuptiprof.gpu.address_space import Allocation, Kind, Mapping
-from cuptiprof.gpu.memory import AddressRange
+from cuptiprof.gpu.memory import AddressRange, AddressSet
 
 PAGE = 2 * MIB
 
@@ -153,13 +155,72 @@ def test_the_only_run_of_a_launch_is_a_counted_one(measure, fake, options):
     assert (fake.launched.count("read"), only.time_ns.median > 0) == (1, True)
 
 
-def test_restore_puts_back_only_the_pinned_memory_that_the_work_changes(fake, threads):
-    data, counter, others = fake.array(MIB), fake.host_array(4), fake.host_array(4)
+def copying(fake, target, source, size):
+    fake.program_calls("cuMemcpyAsync", target, source, size)
+
+
+def test_beside_a_thread_restore_puts_back_only_what_the_works_copies_wrote_and_read(fake, threads):
+    """The work keeps a counter in the first byte, and reads a loss from the third. A thread counts in the second."""
+    data, pinned = fake.array(MIB), fake.host_array(3)
+    start, device, seen = ctypes.addressof(pinned), data.allocation.address, []
     threads.append("of C")
-    progress = lambda done, total: adding_one(others)()  # noqa: E731
-    work = lambda: (data.update(), fake.launch("add", action=adding_one(counter)))  # noqa: E731
+
+    def work():
+        copying(fake, device, start, 1), data.update(), copying(fake, start, device, 1)
+        copying(fake, start + 2, device, 1)
+        seen.append(pinned.raw[2])
+        pinned[0], pinned[2] = pinned.raw[0] + 1, 9
+
+    progress = lambda done, total: pinned.__setitem__(1, pinned.raw[1] + 1)  # noqa: E731
     cuptiprof.profile(work, restore=True, metrics=SM_READS, repeat=3, progress=progress)
-    assert (version(fake, data), counter.raw[0], others.raw[0]) == (1, 1, 3)
+    assert (version(fake, data), list(pinned.raw), set(seen[1:])) == (1, [1, 3, 9], {9})
+
+
+@pytest.mark.parametrize("is_alone", [True, False])
+def test_pinned_memory_that_changes_otherwise_is_restored_only_if_nobody_else_could_write_it(fake, threads, is_alone):
+    data, counter = fake.array(MIB), fake.host_array(4)
+    threads += [] if is_alone else ["loader"]
+    work = lambda: (data.update(), fake.launch("add", action=adding_one(counter)))  # noqa: E731
+    with nullcontext() if is_alone else pytest.raises(cuptiprof.InputError, match=r"pinned memory has changed.*loader"):
+        cuptiprof.profile(work, restore=True, metrics=SM_READS, repeat=3)
+    assert (version(fake, data), counter.raw[0]) == (1, 1)
+
+
+@pytest.mark.parametrize("is_a_tensor", [False, True])
+def test_a_buffer_that_is_filled_to_be_copied_is_no_state_unless_it_is_a_tensor(
+    fake, threads, monkeypatch, is_a_tensor
+):
+    data, buffer = fake.array(MIB), fake.host_array(4)
+    start = ctypes.addressof(buffer)
+    monkeypatch.setattr(arrays, "pinned", lambda _: [AddressRange(start, start + 4)] * is_a_tensor)
+    threads.append("of C")
+    work = lambda: (adding_one(buffer)(), copying(fake, data.allocation.address, start, 4), data.update())  # noqa: E731
+    with pytest.raises(cuptiprof.InputError, match="pinned memory") if is_a_tensor else nullcontext():
+        cuptiprof.profile(work, restore=True, metrics=SM_READS, repeat=3)
+    assert version(fake, data) == 1
+
+
+@pytest.mark.parametrize(
+    ("seeded_runs", "left"), [(0, 1), (1, 2), (99, None)], ids=["before", "at first use", "always"]
+)
+def test_work_that_draws_on_from_curand_is_refused_before_any_restore(fake, seeded_runs, left):
+    data, runs = fake.array(MIB), itertools.count()
+
+    def work():
+        if next(runs) < seeded_runs:
+            fake.launch("_Z20generate_seed_pseudoI10rng_configEvy")
+        data.update(name="_Z13gen_sequencedI17curandStateXORWOWEvy")
+
+    with pytest.raises(cuptiprof.InputError, match=r"cupy.random.*setup=") if left else nullcontext():
+        cuptiprof.profile(work, restore=True, metrics=SM_READS, repeat=3)
+    assert (version(fake, data), "restore" in fake.story) == (left or 1, not left)
+
+
+def test_a_pool_that_has_more_than_was_found_is_not_restored_in_part(fake, threads, monkeypatch):
+    fake.host_array(4), threads.append("loader")
+    monkeypatch.setattr(address_space, "pools_have_more", lambda *_: True)
+    result = by_kernel(lambda: fake.launch("work"))
+    assert (passes(result), "memory pool" in result.omissions[0].message) == ([1], True)
 
 
 def test_a_copy_of_over_two_gibibytes_is_whole():
@@ -258,9 +319,9 @@ def test_a_copy_waits_for_a_loader_that_is_finishing_its_batch():
     assert len(copy.changed()) == 1
     copy.catch_up(1)
     assert copy.changed() == []
-    memory[0] = 5
-    copy.restore()
-    assert memory.raw == bytes(7) + b"\1"
+    memory[0], memory[2], memory[3] = 5, 6, 7
+    copy.restore(AddressSet([AddressRange(0, ctypes.addressof(memory) + 3)]))
+    assert list(memory.raw) == [0, 0, 0, 7, 0, 0, 0, 1]
 
 
 @pytest.mark.parametrize("room", [0, 3 * MIB + 100, 45 * MIB, 200 * MIB])
@@ -297,7 +358,8 @@ def test_the_search_finds_large_small_and_known_allocations(monkeypatch, knows_a
     large, tail = AddressRange(10 * PAGE, 11 * PAGE + 1000), AddressRange(11 * PAGE + 4096, 11 * PAGE + 5000)
     variables = [AddressRange(20 * PAGE + at, 20 * PAGE + at + 15) for at in (0, 0x300, PAGE - 0x100)]
     after_a_hole = [AddressRange(30 * PAGE + at, 30 * PAGE + at + 4) for at in (0x200, 0x4000)]
-    everything = [large, tail, *variables, *after_a_hole]
+    unknown = [AddressRange(page * PAGE + 0x400, page * PAGE + 0x404) for page in (33, 41) if not knows_all]
+    everything = [large, tail, *variables, *after_a_hole, *unknown]
 
     def at(self, address):
         return next((each for each in everything if each.start <= address < each.end), None)
@@ -305,8 +367,9 @@ def test_the_search_finds_large_small_and_known_allocations(monkeypatch, knows_a
     monkeypatch.setattr(address_space._Search, "__init__", lambda self: None)
     monkeypatch.setattr(address_space._Search, "at", at)
     monkeypatch.setattr(address_space, "_kind_of", lambda address: Kind.DEVICE)
-    monkeypatch.setattr(
-        address_space, "mappings", lambda: [Mapping(AddressRange(9 * PAGE - 4096, 40 * PAGE), "---p", "")]
-    )
+    monkeypatch.setattr(address_space, "_pages_with_room", lambda: {33})
+    reserved = Mapping(AddressRange(9 * PAGE - 4096, 40 * PAGE), "---p", "")
+    pinned = Mapping(AddressRange(41 * PAGE, 42 * PAGE), "rw-s", "/dev/zero (deleted)")
+    monkeypatch.setattr(address_space, "mappings", lambda: [reserved, pinned])
     known = [each.start for each in (large, tail, *after_a_hole)] if knows_all else [after_a_hole[1].start + 2]
     assert [each.memory for each in address_space.writable_allocations(known, knows_all=knows_all)] == everything

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import ExitStack
 from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +15,8 @@ from cuptiprof.gpu.memory import AddressRange
 
 _PAGE = 2 << 20  # the driver maps device memory in such pages, and packs small allocations into them
 _ALIGNMENT = 256  # of an allocation inside a page. A module's variables are allocations too
-_MEMORY_TYPE, _DEVICE_POINTER, _IS_MANAGED, _IS_MAPPED, _ACCESS = 2, 3, 8, 13, 16  # attributes of a pointer
+# Attributes of a pointer:
+_MEMORY_TYPE, _DEVICE_POINTER, _IS_MANAGED, _IS_MAPPED, _ACCESS, _POOL, _BLOCK = 2, 3, 8, 13, 16, 17, 20
 _FIRST_SURFACES, _DESCRIPTION_BYTES = 256, 256
 _ON_HOST, _READ_WRITE = 1, 3
 
@@ -40,6 +43,11 @@ class Mapping(NamedTuple):
     permissions: str
     path: str
 
+    @property
+    def is_the_drivers(self) -> bool:
+        """Whether it could be host memory that the driver has allocated."""
+        return self.path.startswith(("/dev/zero", "/dev/nvidia"))
+
 
 def mappings() -> Iterator[Mapping]:
     for line in Path("/proc/self/maps").read_text(errors="replace").splitlines():
@@ -51,11 +59,12 @@ def writable_allocations(known: Collection[int], *, knows_all: bool) -> list[All
     """Returns them in order of address. This takes about 0.1 s. The device heap and CUDA arrays are not among them.
 
     The driver answers only for an address inside an allocation. So each page is asked about, and searched if it is in
-    use or has a `known` address. With `knows_all`, every allocation that the program asked for is known.
+    use. With `knows_all`, every allocation that the program asked for is `known`. Else the pages whose first allocation
+    has been freed are looked for too, but not those of a pool: see `pools_have_more`.
     """
     search = _Search()
     found = {memory for address in known if (memory := search.at(address))}
-    pages = set() if knows_all else {memory.start // _PAGE for memory in found}
+    pages = set() if knows_all else {memory.start // _PAGE for memory in found} | _pages_with_room() | _host_pages()
     for mapping in mappings():
         if "x" not in mapping.permissions:
             for memory in search.stepping(mapping.memory, _PAGE):
@@ -65,6 +74,48 @@ def writable_allocations(known: Collection[int], *, knows_all: bool) -> list[All
     for page in pages:
         found.update(search.stepping(AddressRange(page * _PAGE, (page + 1) * _PAGE), _ALIGNMENT))
     return [Allocation(memory, kind) for memory in sorted(found) if (kind := _kind_of(memory.start))]
+
+
+def _pages_with_room() -> set[int]:
+    """Finds the pages of device memory that have gaps, by allocating: the driver fills those before any new one."""
+    pages = set()
+    with ExitStack() as scope:
+        newest = _attribute(_BLOCK, _allocated(_PAGE, scope))  # the driver numbers its blocks as it takes them
+        size = _PAGE // 2
+        while size >= _ALIGNMENT:
+            with ExitStack() as latest:
+                if (address := _allocated(size, latest)) and (not newest or _attribute(_BLOCK, address) < newest):
+                    pages.add(address // _PAGE)
+                    scope.push(latest.pop_all())
+                else:
+                    size //= 2
+    return pages
+
+
+def _allocated(size: int, scope: ExitStack) -> int:
+    """Returns the address, or 0 if there is no room."""
+    status, address = driver.attempt("cuMemAlloc", size)
+    if status:
+        return 0
+    scope.callback(driver.release, "cuMemFree", address)
+    return int(address)
+
+
+def _host_pages() -> set[int]:
+    """Returns the pages into which the driver packs small allocations of pinned and managed memory."""
+    single = (each for each in mappings() if each.memory.size == _PAGE and each.memory.start % _PAGE == 0)
+    return {each.memory.start // _PAGE for each in single if each.is_the_drivers}
+
+
+def pools_have_more(found: Collection[AddressRange], ordinal: int) -> bool:
+    """Whether a stream-ordered pool has handed out more than the part of it that was found."""
+    sizes = Counter[int]()
+    for memory in found:
+        sizes[_attribute(_POOL, memory.start)] += memory.size
+    status, current = driver.attempt("cuDeviceGetMemPool", ordinal)
+    pools = {*sizes, 0 if status else int(current)} - {0}
+    used = driver.api().CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
+    return any(int(driver.call("cuMemPoolGetAttribute", pool, used)) > sizes[pool] for pool in pools)
 
 
 def has_surfaces() -> bool:

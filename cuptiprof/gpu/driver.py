@@ -119,7 +119,7 @@ def call(name: str, *args: Any) -> Any:
 def call_raw(name: str, *args: Any) -> None:
     """Makes a call with ctypes arguments, which needs no import of cuda-python."""
     if status := getattr(_library(), name)(*args):
-        raise failure(name, status) if status in FAULTS else Rejected(str(failure(name, status)))
+        raise failure(name, status)
 
 
 def prepared(name: str, *args: Any, raw: bool = False) -> functools.partial[Any]:

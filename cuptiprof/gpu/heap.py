@@ -18,6 +18,8 @@ def has_heap() -> bool:
 
 def make_heap_if_needed(kernel: Kernel, shape: Sequence[int], pointers: int, extra: int) -> None:
     """Has the driver get ready for a launch without making it, through a graph that never runs."""
+    if has_heap():
+        return
     node = api().CUDA_KERNEL_NODE_PARAMS()
     node.func, node.kernelParams, node.extra = kernel.handle, pointers, extra
     node.gridDimX, node.gridDimY, node.gridDimZ, node.blockDimX, node.blockDimY, node.blockDimZ = shape

@@ -41,9 +41,18 @@ class AddressSet:
     def size(self) -> int:
         return sum(each.size for each in self.ranges)
 
-    def bytes_inside(self, window: AddressRange) -> int:
+    def inside(self, window: AddressRange) -> list[AddressRange]:
+        """Returns the parts of the window that it covers."""
         pieces = (piece for piece in self.ranges if piece.overlaps(window))
-        return sum(min(piece.end, window.end) - max(piece.start, window.start) for piece in pieces)
+        return [AddressRange(max(piece.start, window.start), min(piece.end, window.end)) for piece in pieces]
+
+    def outside(self, window: AddressRange) -> list[AddressRange]:
+        """Returns the parts of the window that it does not cover."""
+        edges = [window.start, *(edge for piece in self.inside(window) for edge in piece), window.end]
+        return [each for each in map(AddressRange, edges[::2], edges[1::2]) if each.size]
+
+    def bytes_inside(self, window: AddressRange) -> int:
+        return sum(piece.size for piece in self.inside(window))
 
     def overlaps(self, other: AddressRange) -> bool:
         following = bisect_left(self.ranges, other.end, key=lambda each: each.start)

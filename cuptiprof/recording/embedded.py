@@ -156,7 +156,8 @@ class EmbeddedRecorder:
     def _recorded(self, recording: Recording, launch_filter: LaunchFilter) -> Iterator[None]:
         """Records by kernel. Launches are wanted only inside `range`."""
         if self._job.embedded and self._job.replays_launches and not recording.is_warm_up:
-            self._guard.note_unheard(array.memory for array in arrays.on_gpu(arrays.live_objects(arrays.is_array)))
+            older = arrays.on_gpu(arrays.live_objects(arrays.is_array))
+            self._guard.allocations.note_unheard(array.memory for array in older)
         launch_filter.started = False
         with self._session.explaining():
             self._recorder.start(recording, launch_filter)

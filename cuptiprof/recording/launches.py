@@ -46,7 +46,7 @@ class LaunchCounter(Method):
             self.before_work()
         if single_launch.only_goes_into_graph(launch):
             return False
-        self._guard.note_launch(launch)
+        self._guard.allocations.note_launch(launch)
         if launch.symbol:
             self._begin(launch, self._key(launch))
         else:

@@ -4,14 +4,19 @@ from edits import Edit
 
 TESTS = ("replays", "saving", "other_tools", "damage")
 LAUNCH, STATE = "engine/restore/launch_restorer.py", "engine/restore/program_state.py"
+PINNED = "engine/restore/pinned_state.py"
 
 EDITS = [
     Edit(f"harm: {what}", file, old, new, TESTS)
     for what, file, old, new in [
-        ("a checkpoint beside a thread", LAUNCH, "if self._writers:\n", "if False:\n"),
+        ("a checkpoint beside a thread", "engine/restore/writable.py", "device) if self.writers", "device) if False"),
+        ("another's pinned bytes are undone", PINNED, "filter(state.overlaps, self._targets)", "self._targets"),
+        ("pinned state is left changed", PINNED, "or not sources.overlaps(each)", ""),
+        ("a pinned tensor is taken for a buffer", PINNED, "self._tensors.overlaps(each) or ", ""),
+        ("cuRAND's first use passes", "engine/restore/program_restorer.py", " or has_seeded", ""),
         ("changed pinned memory goes unseen", LAUNCH, "self._pinned and self._pinned.changed()", "False"),
-        ("a pinned argument goes unseen", LAUNCH, " or self._is_given(self._pinned_memory)", ""),
-        ("a new heap is restored", LAUNCH, "not self._had_heap and heap.has_heap()", "False"),
+        ("a pinned argument goes unseen", LAUNCH, " and self._is_given(self._memory.on_host)", " and False"),
+        ("a new heap is restored", LAUNCH, "not self._memory.has_heap and heap.has_heap()", "False"),
         ("a failure leaves no run", LAUNCH, "self._runs != 1", "False"),
         ("a long launch is replayed", LAUNCH, "seconds > self._gpu.timeout", "False"),
         ("replays print", LAUNCH, "elif not self._is_silent:", "elif False:"),

@@ -85,10 +85,13 @@ def _memory_of(array: Any) -> Iterator[Array]:
         yield Array(addresses_of(array), weakref.ref(array))
         return
     for tensor in (array, array.grad) if array.is_leaf else (array,):
-        if tensor is not None and tensor.is_cuda:
-            storage = tensor.untyped_storage()  # its views share it
-            start = storage.data_ptr()
-            yield from [Array(AddressRange(start, start + storage.nbytes()), weakref.ref(storage))] if start else []
+        if tensor is not None and tensor.is_cuda and (storage := _storage_of(tensor)).memory.start:
+            yield storage
+
+
+def _storage_of(tensor: Any) -> Array:
+    storage = tensor.untyped_storage()  # its views share it
+    return Array(AddressRange(storage.data_ptr(), storage.data_ptr() + storage.nbytes()), weakref.ref(storage))
 
 
 def _is_tensor(value: object) -> bool:
@@ -96,14 +99,14 @@ def _is_tensor(value: object) -> bool:
     return bool(torch) and issubclass(type(value), torch.Tensor)  # type: ignore[union-attr]
 
 
-def any_pinned(objects: Iterable[Any]) -> bool:
-    """Whether one of these arrays lies in pinned host memory."""
-    torch = sys.modules.get("torch")
+def pinned(objects: Iterable[Any]) -> list[AddressRange]:
+    """The pinned host memory behind these arrays."""
+    torch, found = sys.modules.get("torch"), []
     for tensor in filter(_is_tensor, objects) if torch and torch.cuda.is_initialized() else ():
         with suppress(Exception):
             if tensor.device.type == "cpu" and tensor.is_pinned():
-                return True
-    return False
+                found.append(_storage_of(tensor).memory)
+    return found
 
 
 def pool_blocks() -> set[AddressRange]:

@@ -12,20 +12,16 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from cuptiprof.cupti.callbacks import DriverCall, LaunchCall, Subscriber, driver_functions
 from cuptiprof.engine.restore.threads import native_threads, other_threads
+from cuptiprof.engine.restore.writable import Allocations
 from cuptiprof.errors import Error
-from cuptiprof.gpu import address_space, graph
-from cuptiprof.gpu.address_space import Allocation
+from cuptiprof.gpu import graph
 from cuptiprof.gpu.device import Device
-from cuptiprof.gpu.memory import AddressRange, AddressSet
-
-if TYPE_CHECKING:
-    from cuptiprof.engine.session import Session
 
 # Driver functions, by the start of their names.
 _ROLES = {
@@ -83,18 +79,14 @@ class MemoryGuard:
 
         With `hears_all`, it listens from before the program's first allocation.
         """
-        self._timeout, self._in_program, self._hears_all = timeout, in_program, hears_all
+        self._timeout, self._in_program = timeout, in_program
+        self.allocations = Allocations(hears_all=hears_all)
         self._native = native  # the program is not Python's, so its threads are known only to the system
         self._turn = threading.Condition()
         self._alone: int | None = None  # the thread that has the GPU to itself
         self._in_driver: set[int] = set()
         self.on_work: Callable[[DriverCall], None] | None = None  # gets each launch and copy that is heard
-        self._addresses: set[int] = set()  # of the allocations that were heard of
-        self.registered: set[int] = set()  # those of them that are the program's own host memory
-        self._allocations: tuple[int, list[Allocation]] | None = None  # a context's, for as long as they must be right
-        self._kernels: set[int] = set()  # that have been launched
-        self._tried_for_heap: set[int] = set()
-        self._has_surfaces = self._is_shared = self._has_peers = False
+        self._is_shared = self._has_peers = False
         self._granted: set[int] = set()  # the GPUs that were given access to mapped memory
         self._repeatable: dict[int, bool] = {}  # of each graph that was instantiated meanwhile
         self.start_over()
@@ -102,7 +94,7 @@ class MemoryGuard:
     def start_over(self) -> None:
         """Call it when a checkpoint is taken."""
         self._made: set[int] = set()
-        self._allocations = None
+        self.allocations.search_again()
         self.freed = False  # something that the checkpoint covers
         self.active: set[int] = set()  # the threads that have called the driver
 
@@ -120,7 +112,7 @@ class MemoryGuard:
     def forget_calls(self) -> None:
         """Call it when other functions are heard from now on: the return of a call under way may have gone unheard."""
         self._in_driver.clear()
-        self._allocations = None
+        self.allocations.search_again()
 
     def on_call(self, call: DriverCall) -> None:
         """Takes a call of one of the `watched` functions."""
@@ -140,25 +132,22 @@ class MemoryGuard:
 
     def _note_outcome(self, role: str, call: DriverCall) -> None:
         if role != "writes":
-            self._allocations = None
+            self.allocations.search_again()
         if role == "allocates":
             is_registered = call.function.startswith("cuMemHostRegister")
             address = call.argument(0) if is_registered or call.function == "cuMemMap" else call.output(0)
             self._made.add(address)
             if call.function.startswith("cuMem"):
-                self._addresses.add(address)
-            if is_registered:
-                self.registered.add(address)
+                self.allocations.note_allocation(address, is_registered=is_registered)
         elif role == "frees":
-            self._addresses.discard(call.argument(0))
-            self.registered.discard(call.argument(0))
+            self.allocations.note_free(call.argument(0))
             self.freed |= call.argument(0) not in self._made and call.argument(0) != 0
         elif role == "shares":
             self._is_shared = True
         elif role == "joins":
             self._has_peers = True
         elif role == "surfaces":
-            self._has_surfaces = True
+            self.allocations.note_surface()
         elif role == "grants":
             self._granted.update(call.devices_granted())
         elif role == "instantiates":
@@ -196,39 +185,6 @@ class MemoryGuard:
             with self._turn:
                 self._alone = None
                 self._turn.notify_all()
-
-    def note_unheard(self, memory: Iterable[AddressRange]) -> None:
-        """Takes memory that was allocated while nobody listened, which a search of the addresses could miss."""
-        self._addresses.update(each.start for each in memory)
-
-    def note_launch(self, launch: LaunchCall) -> None:
-        """Takes every launch. A kernel's first can load its module's variables, and a graph's can allocate."""
-        if not launch.symbol or launch.kernel not in self._kernels:
-            self._kernels.add(launch.kernel)
-            self._allocations = None
-
-    def is_new_to_heap(self, launch: LaunchCall) -> bool:
-        """Whether this is the first time that it is asked about that kernel."""
-        is_new = launch.kernel not in self._tried_for_heap
-        self._tried_for_heap.add(launch.kernel)
-        return is_new
-
-    def allocations(self, session: Session, given: Sequence[AddressRange] = ()) -> list[Allocation]:
-        """Returns the memory that kernels can write, less the gate. `given` is some that is known to be in use."""
-        context, kept = session.gpu.context_id, self._allocations
-        if kept and kept[0] == context:
-            found = AddressSet(each.memory for each in kept[1])
-            if all(found.overlaps(each) or each.start in self._addresses for each in given):
-                return kept[1]
-        self._addresses.update(each.start for each in given if not self._hears_all)
-        everything = address_space.writable_allocations(self._addresses, knows_all=self._hears_all)
-        self._allocations = context, [each for each in everything if not session.is_gate(each.memory.start)]
-        return self._allocations[1]
-
-    @property
-    def has_surfaces(self) -> bool:
-        """Whether kernels can write CUDA arrays, which have no addresses."""
-        return self._has_surfaces or (not self._hears_all and address_space.has_surfaces())
 
     def peers(self, device: Device) -> Hazard | None:
         """Why not even one run of a launch may be waited for."""

@@ -20,7 +20,7 @@ from cuptiprof.gpu.address_space import Allocation, Kind
 from cuptiprof.gpu.memory import AddressRange, AddressSet
 from cuptiprof.procfs import parent_of
 
-_DRIVERS_OWN = ("/dev/zero", "/dev/nvidia")  # the files behind the host memory that the driver allocates
+_NOTHING = AddressSet(())
 _ANOTHER_PROCESS = "another process"
 
 
@@ -35,7 +35,7 @@ def other_writers(on_host: Sequence[Allocation], registered: Collection[int]) ->
     has_children = bool(shared) and _has_children()
     for mapping in shared:
         is_registered = any(mapping.memory.start <= address < mapping.memory.end for address in registered)
-        if has_children or is_registered or not mapping.path.startswith(_DRIVERS_OWN):
+        if has_children or is_registered or not mapping.is_the_drivers:
             return [_ANOTHER_PROCESS]
     return []
 
@@ -48,8 +48,9 @@ def _has_children() -> bool:
     return False
 
 
-def _contents(memory: AddressRange) -> bytes:
-    return bytes((ctypes.c_char * memory.size).from_address(memory.start))  # string_at stops short of 2 GiB
+def _contents(memory: AddressRange) -> ctypes.Array[ctypes.c_char]:
+    kind = ctypes.c_char * memory.size
+    return kind.from_buffer_copy(kind.from_address(memory.start))
 
 
 class HostCopy:
@@ -58,17 +59,16 @@ class HostCopy:
     def __init__(self, memory: Sequence[AddressRange]) -> None:
         self._contents = {each: _contents(each) for each in memory}
 
-    @property
-    def memory(self) -> list[AddressRange]:
-        return list(self._contents)
+    def changed(self, besides: AddressSet = _NOTHING) -> list[AddressRange]:
+        """Returns the allocations that differ, other than in those parts."""
+        return [each for each in self._contents if any(self._differs(each, part) for part in besides.outside(each))]
 
-    def changed(self) -> list[AddressRange]:
+    def _differs(self, allocation: AddressRange, part: AddressRange) -> bool:
         compare: Callable[..., int] = ctypes.CDLL(None).memcmp
-        return [
-            each
-            for each, contents in self._contents.items()
-            if compare(ctypes.c_void_p(each.start), contents, ctypes.c_size_t(each.size))
-        ]
+        return bool(compare(ctypes.c_void_p(part.start), self._copy_of(allocation, part), ctypes.c_size_t(part.size)))
+
+    def _copy_of(self, allocation: AddressRange, part: AddressRange) -> ctypes.c_void_p:
+        return ctypes.c_void_p(ctypes.addressof(self._contents[allocation]) + part.start - allocation.start)
 
     def catch_up(self, patience: float) -> None:
         """Copies again what is changing, until nothing is or the time is up. A loader may be finishing a batch."""
@@ -76,8 +76,8 @@ class HostCopy:
         while (changed := self.changed()) and time.monotonic() < deadline:
             self._contents |= {each: _contents(each) for each in changed}
 
-    def restore(self) -> list[AddressRange]:
-        """Writes back only what has changed, and returns that."""
-        for each in (changed := self.changed()):
-            ctypes.memmove(each.start, self._contents[each], each.size)
-        return changed
+    def restore(self, parts: AddressSet) -> None:
+        """Writes back those parts, and nothing else."""
+        for each in self._contents:
+            for part in parts.inside(each):
+                ctypes.memmove(part.start, self._copy_of(each, part), part.size)

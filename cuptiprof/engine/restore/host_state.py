@@ -22,10 +22,12 @@ def _is_for_training(kind: type) -> bool:
 
 
 def is_generator(kind: type) -> bool:
-    """Of random numbers: Python's, NumPy's or PyTorch's."""
+    """Of random numbers: Python's, NumPy's, CuPy's or PyTorch's."""
     kinds = [random.Random]
     if numpy_random := sys.modules.get("numpy.random"):
         kinds += numpy_random.BitGenerator, numpy_random.RandomState
+    if cupy_random := sys.modules.get("cupy.random"):
+        kinds.append(cupy_random.RandomState)
     if torch := sys.modules.get("torch"):
         kinds.append(torch.Generator)
     return issubclass(kind, tuple(kinds)) and not issubclass(kind, random.SystemRandom)
@@ -35,6 +37,8 @@ def _saved_generator(generator: Any) -> Callable[[], object]:
     """Returns what puts it back."""
     if isinstance(generator, random.Random):
         return partial(generator.setstate, generator.getstate())
+    if type(generator).__module__.startswith("cupy"):  # it has a seed for CuPy's kernels, besides cuRAND's generator
+        return partial(_put_back, vars(generator), dict(vars(generator)))
     if not hasattr(generator, "get_state"):  # a BitGenerator
         return partial(setattr, generator, "state", generator.state)
     options = {"legacy": False} if hasattr(generator, "randn") else {}  # NumPy's RandomState

@@ -10,24 +10,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from cuptiprof.cupti.callbacks import LaunchCall
-from cuptiprof.cupti.checkpoint import Checkpoint
-from cuptiprof.engine.restore.device_copy import DeviceCopy
 from cuptiprof.engine.restore.guard import Hazard, MemoryGuard
-from cuptiprof.engine.restore.host_memory import HostCopy, other_writers
+from cuptiprof.engine.restore.host_memory import HostCopy
 from cuptiprof.engine.restore.printing import printing_nothing
-from cuptiprof.engine.restore.restorer import SLOW_SAVE, Restorer
+from cuptiprof.engine.restore.restorer import Restorer
+from cuptiprof.engine.restore.writable import Snapshot
 from cuptiprof.engine.session import Session
-from cuptiprof.engine.waiting import announced
 from cuptiprof.errors import Error, some
 from cuptiprof.gpu import driver, heap
-from cuptiprof.gpu.address_space import Kind
 from cuptiprof.gpu.arguments import memory_behind, parameter_sizes, plain_pointers
 from cuptiprof.gpu.memory import AddressRange, AddressSet
 from cuptiprof.gpu.occupancy import program_kernel
 
 _LOADERS_SECONDS = 0.2
-_HOST_MEMORY = "they may use pinned or managed memory that something else could write meanwhile"
-_OUT_OF_REACH = "the program has a device heap or surfaces, which can be restored only together with host memory"
+_PINNED = "they may use pinned memory that something else could write meanwhile"
 _NEW_HEAP = Hazard("they made the device heap, which cannot be undone", of_replay=True)
 _NO_ROOM = Hazard("neither the GPU nor the host has room for a copy of device memory", of_replay=True)
 
@@ -49,18 +45,16 @@ class LaunchRestorer(Restorer):
         self._session, self._gpu, self._launch = session, session.gpu, launch
         self.has_run = False
         self._runs = 0  # since memory was as before the launch. None are left after a restore
-        self._snapshot: Checkpoint | DeviceCopy | None = None
+        self._snapshot: Snapshot | None = None
         self._pinned: HostCopy | None = None
         self._is_silent = False
         self._scope = ExitStack()
-        self._sizes = parameter_sizes(program_kernel(launch.kernel, launch.symbol)) if launch.symbol else []
-        self._allocations = guard.allocations(session, memory_behind(self._sizes, *launch.values))
-        self._on_host = [each for each in self._allocations if each.kind is not Kind.DEVICE]
-        self._writers = other_writers(self._on_host, guard.registered)
-        if makes_heap and launch.symbol and not heap.has_heap() and guard.is_new_to_heap(launch):
-            heap.make_heap_if_needed(program_kernel(launch.kernel, launch.symbol), launch.shape, *launch.values)
-        self._had_heap = heap.has_heap()
-        self.hazard = guard.hazard_of_replay(launch, session.device) or self._hazard_beside_writers(guard)
+        kernel = program_kernel(launch.kernel, launch.symbol) if launch.symbol else None
+        self._sizes = parameter_sizes(kernel) if kernel else []
+        if makes_heap and kernel and guard.allocations.is_new_to_heap(launch):
+            heap.make_heap_if_needed(kernel, launch.shape, *launch.values)
+        self._memory = guard.allocations.writable(session, memory_behind(self._sizes, *launch.values))
+        self.hazard = guard.hazard_of_replay(launch, session.device) or self._hazard_beside_writers()
         self.whole_context = not self.hazard
 
     @property
@@ -69,25 +63,18 @@ class LaunchRestorer(Restorer):
 
     @property
     def restores_host_memory(self) -> bool:
-        return bool(self._on_host) and not self._writers
+        return bool(self._memory.on_host) and not self._memory.writers
 
-    def _hazard_beside_writers(self, guard: MemoryGuard) -> Hazard | None:
+    def _hazard_beside_writers(self) -> Hazard | None:
         """Then only device memory is restored, so the launch must have no other effect."""
-        if not self._writers:
-            return None
-        if self._had_heap or guard.has_surfaces:
-            return self._beside_writers(_OUT_OF_REACH)
-        # Reading managed memory to see whether it has changed would move it.
-        if any(each.kind is Kind.MANAGED for each in self._on_host) or self._is_given(self._pinned_memory):
-            return self._beside_writers(_HOST_MEMORY)
+        if self._memory.obstacle:
+            return self._beside_writers(self._memory.obstacle)
+        if self._memory.writers and self._is_given(self._memory.on_host):
+            return self._beside_writers(_PINNED)
         return None
 
     def _beside_writers(self, reason: str) -> Hazard:
-        return Hazard(reason, some(self._writers, 3), of_replay=True)
-
-    @property
-    def _pinned_memory(self) -> list[AddressRange]:
-        return [each.memory for each in self._on_host]
+        return Hazard(reason, some(self._memory.writers, 3), of_replay=True)
 
     def _is_given(self, memory: Sequence[AddressRange]) -> bool:
         """Whether an argument points there. A thread may take what the kernel writes away before it can be seen."""
@@ -111,21 +98,14 @@ class LaunchRestorer(Restorer):
         if self.hazard or self._snapshot:
             return
         self._gpu.wait()
-        with announced(SLOW_SAVE):
-            if self._writers:
-                self._copy_device_memory()
-            else:
-                self._snapshot = self._gpu.own(Checkpoint(self._session.context), self._scope)
-
-    def _copy_device_memory(self) -> None:
-        on_device = [each.memory for each in self._allocations if each.kind is Kind.DEVICE]
         try:
-            self._snapshot = self._gpu.own(DeviceCopy(self._session, on_device), self._scope)
+            self._snapshot = self._gpu.own(self._memory.snapshot(self._session), self._scope)
         except driver.OutOfMemory:
             self.hazard = _NO_ROOM
             return
-        self._pinned = HostCopy(self._pinned_memory)
-        self._pinned.catch_up(_LOADERS_SECONDS)
+        if self._memory.writers:
+            self._pinned = HostCopy(self._memory.on_host)
+            self._pinned.catch_up(_LOADERS_SECONDS)
 
     def count_first_run(self) -> None:
         """Call it when the program has made its launch."""
@@ -143,10 +123,10 @@ class LaunchRestorer(Restorer):
             return
         if seconds > self._gpu.timeout:
             self.hazard = Hazard(f"each takes longer than the time-out of {self._gpu.timeout:g} s", of_replay=True)
-        elif not self._had_heap and heap.has_heap():
+        elif not self._memory.has_heap and heap.has_heap():
             self.hazard = _NEW_HEAP
         elif self._pinned and self._pinned.changed():
-            self.hazard = self._beside_writers(_HOST_MEMORY)
+            self.hazard = self._beside_writers(_PINNED)
         elif not self._is_silent:
             self._is_silent = True
             self._scope.enter_context(printing_nothing(self._gpu))

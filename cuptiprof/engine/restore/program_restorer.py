@@ -3,31 +3,29 @@
 from __future__ import annotations
 
 import gc
-import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from enum import Enum, auto
 
-from cuptiprof.cupti.checkpoint import Checkpoint
 from cuptiprof.cupti.status import MULTIPLE_SUBSCRIBERS, CuptiError
 from cuptiprof.engine.restore.arrays import pool_frees
-from cuptiprof.engine.restore.device_copy import DeviceCopy
 from cuptiprof.engine.restore.guard import SAFE_WITHOUT_RESTORE, MemoryGuard
-from cuptiprof.engine.restore.host_memory import HostCopy, other_writers
 from cuptiprof.engine.restore.program_state import ProgramState
-from cuptiprof.engine.restore.restorer import SLOW_SAVE, Restorer
+from cuptiprof.engine.restore.restorer import Restorer
 from cuptiprof.engine.restore.threads import other_threads
+from cuptiprof.engine.restore.writable import Snapshot
 from cuptiprof.engine.session import Session
-from cuptiprof.engine.waiting import announced
 from cuptiprof.errors import Error, InputError, some
 from cuptiprof.gpu import heap
-from cuptiprof.gpu.address_space import Kind
-from cuptiprof.gpu.memory import AddressRange
 from cuptiprof.workloads.buffers import Buffers
 
-_WATCH_SECONDS = 0.05
 _PINNED = "the program has pinned host memory that another thread may fill, and a restore would undo"
+_PINNED_STATE = "pinned memory has changed, not by a copy from the GPU, and putting it back could undo another's write"
+_CURAND = (
+    "the work draws from a generator of cuRAND's, as cupy.random does, which cannot be put back. Seed it in setup=, "
+    "or use cupy.random.default_rng()"
+)
 _REPLACED = (
     "the work replaces an array that it reads, as `x = f(x)` and a growing cache do. Update that in place, or put it "
     "back in setup="
@@ -59,8 +57,7 @@ class ProgramRestorer(Restorer):
         super().__init__(buffers)
         self._session, self._gpu = session, session.gpu
         self.ends_with_one_run = undo is Undo.REPLAYS
-        self._snapshot: Checkpoint | DeviceCopy | None = None
-        self._pinned: HostCopy | None = None  # where the snapshot lacks it
+        self._snapshot: Snapshot | None = None
 
     @contextmanager
     def guarding(self) -> Iterator[None]:
@@ -93,27 +90,20 @@ class ProgramRestorer(Restorer):
 
     def begin(self) -> None:
         self._program = ProgramState(self._session, hears_uses=self._heard)
-        self._not_the_works: set[AddressRange] = set()  # pinned memory that the warm-up has not changed
-        if hazard := self._hazard() or self._save() or self._pinned_changing():
+        if hazard := self._hazard() or self._save():
             self._free()
             raise InputError(f"restore=True is not safe here: {hazard}. Nothing has run.\n{SAFE_WITHOUT_RESTORE}")
-        self._not_the_works.update(self._pinned.memory if self._pinned else ())
         self._guard.on_work = self._program.note_use
 
-    def _pinned_changing(self) -> str | None:
-        """A thread that C started is not among Python's, and shows only by what it does."""
-        if not self._pinned:
-            return None
-        time.sleep(_WATCH_SECONDS)
-        return _PINNED if self._pinned.changed() else None
-
     def wants_second_warm_up(self) -> bool:
-        """A second plain call shows whether the arrays that the first has left are state, which cannot be undone."""
+        """A second plain call shows whether what the first has set up is state, which cannot be undone."""
         if not self.ends_with_one_run:
             return False
         self._refuse_harm()
         self._first_outcome = self._program.outcome()
-        return bool(self._first_outcome)
+        has_seeded = self._program.curand.has_seeded  # as a generator's first use does
+        self._program.curand.begin_run()
+        return bool(self._first_outcome) or has_seeded
 
     def warmed_up(self) -> None:
         if self._first_outcome:
@@ -176,21 +166,12 @@ class ProgramRestorer(Restorer):
         self._free()
         with self._guard.alone():
             self._gpu.wait()
-            allocations = self._guard.allocations(self._session, self._program.on_gpu)
-            on_host = [each for each in allocations if each.kind is not Kind.DEVICE]
-            writers = other_writers(on_host, self._guard.registered)
-            if writers and any(each.kind is Kind.MANAGED for each in on_host):
-                return f"the program has managed memory, which {some(writers, 3)} could write meanwhile"
-            if writers and (heap.has_heap() or self._guard.has_surfaces):
-                return (
-                    f"a device heap or a surface is restored only with host memory that {some(writers, 3)} could write"
-                )
-            with announced(SLOW_SAVE):
-                on_device = [each.memory for each in allocations if each.kind is Kind.DEVICE]
-                self._snapshot = DeviceCopy(self._session, on_device) if writers else Checkpoint(self._session.context)
-            pinned = [each.memory for each in on_host if each.memory not in self._not_the_works]
-            self._pinned = HostCopy(pinned) if writers else None
-            self._had_heap = heap.has_heap()
+            memory = self._guard.allocations.writable(self._session, self._program.on_gpu)
+            if memory.obstacle:
+                return f"{memory.obstacle} ({some(memory.writers, 3)})"
+            self._snapshot = memory.snapshot(self._session)
+            self._program.pinned.save(memory.on_host if memory.writers else ())  # which the snapshot then lacks
+            self._had_heap, self._writers = memory.has_heap, memory.writers
             self._guard.start_over()
             self._free_at_save, self._pool_frees_at_save = self._gpu.free_bytes(), pool_frees()
         return None
@@ -202,8 +183,7 @@ class ProgramRestorer(Restorer):
             self._gpu.wait()
             self._snapshot.restore()
             self._gpu.wait()
-            if self._pinned:
-                self._not_the_works -= set(self._pinned.restore())
+            self._program.pinned.restore()
 
     def _free(self) -> None:
         snapshot, self._snapshot = self._snapshot, None
@@ -224,9 +204,11 @@ class ProgramRestorer(Restorer):
             )
         if names := [each.name for each in {*self._others, *other_threads()} if each.ident in self._guard.active]:
             return f"that would have undone what another thread did on the GPU meanwhile ({some(sorted(names), 3)})"
-        names = [each.name for each in other_threads()]
-        if names and self._pinned and not self._gpu.busy and self._pinned.changed():
-            return f"{_PINNED} ({some(names, 3)})"
+        if self._program.curand.has_drawn_on:
+            return _CURAND
+        # What changes only after the warm-up is another's, and is left alone.
+        if not self._is_warm and not self._gpu.busy and self._program.pinned.has_lasting_change():
+            return f"{_PINNED_STATE} ({some(self._writers, 3)})"
         return self._hazard()
 
     def _freed(self) -> bool:
@@ -237,7 +219,7 @@ class ProgramRestorer(Restorer):
     def _hazard(self) -> str | None:
         if not self._heard and (names := [each.name for each in other_threads()]):
             return f"torch.profiler has CUPTI's callbacks, so what other threads do cannot be seen ({some(names, 3)})"
-        if self._program.has_pinned_arrays and (names := [each.name for each in other_threads()]):
+        if self._program.pinned_arrays and (names := [each.name for each in other_threads()]):
             return f"{_PINNED} ({some(names, 3)})"
         hazard = self._guard.sharing(self._gpu.device)
         return str(hazard) if hazard else None

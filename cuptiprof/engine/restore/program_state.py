@@ -15,7 +15,9 @@ from typing import Any
 from cuptiprof.cupti.callbacks import DriverCall
 from cuptiprof.engine.restore import arrays
 from cuptiprof.engine.restore.arrays import Array
+from cuptiprof.engine.restore.curand import CurandUse
 from cuptiprof.engine.restore.host_state import HostState, holds_state, is_generator
+from cuptiprof.engine.restore.pinned_state import PinnedState
 from cuptiprof.engine.session import Session
 from cuptiprof.gpu.arguments import parameter_sizes, possible_addresses
 from cuptiprof.gpu.memory import AddressRange, AddressSet, Buffer, read_bytes
@@ -34,7 +36,8 @@ class ProgramState:
         objects = _objects()
         generators = arrays.untracked_objects(is_generator) if "torch" in sys.modules else []  # only its are untracked
         self.host = HostState([*objects, *generators])
-        self.has_pinned_arrays = arrays.any_pinned(objects)
+        self.pinned_arrays = arrays.pinned(objects)
+        self.pinned, self.curand = PinnedState(self.pinned_arrays), CurandUse()
         self._arrays = arrays.on_gpu(objects)
         self._blocks = arrays.pool_blocks()
         self._watched: list[Array] = []  # in order of address
@@ -69,6 +72,8 @@ class ProgramState:
         """Takes a launch or a copy that is about to be made."""
         if self._is_copying:
             return
+        self.pinned.note_use(call)
+        self.curand.note_use(call)
         for address in self._addresses_in(call):
             place = bisect_right(self._watched, address, key=lambda array: array.memory.start) - 1
             while place >= 0 and address < self._reach[place]:

@@ -10,8 +10,6 @@ from cuptiprof.cupti.callbacks import Subscriber
 from cuptiprof.engine.restore.training import refusing_updates
 from cuptiprof.workloads.buffers import Buffers
 
-SLOW_SAVE = "Still copying the GPU's memory, to restore it from. What does not fit there goes to the host."
-
 
 class Restorer:
     """Restores workloads' own buffers, if it is given any.
