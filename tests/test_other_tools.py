@@ -27,7 +27,11 @@ def test_recording_stops_before_the_programs_own_profiler_starts(run, fake, monk
 
 @pytest.mark.parametrize(
     ("code", "how"),
-    [("FAKE.tracing = False", "it turned tracing off"), ("FAKE.failing['cuptiGetCallbackState'] = 1", "cuptiFinalize")],
+    [
+        ("FAKE.tracing = False", "it turned tracing off"),
+        ("FAKE.failing['cuptiGetCallbackState'] = 1", "cuptiFinalize"),
+        ("FAKE.take_records()", "it took the activity records"),
+    ],
 )
 def test_a_tool_that_came_unseen_is_named_at_the_end(run, code, how):
     done = run("train.py", code)
@@ -41,6 +45,14 @@ def test_a_program_that_is_tracing_already_is_left_alone(run, fake, monkeypatch,
     done = run(*mode, "train.py")
     assert (done.code, "tracing before its first launch" in " ".join(done.err.split())) == (3, True)
     assert (fake.tracing, len(fake.launches), "cuptiActivityRegisterCallbacks" in fake.calls) == (True, 5, False)
+
+
+@pytest.mark.parametrize(("options", "is_at_once"), [(["--set", "memory"], True), (["--set", "one-pass"], False)])
+def test_a_library_that_begins_to_trace_sees_no_replay_and_is_named(run, fake, monkeypatch, options, is_at_once):
+    monkeypatch.setitem(sys.modules, "cupti.cupti", SimpleNamespace())
+    done = run(*options, "train.py", "FAKE.tracing = True; FAKE.seen_from = len(FAKE.launches); FAKE.launch('later')")
+    assert (done.code, "it began to trace" in " ".join(done.err.split()), fake.tracing) == (3, True, True)
+    assert not is_at_once or fake.launched[fake.seen_from :] == ["later"]
 
 
 def test_cupti_is_not_asked_without_a_reason(run, fake, monkeypatch):

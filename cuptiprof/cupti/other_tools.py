@@ -9,7 +9,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 
 from cuptiprof import files
-from cuptiprof.cupti import abi
+from cuptiprof.cupti import abi, records
 from cuptiprof.cupti.library import library
 from cuptiprof.errors import UnavailableError
 
@@ -29,6 +29,14 @@ def is_tracing_kernels() -> bool:
     if not (status := abi.status_of("cuptiActivityEnable", _SERIAL_KERNEL)):
         abi.status_of("cuptiActivityDisable", _SERIAL_KERNEL)
     return status == _NOT_COMPATIBLE
+
+
+def check_own_tracing() -> None:
+    """Raises if another tool has cut into cuptiprof's trace. Call it at the trace's end."""
+    if not is_tracing_kernels():
+        raise conflict("it turned tracing off")
+    if not records.are_delivered_here():
+        raise conflict("it took the activity records")
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cuptiprof.cupti import abi
 
-COPY, FILL, KERNEL, PEER_COPY = 1, 2, 10, 22  # kinds of record
+COPY, FILL, _DEVICE, KERNEL, PEER_COPY = 1, 2, 8, 10, 22  # kinds of record
 _COPIES = {COPY: "memcpy", FILL: "memset"}
 _BUFFER_BYTES = 1 << 20
 _NAME_WORD = abi.KernelRecord.name.offset // 8
@@ -75,18 +75,25 @@ class _Buffers:
     def __init__(self) -> None:
         self.receive: Callable[[Records], object] | None = None
         self.callbacks = abi.BufferRequest(self._lend), abi.BufferReturn(self._take_back)
-        self._lent: dict[int, abi.Image] = {}
+        self.returned = 0  # buffers so far
+        self._lent: set[int] = set()
+        self._libc = ctypes.CDLL(None)
+        self._libc.calloc.restype = ctypes.c_void_p
 
     def _lend(self, address: ctypes.Array[ctypes.c_void_p], size: ctypes.Array[ctypes.c_size_t], most: object) -> None:
-        buffer = abi.Image(_BUFFER_BYTES)
-        self._lent[buffer.address] = buffer
-        address[0], size[0] = buffer.address, buffer.size
+        """The memory is C's, since another tool that takes over the records gets this buffer back, and frees it."""
+        buffer = self._libc.calloc(_BUFFER_BYTES, 1)
+        self._lent.add(buffer)
+        address[0], size[0] = buffer, _BUFFER_BYTES if buffer else 0
         most[0] = 0  # type: ignore[index]  # records: as many as fit
 
     def _take_back(self, context: object, stream: int, address: int, size: int, filled: int) -> None:
+        self.returned += 1
         if filled and (receive := self.receive):
             receive(_read(address, filled))
-        self._lent.pop(address, None)
+        if address in self._lent:
+            self._lent.remove(address)
+            self._libc.free(ctypes.c_void_p(address))
 
 
 _buffers = _Buffers()
@@ -97,6 +104,16 @@ def deliver_to(receive: Callable[[Records], object] | None) -> None:
     _buffers.receive = receive
     if receive:
         abi.call("cuptiActivityRegisterCallbacks", *_buffers.callbacks)
+
+
+def are_delivered_here() -> bool:
+    """Whether they still are, since the last tool to ask gets them all. It has CUPTI write a record of the GPU."""
+    before = _buffers.returned
+    if abi.status_of("cuptiActivityEnableAndDump", _DEVICE):
+        return True
+    abi.status_of("cuptiActivityDisable", _DEVICE)
+    abi.status_of("cuptiActivityFlushAll", 1)
+    return _buffers.returned > before
 
 
 def _read(address: int, filled: int) -> Records:

@@ -71,8 +71,15 @@ class ProgramCounters(Counters):
     def acquire_for(self, launch: LaunchCall) -> Hazard | None:
         if launch.context != current_context() or in_partition():
             return _PARTITION
+        if self.session and self.schedule.replays_launches:
+            self._refuse_tracing()
         self.follow_program()
         return None if self.acquire() else NO_TURN
+
+    def _refuse_tracing(self, how: str = "it began to trace") -> None:
+        """Call it while cuptiprof is not tracing. The program's own trace must not get our kernels and replays."""
+        if self.may_be_tracing and other_tools.is_tracing_kernels():
+            raise other_tools.conflict(how)
 
     def follow_program(self) -> None:
         if self.session and self.session.context != current_context() and self.in_chosen_context():
@@ -81,8 +88,8 @@ class ProgramCounters(Counters):
 
     def _open(self) -> None:
         import_slow_modules()  # on this thread: the session would use another, which could wait for the loader
-        if not self._collector and self.may_be_tracing and other_tools.is_tracing_kernels():
-            raise other_tools.conflict("it was tracing before its first launch")
+        if not self._collector:
+            self._refuse_tracing("it was tracing before its first launch")
         self.session = session = replace(self.job, device=current_ordinal()).open_session()
         session.gpu.hosted = True
         session.gpu.on_overdue = lambda: self.log.write(_OVERDUE.format(self.job.timeout))
@@ -148,6 +155,8 @@ class ProgramCounters(Counters):
         super().finish()
         self.leave_context()
         self._scope.close()
+        if self._collector:
+            self._refuse_tracing()
 
     def _wait_after(self, error: BaseException) -> None:
         """Lets the program's own work end. Only Ctrl-C does not wait for all of it."""

@@ -180,8 +180,8 @@ class Tracing(Method):
     def stop(self) -> None:
         job = self._counters.job
         self._drain(job.timeout if job.embedded else min(job.timeout, _EXIT_SECONDS))
-        if self._tracer and not job.embedded and not other_tools.is_tracing_kernels():
-            raise other_tools.conflict("it turned tracing off")
+        if self._tracer and not job.embedded:
+            other_tools.check_own_tracing()
         self.abandon()
 
     def _drain(self, seconds: float) -> None:

@@ -1,7 +1,7 @@
 """A replay undoes only what its kernel did. Each program must print what it prints by itself, as `measure` checks."""
 
 import pytest
-from support.tools import codes, run_cli
+from support.tools import codes, run_cli, run_python
 
 import cuptiprof
 from cuptiprof.formulas import SM_READ_HITS, SM_READS
@@ -27,6 +27,49 @@ for _ in range(3):
 while not calls:
     pass
 print(int(x[0]), int(ticks[0]))
+"""
+CUPY_DRAWS = """
+import cupy, cuptiprof
+out = cupy.zeros(1000)
+
+def same_as_plain(make, draw, setup=None):
+    work = lambda: out.__setitem__(..., draw(generator))
+    sums = []
+    for measured in (False, True):
+        generator = make()
+        work()
+        try:
+            if measured:
+                cuptiprof.profile(work, restore=True, setup=setup and (lambda: setup(generator)), set="dram", repeat=2)
+            else:
+                setup and setup(generator), work()
+        except cuptiprof.InputError:
+            print("refused", end=" ")
+        sums.append((float(out.sum()), float(draw(generator).sum())))
+    print(sums[0] == sums[1])
+
+legacy = lambda: cupy.random.RandomState(0)
+same_as_plain(legacy, lambda each: each.rand(1000))
+same_as_plain(legacy, lambda each: each.rand(1000), lambda each: each.seed(1))
+same_as_plain(legacy, lambda each: each.beta(1, 2, 1000))
+same_as_plain(lambda: cupy.random.default_rng(0), lambda each: each.random(1000))
+"""
+HIDDEN = """
+import threading, cupy, cuptiprof
+runtime = cupy.cuda.runtime
+add = cupy.RawKernel('extern "C" __global__ void add(int** table) { ++**table; }', "add")
+pinned = cupy.cuda.alloc_pinned_memory(4)
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+for name, free, *stream in [("malloc", runtime.free), ("mallocAsync", runtime.freeAsync, 0)]:
+    blocks = [getattr(runtime, name)(1 << 16, *stream) for _ in range(96)]
+    counter = blocks.pop(45)  # which is left alone in the middle of its page
+    runtime.memset(counter, 0, 4), [free(each, *stream) for each in blocks]
+    table = cupy.empty(1 << 20, "u8")
+    table[0] = counter
+    with cuptiprof.Profiler(per_kernel=True, metrics="l2.read_hit_pct", repeat=2) as prof, prof.range("step"):
+        add((1,), (1,), (table,))
+    runtime.memcpy(pinned.ptr, counter, 4, runtime.memcpyDeviceToHost)
+    print(name, memoryview(pinned).cast("B")[0], not prof.result.omissions)
 """
 
 
@@ -104,11 +147,11 @@ def test_an_array_that_is_replaced_by_its_successor_is_refused_after_one_call(to
 
 
 @pytest.mark.frameworks
-def test_a_generator_of_the_programs_own_and_its_pinned_arrays_are_put_back(torch):
+def test_a_generator_of_the_programs_own_and_state_that_is_offloaded_are_put_back(torch):
     generator, counts = torch.Generator("cuda"), torch.zeros(4).pin_memory()
 
     def draw():
-        counts.add_(1)
+        counts.copy_(counts.cuda() + 1)
         return torch.rand(4, device="cuda", generator=generator).sum().item()
 
     generator.manual_seed(0)
@@ -116,6 +159,20 @@ def test_a_generator_of_the_programs_own_and_its_pinned_arrays_are_put_back(torc
     generator.manual_seed(0)
     cuptiprof.profile(draw, restore=True, **QUICK)
     assert (draw(), counts.tolist()) == (second, [4] * 4)
+
+    with pytest.raises(cuptiprof.InputError, match="pinned memory has changed"):  # which any thread could have done
+        cuptiprof.profile(lambda: (counts.add_(1), torch.ones(4, device="cuda").sum().item()), restore=True, **QUICK)
+    assert counts.tolist() == [5] * 4
+
+
+@pytest.mark.frameworks
+def test_cupys_generators_end_as_after_one_call_or_are_refused(torch):
+    assert run_python(CUPY_DRAWS) == "refused True\nTrue\nTrue\nTrue\n"
+
+
+@pytest.mark.frameworks
+def test_a_small_allocation_from_before_a_profiler_is_found_or_keeps_one_pass(torch):
+    assert run_python(HIDDEN) == "malloc 1 True\nmallocAsync 1 False\n"
 
 
 @pytest.mark.frameworks

@@ -46,6 +46,34 @@ with torch.profiler.profile() as profiler:
     [x.add_(1) for _ in range(5)], torch.cuda.synchronize()
 print(sum(each.device_type.name == "CUDA" and "elementwise" in each.name for each in profiler.events()))
 """
+LIBRARY = """
+import ctypes, sys, cupy, cupti.cupti
+x = cupy.zeros(1 << 22, "f4")
+x += 1
+api, libc = ctypes.CDLL("libcupti.so.13"), ctypes.CDLL(None)
+libc.malloc.restype, words, seen = ctypes.c_void_p, ctypes.POINTER(ctypes.c_uint64), []
+
+@ctypes.CFUNCTYPE(None, words, words, words)
+def lend(address, size, most):
+    address[0], size[0], most[0] = libc.malloc(1 << 20), 1 << 20, 0
+
+@ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint, *[ctypes.c_uint64] * 3)
+def take_back(context, stream, address, size, filled):
+    record, buffer = ctypes.POINTER(ctypes.c_int)(), ctypes.c_void_p(address)
+    while not api.cuptiActivityGetNextRecord(buffer, ctypes.c_size_t(filled), ctypes.byref(record)):
+        seen.append(record[0])
+    libc.free(buffer)
+
+def count_kernels():
+    cupy.cuda.Device().synchronize(), api.cuptiActivityFlushAll(1)
+    return seen.count(10)
+
+api.cuptiActivityRegisterCallbacks(lend, take_back), api.cuptiActivityEnable(10)
+before = count_kernels()
+for _ in range(5):
+    x += 1
+print(count_kernels() - before)
+"""
 
 
 def test_a_timer_and_profile_take_turns():
@@ -69,3 +97,10 @@ def test_run_steps_aside_and_says_so(tmp_path, code, options):
     done = run_cli("run", *options, "-o", "r.json", "p.py", cwd=tmp_path)
     assert (done.stdout, done.returncode, "uses CUPTI itself" in done.stderr) == ("5\n", 3, True), done.stderr
     assert len(cuptiprof.load(tmp_path / "r.json").ranges) == 1
+
+
+@pytest.mark.parametrize("options", [[], ["--set", "memory"]], ids=str)
+def test_a_library_that_starts_tracing_unseen_gets_its_launches_and_is_named(tmp_path, options):
+    (tmp_path / "p.py").write_text(LIBRARY)
+    done = run_cli("run", *options, "p.py", cwd=tmp_path)
+    assert (done.stdout, done.returncode, "uses CUPTI itself" in done.stderr) == ("5\n", 3, True), done.stderr

@@ -22,6 +22,17 @@ def rows(result):
     return {row.name: row for row in result.by_kernel()}
 
 
+def busy_milliseconds(torch, step):
+    """By CUDA events. The step is queued behind a pause, so that the GPU never waits for the host."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    times = []
+    for _ in range(5):
+        torch.cuda._sleep(100_000_000)  # cycles
+        start.record(), step(), end.record(), end.synchronize()
+        times.append(start.elapsed_time(end))
+    return min(times)
+
+
 @pytest.fixture(scope="module")
 def training(torch):
     script = runpy.run_path(str(LOOP))
@@ -120,7 +131,7 @@ def test_a_training_loop_against_events_and_exact_counts(training, tmp_path):
 
 @pytest.mark.frameworks
 @pytest.mark.parametrize("cause", ["host", "copy"])
-def test_a_planted_cost_is_the_first_gap(training, cause):
+def test_a_planted_cost_is_the_first_gap(torch, training, cause):
     step, model, train = training
     costs = []
 
@@ -138,5 +149,8 @@ def test_a_planted_cost_is_the_first_gap(training, cause):
     first, planted_ms = result.by_gap()[0], 1e3 * sum(costs[5:]) / len(costs[5:])
     assert (first.cause, first.time_ns / result.step.count / 1e6) == (cause, approx(planted_ms, rel=0.2))
     assert result.step.time_ns / 1e6 == approx(milliseconds, rel=0.05)
+    idle_by_events = 100 * (1 - busy_milliseconds(torch, step) / milliseconds)
+    print(f"idle: {result.step.idle_pct:.1f}%, by events {idle_by_events:.1f}%")
+    assert result.step.idle_pct == approx(idle_by_events, abs=5)
     assert [row.name for row in result.by_range()] == ["step"]
     assert any(row.tensor_pct for row in result.by_kernel())

@@ -80,6 +80,10 @@ class Cupti:
             return self._next_record(*args)
         if name in ("cuptiActivityEnable", "cuptiActivityDisable") and args[0] == 3:  # kernels, one at a time
             return 14 if self.tracing else 0
+        if name == "cuptiActivityEnableAndDump":
+            return self._dump()
+        if name in ("cuptiActivityEnable", "cuptiActivityDisable") and args[0] == 8:  # the GPU's own record
+            return 0
         if name in _DIRECT:
             return self._direct_call(_DIRECT[name], *args)
         if name == "cuptiSubscribe":
@@ -272,6 +276,19 @@ class Cupti:
             data = b"".join(self._record(*traced.pop()) for _ in range(min(len(traced), size.value // 216)))
             ctypes.memmove(address, data, len(data))
             self._take_back(None, 0, address, size, len(data))
+
+    def _dump(self):
+        """The record is left out, as only its buffer matters."""
+        address, size, most = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
+        self._lend(*map(ctypes.byref, (address, size, most)))
+        self._take_back(None, 0, address, size, 0)
+        return 0
+
+    def take_records(self):
+        """As another tool does, which registers its own buffers."""
+        self.machine.drain()
+        self._hand_over_records(1)
+        self._take_back = lambda *_: None
 
     def _record(self, order, launch):
         record = abi.KernelRecord(records.KERNEL) if launch.on_sms else abi.CopyRecord(1)
