@@ -372,4 +372,5 @@ def test_the_search_finds_large_small_and_known_allocations(monkeypatch, knows_a
     pinned = Mapping(AddressRange(41 * PAGE, 42 * PAGE), "rw-s", "/dev/zero (deleted)")
     monkeypatch.setattr(address_space, "mappings", lambda: [reserved, pinned])
     known = [each.start for each in (large, tail, *after_a_hole)] if knows_all else [after_a_hole[1].start + 2]
+    known += [each.start for each in address_space.behind_gaps()]
     assert [each.memory for each in address_space.writable_allocations(known, knows_all=knows_all)] == everything

@@ -85,14 +85,17 @@ class Hardware:
 
     def _take(self, room):
         assert self.backlog < BUFFER_SAMPLES
+        dropped = max(self.backlog - 16 - room, 0)
         edges = self._read_at + self.interval_ns * numpy.arange(min(self.backlog - 16, room) + 1)
-        self._read_at = None if self._stopped_at else self.now
-        self.now += 3 * MS
+        self._read_at = None if self._stopped_at else self.now if dropped else int(edges[-1])
+        self.now += 3 * MS + dropped * 10 * US
         begun = numpy.diff(numpy.searchsorted(self.starts, edges))
         is_busy = numpy.searchsorted(self.starts, edges[1:]) > numpy.searchsorted(self.ends, edges[:-1], "right")
         rows = numpy.stack([100.0 * is_busy, begun], axis=1).tolist()
         spans = list(zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True))
-        return SimpleNamespace(spans=spans, values=lambda _, numbers: [rows[number] for number in numbers])
+        return SimpleNamespace(
+            spans=spans, values=lambda names, numbers: [rows[number][: len(names)] for number in numbers]
+        )
 
     def read(self):
         due = [each for each in self._notes[:5000] if each[1] <= self.now]
@@ -186,6 +189,13 @@ def test_a_brief_loop_is_sampled_however_long_the_compiler_took(sample, pause_ms
     starts = [*tuning, *(100 * MS + pause_ms * MS + at for at in range(0, 120 * MS, 70 * US))]
     hardware, taken = sample(starts, 60 * US, heard=256, is_brief=False)
     assert seen(hardware, taken)[len(tuning) :].sum() > 150
+
+
+def test_rare_brief_work_is_sampled_in_the_end(sample):
+    """Each request is over before a window that it opens has begun."""
+    starts = [*range(0, S, 100 * US), *range(2 * S, 40 * S, 97 * MS)]
+    hardware, taken = sample(starts, 80 * US, heard=256, is_brief=False)
+    assert seen(hardware, taken)[10_000:].any()
 
 
 def test_work_that_was_queued_long_ago_is_sampled(sample):

@@ -137,7 +137,7 @@ class Sampler:
         return self._decoded(self._prepared)
 
     def discard(self) -> Decoded:
-        """Drops the samples so far, in a few milliseconds however many they are. Returns the first few of them."""
+        """Drops the samples so far, which takes about 10 us for each. Returns the first few of them."""
         few = self._bin or self._empty_image(_SPARE_SAMPLES, abi.Image(0))[1]
         self._decode_into(few)
         decoded, self._has_had_first = self._decoded(few), False

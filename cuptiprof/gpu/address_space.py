@@ -59,12 +59,11 @@ def writable_allocations(known: Collection[int], *, knows_all: bool) -> list[All
     """Returns them in order of address. This takes about 0.1 s. The device heap and CUDA arrays are not among them.
 
     The driver answers only for an address inside an allocation. So each page is asked about, and searched if it is in
-    use. With `knows_all`, every allocation that the program asked for is `known`. Else the pages whose first allocation
-    has been freed are looked for too, but not those of a pool: see `pools_have_more`.
+    use or has a `known` address. With `knows_all`, every allocation that the program asked for is known.
     """
     search = _Search()
     found = {memory for address in known if (memory := search.at(address))}
-    pages = set() if knows_all else {memory.start // _PAGE for memory in found} | _pages_with_room() | _host_pages()
+    pages = set() if knows_all else {memory.start // _PAGE for memory in found}
     for mapping in mappings():
         if "x" not in mapping.permissions:
             for memory in search.stepping(mapping.memory, _PAGE):
@@ -74,6 +73,14 @@ def writable_allocations(known: Collection[int], *, knows_all: bool) -> list[All
     for page in pages:
         found.update(search.stepping(AddressRange(page * _PAGE, (page + 1) * _PAGE), _ALIGNMENT))
     return [Allocation(memory, kind) for memory in sorted(found) if (kind := _kind_of(memory.start))]
+
+
+def behind_gaps() -> list[AddressRange]:
+    """Returns an allocation from each page whose first has been freed, which hides the page. Pools are left out."""
+    search = _Search()
+    starts = (page * _PAGE for page in _pages_with_room() | _host_pages() if not search.at(page * _PAGE))
+    firsts = (next(search.stepping(AddressRange(start, start + _PAGE), 2 * _ALIGNMENT), None) for start in starts)
+    return [each for each in firsts if each]
 
 
 def _pages_with_room() -> set[int]:
@@ -112,8 +119,11 @@ def pools_have_more(found: Collection[AddressRange], ordinal: int) -> bool:
     sizes = Counter[int]()
     for memory in found:
         sizes[_attribute(_POOL, memory.start)] += memory.size
-    status, current = driver.attempt("cuDeviceGetMemPool", ordinal)
-    pools = {*sizes, 0 if status else int(current)} - {0}
+    pools = set(sizes) - {0}
+    # Asking for the device's pool would make it. One that exists has reserved more addresses than the GPU has memory.
+    if max(each.memory.size for each in mappings()) > driver.call("cuMemGetInfo")[1]:
+        status, current = driver.attempt("cuDeviceGetMemPool", ordinal)
+        pools |= set() if status else {int(current)}
     used = driver.api().CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
     return any(int(driver.call("cuMemPoolGetAttribute", pool, used)) > sizes[pool] for pool in pools)
 

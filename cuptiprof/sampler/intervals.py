@@ -9,7 +9,7 @@ _SAMPLES_A_KERNEL = 6
 _COARSER = 5
 _TURN = 8  # windows with one interval, since changing it takes as long as three windows
 _FAR_OFF = 10  # times the fine interval, or a tenth of it: then the turn is not waited out
-_ALL_BUSY, _STEADILY_BUSY = 0.9, 1 / 3
+_ALL_BUSY = 0.9
 _LEAST_BUSY = 0.2  # of a window, for it to say how the program works
 
 
@@ -22,17 +22,18 @@ class Intervals:
     def start_over(self) -> None:
         self.next_ns = USUAL_NS
         self._windows = 0  # that were busy, since the GPU was last left alone
-        self._steady_windows = 0
 
     @property
     def next_samples(self) -> int:
-        """A brief loop ends before the coarse interval's turn, so until then every third window reaches over a step."""
-        return _SAMPLES_FOR_A_STEP if self._windows < _TURN and self._steady_windows % 3 == 2 else USUAL_SAMPLES
+        """A brief loop ends before the coarse interval's turn, so one window before that reaches over a whole step.
+
+        It is not among the first, since an autotuner's work is often followed by a loop that its decoding would hide.
+        """
+        return _SAMPLES_FOR_A_STEP if self._windows == _TURN // 2 else USUAL_SAMPLES
 
     def learn(self, window_ns: int, busy_ns: int, launches: int) -> None:
         """`busy_ns` is the length of the window's samples in which any kernel ran."""
-        self._steady_windows += busy_ns > _STEADILY_BUSY * window_ns or self.next_samples > USUAL_SAMPLES
-        if busy_ns < _LEAST_BUSY * window_ns:
+        if busy_ns < _LEAST_BUSY * window_ns and self.next_samples == USUAL_SAMPLES:
             return
         self._windows += 1
         apart_ns = busy_ns / (launches + 1)

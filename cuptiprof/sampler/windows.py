@@ -22,9 +22,9 @@ from cuptiprof.sampler.intervals import USUAL_SAMPLES, Intervals
 
 _BUFFER_BYTES = 256 << 20  # which holds twice the longest window
 _POLL_SECONDS = 0.005
-_LOOK_SECONDS = 0.001  # between two looks at whether the GPU has work
 _QUIET_SECONDS = 0.4  # with no launch, after which the work is taken to be over
 _LEAST_CYCLES = 20_000  # where the interval is counted in cycles: Turing and A100
+_LOOK_SAMPLES = 16
 _MARGIN = 2  # idle samples that are kept on each side of a busy one
 # From a process's first work on:
 _UNBROKEN_SECONDS = 10.0
@@ -54,6 +54,8 @@ class Windows:
         self._intervals = Intervals()
         self._launches = 0  # that have been noted, and that no sample has shown yet
         self._is_busy = False  # as the last samples ended
+        self._launched_at = -math.inf  # in seconds
+        self._was_empty = False  # the last window
         self._paused_at: int | None = None
         self._spent = 0.0  # of the allowance
         self._began = self._last_wanted = time.monotonic()
@@ -105,18 +107,29 @@ class Windows:
             elif is_quiet:  # the next work may be of another kind
                 self._intervals.start_over()
             self._ending.wait(_POLL_SECONDS)
-        elif is_allowed:
-            self._take_window()
+        elif is_allowed and self._is_worth_a_window():
+            self._sampler.start()
+            self._finish_window(self._intervals.next_samples)
             self._change_interval()
         else:
             self._launches, self._is_busy = 0, False
 
-    def _take_window(self) -> None:
-        self._sampler.start()
-        if self._wait_for_work():
-            self._finish_window(self._intervals.next_samples)
-        else:
-            self._drop_window()
+    def _is_worth_a_window(self) -> bool:
+        """Whether the GPU has work now, so that no window is spent on a gap.
+
+        A window that a launch opens comes too late for work that is over at once, which only chance can catch. So after
+        an empty window, the next is opened in any case.
+        """
+        return self._was_empty or time.monotonic() - self._launched_at < 2 * _POLL_SECONDS or self._shows_work()
+
+    def _shows_work(self) -> bool:
+        """Takes a few samples, which are not logged."""
+        sampler = self._sampler
+        sampler.start()
+        self._ending.wait(_LOOK_SAMPLES * sampler.interval_ns / 1e9)
+        sampler.halt()
+        few = sampler.discard()
+        return any(active for [active] in few.values(self._plan.config.metrics[:1], range(len(few.spans))))
 
     def _change_interval(self) -> None:
         """A change leaves the GPU unsampled for long enough to miss a brief loop. So it is made amid work."""
@@ -126,7 +139,8 @@ class Windows:
 
     def _read_notes(self) -> None:
         for note, time_ns in self._notes.read():
-            self._launches += note == LAUNCH
+            if note == LAUNCH:
+                self._launches, self._launched_at = self._launches + 1, time_ns / 1e9
             self._paused_at = time_ns if note == PAUSE else None
             self._last_wanted = time.monotonic()
 
@@ -160,31 +174,8 @@ class Windows:
         if self._has_work:
             self._finish_window(_LONG_WINDOW_SAMPLES if may_be_brief else USUAL_SAMPLES)
         else:
-            self._drop_window()
-
-    def _wait_for_work(self) -> bool:
-        """Drops samples until they show work or a launch is noted, so that no window is spent on a gap.
-
-        Returns False if neither comes soon, or if no samples are wanted any more.
-        """
-        self._read_notes()  # of launches before the start
-        self._launches, self._is_busy, until = 0, False, time.monotonic() + _QUIET_SECONDS
-        while time.monotonic() < until and not self._ending.wait(_LOOK_SECONDS):
-            self._read_notes()
-            if self._paused_at or self._notes.is_waited_for:
-                break
-            if self._launches or any(self._activity(self._sampler.discard())[0]):
-                return True
-        return False
-
-    def _drop_window(self) -> None:
-        self._sampler.halt()
-        self._sampler.discard()
-
-    def _activity(self, decoded: Decoded) -> tuple[list[float], int]:
-        """Returns how active the SMs were in each sample, and how many kernels began in all."""
-        rows = decoded.values(self._plan.config.metrics[:2], range(len(decoded.spans)))
-        return [active for active, _ in rows], round(sum(dispatches for _, dispatches in rows))
+            sampler.halt()
+            sampler.discard()
 
     def _finish_window(self, most: int) -> None:
         """Lets the sampler run until it has that many samples, or none are wanted, and logs them."""
@@ -205,12 +196,14 @@ class Windows:
         self._logging.result()  # before the next `prepare` takes that window's memory
         if not (spans := decoded.spans):
             return
-        active, launches = self._activity(decoded)
+        active, dispatches = zip(*decoded.values(self._plan.config.metrics[:2], range(len(spans))), strict=True)
         busy = {number: end - start for number, (start, end) in enumerate(spans) if active[number] > 0}
+        launches = round(sum(dispatches))
         self._launches = max(self._launches - launches, 0)
         self._is_busy = any(active[-_MARGIN:])
         self._last_wanted = time.monotonic()
         self._spent += max(len(busy) / len(spans), _LEAST_COST)
+        self._was_empty = not busy
         self._intervals.learn(spans[-1][1] - spans[0][0], sum(busy.values()), launches)
         if near := {number + step for number in busy for step in range(-_MARGIN, _MARGIN + 1)}:
             self._logging = self._logger.submit(self._write, decoded, sorted(near & set(range(len(spans)))))

@@ -112,7 +112,7 @@ class MemoryGuard:
     def forget_calls(self) -> None:
         """Call it when other functions are heard from now on: the return of a call under way may have gone unheard."""
         self._in_driver.clear()
-        self.allocations.search_again()
+        self.allocations.note_unheard_calls()
 
     def on_call(self, call: DriverCall) -> None:
         """Takes a call of one of the `watched` functions."""

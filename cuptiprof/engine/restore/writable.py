@@ -46,6 +46,7 @@ class Allocations:
         self._hears_all = hears_all
         self._addresses: set[int] = set()  # that are known to be in use
         self._registered: set[int] = set()  # those of them that are the program's own host memory
+        self._may_have_hidden = not hears_all  # allocations that a search would miss
         self._has_surfaces = False
         self._found: tuple[int, list[Allocation]] | None = None  # a context's, for as long as they must be right
         self._kernels: set[int] = set()  # that have been launched
@@ -54,6 +55,11 @@ class Allocations:
     def search_again(self) -> None:
         """Call it when allocations may have been made or freed."""
         self._found = None
+
+    def note_unheard_calls(self) -> None:
+        """Call it when calls may have gone unheard."""
+        self._may_have_hidden = not self._hears_all
+        self.search_again()
 
     def note_allocation(self, address: int, *, is_registered: bool) -> None:
         self._addresses.add(address)
@@ -111,6 +117,9 @@ class Allocations:
             found = AddressSet(each.memory for each in self._found[1])
             if all(found.overlaps(each) or each.start in self._addresses for each in given):
                 return self._found[1]
+        if self._may_have_hidden:
+            self._may_have_hidden = False
+            self.note_unheard(address_space.behind_gaps())
         if not self._hears_all:
             self.note_unheard(given)
         everything = address_space.writable_allocations(set(self._addresses), knows_all=self._hears_all)

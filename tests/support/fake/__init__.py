@@ -86,6 +86,7 @@ class Fake(Driver, Graphs, Cupti, Source):
         monkeypatch.setattr(driver, "prepared", self.prepared)
         monkeypatch.setattr(address_space, "writable_allocations", self.writable_allocations)
         monkeypatch.setattr(address_space, "has_surfaces", lambda: False)
+        monkeypatch.setattr(address_space, "behind_gaps", list)
         monkeypatch.setattr(address_space, "pools_have_more", lambda *_: False)
         monkeypatch.setattr(abi, "status_of", self.call_cupti)
         monkeypatch.setattr(activity, "binding", self.activity_api)
