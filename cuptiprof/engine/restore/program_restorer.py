@@ -21,7 +21,14 @@ from cuptiprof.gpu import heap
 from cuptiprof.workloads.buffers import Buffers
 
 _PINNED = "the program has pinned host memory that another thread may fill, and a restore would undo"
-_PINNED_STATE = "pinned memory has changed, not by a copy from the GPU, and putting it back could undo another's write"
+_PINNED_STATE = (
+    "pinned memory has changed, and not by a copy from the GPU, so putting it back could undo another's write ({}). If "
+    "each call leaves the same there, call the work once before measuring"
+)
+_MAYBE_PINNED_STATE = (
+    "pinned memory has changed, and whether the work did that cannot be seen once torch.profiler has run. Measure in a "
+    "new process"
+)
 _CURAND = (
     "the work draws from a generator of cuRAND's, as cupy.random does, which cannot be put back. Seed it in setup=, "
     "or use cupy.random.default_rng()"
@@ -208,7 +215,7 @@ class ProgramRestorer(Restorer):
             return _CURAND
         # What changes only after the warm-up is another's, and is left alone.
         if not self._is_warm and not self._gpu.busy and self._program.pinned.has_lasting_change():
-            return f"{_PINNED_STATE} ({some(self._writers, 3)})"
+            return _PINNED_STATE.format(some(self._writers, 3)) if self._heard else _MAYBE_PINNED_STATE
         return self._hazard()
 
     def _freed(self) -> bool:
