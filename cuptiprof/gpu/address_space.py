@@ -125,7 +125,8 @@ def pools_have_more(found: Collection[AddressRange], ordinal: int) -> bool:
         status, current = driver.attempt("cuDeviceGetMemPool", ordinal)
         pools |= set() if status else {int(current)}
     used = driver.api().CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
-    return any(int(driver.call("cuMemPoolGetAttribute", pool, used)) > sizes[pool] for pool in pools)
+    answers = {pool: driver.attempt("cuMemPoolGetAttribute", pool, used) for pool in pools}  # a graph's may have none
+    return any(not status and int(size) > sizes[pool] for pool, (status, size) in answers.items())
 
 
 def has_surfaces() -> bool:
