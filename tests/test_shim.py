@@ -162,6 +162,28 @@ def test_a_thread_that_holds_the_gil_lets_another_finish_its_boot():
     assert in_python_host(SLOW_BOOT, "enter()") == "in"
 
 
+@pytest.mark.parametrize(
+    ("steps", "heard"),
+    [
+        ("start_cuda()", "True True"),
+        ("thread(), start_cuda()", "False False"),
+        ("start_cuda(), thread()", "True False"),
+    ],
+)
+@pytest.mark.parametrize("options", [[], ["--set", "dram"]], ids=str)
+def test_no_python_runs_inside_the_drivers_start_once_a_thread_could_wait_for_that(tmp_path, steps, heard, options):
+    """It prints whether there is a callback inside cuInit, and one inside the making of a context."""
+    code = f"""{PRELUDE}
+import threading
+from cuptiprof.cupti.callbacks import driver_functions
+thread = lambda: threading.Thread(target=int).start()
+{steps}
+print((3, 5) in FAKE._enabled, (1, driver_functions()["cuDevicePrimaryCtxRetain"]) in FAKE._enabled)
+"""
+    done = run_cli("run", *options, "sh", "-c", '"$0" -c "$1"', sys.executable, code)
+    assert done.stdout == f"{heard}\n", done.stderr
+
+
 def test_a_child_that_is_forked_during_a_boot_can_boot(measured):
     assert in_python_host(SLOW_BOOT, "fork = os.fork", ENTER_IN_CHILD) == "in"
     assert measured("cuda", SLOW_BOOT, "fork = ctypes.CDLL(None).fork", ENTER_IN_CHILD).stdout == "in"

@@ -138,12 +138,12 @@ class Subscriber:
         launched: Callable[[bool], None] | None = None,  # after each launch, with whether it succeeded
         nvtx: Callable[[NvtxCall], None] | None = None,
         ignores_domain: Callable[[str], bool] | None = None,  # of NVTX, by its name
-        started: Callable[[], None] | None = None,  # at the end of cuInit
         forked: Callable[[], None] | None = None,  # in place of all these, for a forked child's driver calls
         lock: threading.RLock | None = None,
     ) -> None:
         self._launch, self._launched, self._nvtx = launch, launched, nvtx
-        self._started, self._forked = started, forked
+        self._forked = forked
+        self._started: Callable[[], None] | None = None
         self._replacements: dict[int, int] = {}  # a graph, for each thread in `replacing_graphs`
         self._lock = lock or threading.RLock()
         self._captures: list[int] = []  # the thread that began each
@@ -167,8 +167,6 @@ class Subscriber:
         try:
             for number in NVTX_IDS.values() if nvtx else ():
                 abi.call("cuptiEnableCallback", 1, self._handle, _NVTX, number)
-            if started:
-                abi.call("cuptiEnableCallback", 1, self._handle, _RESOURCE, _DRIVER_STARTED)
             self._enable()
         except BaseException:
             self.close()
@@ -194,6 +192,11 @@ class Subscriber:
             listeners = {**self._listeners, listener: frozenset(functions)}  # a new one, as other threads read it
             self._listeners = {each: wanted for each, wanted in listeners.items() if wanted}
             self._enable()
+
+    def call_at_driver_start(self, started: Callable[[], None]) -> None:
+        """Call it inside cuInit. It is called at the end of that, while other threads' CUDA calls are still waiting."""
+        self._started = started
+        abi.call("cuptiEnableCallback", 1, self._handle, _RESOURCE, _DRIVER_STARTED)
 
     def hear_launches(self, wanted: bool) -> None:
         """Whether `launch` is called. Without it, the program launches at its own pace."""

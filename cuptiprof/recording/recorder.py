@@ -39,8 +39,6 @@ class Hooks(NamedTuple):
 
     stopped: Callable[[BaseException | None], None]  # gets the failure, if there was one
     called: Callable[[DriverCall], None]  # gets each of the program's calls that is heard
-    functions: Collection[str]  # to be heard for that alone
-    driver_started: Callable[[], None]
     forked: Callable[[], None]
     hears_nvtx: bool
 
@@ -79,15 +77,15 @@ class Recorder:
         job, hooks = self._job, self._hooks
         self._work = writing()
         self._guarded = watched(writes=True) if job.replays_launches else set()
-        self._always = frozenset({*self._guarded - self._work, *(hooks.functions if hooks else ())})
+        self._for_hooks: frozenset[str] = frozenset()
+        self._always = frozenset(self._guarded - self._work)
         followed = functions_named((*_FOLLOWED, *_ENDS_PASS) if job.counts_launches else _FOLLOWED)
-        self._while_recording = self._always | self._guarded | followed
+        self._while_recording = self._always | self._guarded | (followed - {_RETAIN})  # see `_listen`
         self.subscriber = Subscriber(
             launch=self._on_launch,
             launched=self._on_launched,
             nvtx=self._on_nvtx if hooks and hooks.hears_nvtx else None,
             ignores_domain=is_a_library if job.ignores_libraries else None,
-            started=hooks.driver_started if hooks else None,
             forked=hooks.forked if hooks else None,
             lock=self._lock,
         )
@@ -163,6 +161,12 @@ class Recorder:
             self.subscriber.close()
         self.failure = None  # whose traceback has the program's frames
         self._job = self._counters.job = self._job.without_work()
+
+    def hear_for_hooks(self, functions: Collection[str]) -> None:
+        """Sets the driver functions whose calls are heard only to be passed to the hooks."""
+        with self._lock:
+            self._for_hooks = frozenset(functions)
+            self._listen()
 
     # For a caller that marks the work itself
 
@@ -251,7 +255,9 @@ class Recorder:
     def _leaves_context_alive(self, call: DriverCall) -> bool:
         """Counts the references to each primary context. Only the release of the last is worth waiting for kernels."""
         if call.function == _RETAIN and call.succeeded:
-            self._references[call.integer(1)] += 1
+            device, session = call.integer(1), self._counters.session
+            unheard = 1 if session and session.device.ordinal == device else 0
+            self._references[device] = max(self._references[device], unheard) + 1
         elif call.function.startswith(_RELEASE) and call.entering and self._references[call.integer(0)]:
             self._references[call.integer(0)] -= 1
             return self._references[call.integer(0)] > 0
@@ -296,18 +302,22 @@ class Recorder:
         """Hears only the driver functions that matter now, since each costs the program a call into Python."""
         if not self.subscriber:
             return
+        if self._counters.session and _RETAIN not in self._while_recording:  # earlier, it would make the context
+            self._while_recording |= {_RETAIN}
         if not self.is_recording:
             self.subscriber.hear_launches(False)
-            self.subscriber.listen_for(self._always, self._on_call)
-        elif self._method.wants_work:
-            self.subscriber.listen_for(self._while_recording | self._work, self._on_call)
+            self._listen_for(self._always)
         else:
-            self.subscriber.listen_for(self._while_recording, self._on_call)
+            self._listen_for(self._while_recording | self._work if self._method.wants_work else self._while_recording)
+
+    def _listen_for(self, functions: frozenset[str]) -> None:
+        assert self.subscriber
+        self.subscriber.listen_for(functions | self._for_hooks, self._on_call)
 
     def _hold_other_threads(self) -> None:
         """Until `_catch_up`, their next launch or copy comes to `_on_call`, and waits for the lock."""
         if self.subscriber and self._guard.other_threads():
-            self.subscriber.listen_for(self._while_recording | self._work, self._on_call)
+            self._listen_for(self._while_recording | self._work)
 
     @contextmanager
     def _working(self) -> Iterator[None]:

@@ -58,8 +58,8 @@ class MeasuredProcess:
         self._counters = ProgramCounters(job, self._log, process)
         self._filter = LaunchFilter(job.filter, SharedCounts(config.run_folder / "counts"))
         self._recorder: Recorder | None = None
-        self.driver_start = DriverStart(imports=native)
-        self._has_used_cuda = self._has_measured = self._is_exiting = False
+        self._driver_start = DriverStart(imports=native)
+        self._has_used_cuda = self._has_measured = self._has_python_threads = self._is_exiting = False
         self._forked_child: int | None = None
         self._conflict: Error | None = None  # for which recording stops early
 
@@ -102,6 +102,20 @@ class MeasuredProcess:
             if interrupts.is_the_programs(error):
                 raise
 
+    def follow_driver_start(self, *, in_cuinit: bool) -> None:
+        """Marks the threads that the driver starts. That runs Python inside its calls, while they hold its locks."""
+        if self.is_recording and self._recorder and self._recorder.subscriber and not self._has_python_threads:
+            self._recorder.hear_for_hooks(functions_named(MAKES_CONTEXT))
+            if in_cuinit:
+                self._recorder.subscriber.call_at_driver_start(self._driver_start.end)
+                self._driver_start.begin()
+
+    def expect_python_threads(self) -> None:
+        """Ends that. Another thread could wait for such a lock while it holds Python, as CuPy's calls do."""
+        self._has_python_threads = True
+        if self.is_recording and self._recorder:
+            self._recorder.hear_for_hooks(())
+
     def _check_executable(self) -> None:
         is_named = any(not rule.excludes for rule in self.mode.processes)
         if self._native and not is_named and self._counters.may_be_tracing and own_cupti.executable_traces():
@@ -119,8 +133,6 @@ class MeasuredProcess:
         return Hooks(
             stopped=self._on_stop,
             called=self._on_call,
-            functions=functions_named(MAKES_CONTEXT),
-            driver_started=self.driver_start.end,
             forked=self._on_call_in_forked_child,
             hears_nvtx=self.mode.hears_nvtx,
         )
@@ -156,7 +168,7 @@ class MeasuredProcess:
     def _on_call(self, call: DriverCall) -> None:
         self._has_used_cuda = True
         if self.is_recording:
-            self.driver_start.on_call(call)
+            self._driver_start.on_call(call)
 
     def _on_call_in_forked_child(self) -> None:
         """Names the child. It can use CUDA only if its parent had not, and CUPTI's threads did not come with it."""
@@ -174,7 +186,7 @@ class MeasuredProcess:
         recorder, interrupted = self._recorder, failure is not None and interrupts.is_the_programs(failure)
         with suppress(Error):
             self._counters.leave_context()
-        self.driver_start.end()
+        self._driver_start.end()
         if recorder and recorder.subscriber:
             recorder.subscriber.fall_silent()
         error = as_error(failure) if failure and not interrupted else None

@@ -38,7 +38,7 @@ _arrival = _Arrival()
 
 
 def attach(*, native: bool, in_cuinit: bool = False, early: bool = False) -> MeasuredProcess | None:
-    """Starts recording, unless that was tried before. An `early` call comes before the program has used CUDA."""
+    """Starts recording, unless that was tried before. An `early` call comes before any other Python thread."""
     if early and not driver.present():
         return None
     try:
@@ -48,8 +48,10 @@ def attach(*, native: bool, in_cuinit: bool = False, early: bool = False) -> Mea
                 _arrival.measured = _start(config, native=native)
         if early and (injected := os.environ.get("CUDA_INJECTION64_PATH")):
             ctypes.c_int.in_dll(ctypes.CDLL(injected), "cuptiprof_booted_in").value = os.getpid()
-        if in_cuinit and _arrival.measured and _arrival.measured.is_recording:
-            _arrival.measured.driver_start.begin()
+        if _arrival.measured and early:
+            _arrival.measured.expect_python_threads()
+        elif _arrival.measured:
+            _arrival.measured.follow_driver_start(in_cuinit=in_cuinit)
     except BaseException as error:
         if not interrupts.is_the_programs(error):
             raise

@@ -18,7 +18,7 @@ def _boot_before_the_first_thread():  # type: () -> None
     start = threading.Thread.start
 
     def boot_and_start(thread):  # type: (threading.Thread) -> None
-        if threading.Thread.start is boot_and_start:
+        if threading.Thread.start is boot_and_start and not thread.name.startswith("cuptiprof"):
             threading.Thread.start = start  # type: ignore[method-assign]
             _boot()
         start(thread)
