@@ -7,6 +7,8 @@ import re
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 
+from cuptiprof.chips import Family
+
 Terms = Mapping[str, int]  # a sum of counters, each with a sign or a weight
 
 SM_READS = "lts__t_sectors_srcunit_tex_op_read.sum"
@@ -20,14 +22,19 @@ SM_SECTORS = "lts__t_sectors_srcunit_tex.sum"
 FABRIC_SECTORS = "lts__t_sectors_srcunit_ltcfabric.sum"
 RANGE_TIME = "gpu__time_duration.sum"
 SM_ACTIVITY = "sm__cycles_active.avg.pct_of_peak_sustained_elapsed"
-DRAM_READ_LOAD = "dram__read_throughput.avg.pct_of_peak_sustained_elapsed"
-DRAM_WRITE_LOAD = "dram__write_throughput.avg.pct_of_peak_sustained_elapsed"
-L2_LOAD = "lts__t_sector_throughput.avg.pct_of_peak_sustained_elapsed"
 _OF_PEAK = ".avg.pct_of_peak_sustained_elapsed"
-# What `timeline --duration` shows of each unit, with the best first.
-DRAM_SHARES = (f"dram__bytes{_OF_PEAK}", f"dram__throughput{_OF_PEAK}", DRAM_READ_LOAD)
-L2_SHARES = (f"lts__t_sectors{_OF_PEAK}", L2_LOAD)
-TENSOR_SHARES = (f"sm__pipe_tensor_cycles_active{_OF_PEAK}", f"sm__pipe_tensor_cycles_active_realtime{_OF_PEAK}")
+
+
+def of_peak(*names: str) -> tuple[str, ...]:
+    return tuple(name + _OF_PEAK for name in names)
+
+
+# What a timeline shows of each unit, with the best first. Turing fits only its Triage counters beside others.
+DRAM_READ_SHARES = of_peak("FBPA.TriageA.dramc__read_throughput", "dram__read_throughput")
+DRAM_WRITE_SHARES = of_peak("FBPA.TriageA.dramc__write_throughput", "dram__write_throughput")
+DRAM_SHARES = of_peak("dram__bytes", "FBPA.TriageA.dramc__throughput", "dram__throughput", "dram__read_throughput")
+L2_SHARES = of_peak("lts__t_sectors", "TriageA.lts__t_sector_throughput", "lts__t_sector_throughput")
+TENSOR_SHARES = of_peak(*(f"sm__pipe_tensor_cycles_active{form}" for form in ("", "_v2", "_realtime")))
 L1_LOADS = "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum"
 L1_STORES = "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum"
 L1_FILLS = "l1tex__m_xbar2l1tex_read_sectors.sum"
@@ -104,6 +111,12 @@ def _arithmetic(precision: str, letter: str, *, lanes: int = 1) -> Formula:
     return Formula("flop", f"{precision} operations outside the tensor cores", terms)
 
 
+def _with_packed(plain: Formula) -> Formula:
+    """GB100 and its like also have FP32 instructions that work on two numbers."""
+    packed = {name.replace("_pred_on", "2_pred_on"): 2 * weight for name, weight in plain.over.items()}
+    return replace(plain, over={**plain.over, **packed}, otherwise=plain)
+
+
 def _tensor(precision: str, *choices: str) -> Formula:
     """Chips split a precision differently. Each choice lists the sources that together make it up."""
     first, *others = choices
@@ -119,7 +132,7 @@ def _tensor(precision: str, *choices: str) -> Formula:
 # fmt: off
 FLOPS: dict[str, Formula] = {
     "flops.fp64": _arithmetic("FP64", "d"),
-    "flops.fp32": _arithmetic("FP32", "f"),
+    "flops.fp32": _with_packed(_arithmetic("FP32", "f")),
     "flops.fp16": _arithmetic("FP16 and BF16", "h", lanes=2),
     "flops.tensor_fp64": _tensor("FP64", "fp64"),
     "flops.tensor_tf32": _tensor("TF32", "tf32_dst_fp32"),
@@ -129,18 +142,6 @@ FLOPS: dict[str, Formula] = {
     "flops.tensor_fp8": _tensor(
         "FP8", "fp8", "fp8_dst_fp16 fp8_dst_fp32", "fp4_fp6_fp8_dst_fp16 fp4_fp6_fp8_dst_fp32"),
     "flops.tensor_fp4": _tensor("FP4", "fp4_dst_fp32 fp4_fp6_dst_fp16 fp4_fp6_dst_fp32", "fp4_dst_fp32"),
-}
-
-# How busy each part of the GPU is: the most of these percentages. None of them costs a pass beside the FLOPs.
-LOADS: dict[str, tuple[str, ...]] = {
-    part: tuple(f"{name}.avg.pct_of_peak_sustained_elapsed" for name in names.split())
-    for part, names in {
-        "dram": "gpu__dram_throughput",
-        "l2": "lts__d_sectors lts__t_sectors lts__lts2xbar_cycles_active",
-        "l1": "l1tex__data_pipe_lsu_wavefronts",
-        "compute": "sm__pipe_tensor_cycles_active sm__sass_inst_executed "
-                   "sm__sass_thread_inst_executed_op_fp64_pred_on",
-    }.items()
 }
 
 PORTABLE: dict[str, Formula] = {
@@ -170,7 +171,16 @@ PORTABLE: dict[str, Formula] = {
         "byte", "Bytes written to DRAM", {"dram__bytes_write.sum": 1}, lacking="this chip has no DRAM counters"),
     **FLOPS,
 }
+_OF_INTEGRATED_CHIPS = {
+    "dram.read_bytes": Formula(
+        "byte", "Bytes that L2 fetched from the memory that the chip shares with the host",
+        {"lts__d_sectors_fill_sysmem.sum": 1}, scale=32, lacking="this chip has no DRAM counters"),
+}
 # fmt: on
+
+
+def portable_metrics(family: Family) -> Mapping[str, Formula]:
+    return PORTABLE | _OF_INTEGRATED_CHIPS if family.is_integrated else PORTABLE
 
 
 def is_additive(name: str) -> bool:
@@ -194,7 +204,7 @@ def is_instrumented(name: str) -> bool:
 
 def clashes_with_tracing(name: str) -> bool:
     """Tracing adds 8 instructions to each warp, and makes instrumented metrics read 0."""
-    return is_instrumented(name) or (name != WARPS_WAITING_FOR_MEMORY and bool(re.search(r"_(?:inst|issue)[_.]", name)))
+    return is_instrumented(name) or bool(re.search(r"_(?:inst|issue)[_.]", name))
 
 
 @functools.lru_cache(8192)

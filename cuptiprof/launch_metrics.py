@@ -10,7 +10,6 @@ Facts = Mapping[str, Any]
 WARP = 32
 _SCHEDULERS = 4  # in an SM, each with its share of the registers
 _REGISTER_STEP = 256  # in which a warp's registers are allocated
-_SHARED_STEP = 128  # bytes in which a block's shared memory is allocated
 
 
 class LaunchMetric(NamedTuple):
@@ -42,7 +41,7 @@ def _shared(facts: Facts) -> float:
 
 
 def _shared_allocated(facts: Facts) -> float:
-    return _SHARED_STEP * math.ceil(_shared(facts) / _SHARED_STEP)
+    return float(facts["shared_step_bytes"] * math.ceil(_shared(facts) / facts["shared_step_bytes"]))
 
 
 def _blocks_by_shared(facts: Facts) -> float:

@@ -8,6 +8,10 @@ from support.tools import MIB, recorded, words
 
 import cuptiprof
 from cuptiprof import Cause, Launch, Samples
+from cuptiprof.cupti.records import Activity
+from cuptiprof.engine.job import Job
+from cuptiprof.experiments.contention import shadow
+from cuptiprof.experiments.ranges import RangeMode
 
 VICTIM = "stream:size=4M,reps=50"
 
@@ -32,6 +36,23 @@ def test_causes_come_in_order_and_sum_to_the_slowdown(fake):
     assert (whole + times["fewer-sms"]) / whole == pytest.approx(132 / 32, rel=0.01)
     assert min(times[cause] for cause in ("l2-bandwidth", "dram-bandwidth", "l2-capacity")) > 0.1 * whole
     assert abs(share_of_the_enemys(times, "unexplained")) < 0.05
+
+
+def test_an_integrated_chips_stand_ins_evict_as_its_enemy_does(fake):
+    fake.chip_name = b"GB20B"
+    result, times = explain(VICTIM, "stream:size=256M")
+    assert share_of_the_enemys(times, "l2-capacity") == pytest.approx(1, abs=0.05)
+    assert result["together"].grid("victim")["dram.read_bytes"].median > 4 * MIB
+    assert "does not count its writes" not in words(result)
+    assert "does not count its writes" in words(explain(VICTIM, "write:size=256M")[0])
+
+
+@pytest.mark.parametrize(("threads_per_sm", "threads"), [(2048, 1024), (1536, 768), (1024, 512)])
+def test_a_stand_in_takes_as_much_of_an_sm_as_the_enemys_registers_do(fake, threads_per_sm, threads):
+    fake.attributes["MAX_THREADS_PER_MULTIPROCESSOR"] = threads_per_sm
+    half_an_sm = Activity(1, 0, 1000, "gemm", registers=128, shape=(264, 1, 1, 256, 1, 1))
+    with Job.read(RangeMode.read({"work": "spin", "serial": False, "each": False}), {}).open_session() as session:
+        assert shadow._spin_like(session, half_an_sm, 1000).block == (threads, 1, 1)
 
 
 @pytest.mark.parametrize(

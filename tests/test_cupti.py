@@ -64,7 +64,7 @@ def test_portable_metrics_resolve(chip):
     names = tuple(name for name, formula in PORTABLE.items() if not formula.error and name not in FLOPS)
     plan = make_plan(host.find_chip(chip), Selection(names))
     expected = {"l2.far_hit_sectors"} if chip.startswith(ONE_PIECE_L2) else set()
-    expected |= {"dram.read_bytes", "dram.write_bytes"} if chip in NO_DRAM else set()
+    expected |= {"dram.write_bytes"} if chip in NO_DRAM else set()
     assert {metric.name for metric in plan.metrics if metric.unavailable} == expected
     assert 2 <= plan.passes <= 3
 

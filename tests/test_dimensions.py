@@ -2,8 +2,9 @@
 
 import pytest
 
+from cuptiprof.chips import EXAMPLES
 from cuptiprof.cupti import abi
-from cuptiprof.cupti.host import FAMILIES, Chip, find_chip
+from cuptiprof.cupti.host import Chip, find_chip
 from cuptiprof.metrics.dimensions import unit_with, units_of
 from cuptiprof.metrics.plan import Selection, make_plan
 
@@ -28,7 +29,7 @@ def test_a_plans_units(monkeypatch, heeds_suffix):
     assert {each.name: each.unit for each in make_plan(chip, Selection(tuple(UNITS))).metrics} == UNITS
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", EXAMPLES)
 def test_every_suffix_gives_the_unit_that_cupti_13_0_does(name):
     chip = find_chip(name)
     described = chip.describe(chip.base_metrics)

@@ -52,7 +52,10 @@ CASES = {
     "too-small": (lambda: recorded("tiny"), "x this work"),
     "passes-disagree": (lambda: recorded("shifting"), "in pass 2"),
     "unstable": (lambda: recorded("alternating"), "2,097,152 to 8,388,608"),
-    "gpu-shared": (lambda: changed("stream", environment={"other_processes": 2}), "2 other processes"),
+    "gpu-shared": (
+        lambda: changed("stream", environment={"other_processes": 2}),
+        "2 other processes were on this GPU. Processes take turns",
+    ),
     "no-overlap": (lambda: recorded("contend-short"), "of the victim's time"),
     "shared-sms": (lambda: changed("contend", settings={"placement": "unplaced"}), "reserve_sms"),
     "not-attributable": (lambda: recorded("contend-refused"), "--after"),
@@ -174,10 +177,8 @@ def test_memory_report_explains_the_headline():
 @pytest.mark.parametrize("chip", chip_names())
 def test_sets_resolve_on_every_chip(chip):
     found = find_chip(chip)
-    most_passes = {"dram": 1, "one-pass": 1, "time": 0, "roofline": 10 if chip.startswith("GB") else 6}
+    most_passes = {"dram": 1, "one-pass": 1, "time": 0, "roofline": 11 if chip.startswith("GB") else 6}
     for name in SETS:
-        if name == "dram" and not formulas.PORTABLE["dram.read_bytes"].on(found):
-            continue
         plan = make_plan(found, Selection(sets=(name,)))
         assert not any(metric.unavailable for metric in plan.metrics)
         assert plan.passes <= most_passes.get(name, 9)

@@ -8,7 +8,8 @@ import pytest
 from support.tools import DATA
 
 from cuptiprof import limits
-from cuptiprof.cupti.host import FAMILIES, find_chip
+from cuptiprof.chips import EXAMPLES
+from cuptiprof.cupti.host import find_chip
 from cuptiprof.errors import InputError
 from cuptiprof.metrics.foreign import EQUIVALENTS, GROUPS
 from cuptiprof.metrics.plan import Selection, make_plan
@@ -250,7 +251,7 @@ def test_stock_sections_of_an_installed_ncu():
     if not (paths := glob.glob(f"{folders}/*.section")):
         pytest.skip("Nsight Compute is not installed; NCU_SECTIONS names its sections folder")
     for path in paths:
-        for chip in FAMILIES:
+        for chip in EXAMPLES:
             try:
                 assert make_plan(find_chip(chip), Selection(sections=(path,))).passes
             except InputError as error:

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import cuptiprof
+from cuptiprof.chips import EXAMPLES
 from cuptiprof.cli import monitor as command
 from cuptiprof.cli.exports import Exports
-from cuptiprof.cupti.host import FAMILIES
 from cuptiprof.cupti.sampling import Sample
 from cuptiprof.experiments import monitor
 from cuptiprof.experiments.history import History
@@ -42,13 +42,18 @@ def at_sample(fake, number, action):
     fake.others = others
 
 
-@pytest.mark.parametrize("chip", FAMILIES)
+@pytest.mark.parametrize("chip", EXAMPLES)
 def test_the_default_fits_one_pass_and_has_each_unit(cli, chip):
     plan = json.loads(cli("timeline", "--duration", "2min", "--dry-run", "--chip", chip, "--format", "json").out)
     assert (plan["passes"], plan["unavailable"], plan["settings"]["duration_ns"]) == (1, {}, 120 * 10**9)
     shares = [name.partition("__")[0] for name in plan["metrics"] if name.endswith("_elapsed")]
-    assert shares == (["lts", "sm"] if chip.startswith("TU") else ["dram", "lts", "sm", "sm"])
-    assert READ in plan["metrics"] or chip.startswith("GB2")
+    assert shares == (["FBPA.TriageA.dramc", "lts", "sm"] if chip.startswith("TU") else ["dram", "lts", "sm", "sm"])
+    assert READ in plan["metrics"]
+
+
+def test_the_whole_gpu_is_watched_under_mps_too(fake, cli):
+    fake.attributes["MPS_ENABLED"] = 1
+    assert cli("timeline", "--duration", "1s").code == 0
 
 
 def test_counts_are_added_and_shares_averaged_with_no_context_and_no_launch(fake, cli, tmp_path):

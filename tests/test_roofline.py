@@ -2,18 +2,19 @@
 
 import math
 import re
+from dataclasses import replace
 from itertools import combinations
 
 import pytest
 from support.launches import H200, by_kernel, dram, grid, launch, loads, saved, times_only, training
 
 from cuptiprof.export import summary_figures
-from cuptiprof.formulas import LOADS
+from cuptiprof.loads import CEILINGS, LOADS
 
 TWO_ROOFS = by_kernel(
     [
         launch("gemm", 6000, dram(2e6, 1e6) | {"flops.tensor_bf16": 3e9 - 1e6, "flops.fp32": 1e6} | loads(9, 9, 9, 70)),
-        launch("add", 3000, dram(8e6, 4e6) | {"flops.fp32": 3e6, "flops.fp64": 0}),
+        launch("add", 3000, dram(8e6, 4e6) | {"flops.fp32": 3e6, "flops.fp64": 0} | loads(None, 9, 9, 9)),
         launch("copy", 1000, dram(1e6, 1e6) | {"flops.fp32": 0}),
     ]
 )
@@ -30,9 +31,16 @@ TWO_ROOFS = by_kernel(
         ((10, 10, 10, 104), 1000, "compute"),
         ((49.9, 49, 49, 49), 5000, "latency"),
         ((49.9, 49, 49, 49), 4999, "launch"),
-        ((None, 50, None, None), 9000, "l2"),
+        ((None, 89, None, None), 9000, None),
+        ((None, 90, None, None), 9000, "l2"),
+        ((20, 40, 95, None), 9000, None),  # a GEMM whose tensor pass was never taken
         ((10, 10, None, 10), 9000, None),
         ((10, 10, None, 10), 1000, None),
+        ((35, 20, 10, 5, 54), 9000, "issue"),  # a cast
+        ((35, 20, 10, 5, 54, 64), 9000, "issue"),
+        ((35, 20, 10, 62, 70), 9000, "compute"),
+        ((5, 5, 10, 5, 55, 77), 9000, "compute"),
+        ((5, 5, 10, 5, 30, 58), 9000, "compute"),
     ],
 )
 def test_the_verdict(percentages, ns, bound):
@@ -47,12 +55,54 @@ def test_no_counters_give_no_verdict():
 
 def test_a_long_launch_weighs_more_in_the_verdict():
     [row] = by_kernel([launch("k", 1000, loads(100, 0, 0, 0)), launch("k", 9000, loads(0, 0, 0, 60))]).by_kernel()
-    assert (row.bound, row.loads) == ("compute", {"dram": 10, "l2": 0, "l1": 0, "compute": 54})
+    assert (row.bound, row.loads) == ("compute", {"dram": 10, "l2": 0, "l1": 0, "compute": 54, "issue": 0})
 
 
 def test_a_parts_load_is_that_of_its_busiest_counter():
-    [row] = by_kernel([launch("k", 1000, dict(zip(LOADS["l2"], (20, 70, 30), strict=True)))]).by_kernel()
+    [row] = by_kernel([launch("k", 1000, dict(zip(LOADS["l2"], (20, 70, 30, 5), strict=True)))]).by_kernel()
     assert row.loads == {"l2": 70}
+
+
+def test_flops_count_as_a_load_so_that_a_gemm_is_not_bound_by_issue():
+    gemm = launch("k", 1000, loads(10, 10, 40, 0, 75) | {"flops.fp32": 0.65 * 67e12 / 1e6})
+    [row] = by_kernel([gemm]).by_kernel()
+    assert (row.bound, row.loads["compute"]) == ("compute", pytest.approx(65))
+
+
+def test_a_pass_that_was_never_taken_leaves_no_flops_and_no_bound():
+    tensor_pass = {LOADS["compute"][0]: None, "flops.tensor_bf16": None}
+    [row] = by_kernel([launch("k", 9000, loads(10, 30, 70, 0, 9) | {"flops.fp32": 0} | tensor_pass)]).by_kernel()
+    assert (row.flops, row.flops_per_second, row.bound, "compute" in row.loads) == (None, None, None, False)
+
+
+@pytest.mark.parametrize(("memory", "sm", "bound"), [(70.5, 30, "dram"), (70, 80, None), (85, 30, None)])
+def test_ncus_headlines_rule_the_other_parts_out(memory, sm, bound):
+    metrics = dict(zip(CEILINGS, (memory, sm), strict=True)) | loads(70, None, None, None, None)
+    assert by_kernel([launch("k", 9000, metrics)]).by_kernel()[0].bound == bound
+
+
+@pytest.mark.parametrize(("gemm_ns", "bound"), [(9000, None), (21_000, "compute")])
+def test_a_sum_of_kernels_gives_its_time_by_bound(cli, tmp_path, gemm_ns, bound):
+    kernels = {
+        "gemm": (gemm_ns, loads(9, 9, 9, 80)),
+        "add": (7000, loads(80, 9, 9, 9)),
+        "cast": (6000, loads(9, 9, 9, 0, 60)),
+    }
+    result = by_kernel([launch(name, ns, metrics, inside=("step",)) for name, (ns, metrics) in kernels.items()])
+    [row] = result.by_range()
+    assert (row.bound, list(row.time_by_bound.items())) == (
+        bound,
+        [("compute", gemm_ns), ("dram", 7000), ("issue", 6000)],
+    )
+    assert bound or "41% compute, 32% dram" in cli("report", saved(result, tmp_path), "--by", "range").out
+
+
+def test_a_range_of_unlike_kernels_is_not_called_idle():
+    grids = (replace(grid("work", 90_000), kernels=("gemm", "add")),)
+    assert (
+        by_kernel([launch("step", 90_000, loads(40, 10, 10, 40), grids=grids)], per_kernel=False).by_range()[0].bound
+        is None
+    )
 
 
 def test_the_hosts_gaps_do_not_make_a_short_kernel_a_long_one():
@@ -60,9 +110,9 @@ def test_the_hosts_gaps_do_not_make_a_short_kernel_a_long_one():
     assert by_kernel([step], per_kernel=False).by_range()[0].bound == "launch"
 
 
-@pytest.mark.parametrize(("environment", "found"), [(H200, ("dram", 75)), ({}, (None, None))])
+@pytest.mark.parametrize(("environment", "found"), [(H200, ("dram", 95)), ({}, (None, None))])
 def test_bytes_give_drams_load_where_its_peak_is_known(environment, found):
-    [row] = by_kernel([launch("k", 1000, dram(3e6, 0.6e6))], environment).by_kernel()
+    [row] = by_kernel([launch("k", 1000, dram(3.96e6, 0.6e6))], environment).by_kernel()
     assert (row.bound, row.peak_pct) == found
 
 

@@ -8,6 +8,7 @@ import numpy
 import pytest
 
 from cuptiprof.analysis.cover import Cover
+from cuptiprof.chips import family_of
 from cuptiprof.cupti import abi
 from cuptiprof.cupti.host import chip_names, find_chip
 from cuptiprof.cupti.sampling import BufferOverflow
@@ -123,7 +124,7 @@ def sample(monkeypatch):
         hardware = Hardware(starts, starts + length, starts[-1] + length + 100 * MS, **options)
         monkeypatch.setattr(windows, "Sampler", hardware.open)
         monkeypatch.setattr(windows, "time", SimpleNamespace(monotonic=lambda: hardware.now / S))
-        chip = SimpleNamespace(name="GH100", samples_by_cycles=by_cycles)
+        chip = SimpleNamespace(name="GH100", family=family_of("TU104" if by_cycles else "GH100"))
         plan = SimpleNamespace(chip=chip, columns=["active_ns", "dispatches"], config=SimpleNamespace(metrics=(0, 1)))
         log = MemoryLog("run")
         taker = windows.Windows(0, "gpu", plan, hardware, log, hardware, 40 * US)

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from dataclasses import replace
 
 import pandas
@@ -93,9 +94,9 @@ def test_without_time_there_is_no_share_or_rate(report, ns):
 
 def test_the_table(report):
     rows = table_rows(report(MIXED, "--by", "kernel"))
-    assert rows["kernel"] == ["launches", "time", "share", "DRAM GB/s", "L2 hit", "FLOP/s", "of peak", "bound"]
-    assert rows["gemm"] == ["2", "8 us", "80.0%", "1,375", "14%", "2.25 T", "29%", "n/a"]
-    assert rows["copy"] == ["1", "2 us", "20.0%", "4,000", "n/a", "n/a", "83%", "dram"]
+    assert rows["kernel"] == ["launches", "time", "share", "DRAM GB/s", "L2 hit", "FLOP/s", "of peak"]
+    assert rows["gemm"] == ["2", "8 us", "80.0%", "1,375", "14%", "2.25 T", "29%"]
+    assert rows["copy"] == ["1", "2 us", "20.0%", "4,000", "n/a", "n/a", "83%"]  # and no bound: its L2 could be busier
 
 
 def test_an_estimate_is_marked_and_a_named_metric_gets_a_column(report):
@@ -140,7 +141,7 @@ def test_it_fits_the_terminal(report, by, columns):
 
 def test_json_csv_and_pandas_have_the_same_rows(report):
     keys = ["name", "launches", "time_ns", "share_pct", "bound"]
-    expected = [["gemm", 2, 8000, 80, None], ["copy", 1, 2000, 20, "dram"]]
+    expected = [["gemm", 2, 8000, 80, None], ["copy", 1, 2000, 20, None]]
     kernels = json.loads(report(MIXED, "--by", "kernel", "--format", "json"))["kernels"]
     assert [[row[key] for key in keys] for row in kernels] == expected
     lines = list(csv.DictReader(io.StringIO(report(MIXED, "--by", "kernel", "--csv"))))
@@ -333,9 +334,47 @@ def test_a_summary_spells_out_only_the_warnings_on_much_of_the_time(cli, tmp_pat
     result = by_kernel([launch("plain", 1000)] * 9 + [replace(launch("odd", ns), findings=findings)])
     text = str(result)
     assert ("Hardly any traffic." in text, "too-small (1)" in text) == (spelled_out, not spelled_out)
-    assert ("All hit." in text, "write-hits (1)" in text) == (False, True)
+    assert ("All hit." in text, "write-hits" in text) == (False, False)
     result.save(tmp_path / "r.json")
     assert "All hit." in cli("report", tmp_path / "r.json", "--by", "launch").out
+
+
+def with_fault(name, ns, code, **data):
+    return replace(launch(name, ns), findings=(Finding(code, "warning", f"{name} of {ns}.", data),))
+
+
+def test_faults_come_first_by_their_time_at_stake_and_only_the_first_few(report):
+    launches = [
+        replace(launch("odd", 90_000), findings=(Finding("unstable", "warning", "It varies."),)),
+        with_fault("once", 50_000, "spills", least_ns=30_000),
+        *(with_fault("often", ns, "uncoalesced", least_ns=ns / 2) for ns in [9000] * 9 + [19_000]),
+        with_fault("slight", 80_000, "bank-conflicts", least_ns=5000),
+        with_fault("narrow", 40_000, "few-blocks", at_stake_ns=35_000),
+    ]
+    text = report(by_kernel(launches))
+    assert re.findall(r"\w+ of \d+\.|It varies", text) == [
+        "often of 19000.",
+        "narrow of 40000.",
+        "once of 50000.",
+        "It varies",
+    ]
+    assert ("often and 9 more, 50 us at stake in all" in text, "1 smaller fault: bank-conflicts" in text) == (
+        True,
+        True,
+    )
+    assert "slight of 80000." in report(by_kernel(launches), "--full")
+
+
+def test_a_fault_in_a_hundredth_of_the_time_has_no_place_in_a_summary(report):
+    text = report(by_kernel([launch("k", 100_000)] * 9 + [with_fault("tiny", 9000, "spills", least_ns=8000)]))
+    assert ("tiny of" in text, "1 smaller fault: spills" in text) == (False, True)
+
+
+def test_a_whole_graphs_patched_counts_are_null_in_an_older_file_too(tmp_path):
+    counted = {"flops.fp32": 0, "flops.tensor_bf16": 5e6, "sm__sass_inst_executed.sum": [0, 0], "dram.read_bytes": 0}
+    result = cuptiprof.load(saved(by_kernel([graph([("k", 1000)], counted), launch("k", 1000, counted)]), tmp_path))
+    assert [[each[name].median for name in counted] for each in result] == [[None, 5e6, None, 0], [0, 5e6, 0, 0]]
+    assert "measured whole" in result.ranges[0]["flops.fp32"].reason
 
 
 # Ranks

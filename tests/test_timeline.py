@@ -8,8 +8,8 @@ from support.launches import saved
 from support.tools import EXAMPLES
 
 import cuptiprof
+from cuptiprof import chips
 from cuptiprof.cupti import activity
-from cuptiprof.cupti.host import FAMILIES
 from cuptiprof.result import Launched, Result, Timeline, Value
 
 # The second sample lasts three intervals. So reads go at 8 and then 2 GB/s, and writes at 1 and then 0.
@@ -17,7 +17,7 @@ BYTES = {"dram.read_bytes": Value((8000, 6000), "byte"), "dram.write_bytes": Val
 UNEVEN = Timeline(1000, (-1000, 0), (0, 3000), BYTES, (Launched("work", "k", 500, 2500),))
 
 
-@pytest.mark.parametrize("chip", FAMILIES)
+@pytest.mark.parametrize("chip", chips.EXAMPLES)
 def test_the_default_fits_one_pass(cli, chip):
     plan = json.loads(cli("timeline", "--dry-run", "--chip", chip, "--format", "json").out)
     assert (plan["passes"], len(plan["metrics"]), plan["unavailable"]) == (1, 4, {})

@@ -6,7 +6,7 @@ import pytest
 from support.tools import codes, recorded, words
 from support.tuning import FAULTS, LOADS, STORES, kernel
 
-from cuptiprof import formulas
+from cuptiprof import formulas, loads
 from cuptiprof.hierarchy import L1
 from cuptiprof.result import Line
 
@@ -45,7 +45,7 @@ def test_the_numbers():
     [conflicts], [few] = kernel(**TILE).findings, kernel(**FEW).findings
     assert (conflicts.data["factor"], conflicts.data["least_ns"]) == (32, 31 * 2**19 / (132 * 2))
     assert "32-way" in conflicts.message
-    assert few.data == {"blocks": 8, "sms": 132}
+    assert few.data == {"blocks": 8, "sms": 132, "at_stake_ns": pytest.approx(250_000 * 124 / 132)}
 
 
 @pytest.mark.parametrize(
@@ -77,3 +77,36 @@ def test_requests_that_were_merged_before_l2_are_explained(factor, said):
     more = replace(each[misses], samples=tuple(factor * sample for sample in each[misses].samples))
     text = words(replace(result, ranges=(replace(each, metrics={**each.metrics, misses: more}),)))
     assert ("merged before L2" in text) == said
+
+
+@pytest.mark.parametrize(
+    ("counts", "is_named"),
+    [
+        ({formulas.WARPS_ACTIVE: 2 * 5e5}, True),
+        ({formulas.WARPS_ACTIVE: 2e8}, False),  # with the 131,072 warps that it launched
+        ({loads.LOADS["issue"][1]: 0.2}, True),
+        ({loads.LOADS["issue"][1]: 4}, False),
+        ({}, False),
+    ],
+)
+def test_few_blocks_needs_evidence_that_the_kernel_launched_no_others(counts, is_named):
+    assert ("few-blocks" in codes(kernel(counts, {"grid": [1, 1, 1]}))) == is_named
+
+
+@pytest.mark.parametrize(
+    ("wavefronts", "conflicts", "is_named"), [(6e7, 2.2e7, True), (6e7, 1.4e7, False), (2e7, 8e6, False)]
+)
+def test_conflicts_that_cost_a_third_of_a_gemm_are_named(wavefronts, conflicts, is_named):
+    """The kernel has 6.6e7 cycles on all SMs."""
+    counts = dict(zip(formulas.SHARED_ACCESSES["loads"], (wavefronts, conflicts), strict=True))
+    assert ("bank-conflicts" in codes(kernel(counts))) == is_named
+
+
+@pytest.mark.parametrize(
+    ("hits", "misses", "from_dram", "is_named"),
+    [(0, 2e6, 2e6, True), (5e5, 1e6, 1e6, False), (0, 1.5e6, 1e6, False), (2e5, 1.6e6, 1.6e6, True)],
+    ids=["every other sector", "the neighbour is read next", "the other half had them", "some are read next"],
+)
+def test_fetch_granularity_needs_sectors_from_dram_that_nobody_read(hits, misses, from_dram, is_named):
+    counts = {formulas.SM_READS: 1e6, formulas.SM_READ_HITS: hits, formulas.SM_READ_MISSES: misses}
+    assert ("fetch-granularity" in codes(kernel(counts | {"dram.read_bytes": 32 * from_dram}))) == is_named

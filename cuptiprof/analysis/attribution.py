@@ -11,6 +11,7 @@ from typing import Any
 
 from cuptiprof.analysis.columns import Column, combine, median, median_change, minus, only, total
 from cuptiprof.analysis.contention import VICTIM
+from cuptiprof.chips import Family
 from cuptiprof.formulas import SM_READ_HITS, SM_READ_MISSES, SM_READS
 from cuptiprof.result import NO_REQUESTS, UNDEFINED, Range, Value
 from cuptiprof.units import SECTOR_BYTES
@@ -35,8 +36,13 @@ TWINS = {
 }
 # Reads of pinned host memory and of other GPUs' miss in L2 too.
 _NOT_DRAM = [f"lts__t_sectors_srcunit_tex_aperture_{where}_op_read_lookup_miss.sum" for where in ("sysmem", "peer")]
-COUNTERS = (*(name for pair in TWINS.items() for name in pair), _FAR_FIRST, _FAR_LAST, *_NOT_DRAM)
 NO_DRAM_BY_TAG = "a tagged victim's hits also cross between L2's halves, so its DRAM reads cannot be told from them"
+
+
+def counters(family: Family) -> tuple[str, ...]:
+    """What the methods read. On an integrated chip the host's memory is the DRAM."""
+    elsewhere = () if family.is_integrated else _NOT_DRAM
+    return (*(name for pair in TWINS.items() for name in pair), _FAR_FIRST, _FAR_LAST, *elsewhere)
 
 
 @dataclass(frozen=True)

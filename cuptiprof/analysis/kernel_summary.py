@@ -7,12 +7,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from cuptiprof.analysis import roofline
-from cuptiprof.analysis.range_view import kernel_time
+from cuptiprof.analysis.range_view import family_in, kernel_time
 from cuptiprof.analysis.ranks import is_outermost
+from cuptiprof.analysis.roofline import Bound
 from cuptiprof.analysis.summary_row import SummaryRow, name_of_path, paths_that_count
 from cuptiprof.analysis.sums import UNCOUNTED, Sums, Work, added, ratio, total
 from cuptiprof.errors import InputError, shown
-from cuptiprof.formulas import FLOPS, TENSOR_SHARES
+from cuptiprof.formulas import FLOPS
+from cuptiprof.loads import TENSOR_PIPE
 from cuptiprof.result import GRAPH, Grid, Range, Result, Samples
 from cuptiprof.result.groups import Group, groups
 
@@ -66,7 +68,8 @@ def by_range(result: Result) -> list[SummaryRow]:
     """A range includes those inside it, so shares are of the outermost ones' time."""
     paths = _launches_by_path(result) if is_by_kernel(result) else _ranges_by_path(result)
     named = [(name_of_path(path), work) for path, work in paths.items()]
-    return _rows(result, named, (work for path, work in paths.items() if is_outermost(path, paths)))
+    outermost = (work for path, work in paths.items() if is_outermost(path, paths))
+    return _rows(result, named, outermost, sums_kernels=is_by_kernel(result))
 
 
 def launches_by_name(result: Result) -> dict[str, list[Work]]:
@@ -131,16 +134,43 @@ def _launches(group: Group) -> Work:
 
 
 def _rows(
-    result: Result, named: Iterable[tuple[str, Sequence[Work]]], outermost: Iterable[Sequence[Work]]
+    result: Result,
+    named: Iterable[tuple[str, Sequence[Work]]],
+    outermost: Iterable[Sequence[Work]],
+    *,
+    sums_kernels: bool = False,
 ) -> list[SummaryRow]:
     """Longest first."""
     whole_ns = total([total(Sums(work).times) for work in outermost])
-    dram_peak = roofline.peaks(result).get("dram")
-    rows = [_row(name, work, whole_ns, dram_peak) for name, work in named]
-    return sorted(rows, key=lambda row: -(row.time_ns or 0))
+    row = _sum_of_kernels if sums_kernels else _row
+    return sorted((row(name, work, whole_ns, result) for name, work in named), key=lambda row: -(row.time_ns or 0))
 
 
-def _row(name: str, work: Sequence[Work], whole_ns: float | None, dram_peak: float | None) -> SummaryRow:
+def _sum_of_kernels(name: str, work: Sequence[Work], whole_ns: float | None, result: Result) -> SummaryRow:
+    """The mean loads of unlike kernels say nothing of what bounds any, so each kernel gets its own verdict."""
+    kernels = defaultdict(list)
+    for each in work:
+        kernels[each.counters.name].append(each)
+    verdicts = ((_verdict(own, Sums(own), result)[0], total(Sums(own).times)) for own in kernels.values())
+    row, times = _row(name, work, whole_ns, result), roofline.time_by_bound(verdicts)
+    return replace(row, bound=roofline.main_bound(times, row.time_ns), time_by_bound=times)
+
+
+def _verdict(work: Sequence[Work], sums: Sums, result: Result) -> tuple[Bound | None, dict[str, float]]:
+    """Returns the bound, and the loads behind it."""
+    dram_bytes = sums.dram_bytes_of("read") if family_in(result).is_integrated else sums.dram_bytes()  # no writes
+    loads = roofline.loads(sums, sums.per_second(dram_bytes), roofline.peaks(result))
+    bound = roofline.bound(loads, ratio(sums.kernel_times, [each.launches for each in work]), roofline.ceilings(sums))
+    if bound in ("launch", "latency") and any(_has_unlike_kernels(each.counters) for each in work):
+        return None, loads  # each may have a part at its peak
+    return bound, loads
+
+
+def _has_unlike_kernels(each: Range) -> bool:
+    return len({kernel for grid in each.grids for kernel in grid.kernels}) > 1
+
+
+def _row(name: str, work: Sequence[Work], whole_ns: float | None, result: Result) -> SummaryRow:
     sums = Sums(work)
     launches = [each.launches for each in work]
     time_ns = total(sums.times)
@@ -148,23 +178,24 @@ def _row(name: str, work: Sequence[Work], whole_ns: float | None, dram_peak: flo
     dram_bytes = sums.dram_bytes()
     bandwidth = sums.per_second(dram_bytes)
     by_precision = {precision: count for precision in FLOPS if (count := metrics.get(precision)) is not None}
-    flops = added([sums.column(precision) for precision in by_precision]) or [None] * len(work)
+    counted = [precision for precision in FLOPS if precision in metrics and sums.metrics[precision].samples]
+    flops = added([sums.column(precision) for precision in counted]) or [None] * len(work)  # null if one lacks its pass
     exact_hit_pct = sums.value(L2_HIT)
     hit_pct = sums.value(L2_HIT_ESTIMATE) if exact_hit_pct is None else exact_hit_pct
-    loads = roofline.loads(sums, bandwidth, dram_peak)
+    bound, loads = _verdict(work, sums, result)
     return SummaryRow(
         name=name,
         launches=sum(launches),
         time_ns=time_ns,
         share_pct=100 * time_ns / whole_ns if whole_ns and time_ns is not None else None,
-        bound=roofline.bound(loads, ratio(sums.kernel_times, launches)),
+        bound=bound,
         mean_ns=ratio(sums.times, launches),
         peak_pct=max(loads.values(), default=None),
         dram_bytes=total(dram_bytes),
         dram_bytes_per_second=bandwidth,
         l2_hit_pct=hit_pct,
         l2_hit_is_estimate=exact_hit_pct is None and hit_pct is not None,
-        flops=total(list(by_precision.values())),
+        flops=total(flops),
         flops_per_second=sums.per_second(flops),
         flops_per_dram_byte=ratio(flops, dram_bytes),
         launches_without_time=sum(count for count, time in zip(launches, sums.times, strict=True) if time is None),
@@ -174,5 +205,5 @@ def _row(name: str, work: Sequence[Work], whole_ns: float | None, dram_peak: flo
         metrics=metrics,
         dram_read_bytes=total(sums.dram_bytes_of("read")),
         dram_write_bytes=total(sums.dram_bytes_of("write")),
-        tensor_pct=sums.mean(TENSOR_SHARES[0]),
+        tensor_pct=next((sums.mean(name) for name in TENSOR_PIPE if sums.has(name)), None),
     )

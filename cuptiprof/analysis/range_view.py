@@ -6,6 +6,7 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from cuptiprof.chips import Family, family_of, family_with
 from cuptiprof.formulas import L2_SECTORS, PORTABLE, spellings
 from cuptiprof.result import Range, RangeSettings, Result, Samples, Value
 from cuptiprof.units import SECTOR_BYTES
@@ -45,6 +46,12 @@ def kernel_time(each: Range) -> Samples:
     return each.grids[0].duration_ns if is_one else each.span_ns
 
 
+def family_in(result: Result) -> Family:
+    """That of its GPU. A result that does not say is taken as Hopper's."""
+    digits = str(result.environment.get("capability", "")).replace(".", "")
+    return family_with(int(digits)) if digits.isdecimal() and len(digits) < 5 else family_of("GH100")
+
+
 @functools.cache
 def dram_sources(direction: str) -> tuple[tuple[str, int], ...]:
     """Every name that DRAM's reads or writes go by, each with the bytes in one of its units."""
@@ -78,6 +85,10 @@ class RangeView:
         """What a full grid that does nothing is charged on this GPU."""
         floors = self.result.environment.get("noise_floor") or {}
         return next((float(floors[each]) for each in spellings(name) if each in floors), None)
+
+    @property
+    def family(self) -> Family:
+        return family_in(self.result)
 
     @property
     def settings(self) -> RangeSettings:

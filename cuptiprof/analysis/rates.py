@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cuptiprof.formulas import (
-    DRAM_READ_LOAD,
+    DRAM_READ_SHARES,
     DRAM_SHARES,
-    DRAM_WRITE_LOAD,
+    DRAM_WRITE_SHARES,
     L2_SECTORS,
     L2_SHARES,
     SM_ACTIVITY,
@@ -18,7 +18,12 @@ from cuptiprof.formulas import (
 from cuptiprof.result import Timeline
 from cuptiprof.units import SECTOR_BYTES
 
-_DRAM = {"dram.read_bytes": "reads", "dram.write_bytes": "writes", DRAM_READ_LOAD: "reads", DRAM_WRITE_LOAD: "writes"}
+_DRAM = {
+    "dram.read_bytes": "reads",
+    "dram.write_bytes": "writes",
+    **dict.fromkeys(DRAM_READ_SHARES, "reads"),
+    **dict.fromkeys(DRAM_WRITE_SHARES, "writes"),
+}
 _NAMES = {
     **dict.fromkeys(DRAM_SHARES, "DRAM traffic"),
     **{name: f"DRAM {direction}" for name, direction in _DRAM.items()},

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Literal, cast
 
 from cuptiprof.analysis.sums import Sums
-from cuptiprof.formulas import LOADS
+from cuptiprof.formulas import FLOPS
+from cuptiprof.loads import CEILINGS, LOADS
 from cuptiprof.result import Result
 
 Bound = Literal["dram", "l2", "l1", "compute", "issue", "latency", "launch"]
-_BOUNDING_PCT = 50
+PARTS = ("dram", "l2", "l1", "compute", "issue")  # that a verdict needs
+_BOUNDING_PCT, _SATURATED_PCT = 50, 90
 _KEEPS_UP = 0.9  # a tuned GEMM feeds its tensor cores through L1, so the two loads are about equal
+_ISSUE_KEEPS_UP = 0.8  # with the integer pipe, in a kernel whose instructions are mostly for its addresses
+_SAME_POINTS = 1  # a ceiling is counted in another pass than the part that sets it
 _LAUNCH_NS = 5000  # a kernel that is shorter spends much of its time starting and draining
 
 
@@ -20,33 +25,63 @@ def peaks(result: Result) -> dict[str, float]:
     return {name: peak for name, peak in (result.environment.get("peaks") or {}).items() if peak > 0}
 
 
-def loads(sums: Sums, dram_bytes_per_second: float | None, dram_peak: float | None) -> dict[str, float]:
-    """In percent of its peak, for each part that is known."""
+def loads(sums: Sums, dram_bytes_per_second: float | None, peak_of: Mapping[str, float]) -> dict[str, float]:
+    """In percent of its peak, for each part that is known. One that lacks a pass of its counters is not."""
     found = {}
     for part, counters in LOADS.items():
-        if means := [mean for mean in map(sums.mean, counters) if mean is not None]:
-            found[part] = max(means)
-        elif part == "dram" and dram_peak and dram_bytes_per_second is not None:
-            found[part] = 100 * dram_bytes_per_second / dram_peak
+        means = [sums.mean(name) for name in counters if sums.has(name)]
+        if means and None not in means:
+            found[part] = max(filter(None, means), default=0)
+    if "dram" not in found and "dram" in peak_of and dram_bytes_per_second is not None:
+        found["dram"] = 100 * dram_bytes_per_second / peak_of["dram"]
+    for name in FLOPS.keys() & peak_of.keys() if "compute" in found else ():
+        found["compute"] = max(found["compute"], 100 * (sums.per_second(sums.column(name)) or 0) / peak_of[name])
     return found
 
 
-def bound(known: Mapping[str, float], mean_ns: float | None) -> Bound | None:
-    """One busy part is enough to name it. To say that none is busy takes all four."""
-    busiest = max(known, key=known.__getitem__, default=None)
-    if busiest == "l1" and known.get("compute", 0) >= max(_BOUNDING_PCT, _KEEPS_UP * known["l1"]):
-        return "compute"
-    if busiest and known[busiest] >= _BOUNDING_PCT:
-        return cast(Bound, busiest)
-    if known.keys() != LOADS.keys() or mean_ns is None:
+def ceilings(sums: Sums) -> dict[str, float]:
+    """The most that each part's load can be, where the work has ncu's headlines."""
+    return {part: most for name, parts in CEILINGS.items() if (most := sums.mean(name)) is not None for part in parts}
+
+
+def bound(
+    known: Mapping[str, float], mean_ns: float | None, at_most: Mapping[str, float] | None = None
+) -> Bound | None:
+    """None if a part that is not known could be the busiest. `at_most` has what is known of such parts."""
+    unknown = max(((at_most or {}).get(part, 100) for part in PARTS if part not in known), default=0)
+    busiest = max(known, key=known.__getitem__, default="")
+    if (load := known.get(busiest, 0)) < _BOUNDING_PCT:
+        if unknown >= _BOUNDING_PCT or mean_ns is None:
+            return None
+        return "launch" if mean_ns < _LAUNCH_NS else "latency"
+    if unknown > load + _SAME_POINTS and (load < _SATURATED_PCT or busiest in ("l1", "issue", "integer")):
         return None
-    return "launch" if mean_ns < _LAUNCH_NS else "latency"
+    compute, issue = known.get("compute", 0), known.get("issue", 0)
+    if busiest == "l1" and compute >= max(_BOUNDING_PCT, _KEEPS_UP * load):
+        return "compute"
+    if busiest in ("issue", "integer"):
+        is_issue = compute < _BOUNDING_PCT and issue >= max(_BOUNDING_PCT, _ISSUE_KEEPS_UP * load)
+        return "issue" if is_issue else "compute"
+    return cast(Bound, busiest)
 
 
 def sampled_bound(known: Mapping[str, float], mean_ns: float, *, has_all_arithmetic: bool) -> Bound | None:
-    """The same where issue is a part of its own. Arithmetic that the chip cannot sample may be the cause."""
-    others, issue = {part: load for part, load in known.items() if part != "issue"}, known.get("issue", 0)
-    if issue >= max([_BOUNDING_PCT, *others.values()]):
-        return "issue" if has_all_arithmetic and others["compute"] < _BOUNDING_PCT else "compute"
-    found = bound(others, mean_ns)
-    return None if found in ("launch", "latency") and not (has_all_arithmetic and "issue" in known) else found
+    """Arithmetic that the chip cannot sample may be the cause."""
+    found = bound(known, mean_ns)
+    if has_all_arithmetic or found not in ("issue", "launch", "latency"):
+        return found
+    return "compute" if found == "issue" else None
+
+
+def time_by_bound(kernels: Iterable[tuple[Bound | None, float | None]]) -> dict[Bound, float]:
+    """Takes each kernel's bound and time. The most time comes first, and that with no bound is left out."""
+    times: dict[Bound, float] = defaultdict(float)
+    for verdict, time_ns in kernels:
+        if verdict and time_ns:
+            times[verdict] += time_ns
+    return dict(sorted(times.items(), key=lambda each: -each[1]))
+
+
+def main_bound(times: Mapping[Bound, float], whole_ns: float | None) -> Bound | None:
+    """That of over half of the time, if there is one."""
+    return next((verdict for verdict, time_ns in times.items() if whole_ns and time_ns > whole_ns / 2), None)

@@ -46,6 +46,7 @@ class SummaryRow(Record):
     dram_read_bytes: float | None = None
     dram_write_bytes: float | None = None
     tensor_pct: float | None = None
+    time_by_bound: Mapping[Bound, float] = field(default_factory=dict)  # of a range whose kernels were measured singly
     # Only a sampled result has the rest.
     clock_hz: float | None = None
     l2_bytes: float | None = None

@@ -52,6 +52,10 @@ class Sums:
     def kernel_times(self) -> Column:
         return self._picked(each.kernel_ns for each in self._work)
 
+    def has(self, name: str) -> bool:
+        """Whether it was to be collected, even if it has no value."""
+        return name in self._collected
+
     def column(self, name: str) -> Column:
         if name not in self._collected:
             return [None] * len(self._ranges)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import os
 import sys
@@ -11,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from cuptiprof.cupti import abi, direct, records
+from cuptiprof.cupti.callback_filter import default_clock
 from cuptiprof.cupti.library import installed_major, library
 from cuptiprof.cupti.records import Activity, Records
 from cuptiprof.errors import UnavailableError
@@ -75,7 +75,8 @@ class Tracer:
         self._kinds = [getattr(self._cupti.ActivityKind, name) for name in kinds]
         self._pauses = 0
         self._process = os.getpid()
-        _use_wall_clock()
+        if now := default_clock():  # torch.profiler leaves CUPTI's clock set to CPU ticks
+            abi.status_of("cuptiActivityRegisterTimestampCallback", now)
         try:
             self.own_device = int(self._cupti.get_device_id(context))
             self.own_context = int(self._cupti.get_context_id(context))
@@ -134,10 +135,3 @@ class Tracer:
             raise UnavailableError(
                 f"CUPTI's activity records failed. Is another tool tracing?\n({name}: {error})"
             ) from None
-
-
-def _use_wall_clock() -> None:
-    """torch.profiler leaves CUPTI's clock set to CPU ticks. This is CUPTI's default, nanoseconds since 1970."""
-    with suppress(OSError, AttributeError):
-        now = ctypes.CDLL("libstdc++.so.6")["_ZNSt6chrono3_V212system_clock3nowEv"]  # needs no GIL
-        abi.status_of("cuptiActivityRegisterTimestampCallback", now)

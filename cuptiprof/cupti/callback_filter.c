@@ -19,6 +19,13 @@ typedef struct { uint32_t function, thread; uint64_t start, end; } Call;
 volatile uint8_t cuptiprof_driver_functions[FUNCTIONS];
 volatile uint8_t cuptiprof_takes_domain[FUNCTIONS];  // the NVTX functions whose first argument is a domain
 void *volatile cuptiprof_ignored_domains[DOMAINS];   // up to the first null
+volatile int cuptiprof_clock = CLOCK_REALTIME;       // which activity records use too
+
+uint64_t cuptiprof_now(void) {
+  struct timespec now;
+  clock_gettime(cuptiprof_clock, &now);
+  return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
 
 // A ring. Call number n is whole once `numbers` has n + 1 in its place.
 static Call calls[CALLS];
@@ -27,9 +34,7 @@ static uint64_t taken;
 
 static void time_call(uint32_t function, int is_entry) {
   static _Thread_local Call call;
-  struct timespec now;
-  clock_gettime(CLOCK_REALTIME, &now);  // which activity records use too
-  call.end = now.tv_sec * 1000000000ull + now.tv_nsec;
+  call.end = cuptiprof_now();
   if (is_entry) {
     call.function = function, call.start = call.end;
     if (!call.thread) call.thread = syscall(SYS_gettid);

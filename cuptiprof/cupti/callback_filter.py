@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import time
 from collections.abc import Collection
+from contextlib import suppress
 from ctypes import c_uint8, c_uint32, c_uint64, c_void_p
 from importlib.util import find_spec
 from typing import Any
 
 from cuptiprof.cupti import abi
+from cuptiprof.cupti.status import is_under_wsl
 
 MOST_FUNCTIONS, _MOST_DOMAINS, _MOST_CALLS = 2000, 64, 1 << 16  # as in C
 _FOR_PYTHON, _TIMED = 1, 2
@@ -18,8 +21,21 @@ TimedCall = abi.struct("Call", function=c_uint32, thread=c_uint32, start=c_uint6
 
 @functools.cache
 def _library() -> ctypes.CDLL | None:
-    found = find_spec(f"{__package__}._callback_filter")
-    return ctypes.CDLL(found.origin) if found else None
+    if not (found := find_spec(f"{__package__}._callback_filter")):
+        return None
+    library = ctypes.CDLL(found.origin)
+    if is_under_wsl():  # where the wall clock jumps, so CUPTI takes this one
+        ctypes.c_int.in_dll(library, "cuptiprof_clock").value = time.CLOCK_MONOTONIC_RAW
+    return library
+
+
+def default_clock() -> Any:
+    """Returns a C function that gives the time as CUPTI does by default, if there is one."""
+    if is_under_wsl():
+        return library.cuptiprof_now if (library := _library()) else None
+    with suppress(OSError, AttributeError):
+        return ctypes.CDLL("libstdc++.so.6")["_ZNSt6chrono3_V212system_clock3nowEv"]
+    return None
 
 
 class CallbackFilter:

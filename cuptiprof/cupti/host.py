@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
+from cuptiprof import chips
 from cuptiprof.cupti import abi
 from cuptiprof.cupti.library import library
 from cuptiprof.cupti.status import INVALID_PARAMETER, CuptiError
@@ -20,16 +21,6 @@ _TYPES: tuple[MetricType, ...] = ("counter", "ratio", "throughput")
 _USUAL_SUFFIX = {"counter": ".sum", "ratio": ".ratio", "throughput": ".avg.pct_of_peak_sustained_elapsed"}
 _FIRST_TO_NEED_A_DRIVER = 130200
 _REJECTED = (INVALID_PARAMETER, 17, 27)  # and an invalid metric name, and not supported
-FAMILIES = ("GH100", "GB100", "GB202", "AD102", "GA100", "GA102", "TU102")  # a chip of each kind
-_PRODUCTS = {
-    "GH100": "H100 H200 H800 GH200 SM_90", "GA100": "A100 A800 A30 SM_80", "GB100": "B100 B200 GB200 SM_100",
-    "AD102": "L40 L40S SM_89", "AD104": "L4", "GA102": "A10 A40 SM_86", "TU104": "T4 SM_75", "GB202": "SM_120",
-}  # fmt: skip
-# By the start of a chip's name; the first that fits.
-_CAPABILITIES = {
-    "TU": 75, "GA100": 80, "GA10B": 87, "GA": 86, "AD": 89, "GH": 90, "GB10B": 110, "GB10": 100, "GB11": 103,
-    "GB20B": 121, "": 120,
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -69,7 +60,7 @@ def chip_names() -> list[str]:
 
 def find_chip(name: str, *, sampling: bool = False) -> Chip:
     if name.upper() not in chip_names():
-        meant = (chip for chip, products in _PRODUCTS.items() if name.upper() in products.split())
+        meant = (chip for chip, products in chips.PRODUCTS.items() if name.upper() in products.split())
         hint = "".join(f" It is built on {chip}: give that." for chip in meant)
         raise InputError(
             f"Unknown chip {shown(name)}.{hint} CUPTI {library().version} knows {', '.join(chip_names())}."
@@ -82,7 +73,7 @@ def on_any_chip(plan: Callable[[Chip], Planned], *, sampling: bool = False, with
     if not with_driver:
         require_driverless()
     errors = []
-    for name in (name for name in FAMILIES if name in chip_names()):
+    for name in (name for name in chips.EXAMPLES if name in chip_names()):
         try:
             return plan(find_chip(name, sampling=sampling))
         except InputError as error:
@@ -100,8 +91,8 @@ class Chip:
 
     def __init__(self, name: str, *, sampling: bool = False, availability: abi.Image | None = None) -> None:
         self.name, self.sampling, self._availability = name, sampling, availability
-        self.capability = next(number for start, number in _CAPABILITIES.items() if name.startswith(start))
-        self.samples_by_cycles = self.capability <= 80  # Turing and GA100, of a clock between 1 and 2 GHz
+        self.family = chips.family_of(name)
+        self.capability = self.family.capability
         self._descriptions: dict[str, Description] = {}
         self._suffixes: dict[MetricType, tuple[str, ...]] = {}
         self.schedule = functools.lru_cache(256)(self._schedule)

@@ -58,7 +58,7 @@ class Sampler:
     ) -> None:
         self._buffer_bytes = buffer_bytes
         self._chip, self._config, self.interval_ns = chip, config, interval_ns
-        self._trigger = _BY_CYCLES if chip.samples_by_cycles else _BY_TIME
+        self._trigger = _BY_CYCLES if chip.family.least_sampling_cycles else _BY_TIME
         self._is_configured = self._is_running = self._has_had_first = False
         self._read_at = self._stopped_at = 0
         self._memory = self._other_memory = self._prepared = abi.Image(0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from cuptiprof.errors import UnavailableError
@@ -24,10 +25,12 @@ VGPU = (
     "Profiling is not enabled for this virtual GPU.\n"
     "Ask the hypervisor's administrator to set enable_profiling for the VM."
 )
+VGPU_SAMPLING = "A virtual GPU cannot be sampled. Exact counters, as with --set memory, can be enabled for it."
 CONFIDENTIAL = "Counters are off in confidential-compute mode. Use a GPU outside that mode."
 CMP = "CMP mining cards have no profiling. Use another GPU."
 SLI = "Counters do not work under SLI. Turn SLI off."
 WSL = "Under WSL, profiling needs WSL 2 on Windows 11 and driver 525 or newer. Update them."
+_ON_WINDOWS = "Under WSL, allow it in Windows: NVIDIA Control Panel, Developer, Manage GPU Performance Counters."
 TOO_OLD = "Counters need a Turing GPU or later (compute capability 7.5). For older ones, use nvprof."
 
 _CAUSES = {
@@ -56,12 +59,18 @@ class CuptiError(UnavailableError):
     def __init__(self, function: str, status: int) -> None:
         self.function, self.status = function, status
         cause = no_permission() if status == 35 else _CAUSES.get(status, "`cuptiprof doctor` checks this machine.")
+        if cause == VGPU and "PmSampling" in function:
+            cause = VGPU_SAMPLING
         if status in _REFUSALS and "Profiler" in function:
             cause += f"\n{TIMES_ALONE}"
         super().__init__(f"{cause}\n({function}: CUPTI error {status})")
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.function, self.status), vars(self)
+
+
+def is_under_wsl() -> bool:
+    return "microsoft" in os.uname().release.lower()
 
 
 def no_permission() -> str:
@@ -71,5 +80,7 @@ def no_permission() -> str:
         "On the host, run as root, or put `options nvidia NVreg_RestrictProfilingToAdminUsers=0` "
         "in /etc/modprobe.d/profiling.conf and reboot."
     )
-    cures = (container, host) if contained else (host, container)
+    cures: tuple[str, ...] = (container, host) if contained else (host, container)
+    if is_under_wsl():
+        cures = (_ON_WINDOWS,)
     return "\n".join(("This user may not read GPU counters (ERR_NVGPUCTRPERM).", *cures))

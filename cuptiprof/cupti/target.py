@@ -29,13 +29,13 @@ def initialized() -> bool:
 
 
 @functools.cache
-def start(ordinal: int) -> str:
+def start(ordinal: int, *, sampling: bool = False) -> str:
     """Checks that a device can be profiled, and returns its chip's name."""
     initialize()
     support = abi.device_supported(ordinal)
     for field, cure in _OBSTACLES.items():
         if getattr(support, field) in _REFUSED:
-            raise UnavailableError(cure)
+            raise UnavailableError(status.VGPU_SAMPLING if sampling and field == "vGpu" else cure)
     name: bytes = abi.chip_name(ordinal).pChipName
     return name.decode()
 

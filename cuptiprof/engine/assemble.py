@@ -20,6 +20,7 @@ from cuptiprof.launch_metrics import launch_value
 from cuptiprof.metrics.plan import Metric, Plan
 from cuptiprof.names.demangle import demangle, plain_name
 from cuptiprof.result import GRAPH, NO_REQUESTS, UNDEFINED, Grid, Point, Range, Samples, Value
+from cuptiprof.result.graph_counts import without_false_zeros
 
 Counts = Mapping[str, float]  # one repeat's counter values. NaN where there is none
 NOT_RETURNED = "CUPTI returned no value; under MIG, units shared with other instances cannot be read"
@@ -69,7 +70,7 @@ def without_lines(measured: Measured, plan: Plan) -> Range:
         grids = []
     if [info.name for info in measured.grids] == [GRAPH]:
         grids += _kernels_of_graph(measured, extents)
-    return Range(
+    each = Range(
         name=measured.path[-1],
         path=measured.path,
         point=dict(measured.point),
@@ -79,6 +80,7 @@ def without_lines(measured: Measured, plan: Plan) -> Range:
         grids=tuple(grids),
         evidence=evidence,
     )
+    return without_false_zeros(each)
 
 
 def in_pass_order(runs: Sequence[Run], repeats: int) -> list[Run]:

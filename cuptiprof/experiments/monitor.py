@@ -18,7 +18,7 @@ from cuptiprof.cupti.host import Chip, find_chip
 from cuptiprof.cupti.library import library
 from cuptiprof.cupti.sampling import Sample, Sampler
 from cuptiprof.engine.assemble import Measured, assemble
-from cuptiprof.engine.collectors.sampling import NO_SAMPLES, as_timeline, one_pass_of, plan_sampling
+from cuptiprof.engine.collectors.sampling import NO_SAMPLES, as_timeline, first_of_each, plan_sampling
 from cuptiprof.engine.job import Job, Mode
 from cuptiprof.engine.session import check_device, check_library, describe_machine, taking_turn
 from cuptiprof.errors import InputError, UnavailableError, shown
@@ -88,12 +88,10 @@ class MonitorMode(Mode):
 
 
 def _default_metrics(chip: Chip) -> Selection:
-    """Of each group of shares, the first that this chip can sample beside those before it."""
-    chosen: tuple[str, ...] = ()
-    for group in (formulas.DRAM_SHARES, formulas.L2_SHARES, [formulas.SM_ACTIVITY], formulas.TENSOR_SHARES):
-        chosen = one_pass_of(chip, (*chosen, *group))[: len(chosen) + 1]
-    has_bytes = set(_DRAM_BYTES.values()) <= set(one_pass_of(chip, (*chosen, *_DRAM_BYTES.values())))
-    return Selection((*chosen, *(_DRAM_BYTES if has_bytes else ())))
+    shares = formulas.DRAM_SHARES, formulas.L2_SHARES, [formulas.SM_ACTIVITY], formulas.TENSOR_SHARES
+    chosen = first_of_each(chip, shares)
+    with_bytes = first_of_each(chip, [*([name] for name in chosen), *map(formulas.spellings, _DRAM_BYTES.values())])
+    return Selection((*chosen, *(_DRAM_BYTES if len(with_bytes) == len(chosen) + len(_DRAM_BYTES) else ())))
 
 
 class Recording:
@@ -171,12 +169,12 @@ def monitor(job: Job[MonitorMode], listener: Listener | None = None) -> Result:
     job.check(None)
     with taking_turn():
         device = find_device(job.device)
-        check_device(device)
+        check_device(device, counts=False)  # the whole GPU can be sampled under MPS
         system = inspect_system(device)
         check_library(library(), device)
         if job.embedded and not target.initialized():
             keep_default_pair_possible(device)
-        chip = find_chip(target.start(device.ordinal))
+        chip = find_chip(target.start(device.ordinal, sampling=True))
         [plan] = job.plan(find_chip(chip.name, sampling=True))
         peaks = {"dram": device.dram_bytes_per_second}
         recording = Recording(job.mode, plan, {**describe_machine(device, system, chip), "peaks": peaks})

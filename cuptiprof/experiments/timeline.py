@@ -11,7 +11,13 @@ from typing import Any
 from cuptiprof.cupti.host import Chip, find_chip
 from cuptiprof.engine.assemble import assemble
 from cuptiprof.engine.cache import DEFAULTS
-from cuptiprof.engine.collectors.sampling import SamplingCollector, as_timeline, one_pass_of, plan_sampling
+from cuptiprof.engine.collectors.sampling import (
+    SamplingCollector,
+    as_timeline,
+    first_of_each,
+    one_pass_of,
+    plan_sampling,
+)
 from cuptiprof.engine.grids import Run, Timed
 from cuptiprof.engine.job import Job, Mode
 from cuptiprof.engine.loop import Loop
@@ -19,13 +25,13 @@ from cuptiprof.engine.result_builder import ResultBuilder
 from cuptiprof.engine.session import Session
 from cuptiprof.errors import InputError
 from cuptiprof.experiments.launcher import Launcher, check_sms, launched_later, place
-from cuptiprof.formulas import DRAM_READ_LOAD, DRAM_WRITE_LOAD, L2_LOAD, L2_SECTORS, SM_ACTIVITY, is_additive
+from cuptiprof.formulas import DRAM_READ_SHARES, DRAM_WRITE_SHARES, L2_SECTORS, L2_SHARES, SM_ACTIVITY, is_additive
 from cuptiprof.gpu.device import Device
 from cuptiprof.keywords import Keywords
 from cuptiprof.metrics.plan import Plan, Selection
 from cuptiprof.names.demangle import demangle
 from cuptiprof.result import Launched, Result, Timeline
-from cuptiprof.units import parse_nanoseconds
+from cuptiprof.units import format_time, parse_nanoseconds
 from cuptiprof.workloads.points import Workloads
 from cuptiprof.workloads.spec import PythonSpec, Spec
 
@@ -33,7 +39,7 @@ _DEFAULT_INTERVAL = "100us"
 _DEFAULT_WORK = ("victim=stream:size=0.125L2,blocks=32,reps=4000", "enemy=stream:size=4L2,reps=48")
 _DEFAULT_STAGGER = "4ms"
 _DEFAULT_METRICS = Selection(("dram.read_bytes", "dram.write_bytes", L2_SECTORS, SM_ACTIVITY))
-_SHARES_OF_PEAK = (DRAM_READ_LOAD, DRAM_WRITE_LOAD, SM_ACTIVITY, L2_LOAD)  # CUPTI 12.8 samples no counts of traffic
+_SHARES_OF_PEAK = (DRAM_READ_SHARES, DRAM_WRITE_SHARES, [SM_ACTIVITY], L2_SHARES)  # CUPTI 12.8 samples no counts
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,11 @@ class TimelineMode(Mode):
         return specs
 
     def plans(self, chip: Chip, selection: Selection) -> list[Plan]:
+        if self.interval_ns < (least := chip.family.least_sampling_cycles):
+            raise InputError(
+                f"interval is {format_time(self.interval_ns)}, and {chip.name} takes {least:,} cycles for a sample. "
+                f"Give {least // 1000}us or more."
+            )
         return [plan_sampling(chip, selection or _default_metrics(chip))]
 
     def settings(self, device: Device | None) -> dict[str, int]:
@@ -139,7 +150,7 @@ class _Stagger:
 
 
 def _default_metrics(chip: Chip) -> Selection:
-    return _DEFAULT_METRICS if one_pass_of(chip, [L2_SECTORS]) else Selection(one_pass_of(chip, _SHARES_OF_PEAK))
+    return _DEFAULT_METRICS if one_pass_of(chip, [L2_SECTORS]) else Selection(first_of_each(chip, _SHARES_OF_PEAK))
 
 
 def _series(collector: SamplingCollector, run: Run) -> Timeline:

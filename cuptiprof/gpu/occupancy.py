@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from cuptiprof.chips import family_with
 from cuptiprof.gpu.device import Device, device_attribute
 from cuptiprof.gpu.driver import api, attempt
 from cuptiprof.gpu.module import Kernel
@@ -26,6 +27,7 @@ def resources(kernel: Kernel, threads: int, shared_bytes: int, device: Device) -
         "static_shared_bytes": kernel.attribute("SHARED_SIZE_BYTES"),
         "dynamic_shared_bytes": shared_bytes,
         "driver_shared_bytes": device_attribute(device.ordinal, "RESERVED_SHARED_MEMORY_PER_BLOCK"),
+        "shared_step_bytes": family_with(device.architecture).shared_step_bytes,
         "sm_count": device.sm_count,
         "sm_warps": device.threads_per_sm // WARP,
         "sm_blocks": device_attribute(device.ordinal, "MAX_BLOCKS_PER_MULTIPROCESSOR"),

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cuptiprof import formulas, limits
 from cuptiprof.cupti import abi
-from cuptiprof.cupti.host import Chip, Config
+from cuptiprof.cupti.host import Chip, Config, find_chip
 from cuptiprof.errors import InputError
-from cuptiprof.formulas import FLOPS, PORTABLE, Formula, counts_behind, spellings
+from cuptiprof.formulas import FLOPS, Formula, counts_behind, portable_metrics, spellings
 from cuptiprof.launch_metrics import LAUNCH_METRICS
+from cuptiprof.loads import load_counters
 from cuptiprof.metrics import sets
 from cuptiprof.metrics.dimensions import units_of
 from cuptiprof.metrics.resolve import resolve
@@ -37,7 +39,7 @@ _TUNING = (
     formulas.WARPS_ACTIVE,
     formulas.WARPS_WAITING_FOR_MEMORY,
 )
-_AMPERE = 80
+_WITH_A_BOUND = {sets.DEFAULT_SET, "detailed", "full"}  # by kernel, these sets also take the loads
 
 
 @dataclass(frozen=True)
@@ -82,10 +84,22 @@ class Metric:
 
 
 class Peak(NamedTuple):
-    """The most operations of one precision that the chip does in a cycle: `factor` times the greatest counter."""
+    """The most operations of one precision that the chip does in a cycle: `factor` times these counters' peaks."""
 
     counters: tuple[str, ...]
     factor: float
+
+    @property
+    def constants(self) -> tuple[str, ...]:
+        return tuple(f"{name}.peak_sustained" for name in self.counters)
+
+    def each_cycle(self, constants: Mapping[str, float], done: Mapping[str, float]) -> float:
+        """Goes by the counters that the work was `done` in, since a GeForce accumulates in FP32 at half the rate."""
+        peaks = {name: constants[constant] for name, constant in zip(self.counters, self.constants, strict=True)}
+        work = {name: done[name] for name, peak in peaks.items() if done.get(name, 0) > 0 and peak > 0}
+        if not work:
+            return self.factor * max(peaks.values())
+        return self.factor * statistics.harmonic_mean([peaks[name] for name in work], list(work.values()))
 
 
 @dataclass(frozen=True)
@@ -121,7 +135,9 @@ def make_plan(chip: Chip, selection: Selection, *, also: Sequence[str] = ()) -> 
         wanted |= {member: None for member in sets.members(name, chip) if member not in wanted}
     limits.require(len(wanted), limits.METRICS, "metrics", "Narrow the list or the pattern.")
 
-    metrics = [_metric(chip, name, formula or PORTABLE.get(name)) for name, formula in wanted.items()]
+    metrics = [
+        _metric(chip, name, formula or portable_metrics(chip.family).get(name)) for name, formula in wanted.items()
+    ]
     usable = [metric for metric in metrics if not metric.unavailable]
     if not usable:
         reasons = "".join(f" {metric.name}: {metric.unavailable}." for metric in metrics)
@@ -130,10 +146,12 @@ def make_plan(chip: Chip, selection: Selection, *, also: Sequence[str] = ()) -> 
     needed = [name for metric in usable for name in metric.counters]
     if sets.DEFAULT_SET in chosen and not chip.sampling:
         needed += [name for name in _TUNING if name in chip]
+    if selection.launches and not chip.sampling and _WITH_A_BOUND.intersection(chosen):
+        needed += load_counters(chip, chip.family, beside_flops="roofline" in chosen)
     if not chip.sampling and (not needed or any(map(formulas.time_exponent, needed))):
         needed.append(formulas.RANGE_TIME)  # to take the host's time out of them
     peaks = {each.name: _peak(chip, each) for each in usable if each.name in FLOPS and not chip.sampling}
-    constants = [name for peak in peaks.values() for name in peak.counters if name not in needed]
+    constants = [name for peak in peaks.values() for name in peak.constants if name not in needed]
     config = _schedule(chip, tuple(dict.fromkeys([*(name for name in also if name in chip), *needed, *constants])))
     if selection.launches:
         config = _with_duration(chip, config)
@@ -153,17 +171,19 @@ def _metric(chip: Chip, name: str, formula: Formula | None) -> Metric:
     if formula is None:
         return Metric(name, LAUNCH_METRICS[name].unit if name in LAUNCH_METRICS else "")
     local = formula.on(chip)
-    lacking = "its counters cannot be sampled; `cuptiprof range` measures it" if chip.sampling else formula.lacking
+    is_for_ranges = not local and chip.sampling and formula.on(find_chip(chip.name))
+    lacking = "its counters cannot be sampled; `cuptiprof range` measures it" if is_for_ranges else formula.lacking
     return Metric(name, formula.unit, local or formula, None if local else lacking)
 
 
 def _peak(chip: Chip, metric: Metric) -> Peak:
-    """From Ampere on, the tensor cores' own peak is for sparse matrices, of which half is zeros. FP64 has none."""
+    """Outside the tensor cores it is that of fused multiply-adds. FP64 has no sparse matrices."""
     assert metric.formula
-    weight = max(metric.formula.over.values())
-    counters = tuple(f"{name}.peak_sustained" for name, each in metric.formula.over.items() if each == weight)
-    is_sparse = "tensor" in metric.name and "fp64" not in metric.name and chip.capability >= _AMPERE
-    return Peak(counters, weight / 2 if is_sparse else weight)
+    if "tensor" not in metric.name:
+        [fused] = (name for name in metric.formula.over if "fma_pred_on" in name)
+        return Peak((fused,), metric.formula.over[fused])
+    is_sparse = chip.family.has_sparse_peaks and "fp64" not in metric.name
+    return Peak(metric.formula.counters, 0.5 if is_sparse else 1)
 
 
 def _with_duration(chip: Chip, config: Config) -> Config:

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from cuptiprof import limits
-from cuptiprof.cupti.host import FAMILIES, Chip, chip_names, find_chip
+from cuptiprof import chips, limits
+from cuptiprof.cupti.host import Chip, chip_names, find_chip
 from cuptiprof.errors import InputError, shown, some
 from cuptiprof.formulas import PORTABLE, Formula, spellings
 from cuptiprof.launch_metrics import LAUNCH_METRICS
@@ -218,7 +218,7 @@ class _Resolver:
         near = difflib.get_close_matches(base if "_" in base else base + suffix, known, 3, 0.3)
         near = [each + suffix if each + suffix in chip else each for each in near]
         message = f"{shown(given)} is not a {'sampled ' * chip.sampling}metric of {chip.name}."
-        others = (find_chip(name) for name in FAMILIES if name in chip_names() and not chip.sampling)
+        others = (find_chip(name) for name in chips.EXAMPLES if name in chip_names() and not chip.sampling)
         if having := [other.name for other in others if base in other.base_metrics]:
             message += f" It is one of {', '.join(having)}."
         return message + (f" Nearest: {', '.join(near)}." if near else "")

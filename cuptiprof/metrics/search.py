@@ -6,7 +6,7 @@ import fnmatch
 from dataclasses import dataclass
 
 from cuptiprof.cupti.host import Chip
-from cuptiprof.formulas import PORTABLE
+from cuptiprof.formulas import PORTABLE, portable_metrics
 from cuptiprof.metrics import patterns
 from cuptiprof.metrics.dimensions import unit_with
 from cuptiprof.metrics.foreign import EQUIVALENTS
@@ -33,7 +33,7 @@ def search(chip: Chip, pattern: str = "") -> list[Entry]:
         return [Entry(wanted.lower(), "translated", unit, equivalent.caveat or "Another tool's name", str(formula))]
     entries = [
         Entry(name, "portable", each.unit, each.about, str(each.on(chip) or f"unavailable: {each.lacking}"))
-        for name, each in PORTABLE.items()
+        for name, each in portable_metrics(chip.family).items()
         if each.on(chip) or not chip.sampling  # the chip may well have the counters, for ranges
     ] + [
         Entry(name, chip.base_metrics[name], unit_with(each.unit), each.text, None, chip.suffixes(name))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from cuptiprof.cupti.host import Chip
-from cuptiprof.formulas import FLOPS, LOADS, PORTABLE
+from cuptiprof.formulas import FLOPS, portable_metrics
 from cuptiprof.hierarchy import L1, L2
+from cuptiprof.loads import load_counters
 
 _L1 = ("l1.load_sectors", "l1.load_hit_pct", L1.headline, *L1.counters())
 _L2 = (*L2.counters(), L2.headline, "l2.read_sectors", "l2.read_hit_pct", "l2.read_miss_pct", "l2.write_sectors")
@@ -19,7 +20,7 @@ SETS = {
     "l2": _L2,
     "dram": _DRAM,
     "one-pass": ("l1.load_sectors", "l1.load_hit_pct", "l2.read_hit_estimate_pct", *_DRAM),
-    "roofline": (*FLOPS, *_DRAM, "l2.read_hit_pct", *(name for names in LOADS.values() for name in names)),
+    "roofline": (*FLOPS, *_DRAM, "l2.read_hit_pct"),  # and the loads that the chip needs
     TIME: (),
     SAMPLED: (),
 }
@@ -27,5 +28,8 @@ SETS = {
 
 def members(name: str, chip: Chip) -> list[str]:
     """What a chip lacks is left out, unless that is everything: then the error can name it."""
-    present = [each for each in SETS[name] if (PORTABLE[each].on(chip) if each in PORTABLE else each in chip)]
+    portable = portable_metrics(chip.family)
+    present = [each for each in SETS[name] if (portable[each].on(chip) if each in portable else each in chip)]
+    if name == "roofline":
+        present += load_counters(chip, chip.family, beside_flops=True)
     return present or list(SETS[name])

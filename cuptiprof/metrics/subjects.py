@@ -24,6 +24,9 @@ def _arithmetic(*operations: str) -> tuple[str, ...]:
     return tuple(f"smsp__sass_thread_inst_executed_op_{each}_pred_on.sum" for each in operations)
 
 
+_FP32 = r"regex:^smsp__sass_thread_inst_executed_op_f(add|mul|fma)2?_pred_on\.sum$"  # some chips have packed ones
+
+
 def _roofline(kind: str, *work: str) -> Subject:
     traffic = ("dram__bytes.sum", "lts__t_bytes.sum", "l1tex__t_bytes.sum", "gpu__time_duration.sum")
     return Subject(f"Roofline inputs ({kind})", {}, (*work, *traffic))
@@ -75,7 +78,7 @@ SUBJECTS = {
         "sm__inst_executed.avg.per_cycle_active": "Executed Ipc Active",
         "sm__inst_executed.avg.per_cycle_elapsed": "Executed Ipc Elapsed",
         "sm__inst_issued.avg.per_cycle_active": "Issued Ipc Active",
-    }, (rf"regex:^sm__pipe_(alu|fma|fp64|tensor)_cycles_active{_WHILE_ACTIVE}$",)),
+    }, (rf"regex:^sm__pipe_(alu|fma|fp64|tensor)_cycles_active(_v2)?{_WHILE_ACTIVE}$",)),
     "MemoryWorkloadAnalysis": Subject("Memory Workload Analysis", {
         "l1tex__t_sector_hit_rate.pct": "L1/TEX Hit Rate",
         "lts__t_sector_hit_rate.pct": "L2 Hit Rate",
@@ -118,9 +121,9 @@ SUBJECTS = {
             for operation, word in (("ld", "load"), ("st", "store"))
         },
     }),
-    "SpeedOfLight_RooflineChart": _roofline("FP32, FP64", *_arithmetic("fadd", "fmul", "ffma", "dadd", "dmul", "dfma")),
+    "SpeedOfLight_RooflineChart": _roofline("FP32, FP64", _FP32, *_arithmetic("dadd", "dmul", "dfma")),
     "SpeedOfLight_HierarchicalHalfRooflineChart": _roofline("FP16", *_arithmetic("hadd", "hmul", "hfma")),
-    "SpeedOfLight_HierarchicalSingleRooflineChart": _roofline("FP32", *_arithmetic("fadd", "fmul", "ffma")),
+    "SpeedOfLight_HierarchicalSingleRooflineChart": _roofline("FP32", _FP32),
     "SpeedOfLight_HierarchicalDoubleRooflineChart": _roofline("FP64", *_arithmetic("dadd", "dmul", "dfma")),
     "SpeedOfLight_HierarchicalTensorRooflineChart": _roofline(
         "tensor cores", r"regex:^sm__ops_path_tensor_src_(fp16|bf16|tf32|fp8|fp64|int8)(_dst_fp(16|32))?\.sum$"),

@@ -54,7 +54,7 @@ def describe(result: Result, *, full: bool = False, by: str | None = None, width
         *summary(result),
         *over_time,
         *tables(result, full=full, by=by, width=width),
-        *notices.describe(result, summed=summed),
+        *notices.describe(result, summed=summed, full=full),
     ]
 
 

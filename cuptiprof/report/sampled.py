@@ -92,8 +92,8 @@ def _main_figures(rows: Sequence[SummaryRow], width: int) -> Columns:
         "DRAM GB/s": [_rate(row, "dram_bytes_per_second", 1).marked for row in rows],
         "on chip": [_percent(row, "on_chip_pct").marked for row in rows],
         "tensor": [_percent(row, "tensor_pct").marked for row in rows],
-        "bound": [*map(bound, rows)],
     }
+    columns |= totals.time_by_bound(rows) or {"bound": [*map(bound, rows)]}
     if width < _WIDE:
         del columns["on chip"]
     return totals.known(columns)

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from cuptiprof.analysis.kernel_summary import L2_HIT, L2_HIT_ESTIMATE, is_by_kernel, summarize
+from cuptiprof.analysis.roofline import PARTS
 from cuptiprof.analysis.summary_row import OUTSIDE, SummaryRow
 from cuptiprof.analysis.sums import total
 from cuptiprof.analysis.views import trace_of
-from cuptiprof.formulas import LOADS
 from cuptiprof.names import shortening
 from cuptiprof.report import cells, idle, ranges
 from cuptiprof.report.document import Block, Table, Text
@@ -20,7 +20,8 @@ MOST_ROWS = 15
 _MOST_METRICS = 6
 _WIDTH = 100
 _LEAST_FOR_NAMES, _MOST_FOR_NAMES = 32, 64
-_PARTS = {"dram": "DRAM", "l2": "L2", "l1": "L1", "compute": "compute"}
+_PARTS = {"dram": "DRAM", "l2": "L2", "l1": "L1", "compute": "compute", "issue": "instruction issue"}
+_TIME_BY_BOUND, _MOST_BOUNDS = "time by bound", 2
 RANGES_SUM_KERNELS = Text("A range's time is the sum of its kernels', with those of the ranges inside it.", quiet=True)
 Columns = dict[str, list[str]]  # by header
 
@@ -72,7 +73,9 @@ def known(columns: Columns) -> Columns:
 
 def table(columns: Columns, last_rows: Sequence[Sequence[str]] = ()) -> Table:
     rows = [*zip(*columns.values(), strict=True), *([*row, *[""] * (len(columns) - len(row))] for row in last_rows)]
-    align = "".join("l" if not at or head in ("bound", "verdict") else "r" for at, head in enumerate(columns))
+    align = "".join(
+        "l" if not at or head in ("bound", _TIME_BY_BOUND, "verdict") else "r" for at, head in enumerate(columns)
+    )
     return Table(list(columns), rows, align, folds=True)
 
 
@@ -114,10 +117,22 @@ def _rates(rows: Sequence[SummaryRow]) -> Columns:
         "DRAM GB/s": [cells.number(row.dram_bytes_per_second, _gigabytes) for row in rows],
         "L2 hit": ["~" * row.l2_hit_is_estimate + cells.number(row.l2_hit_pct, whole_percent) for row in rows],
         "FLOP/s": [cells.number(row.flops_per_second, cells.with_prefix) for row in rows],
+    }
+    verdicts = {
         "of peak": [cells.number(row.peak_pct, whole_percent) for row in rows],
         "bound": [row.bound or cells.MISSING for row in rows],
     }
-    return known(columns)
+    return known(columns | (time_by_bound(rows) or verdicts))
+
+
+def time_by_bound(rows: Sequence[SummaryRow]) -> Columns:
+    """The column that takes the place of the bound where rows are sums of kernels."""
+
+    def shares(row: SummaryRow) -> str:
+        most = list(row.time_by_bound.items())[:_MOST_BOUNDS]
+        return ", ".join(f"{time_ns / (row.time_ns or 1):.0%} {bound}" for bound, time_ns in most) or cells.MISSING
+
+    return known({_TIME_BY_BOUND: [*map(shares, rows)]})
 
 
 def _gigabytes(size: float) -> str:
@@ -174,8 +189,8 @@ def _caveats(result: Result, rows: Sequence[SummaryRow], by: str) -> Iterator[Bl
 
 
 def _for_a_verdict(result: Result, rows: Sequence[SummaryRow]) -> Iterator[Block]:
-    known = [part for part in LOADS if any(part in row.loads for row in rows)]
-    if len(known) == len(LOADS) or "roofline" in result.shared_settings.sets:
+    known = [part for part in PARTS if any(part in row.loads for row in rows)]
+    if len(known) == len(PARTS) or "roofline" in result.shared_settings.sets:
         return
     partly = f"Only the peak of {' and '.join(_PARTS[part] for part in known)} was measured. " if known else ""
     yield Text(f"{partly}--set roofline shows FLOP/s, and what bounds each row.", quiet=True)

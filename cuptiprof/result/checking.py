@@ -10,6 +10,7 @@ import msgspec
 
 from cuptiprof.result import keys
 from cuptiprof.result.data import Range, Result
+from cuptiprof.result.graph_counts import without_false_zeros
 
 Built = TypeVar("Built")
 _PLACE = re.compile(r"(?P<problem>.*?)(?: - at `\$(?P<place>.*)`)?", re.DOTALL)
@@ -21,7 +22,7 @@ def as_result(data: dict[str, Any]) -> Result:
     """Raises a `ValueError` whose message can stand inside a sentence."""
     _converted(data, keys.Document)  # only to check the open-ended parts, which keep their unknown keys
     for number, each in enumerate(data["ranges"]):  # in place, or a large file would be in memory twice
-        data["ranges"][number] = _converted(each, Range, f"ranges[{number}]")
+        data["ranges"][number] = without_false_zeros(_converted(each, Range, f"ranges[{number}]"))  # 0.2.0 saved them
     result = _converted(data, Result)
     if timeline := result.timeline:
         lengths = {len(timeline.end_ns), *(len(each.samples) for each in timeline.metrics.values() if each.samples)}

@@ -48,6 +48,7 @@ class Facts(TypedDict, total=False):
     static_shared_bytes: int
     dynamic_shared_bytes: int
     driver_shared_bytes: int
+    shared_step_bytes: int
     shared_config_bytes: int
     sm_count: int
     sm_warps: int

@@ -56,7 +56,7 @@ def _serve_gpu(gpu: str, folder: Path, log: Log, ending: threading.Event, first_
     try:
         if gpu not in (visible := driver.visible_gpus()):
             raise UnavailableError(_HIDDEN)
-        plan = plan_sampled(find_chip(target.start(visible.index(gpu)), sampling=True))
+        plan = plan_sampled(find_chip(target.start(visible.index(gpu), sampling=True), sampling=True))
         with closing(Windows(visible.index(gpu), gpu, plan, notes, log, ending, first_interval_ns)) as windows:
             windows.run()
     except Exception as error:

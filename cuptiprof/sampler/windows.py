@@ -23,7 +23,6 @@ from cuptiprof.sampler.intervals import USUAL_SAMPLES, Intervals
 _BUFFER_BYTES = 256 << 20  # which holds twice the longest window
 _POLL_SECONDS = 0.005
 _QUIET_SECONDS = 0.4  # with no launch, after which the work is taken to be over
-_LEAST_CYCLES = 20_000  # where the interval is counted in cycles: Turing and A100
 _LOOK_SAMPLES = 16
 _MARGIN = 2  # idle samples that are kept on each side of a busy one
 # From a process's first work on:
@@ -75,8 +74,7 @@ class Windows:
             self._holding = undo.pop_all()
 
     def _set_interval(self, interval_ns: int) -> None:
-        if self._plan.chip.samples_by_cycles:
-            interval_ns = max(interval_ns, _LEAST_CYCLES)
+        interval_ns = max(interval_ns, self._plan.chip.family.least_sampling_cycles)
         if interval_ns != self._sampler.interval_ns and not self._ending.is_set():
             self._open(interval_ns)
 

@@ -8,7 +8,7 @@ from support.tools import MIB, run_cli
 
 import cuptiprof
 from cuptiprof.cupti.library import library
-from cuptiprof.formulas import DRAM_READ_LOAD, L2_SECTORS, SM_ACTIVITY
+from cuptiprof.formulas import DRAM_READ_SHARES, L2_SECTORS, SM_ACTIVITY
 
 READ, WRITTEN = "dram.read_bytes", "dram.write_bytes"
 
@@ -40,7 +40,7 @@ def test_the_rise_lines_up_with_the_enemy(tmp_path):
     series = cuptiprof.load(tmp_path / "r.json").timeline
     victim, enemy = series.launches
     assert victim.start_ns < enemy.start_ns < enemy.end_ns < victim.end_ns
-    reads = series.metrics[READ if samples_bytes() else DRAM_READ_LOAD].samples
+    reads = series.metrics[READ if samples_bytes() else DRAM_READ_SHARES[-1]].samples
     high = [index for index, value in enumerate(reads) if value > max(reads) / 4]
     print(
         "samples from the enemy's start to the rise", (series.start_ns[high[0]] - enemy.start_ns) / series.interval_ns

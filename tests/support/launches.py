@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 
-from cuptiprof.formulas import LOADS, SM_READ_HITS, SM_READS
+from cuptiprof.formulas import SM_READ_HITS, SM_READS
+from cuptiprof.loads import LOADS
 from cuptiprof.result import GRAPH, Grid, Range, Result, Samples, Value
 from cuptiprof.result.combining import numbered
 
@@ -80,13 +81,14 @@ def graph(kernels, metrics=None, *, busy_ns=None, evidence=None, **more):
     return launch(GRAPH, busy_ns, metrics, grids=tuple(grids), evidence=evidence, **more)
 
 
-def loads(*percentages):
-    """For dram, l2, l1 and compute. The other counters of a part read half as much."""
+def loads(dram, l2, l1, compute, issue=0, integer=None):
+    """The other counters of a part read half as much."""
+    percentages = {"dram": dram, "l2": l2, "l1": l1, "compute": compute, "issue": issue, "integer": integer}
     return {
-        name: percent if name == names[-1] else percent / 2
-        for names, percent in zip(LOADS.values(), percentages, strict=True)
+        name: percent if name == LOADS[part][-1] else percent / 2
+        for part, percent in percentages.items()
         if percent is not None
-        for name in names
+        for name in LOADS[part]
     }
 
 

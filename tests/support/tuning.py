@@ -18,7 +18,7 @@ FAULTS = {
     "uncoalesced": {"counts": dict(zip(STORES, (1 << 19, 1 << 24), strict=True))},
     "bank-conflicts": {"counts": dict(zip(formulas.SHARED_ACCESSES["loads"], (32 << 19, 31 << 19), strict=True))},
     "spills": {"counts": {L1.counter("sectors", *L1.rows["local loads"]): 2e7}, "facts": {"local_bytes": 256}},
-    "few-blocks": {"facts": {"grid": [8, 1, 1]}},
+    "few-blocks": {"facts": {"grid": [8, 1, 1]}, "counts": {formulas.WARPS_ACTIVE: 16 * 5e5}},
     "low-occupancy": {
         "counts": {LOADS[0]: 2e5, LOADS[1]: 8e5, formulas.WARPS_ACTIVE: 100, formulas.WARPS_WAITING_FOR_MEMORY: 66},
         "facts": {"dynamic_shared_bytes": 100 << 10, "blocks_per_sm": 2},

@@ -30,7 +30,9 @@ def fetch_granularity(view: RangeView) -> Iterator[Remark]:
         fetched, where = (view.dram_bytes("read") or 0) / SECTOR_BYTES, "DRAM delivered"
         if wanted < (view.floor() or 0) or (view[formulas.SM_WRITES] or 0) > _NOTABLE_SHARE * wanted:
             return
-    if wanted >= _FAR_SHARE * reads and fetched >= _LEAST_FACTOR * wanted:
+    # A sector that comes along unasked is no waste if it is then read, as a hit, or if DRAM did not have to deliver it.
+    delivered = fetched if (dram := view.dram_bytes("read")) is None else dram / SECTOR_BYTES
+    if wanted >= _FAR_SHARE * reads and min(fetched, delivered) >= _LEAST_FACTOR * wanted + (hits or 0):
         size = view.settings.fetch_granularity or 64
         state = "that may have missed" if hits is None else "that were not in L2"
         yield Remark(
@@ -47,7 +49,7 @@ def write_hits(view: RangeView) -> Iterator[Remark]:
     reads, writes, hits = (view[name] for name in (formulas.SM_READS, formulas.SM_WRITES, formulas.SM_WRITE_HITS))
     if reads is None or not writes or not hits or view.contended:
         return
-    if hits > _NOTABLE_SHARE * (reads + writes) and any("hit" in name for name in view.range.metrics):
+    if hits > _NOTABLE_SHARE * (reads + writes) and any(map(_counts_write_hits, view.range.metrics)):
         found = view[formulas.SM_READ_HITS]
         own = f"Reads alone hit {100 * found / reads:.1f}%. " if reads and found is not None else ""
         yield Remark(
@@ -59,6 +61,10 @@ def write_hits(view: RangeView) -> Iterator[Remark]:
             read_sectors=reads,
             read_hit_sectors=found,
         )
+
+
+def _counts_write_hits(name: str) -> bool:
+    return name.startswith("lts__") and "hit" in name and "_op_read" not in name
 
 
 def far_partition(view: RangeView) -> Iterator[Remark]:

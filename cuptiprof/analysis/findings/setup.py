@@ -15,14 +15,16 @@ _VICTIM_OVERLAP = 0.95
 _RANGE_OVERLAP = 0.5
 _MOST_DROPPED, _FEWEST_SAMPLES = 0.01, 500
 _TAGGED_PCT = 95
+_IN_SAMPLES = "Samples are of the whole GPU, so they include whatever those ran."
+_TAKING_TURNS = "Processes take turns, so any work of theirs can lengthen these times and evict this data from L2."
 
 
 def gpu_shared(view: RangeView) -> Iterator[Remark]:
     if others := view.result.environment.get("other_processes"):
-        affected = "Kernels' times can" if view.settings.passes == 0 else "L2 and DRAM counters"
+        effect = _IN_SAMPLES if view.result.timeline else _TAKING_TURNS
         yield Remark(
-            f"{others} other process{' was' if others == 1 else 'es were'} on this GPU. {affected} include "
-            "whatever they ran. `nvidia-smi` lists them; stop them, or pick an idle GPU with --device.",
+            f"{others} other process{' was' if others == 1 else 'es were'} on this GPU. {effect} "
+            "`nvidia-smi` lists them; stop them, or pick an idle GPU with --device.",
             processes=others,
         )
 

@@ -14,17 +14,19 @@ from cuptiprof.analysis.findings.remark import Remark
 from cuptiprof.analysis.range_view import RangeView
 from cuptiprof.hierarchy import L1
 from cuptiprof.launch_metrics import WARP, launch_value
+from cuptiprof.loads import LOADS
 from cuptiprof.result import Grid, Line
-from cuptiprof.units import format_bytes, format_number, format_time
+from cuptiprof.units import SECTOR_BYTES, format_bytes, format_number, format_time
 
 _LEAST_SHARE, _LEAST_NS = 0.05, 1000  # of a kernel's time, that the wasted work must take at the peak rate
+_CLEAR_SHARE = 0.2  # the same, where the count is less sure
 _LEAST_WASTE = 1.5  # times the ideal
-_WIDEST_SECTORS, _WORD_SECTORS = 16, 4  # in a coalesced request of 16 bytes a thread, and of 4
-_WIDER_FROM = 10  # the compute capability from which a thread can move 32 bytes
+_WORD_SECTORS = 4  # in a coalesced request of 4 bytes a thread
 _LOCAL_SECTORS_A_CYCLE = 4
 _LEAST_KERNEL_NS = 20_000  # in a shorter one, the launch hides how well it fills the GPU
 _FEW_BLOCKS, _LOW_OCCUPANCY, _MOSTLY_WAITING, _DRAM_BOUND = 0.5, 0.5, 0.5, 0.6
 _LOAD_NS = 1500  # a warp that loads less often than this is not held up by its loads
+_MARGIN = 2  # the time and the count are from different passes
 _MOST_LINES = 3
 
 
@@ -86,8 +88,7 @@ def uncoalesced(view: RangeView) -> Iterator[Remark]:
     fix = "Have neighbouring threads touch neighbouring addresses, or go through a tile in shared memory."
     fault = "touches {factor:.3g}x the sectors that it needs: {actual:,} for {ideal:,}."
     yield from _wasteful(view, "sectors", fault, fix)
-    major = str(view.result.environment.get("capability", "")).partition(".")[0]
-    widest = _WIDEST_SECTORS * (2 if major.isdecimal() and int(major) >= _WIDER_FROM else 1)
+    widest = view.family.widest_access_bytes * WARP // SECTOR_BYTES
     for row in () if _has_counted(view, "ideal_sectors") else ("global loads", "global stores"):
         requests, moved = (view[L1.counter(column, *L1.rows[row])] or 0 for column in ("requests", "sectors"))
         if requests and (cost := _costly(view, moved - widest * requests)):
@@ -108,10 +109,11 @@ def bank_conflicts(view: RangeView) -> Iterator[Remark]:
     for access, counters in {} if _has_counted(view, "ideal_wavefronts") else formulas.SHARED_ACCESSES.items():
         total, conflicts = (view[name] or 0 for name in counters)
         # The counter also takes in waits for other clients of L1, so a small share of it proves nothing.
-        if total > conflicts >= total / 2 and (cost := _costly(view, conflicts)):
+        cost = _costly(view, conflicts) if total > conflicts >= total / 4 else None
+        if cost and (conflicts >= total / 2 or cost >= _CLEAR_SHARE * (view.kernel_ns or 0)):
             factor = total / (total - conflicts)
             yield Remark(
-                f"Shared {access} have {factor:.0f}-way bank conflicts: {format_number(conflicts)} of their "
+                f"Shared {access} have {factor:.2g}-way bank conflicts: {format_number(conflicts)} of their "
                 f"{format_number(total)} wavefronts. {_cost(view, cost)} {fix} --source names the line.",
                 access=access,
                 wavefronts=total,
@@ -150,13 +152,24 @@ def few_blocks(view: RangeView) -> Iterator[Remark]:
     if not (grid := _one_kernel(view)) or (view.kernel_ns or 0) < _LEAST_KERNEL_NS or view.contended:
         return
     blocks, sms = math.prod(grid.facts["grid"]), grid.facts.get("sms_granted") or grid.facts["sm_count"]
-    if blocks <= _FEW_BLOCKS * sms and not _is_dram_bound(view):
+    if blocks <= _FEW_BLOCKS * sms and not _is_dram_bound(view) and _ran_alone(view, grid, blocks / sms):
         yield Remark(
             f"It has {blocks:,} block{'s' * (blocks != 1)} for {sms} SMs, so {sms - blocks} stay idle for its "
             f"{format_time(view.kernel_ns or 0)}. Divide the work into more blocks, or run other work beside it.",
             blocks=blocks,
             sms=sms,
+            at_stake_ns=(view.kernel_ns or 0) * (1 - blocks / sms),
         )
+
+
+def _ran_alone(view: RangeView, grid: Grid, share_of_sms: float) -> bool:
+    """Whether the counters show no more than its own blocks can do. A kernel may launch others, which fill the GPU."""
+    own_warps = math.prod(grid.facts["grid"]) * math.ceil(math.prod(grid.facts["block"]) / WARP)
+    cycles = (view.kernel_ns or 0) * view.result.environment.get("clock_hz", 0) / 1e9
+    if (warp_cycles := view[formulas.WARPS_ACTIVE]) is not None and cycles:
+        return bool(warp_cycles <= _MARGIN * own_warps * cycles)
+    issue = [load for name in LOADS["issue"] if (load := view[name]) is not None]
+    return bool(issue) and max(issue) <= 100 * share_of_sms
 
 
 def _is_dram_bound(view: RangeView) -> bool:
@@ -190,4 +203,5 @@ def low_occupancy(view: RangeView) -> Iterator[Remark]:
         warps=warps,
         sm_warps=most,
         waiting_pct=100 * waiting / active,
+        at_stake_ns=nanoseconds * waiting / active * (1 - warps / most),
     )

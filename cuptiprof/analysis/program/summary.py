@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy
 
@@ -19,7 +20,6 @@ from cuptiprof.result.events import Events
 from cuptiprof.result.tables import Numbers
 
 NO_SAMPLES = "no-samples"  # a row's reason where a finding of the result says why
-_PARTS = ("dram", "l2", "l1", "compute", "issue")
 _FIELDS = {"tensor": "tensor_pct", "warps": "occupancy_pct", "active": "sms_active_pct"}
 _estimates: weakref.WeakKeyDictionary[Events, Estimates] = weakref.WeakKeyDictionary()
 
@@ -32,8 +32,8 @@ def summarize_sampled(result: Result, by: str, *, whole_run: bool = False) -> li
     whole_ns, dram_peak = int(events.activity["duration_ns"][places].sum()), roofline.peaks(result).get("dram")
     if len(events.counts) and events not in _estimates:
         _estimates[events] = Estimates(events, numpy.concatenate([lane.steady_places for lane in lanes(events)]))
-    named = _by_kernel(events, places) if by == "kernel" else _by_range(events, places)
-    rows = [_row(name, events, launches, whole_ns, dram_peak) for name, launches in named]
+    named, row = (_by_kernel, _row) if by == "kernel" else (_by_range, _sum_of_kernels)
+    rows = [row(name, events, launches, whole_ns, dram_peak) for name, launches in named(events, places)]
     return sorted(rows, key=lambda row: -(row.time_ns or 0))
 
 
@@ -57,12 +57,19 @@ def _by_range(events: Events, places: Numbers) -> Iterator[tuple[str, Numbers]]:
     return ((name_of_path(path), numpy.concatenate(parts)) for path, parts in found.items())
 
 
+def _sum_of_kernels(name: str, events: Events, launches: Numbers, whole_ns: int, dram_peak: float | None) -> SummaryRow:
+    kernels = (_row("", events, own, whole_ns, dram_peak) for own in _split(launches, events.name_numbers[launches]))
+    times = roofline.time_by_bound((each.bound, each.time_ns) for each in kernels)
+    row = _row(name, events, launches, whole_ns, dram_peak)
+    return replace(row, bound=roofline.main_bound(times, row.time_ns), time_by_bound=times)
+
+
 def _row(name: str, events: Events, launches: Numbers, whole_ns: int, dram_peak: float | None) -> SummaryRow:
     time_ns = int(events.activity["duration_ns"][launches].sum())
     amounts = _estimates[events].of(launches) if len(events.counts) else None
     figures = figures_of(amounts, time_ns, dram_peak) if amounts else Figures(reason=NO_SAMPLES)
     values, mean_ns = figures.values, time_ns / len(launches)
-    loads = {part: values[part] for part in _PARTS if part in values}
+    loads = {part: values[part] for part in roofline.PARTS if part in values}
     reads, writes = values.get("dram_read_bytes"), values.get("dram_write_bytes")
     return SummaryRow(
         name=name,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import statistics
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -53,7 +54,9 @@ class Collector(ABC):
 
     @cached_property
     def _clashes_with_tracing(self) -> bool:
-        return not self.plan.chip.sampling and any(map(clashes_with_tracing, self.plan.config.metrics))
+        """The counts that only findings and verdicts read can bear a few more instructions."""
+        reported = (name for metric in self.plan.metrics if not metric.unavailable for name in metric.counters)
+        return not self.plan.chip.sampling and any(map(clashes_with_tracing, reported))
 
     @property
     def stages(self) -> list[int]:
@@ -154,6 +157,7 @@ class RangeCollector(Collector):
         self.images = images or KeyedImages.temporary(session.scope)
         self._gauges = [name for name in (L2_SECTORS, *spellings("dram__bytes_read.sum")) if name in plan.units]
         self._profiler: RangeProfiler | None = None
+        self._done = Counter[str]()  # the operations so far, by counter
         session.scope.callback(self.release)
 
     @property
@@ -255,8 +259,9 @@ class RangeCollector(Collector):
             if floor >= 0:  # NaN is not
                 self.noise_floor[name] = floor
         for name, peak in self.plan.peaks.items() if work else ():
-            if (each_cycle := max(work[-1][counter] for counter in peak.counters)) > 0:
-                self.peaks[name] = each_cycle * peak.factor * self.session.device.clock_hz
+            self._done.update({each: sum(row[each] for row in work if row[each] > 0) for each in peak.counters})
+            if (each_cycle := peak.each_cycle(work[-1], self._done)) > 0:
+                self.peaks[name] = each_cycle * self.session.device.clock_hz
         return work
 
 

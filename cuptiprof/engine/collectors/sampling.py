@@ -51,6 +51,14 @@ def one_pass_of(chip: Chip, names: Sequence[str]) -> tuple[str, ...]:
     return fitting
 
 
+def first_of_each(chip: Chip, groups: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """Of each group, the first that can be sampled beside those before it."""
+    chosen: tuple[str, ...] = ()
+    for group in groups:
+        chosen = one_pass_of(chip, (*chosen, *group))[: len(chosen) + 1]
+    return chosen
+
+
 def as_timeline(samples: Sequence[Sample], plan: Plan, interval_ns: int, origin: int) -> Timeline:
     over_time = assemble(Measured(("timeline",), (), counts=[each.values for each in samples]), plan)
     return Timeline(

@@ -92,7 +92,7 @@ class ContentionMode(Mode):
     def plans(self, chip: Chip, selection: Selection) -> list[Plan]:
         """The user's metrics get untagged passes of their own: among them, CUPTI could part a counter from its twin."""
         totals = [make_plan(chip, selection)] if selection else []
-        split = make_plan(chip, Selection(attribution.OWN_METRICS), also=attribution.COUNTERS)
+        split = make_plan(chip, Selection(attribution.OWN_METRICS), also=attribution.counters(chip.family))
         if not self.why:
             return [*totals, split]
         of_enemy = Selection((*TRAFFIC, *[INSTRUCTIONS] * self.share_sms), explained=False)

@@ -32,6 +32,7 @@ class EnemyProfile:
     instructions: float  # of warps, in one call. They are counted only where SMs are shared
     alone_hz: float | None  # the SMs' clock while the victim runs
     contended_hz: float | None
+    has_uncounted_writes: bool  # to DRAM, on an integrated chip
 
 
 def profile_enemy(setup: Setup, collector: Collector, point: ContentionPoint) -> EnemyProfile:
@@ -51,6 +52,7 @@ def profile_enemy(setup: Setup, collector: Collector, point: ContentionPoint) ->
         instructions=(again[INSTRUCTIONS].median or 0) if INSTRUCTIONS in again else 0,
         alone_hz=outcome.samples[CLOCKED_ALONE].clock_hz,
         contended_hz=outcome.samples[CLOCKED_TOGETHER].clock_hz,
+        has_uncounted_writes=alone["dram.write_bytes"].median is None and rates.l2_write > rates.l2_read / 100,
     )
 
 

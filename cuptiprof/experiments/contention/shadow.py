@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from cuptiprof.analysis.contention import ENEMY
 from cuptiprof.cupti.records import Activity
 from cuptiprof.engine.session import Session
+from cuptiprof.gpu.device import device_attribute
 from cuptiprof.gpu.module import Kernel, KernelCall
 from cuptiprof.gpu.stream import Event, Stream
 from cuptiprof.launch_metrics import WARP
@@ -21,7 +22,6 @@ _MOST_BLOCKS = MOST_GRID[0]
 _MOST_NS = 10**9
 _PROBE_BLOCKS = 1 << 18
 _FLOOD_SHARE = 0.8  # of the rate at which the GPU can hand out blocks
-_EVEN_REGISTERS = 32  # for each thread: with these, an SM runs out of registers and of threads together
 
 
 def shadow_of(session: Session, launches: Sequence[Activity], instructions: float) -> PythonSpec | None:
@@ -104,7 +104,9 @@ def _spin_like(session: Session, real: Activity, instructions: float) -> KernelC
     """Its registers are fixed, so it takes threads in place of the enemy's, or else all of the shared memory."""
     device, kernel = session.device, _spin(session)
     blocks, threads = math.prod(real.shape[:3]), math.prod(real.shape[3:])
-    warps = math.ceil(threads * max((real.registers or 0) / _EVEN_REGISTERS, 1) / WARP)
+    # With so many registers for each thread, an SM runs out of them and of threads together.
+    even_registers = device_attribute(device.ordinal, "MAX_REGISTERS_PER_MULTIPROCESSOR") / device.threads_per_sm
+    warps = math.ceil(threads * max((real.registers or 0) / even_registers, 1) / WARP)
     threads = min(warps * WARP, MOST_THREADS)
     shared = device.shared_bytes_per_block if warps * WARP > MOST_THREADS else real.block_shared_bytes
     kernel.allow_shared(shared)

@@ -21,12 +21,14 @@ from cuptiprof.workloads.points import Workloads
 from cuptiprof.workloads.spec import BuiltinSpec, Spec
 from cuptiprof.workloads.stand_ins import LAP_NS, Rates, least_near_bytes
 
+_UNCOUNTED = "this chip does not count its writes to DRAM, so no stand-in made any"
+
 
 def explained(setup: Setup, point: ContentionPoint, profile: EnemyProfile) -> Range:
     """The range of both together, with its causes and the remedy for the largest."""
     collector = TimeCollector.of(setup.session)
     tried: list[Cause] = []
-    obstacle = None
+    obstacle = _UNCOUNTED if profile.has_uncounted_writes else None
     ladder = _Ladder(setup, collector, point, profile)
     try:
         tried.extend(ladder.climb())

@@ -64,6 +64,7 @@ def count(name, sectors, stray, nanoseconds):
         "lts__t_sector_hit_rate.pct": 100 * hits / everything,
         "dram__sectors_read.sum": sectors["dram read"] + stray,
         "dram__bytes_read.sum": (sectors["dram read"] + stray) * SECTOR,
+        "lts__d_sectors_fill_sysmem.sum": sectors["dram read"] + stray,
         "dram__sectors_write.sum": sectors["dram written"],
         "dram__bytes_write.sum": sectors["dram written"] * SECTOR,
         "lts__t_sectors_srcunit_tex_aperture_sysmem_op_read_lookup_miss.sum": sectors["host read"],

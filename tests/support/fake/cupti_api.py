@@ -62,6 +62,7 @@ class Cupti:
         self.counted = []  # every range, in push order
         self._inside = None
         self._images = [None]  # a counter image holds just its place in this list
+        self.chip_name = b"GH100"
         self.samples_a_read = 7  # while sampling goes on
         self.others = lambda name, number: number  # what other processes add to a counter in each sample
         self._traced, self._announced, self._checkpoints = [], [], {}
@@ -118,7 +119,7 @@ class Cupti:
             self._traced.append((self._graph_order if launch.in_graph else next(self._orders), launch))
 
     def cuptiDeviceGetChipName(self, params):
-        params.pChipName = b"GH100"
+        params.pChipName = self.chip_name
 
     def cuptiProfilerDeviceSupported(self, params):
         for name, level in self.support.items():
