@@ -13,7 +13,7 @@ from cuptiprof.analysis import attribution
 from cuptiprof.cupti import callback_filter, status
 from cuptiprof.cupti.host import chip_names, find_chip
 from cuptiprof.launch_metrics import launch_value
-from cuptiprof.loads import CEILINGS, LOADS, load_counters
+from cuptiprof.loads import CEILINGS, LOADS, TENSOR_PIPE, load_counters
 from cuptiprof.metrics.plan import Peak, Selection, make_plan
 
 RECORDED = json.loads((TESTS / "data/other-chips.json").read_text())["launches"]
@@ -22,7 +22,8 @@ GPU = "{0[gpu]}".format
 
 
 def row_of(recorded, metrics):
-    [row] = by_kernel([launch("k", recorded["metrics"]["gpu__time_duration.sum"], metrics)], {}).by_kernel()
+    environment = {"peaks": {"flops.fp32": 100e9}}  # so that a FLOP a nanosecond is one percent
+    [row] = by_kernel([launch("k", recorded["metrics"]["gpu__time_duration.sum"], metrics)], environment).by_kernel()
     return row
 
 
@@ -33,23 +34,16 @@ def plan(chip, *sets, **options):
 @pytest.mark.parametrize("recorded", WITH_LOADS, ids=GPU)
 @pytest.mark.parametrize("name", ["memory", "roofline"])
 def test_the_counters_that_a_set_takes_come_near_ncus_speed_of_light_with_the_right_bound(recorded, name):
-    """ncu does not take the patched kernel's counts, so the hardware's own stand in for them."""
+    """ncu does not take the patched kernel's counts, so the hardware's own stand in for them, and for its FLOPs."""
     metrics = dict(recorded["metrics"])
-    metrics[LOADS["issue"][1]], metrics[LOADS["compute"][-1]] = (
-        metrics[LOADS["issue"][0]],
-        metrics[LOADS["compute"][-2]],
-    )
-    metrics.setdefault(LOADS["compute"][1], metrics[LOADS["compute"][0]])  # Ada's, under its new name
+    *_, fma, fp64, patched_fp64 = LOADS["compute"]
+    metrics[LOADS["issue"][1]], metrics[patched_fp64] = metrics[LOADS["issue"][0]], metrics[fp64]
+    metrics.setdefault(TENSOR_PIPE[1], metrics[TENSOR_PIPE[0]])  # Ada's, under its new name
     taken = plan(recorded["chip"], name, launches=True).config.metrics
-    row = row_of(recorded, {counter: metrics[counter] for counter in taken if counter in metrics})
+    flops = {"flops.fp32": metrics[fma] * metrics["gpu__time_duration.sum"]} if name == "roofline" else {}
+    row = row_of(recorded, flops | {counter: metrics[counter] for counter in taken if counter in metrics})
     assert row.peak_pct == pytest.approx(max(metrics[headline] for headline in CEILINGS), abs=5)
-    if name == "roofline" and row.bound == "issue":  # it would have FLOPs too, which the recordings lack
-        assert (recorded["bounds"], metrics["sm__pipe_fma_cycles_active.avg.pct_of_peak_sustained_elapsed"] > 50) == (
-            ["compute"],
-            True,
-        )
-    else:
-        assert row.bound in recorded["bounds"]
+    assert row.bound in recorded["bounds"]
 
 
 def test_the_recordings_are_of_many_chips_and_have_their_sources():
@@ -58,11 +52,11 @@ def test_the_recordings_are_of_many_chips_and_have_their_sources():
 
 
 @pytest.mark.parametrize("recorded", [each for each in RECORDED if each["chip"] == "AD107"], ids=GPU)
-def test_a_geforces_gemm_is_compute_whatever_it_accumulates_in(recorded):
+def test_a_geforces_gemm_has_its_true_load_whatever_it_accumulates_in(recorded):
     metrics = {name.replace("_active", "_elapsed"): value for name, value in recorded["metrics"].items()}
     taken = plan("AD107", "memory", launches=True).config.metrics
     row = row_of(recorded, {name: metrics[name] for name in taken if name in metrics})
-    assert (row.loads["compute"] > 89, row.bound in ("compute", None)) == (True, True)
+    assert row.loads["compute"] > 89 > recorded["metrics"][[*CEILINGS][1]]
 
 
 def test_ncus_headlines_are_enough_to_say_that_nothing_is_busy():
@@ -88,11 +82,16 @@ def test_every_chip_has_each_parts_load(name):
         taken = set(load_counters(chip, chip.family, beside_flops=beside_flops))
         lacking = {part for part, counters in LOADS.items() if taken.isdisjoint(counters)}
         assert lacking == ({"dram"} if chip.family.is_integrated else set())
-        assert len(taken & set(LOADS["compute"][:2])) == 1
+        assert len(taken & set(TENSOR_PIPE)) == 1
+
+
+@pytest.mark.parametrize(("chip", "is_needed"), [("TU104", True), ("GA100", True), ("GH100", False)])
+def test_the_fp32_pipe_is_measured_where_additions_can_fill_it_at_half_of_the_flops_and_of_issue(chip, is_needed):
+    assert any("pipe_fma" in name for name in plan(chip, "roofline").config.metrics) == is_needed
 
 
 def test_ada_gets_its_new_tensor_counter():
-    assert LOADS["compute"][1] in plan("AD102", "roofline").config.metrics
+    assert TENSOR_PIPE[1] in plan("AD102", "roofline").config.metrics
 
 
 @pytest.mark.parametrize(("chip", "flops"), [("GB100", 1 + 2 * 10 + 2 * 100 + 4 * 1000), ("GH100", 1 + 2 * 10)])

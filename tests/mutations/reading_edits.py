@@ -33,8 +33,8 @@ EDITS = [
     Edit(
         "a short kernel is told by wall time",
         "analysis/kernel_summary.py",
-        "ratio(sums.kernel_times, launches)",
-        "ratio(sums.times, launches)",
+        "ratio(sums.kernel_times, [each",
+        "ratio(sums.times, [each",
         ["roofline"],
     ),
     Edit(
@@ -44,7 +44,13 @@ EDITS = [
         "ratio(sums.times, [1] * len(work))",
         ["summary"],
     ),
-    Edit("a part's load is its last counter's", "analysis/roofline.py", "max(means)", "means[-1]", ["roofline"]),
+    Edit(
+        "a part's load is its last counter's",
+        "analysis/roofline.py",
+        "max(filter(None, means), default=0)",
+        "means[-1]",
+        ["roofline"],
+    ),
     Edit(
         "concurrent grids have the first one's time",
         "analysis/range_view.py",

@@ -18,9 +18,10 @@ import edits
 import harm_edits
 import reading_edits
 import sampled_edits
+import verdict_edits
 
 ROOT = Path(__file__).parents[2]
-EDITS = [*edits.EDITS, *harm_edits.EDITS, *reading_edits.EDITS, *sampled_edits.EDITS]
+EDITS = [*edits.EDITS, *harm_edits.EDITS, *reading_edits.EDITS, *sampled_edits.EDITS, *verdict_edits.EDITS]
 
 
 def failing_test(edit):

@@ -1,0 +1,23 @@
+"""Edits that would each give a wrong bound, load or finding, and so must each fail a test."""
+
+from edits import Edit
+
+TESTS = ("roofline", "other_chips", "summary", "tuning")
+BOUND, NOTICES = "analysis/roofline.py", "report/notices.py"
+
+EDITS = [
+    Edit(f"verdict: {what}", file, old, new, TESTS)
+    for what, file, old, new in [
+        ("a part with a missing pass is known", BOUND, "if means and None not in means:", "if means:"),
+        ("an unmeasured part is idle", BOUND, ".get(part, 100)", ".get(part, 0)"),
+        ("L1 alone is a bound", BOUND, '("l1", "issue", "integer"))', '("issue", "integer"))'),
+        ("a cast is compute", BOUND, "_ISSUE_KEEPS_UP = 0.8", "_ISSUE_KEEPS_UP = 1"),
+        ("any kernel names a sum's bound", BOUND, "time_ns > whole_ns / 2", "time_ns > 0"),
+        ("A100 has no FP32 load", "loads.py", "beside_flops and family.issue_stands_for_fp32", "beside_flops"),
+        ("L1's requests are left out", "loads.py", "beside_flops and not family.queues_l1_requests", "True"),
+        ("Turing rounds as others do", "chips.py", "shared_step_bytes=256", "shared_step_bytes=128"),
+        ("the least at stake is first", NOTICES, "-fault.at_stake_ns", "fault.at_stake_ns"),
+        ("a fault's launches are not summed", NOTICES, "sum(ns for ns, _, _ in own)", "max(ns for ns, _, _ in own)"),
+        ("a graph keeps its zeros", "result/graph_counts.py", "each.name != GRAPH", "True"),
+    ]
+]
