@@ -111,6 +111,21 @@ def test_an_array_that_is_replaced_by_its_successor_is_refused_before_any_restor
     assert (versions(fake, weights), "restore" in fake.story) == ([2 - exists], False)
 
 
+def test_arrays_and_generators_that_the_program_has_frozen_are_seen_too(fake):
+    """Servers call gc.freeze() once they have started."""
+    weights, cache, generator = fake.array(MIB), [fake.array(MIB)], random.Random(0)
+    gc.freeze()
+    try:
+        restored(lambda: (weights.update(), generator.random()))
+        with pytest.raises(cuptiprof.InputError, match="replaces an array"):
+            restored(lambda: (cache[0].read(), cache.__setitem__(0, fake.array(MIB))))
+        assert not any(each is weights for each in gc.get_objects())  # frozen again
+    finally:
+        gc.unfreeze()
+    plain = random.Random(0)
+    assert generator.random() == [plain.random(), plain.random()][1]
+
+
 def test_an_output_may_take_the_place_of_the_last(fake):
     weights, output = fake.array(MIB), [fake.array(MIB)]
 

@@ -12,7 +12,7 @@ import sys
 import traceback
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import compress, filterfalse
 from typing import Any
@@ -20,6 +20,7 @@ from typing import Any
 from cuptiprof.gpu.memory import AddressRange
 from cuptiprof.workloads.runnable import addresses_of
 
+_FROZEN_BY_PYTHON = 1000  # at most. Python 3.12 keeps some hundred of its own objects there
 _OWN_REFERENCES = 3  # to a frame's variables: its own, ours, and the argument of getrefcount
 
 
@@ -33,6 +34,20 @@ class Array:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "_identity", id(self.owner))
+
+
+@contextmanager
+def unfrozen() -> Iterator[None]:
+    """Inside, the objects that the program has hidden from the garbage collector with `gc.freeze` can be found."""
+    if gc.get_freeze_count() <= _FROZEN_BY_PYTHON:
+        yield
+        return
+    gc.unfreeze()
+    try:
+        yield
+    finally:
+        gc.collect()  # or the garbage of the meantime would stay for good
+        gc.freeze()
 
 
 def live_objects(wanted: Callable[[type], bool]) -> list[Any]:
