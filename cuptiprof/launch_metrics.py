@@ -10,6 +10,7 @@ Facts = Mapping[str, Any]
 WARP = 32
 _SCHEDULERS = 4  # in an SM, each with its share of the registers
 _REGISTER_STEP = 256  # in which a warp's registers are allocated
+_USUAL_SHARED_STEP = 128  # bytes, for a file that does not say
 
 
 class LaunchMetric(NamedTuple):
@@ -41,7 +42,8 @@ def _shared(facts: Facts) -> float:
 
 
 def _shared_allocated(facts: Facts) -> float:
-    return float(facts["shared_step_bytes"] * math.ceil(_shared(facts) / facts["shared_step_bytes"]))
+    step = facts.get("shared_step_bytes", _USUAL_SHARED_STEP)
+    return float(step * math.ceil(_shared(facts) / step))
 
 
 def _blocks_by_shared(facts: Facts) -> float:

@@ -73,6 +73,11 @@ def test_shared_memory_is_allocated_in_each_chips_own_steps(recorded):
     assert launch_value(name, facts) == recorded["metrics"][name]
 
 
+def test_a_file_that_lacks_the_step_still_has_its_allocated_shared_memory():
+    facts = {"static_shared_bytes": 4, "dynamic_shared_bytes": 0, "driver_shared_bytes": 1024}
+    assert launch_value("launch__shared_mem_per_block_allocated", facts) == 1152
+
+
 @pytest.mark.parametrize("name", chip_names())
 def test_every_chip_has_each_parts_load(name):
     chip = find_chip(name)

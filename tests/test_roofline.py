@@ -94,6 +94,7 @@ def test_a_sum_of_kernels_gives_its_time_by_bound(cli, tmp_path, gemm_ns, bound)
         bound,
         [("compute", gemm_ns), ("dram", 7000), ("issue", 6000)],
     )
+    assert "time_by_bound.issue" in cli("report", saved(result, tmp_path), "--by", "range", "--csv").out
     assert bound or "41% compute, 32% dram" in cli("report", saved(result, tmp_path), "--by", "range").out
 
 

@@ -8,7 +8,12 @@ from typing import Any
 from cuptiprof.analysis import views
 from cuptiprof.result import Result
 
-_PREFIXES = {"loads": "load_pct.", "metrics": "", "uncertainty": "uncertainty."}  # of the mappings that get columns
+_PREFIXES = {
+    "time_by_bound": "time_by_bound.",
+    "loads": "load_pct.",
+    "metrics": "",
+    "uncertainty": "uncertainty.",
+}  # of the mappings that get columns
 
 
 def as_data(result: Result, by: str) -> dict[str, Any]:
