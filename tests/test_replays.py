@@ -200,6 +200,21 @@ def test_a_buffer_that_is_filled_to_be_copied_is_no_state_unless_it_is_a_tensor(
     assert version(fake, data) == 1
 
 
+@pytest.mark.parametrize("order", ["upload add", "add upload"])
+def test_a_buffer_that_is_copied_and_that_a_kernel_updates_is_state(fake, threads, monkeypatch, order):
+    data, buffer = fake.array(MIB), fake.host_array(4)
+    threads.append("of C")
+    monkeypatch.setattr("cuptiprof.engine.restore.program_state.parameter_sizes", lambda kernel: [8])
+    given = [Access(next(iter(fake.on_host)), 4, 1)] if order == "add upload" else []
+    steps = {
+        "upload": lambda: copying(fake, data.allocation.address, ctypes.addressof(buffer), 4),
+        "add": lambda: (fake.launch("add", reads=given, action=adding_one(buffer)), fake.machine.drain()),
+    }
+    with pytest.raises(cuptiprof.InputError, match="pinned memory has changed"):
+        cuptiprof.profile(lambda: [steps[each]() for each in order.split()], restore=True, metrics=SM_READS, repeat=3)
+    assert buffer.raw[0] == 1
+
+
 @pytest.mark.parametrize(
     ("seeded_runs", "left"), [(0, 1), (1, 2), (99, None)], ids=["before", "at first use", "always"]
 )

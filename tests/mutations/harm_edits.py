@@ -11,8 +11,8 @@ EDITS = [
     for what, file, old, new in [
         ("a checkpoint beside a thread", "engine/restore/writable.py", "device) if self.writers", "device) if False"),
         ("another's pinned bytes are undone", PINNED, "filter(state.overlaps, self._targets)", "self._targets"),
-        ("pinned state is left changed", PINNED, "or not sources.overlaps(each)", ""),
-        ("a pinned tensor is taken for a buffer", PINNED, "self._tensors.overlaps(each) or ", ""),
+        ("a pinned tensor is taken for a buffer", PINNED, "chain(self._tensors.ranges, ", "chain("),
+        ("a kernel's pinned memory is taken for a buffer", PINNED, "self._given, self._targets)", "self._targets)"),
         ("cuRAND's first use passes", "engine/restore/program_restorer.py", " or has_seeded", ""),
         ("changed pinned memory goes unseen", LAUNCH, "self._pinned and self._pinned.changed()", "False"),
         ("a pinned argument goes unseen", LAUNCH, " and self._is_given(self._memory.on_host)", " and False"),

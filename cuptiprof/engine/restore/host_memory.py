@@ -70,6 +70,15 @@ class HostCopy:
     def _copy_of(self, allocation: AddressRange, part: AddressRange) -> ctypes.c_void_p:
         return ctypes.c_void_p(ctypes.addressof(self._contents[allocation]) + part.start - allocation.start)
 
+    def allocation_at(self, address: int) -> AddressRange | None:
+        return next((each for each in self._contents if each.start <= address < each.end), None)
+
+    def update(self, memory: AddressRange) -> None:
+        """Copies that part again."""
+        for each in self._contents:
+            for part in AddressSet([memory]).inside(each):
+                ctypes.memmove(self._copy_of(each, part), part.start, part.size)
+
     def catch_up(self, patience: float) -> None:
         """Copies again what is changing, until nothing is or the time is up. A loader may be finishing a batch."""
         deadline = time.monotonic() + patience

@@ -6,7 +6,8 @@ Only what the work's own copies have written is known to be the work's, so only 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from cuptiprof.cupti.callbacks import DriverCall
 from cuptiprof.engine.restore.host_memory import HostCopy
@@ -24,21 +25,27 @@ class PinnedState:
         self._saved = HostCopy(())
         self._targets: set[AddressRange] = set()
         self._sources: set[AddressRange] = set()
+        self._given: set[AddressRange] = set()  # the allocations that a kernel's argument points into
 
     def save(self, memory: Sequence[AddressRange]) -> None:
         self._saved = HostCopy(memory)
 
-    def note_use(self, call: DriverCall) -> None:
-        """Takes a launch or a copy that the work is about to make."""
-        if _PLAIN_COPY.fullmatch(call.function):
-            target, source, size = map(call.argument, range(3))
-            self._targets.add(AddressRange(target, target + size))
-            self._sources.add(AddressRange(source, source + size))
+    def note_use(self, call: DriverCall, addresses: Iterable[int]) -> None:
+        """Takes a launch or a copy that the work is about to make, and the addresses among its arguments."""
+        if not _PLAIN_COPY.fullmatch(call.function):
+            self._given.update(filter(None, map(self._saved.allocation_at, addresses)))
+            return
+        target, source, size = map(call.argument, range(3))
+        sent = AddressRange(source, source + size)
+        may_be_state = chain(self._tensors.ranges, self._given, self._targets)
+        if self._saved.allocation_at(source) and not any(map(sent.overlaps, may_be_state)):
+            self._saved.update(sent)  # it is a buffer that was filled in order to be copied, and so no state
+        self._targets.add(AddressRange(target, target + size))
+        self._sources.add(sent)
 
     def has_lasting_change(self) -> bool:
-        """Whether anything else has changed that may be state. A buffer that a framework fills to copy it is not."""
-        changed, sources = self._saved.changed(besides=AddressSet(self._targets)), AddressSet(self._sources)
-        return any(self._tensors.overlaps(each) or not sources.overlaps(each) for each in changed)
+        """Whether anything else has changed, which may be state."""
+        return bool(self._saved.changed(besides=AddressSet(self._targets)))
 
     def restore(self) -> None:
         """Puts back the targets that are state. One that is only read by the host may be another thread's by now."""

@@ -7,7 +7,7 @@ import sys
 import zlib
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import accumulate
 from typing import Any
@@ -72,16 +72,17 @@ class ProgramState:
         """Takes a launch or a copy that is about to be made."""
         if self._is_copying:
             return
-        self.pinned.note_use(call)
+        addresses = self._addresses_in(call)
+        self.pinned.note_use(call, addresses)
         self.curand.note_use(call)
-        for address in self._addresses_in(call):
+        for address in addresses:
             place = bisect_right(self._watched, address, key=lambda array: array.memory.start) - 1
             while place >= 0 and address < self._reach[place]:
                 array, place = self._watched[place], place - 1
                 if address < array.memory.end and array.owner() is not None:
                     self._used.append(array)
 
-    def _addresses_in(self, call: DriverCall) -> Iterable[int]:
+    def _addresses_in(self, call: DriverCall) -> Collection[int]:
         launch = call.launch
         if not launch or not launch.symbol:
             return call.argument(0), call.argument(1)
