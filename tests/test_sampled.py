@@ -291,13 +291,6 @@ def test_a_release_that_leaves_the_context_alive_waits_for_no_kernel(fake, watch
     assert (fake.waited[0], fake.waited[2] > 0) == ([None], True)
 
 
-def test_a_context_that_was_made_unheard_outlives_a_later_pair_of_calls(fake, watch):
-    retain, release = "FAKE.program_calls('cuDevicePrimaryCtxRetain', 0, output=1)", "'cuDevicePrimaryCtxRelease_v2', 0"
-    code = f"{READS}cold('first', 1), {retain}, FAKE.program_calls({release})\nFAKE.waited = FAKE.launches[0].end"
-    watch(code)
-    assert fake.waited is None
-
-
 def test_a_program_with_no_kernel_ends_as_it_did(watch, tmp_path):
     assert not watch("FAKE.program_calls('cuMemsetD8_v2', 0)", "--trace", "t.json", "--html", "r.html").ranges
     assert json.loads((tmp_path / "t.json").read_text())["traceEvents"] == []

@@ -13,6 +13,8 @@ from cuptiprof.run import shim
 PRELUDE = f"import sys; sys.path[:] = {sys.path}; from support.fake.process import *; FAKE.context = PRIMARY"
 STAND_IN = ("boot-with", PRELUDE, "cuda")
 READ = "FAKE.array(1024).read()"
+RETAIN = "FAKE.program_calls('cuDevicePrimaryCtxRetain', 0, output=1)"
+RELEASE = "FAKE.program_calls('cuDevicePrimaryCtxRelease_v2', 0)"
 SAVING_LATE = "import cuptiprof.recording.counters as counters; counters._FREE_SAVING_SECONDS = -1e9"
 SLOW_BOOT = """
 import ctypes, os, signal, threading, time
@@ -172,16 +174,39 @@ def test_a_thread_that_holds_the_gil_lets_another_finish_its_boot():
 )
 @pytest.mark.parametrize("options", [[], ["--set", "dram"]], ids=str)
 def test_no_python_runs_inside_the_drivers_start_once_a_thread_could_wait_for_that(tmp_path, steps, heard, options):
-    """It prints whether there is a callback inside cuInit, and one inside the making of a context."""
+    """It prints whether there is a callback inside cuInit, and whether making a context calls Python."""
     code = f"""{PRELUDE}
 import threading
-from cuptiprof.cupti.callbacks import driver_functions
+from cuptiprof.cupti.callbacks import Subscriber
+from cuptiprof.run import start
 thread = lambda: threading.Thread(target=int).start()
 {steps}
-print((3, 5) in FAKE._enabled, (1, driver_functions()["cuDevicePrimaryCtxRetain"]) in FAKE._enabled)
+heard, on_driver = [], Subscriber._on_driver
+Subscriber._on_driver = lambda *args: (heard.append(args[1]), on_driver(*args))
+{RETAIN}, {RETAIN}, {READ}, {RETAIN}, {RELEASE}, {RELEASE}
+print((3, 5) in FAKE._enabled, "cuDevicePrimaryCtxRetain" in heard)
+assert start._arrival.measured._counters.session and start._arrival.measured._recorder.subscriber.references == {{0: 1}}
 """
     done = run_cli("run", *options, "sh", "-c", '"$0" -c "$1"', sys.executable, code)
-    assert done.stdout == f"{heard}\n", done.stderr
+    assert (done.stdout, done.returncode) == (f"{heard}\n", 0), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("before", "in_child", "is_named"),
+    [("pass", f"start_cuda(), {RETAIN}", True), (f"start_cuda(), {RETAIN}", RELEASE, False)],
+    ids=["it starts CUDA", "its parent had"],
+)
+def test_a_child_that_is_forked_after_a_thread_is_named_if_it_uses_cuda(before, in_child, is_named):
+    code = f"""{PRELUDE}
+import os, threading
+(thread := threading.Thread(target=int)).start(), thread.join()
+{before}
+if not os.fork():
+    {in_child}, os._exit(0)
+os.wait()
+"""
+    done = run_cli("run", "--nvtx", "--set", "time", "sh", "-c", '"$0" -c "$1"', sys.executable, code)
+    assert ("it was forked" in " ".join(done.stderr.split())) == is_named, done.stderr
 
 
 def test_a_child_that_is_forked_during_a_boot_can_boot(measured):

@@ -8,11 +8,12 @@
 #include <unistd.h>
 
 enum { DRIVER = 1, NVTX = 5 };     // callback domains
-enum { FOR_PYTHON = 1, TIMED = 2 };  // what is done with a driver function's calls
-enum { FUNCTIONS = 2000, DOMAINS = 64, CALLS = 1 << 16 };
+enum { FOR_PYTHON = 1, TIMED = 2, RETAINS = 4, RELEASES = 8 };  // what is done with a driver function's calls
+enum { FUNCTIONS = 2000, DOMAINS = 64, DEVICES = 64, CALLS = 1 << 16 };
 
 typedef void (*Callback)(void *, int, uint32_t, const void *);
 typedef struct { const char *function; void *const *parameters; } NvtxData;
+typedef struct { int site; const char *function; const int *parameters, *status; } DriverData;
 typedef struct { uint32_t function, thread; uint64_t start, end; } Call;
 
 // callback_filter.py sets these.
@@ -20,6 +21,8 @@ volatile uint8_t cuptiprof_driver_functions[FUNCTIONS];
 volatile uint8_t cuptiprof_takes_domain[FUNCTIONS];  // the NVTX functions whose first argument is a domain
 void *volatile cuptiprof_ignored_domains[DOMAINS];   // up to the first null
 volatile int cuptiprof_clock = CLOCK_REALTIME;       // which activity records use too
+volatile int cuptiprof_process;                      // that has subscribed
+_Atomic int cuptiprof_references[DEVICES];           // to each primary context, which it reads
 
 uint64_t cuptiprof_now(void) {
   struct timespec now;
@@ -45,6 +48,13 @@ static void time_call(uint32_t function, int is_entry) {
   }
 }
 
+// The first retain makes the context, with a lock held that a thread of the program may await while it holds the GIL.
+static void count_reference(const DriverData *data, int retains) {
+  if (!data->site || *data->status) return;
+  unsigned device = data->parameters[retains ? 2 : 0];  // a retain's follows a pointer
+  if (device < DEVICES && (retains || cuptiprof_references[device])) cuptiprof_references[device] += retains ? 1 : -1;
+}
+
 static int is_ignored(const NvtxData *data) {
   for (int place = 0; place < DOMAINS && cuptiprof_ignored_domains[place]; place++)
     if (cuptiprof_ignored_domains[place] == data->parameters[0]) return 1;
@@ -56,6 +66,8 @@ void cuptiprof_filter(Callback python, int domain, uint32_t function, const void
   int is_entry = wanted & TIMED && !*(const int *)data;
   if (domain == NVTX && function < FUNCTIONS && cuptiprof_takes_domain[function] && is_ignored(data)) return;
   if (wanted & TIMED && !is_entry) time_call(function, 0);
+  if (wanted & (RETAINS | RELEASES)) count_reference(data, wanted & RETAINS);
+  if (wanted & RETAINS && getpid() != cuptiprof_process) wanted |= FOR_PYTHON;  // which names a forked child
   if (wanted & FOR_PYTHON) {
     fenv_t programs;  // which may trap on what Python and CUPTI do with NaN, and must keep its flags
     fegetenv(&programs), fesetenv(FE_DFL_ENV);

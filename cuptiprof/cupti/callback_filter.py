@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from ctypes import c_uint8, c_uint32, c_uint64, c_void_p
+from ctypes import c_int, c_uint8, c_uint32, c_uint64, c_void_p
 from importlib.util import find_spec
 from typing import Any
 
 from cuptiprof.cupti import abi
 from cuptiprof.cupti.status import is_under_wsl
 
-MOST_FUNCTIONS, _MOST_DOMAINS, _MOST_CALLS = 2000, 64, 1 << 16  # as in C
-_FOR_PYTHON, _TIMED = 1, 2
+MOST_FUNCTIONS, _MOST_DOMAINS, _MOST_DEVICES, _MOST_CALLS = 2000, 64, 64, 1 << 16  # as in C
+_FOR_PYTHON, _TIMED, RETAINS, RELEASES = 1, 2, 4, 8
 TimedCall = abi.struct("Call", function=c_uint32, thread=c_uint32, start=c_uint64, end=c_uint64)
 
 
@@ -25,7 +26,7 @@ def _library() -> ctypes.CDLL | None:
         return None
     library = ctypes.CDLL(found.origin)
     if is_under_wsl():  # where the wall clock jumps, so CUPTI takes this one
-        ctypes.c_int.in_dll(library, "cuptiprof_clock").value = time.CLOCK_MONOTONIC_RAW
+        c_int.in_dll(library, "cuptiprof_clock").value = time.CLOCK_MONOTONIC_RAW
     return library
 
 
@@ -47,21 +48,24 @@ class CallbackFilter:
         self._take_a_domain, self._ignored = take_a_domain, list[int]()
         self.arguments = (library.cuptiprof_filter, callback) if library else (callback, None)  # for cuptiSubscribe
         self._wanted = self._array("driver_functions", c_uint8, MOST_FUNCTIONS)
+        self.references = self._array("references", c_int, _MOST_DEVICES)  # to each GPU's primary context
         self._calls: Any = None
 
     def reset(self) -> None:
         """Drops an earlier subscriber's settings. Call it once CUPTI has accepted this one."""
         self._wanted[:] = [0] * MOST_FUNCTIONS
+        self.references[:] = [0] * _MOST_DEVICES
+        self._store("process", c_int, [os.getpid()])
         self._store("takes_domain", c_uint8, [number in self._take_a_domain for number in range(MOST_FUNCTIONS)])
         self._store_domains()
 
     @property
-    def can_time(self) -> bool:
+    def is_built(self) -> bool:
         return bool(self._library)
 
-    def set_function(self, number: int, *, for_python: bool, timed: bool) -> None:
-        """Says what is done with the calls of a driver function."""
-        self._wanted[number] = (_FOR_PYTHON if for_python else 0) | (_TIMED if timed else 0)
+    def set_function(self, number: int, *, for_python: bool, timed: bool, counted: int) -> None:
+        """Says what is done with the calls of a driver function. `counted` is `RETAINS`, `RELEASES` or 0."""
+        self._wanted[number] = (_FOR_PYTHON if for_python else 0) | (_TIMED if timed else 0) | counted
 
     def set_domain(self, handle: int, *, ignored: bool) -> None:
         """Says whether an NVTX domain's ranges are dropped. A handle may be used again, for another domain."""

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from cuptiprof.cupti import abi, cubins, interrupts
-from cuptiprof.cupti.callback_filter import MOST_FUNCTIONS, CallbackFilter
+from cuptiprof.cupti.callback_filter import MOST_FUNCTIONS, RELEASES, RETAINS, CallbackFilter
 from cuptiprof.cupti.library import library
 from cuptiprof.cupti.nvtx import IN_A_DOMAIN, NVTX_IDS, NvtxCall, NvtxReader
 
@@ -31,6 +31,7 @@ LAUNCH_IDS = {
 }
 # fmt: on
 BEGINS_CAPTURE, ENDS_CAPTURE = ("cuStreamBeginCapture", "cuStreamBeginRecapture"), "cuStreamEndCapture"
+RETAINS_CONTEXT, RELEASES_CONTEXT = "cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRelease"
 _ON_A_DEVICE = 1  # a kind of memory location
 AccessGrant = abi.struct("CUmemAccessDesc", location=ctypes.c_int * 2, flags=ctypes.c_int)
 _SHAPE = dict.fromkeys(
@@ -157,6 +158,7 @@ class Subscriber:
         self._wanted: set[str] = set()
         self._heard: set[str] = set()  # those, and the functions of the calls that are under way
         self._timed: set[str] = set()
+        self._counted: dict[str, int] = {}
         self._under_way: list[tuple[int, str]] = []  # each call's thread and function
         self._enabling = threading.RLock()
         self._is_silent = False
@@ -209,13 +211,27 @@ class Subscriber:
 
     def time_calls(self, functions: Collection[int]) -> None:
         """Has the calls of the driver functions with those ids timed from now on, which needs no Python."""
-        if not self._filter.can_time:
+        if not self._filter.is_built:
             return
         with self._enabling:
             self._timed = {self._names[number] for number in functions}
             self.take_calls()  # an earlier subscriber's
             for name in self._timed:
                 self._switch(name)
+
+    def count_references(self) -> None:
+        """Keeps `references` up to date from now on, which needs no Python."""
+        if not self._filter.is_built:
+            return
+        with self._enabling:
+            self._counted = {RETAINS_CONTEXT: RETAINS} | dict.fromkeys(functions_named((RELEASES_CONTEXT,)), RELEASES)
+            for name in self._counted:
+                self._switch(name)
+
+    @property
+    def references(self) -> dict[int, int]:
+        """For each GPU whose primary context has been retained since then: how often, less its releases."""
+        return {device: count for device, count in enumerate(self._filter.references) if count}
 
     def take_calls(self) -> bytes:
         return self._filter.take_calls() if self._timed else b""
@@ -247,8 +263,9 @@ class Subscriber:
 
     def _switch(self, function: str) -> None:
         number, is_heard, is_timed = driver_functions()[function], function in self._heard, function in self._timed
-        self._filter.set_function(number, for_python=is_heard, timed=is_timed)
-        abi.call("cuptiEnableCallback", int(is_heard or is_timed), self._handle, _DRIVER, number)
+        counted = self._counted.get(function, 0)
+        self._filter.set_function(number, for_python=is_heard, timed=is_timed, counted=counted)
+        abi.call("cuptiEnableCallback", int(is_heard or is_timed or bool(counted)), self._handle, _DRIVER, number)
 
     def _note_call(self, function: str, *, entering: bool) -> None:
         call = threading.get_ident(), function

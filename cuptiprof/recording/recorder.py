@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import threading
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from cuptiprof.cupti import interrupts
-from cuptiprof.cupti.callbacks import BEGINS_CAPTURE, ENDS_CAPTURE, DriverCall, LaunchCall, Subscriber, functions_named
+from cuptiprof.cupti.callbacks import (
+    BEGINS_CAPTURE,
+    ENDS_CAPTURE,
+    RELEASES_CONTEXT,
+    DriverCall,
+    LaunchCall,
+    Subscriber,
+    functions_named,
+)
 from cuptiprof.cupti.nvtx import Edge, NvtxCall
 from cuptiprof.engine.restore.guard import MemoryGuard, watched, writing
 from cuptiprof.events.filter import LaunchFilter
@@ -27,9 +34,8 @@ from cuptiprof.recording.scopes import Scope, Scopes, is_a_library
 from cuptiprof.recording.tracing import Tracing
 
 _START, _STOP = "cuProfilerStart", "cuProfilerStop"
-_RETAIN, _RELEASE = "cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRelease"
-_ENDS_CONTEXT = ("cuCtxDestroy", "cuDevicePrimaryCtxReset", _RELEASE)
-_FOLLOWED = (_START, _STOP, _RETAIN, ENDS_CAPTURE, *_ENDS_CONTEXT)
+_ENDS_CONTEXT = ("cuCtxDestroy", "cuDevicePrimaryCtxReset", RELEASES_CONTEXT)
+_FOLLOWED = (_START, _STOP, ENDS_CAPTURE, *_ENDS_CONTEXT)
 # A capture forbids the wait that ends a pass, and for the others the driver launches a kernel unannounced.
 _ENDS_PASS = (*BEGINS_CAPTURE, "cuCtxResetPersistingL2Cache", "cuLaunchGrid", "cuLaunchCooperativeKernelMulti")
 
@@ -61,7 +67,6 @@ class Recorder:
         self._launching: int | None = None  # the thread that keeps the lock until its launch has returned
         self._step: Scope | None = None  # the NVTX range that is the current step
         self._step_is_over = False  # that range has ended, perhaps during a capture
-        self._references: Counter[int] = Counter()  # that the program was heard to take to each primary context
         self.subscriber: Subscriber | None = None
         self._method = Method(counters, self.scopes)  # for callbacks that come before there is a real one
         if hooks or self._job.by_kernel:
@@ -80,7 +85,7 @@ class Recorder:
         self._for_hooks: frozenset[str] = frozenset()
         self._always = frozenset(self._guarded - self._work)
         followed = functions_named((*_FOLLOWED, *_ENDS_PASS) if job.counts_launches else _FOLLOWED)
-        self._while_recording = self._always | self._guarded | (followed - {_RETAIN})  # see `_listen`
+        self._while_recording = self._always | self._guarded | followed
         self.subscriber = Subscriber(
             launch=self._on_launch,
             launched=self._on_launched,
@@ -89,6 +94,7 @@ class Recorder:
             forked=hooks.forked if hooks else None,
             lock=self._lock,
         )
+        self.subscriber.count_references()
 
     def _new_method(self) -> Method:
         if not self._job.by_kernel or not self.subscriber:
@@ -114,7 +120,6 @@ class Recorder:
             self.failure, self._step = None, None
             self.schedule = self._new_schedule(recording, launch_filter)
             self._guard.forget_calls()
-            self._references.clear()
             if self.subscriber:
                 self.subscriber.hear_launches(self._job.counts_launches or bool(recording.victim or recording.sampler))
             self.is_recording = True
@@ -253,15 +258,9 @@ class Recorder:
             self._guard.on_call(call)
 
     def _leaves_context_alive(self, call: DriverCall) -> bool:
-        """Counts the references to each primary context. Only the release of the last is worth waiting for kernels."""
-        if call.function == _RETAIN and call.succeeded:
-            device, session = call.integer(1), self._counters.session
-            unheard = 1 if session and session.device.ordinal == device else 0
-            self._references[device] = max(self._references[device], unheard) + 1
-        elif call.function.startswith(_RELEASE) and call.entering and self._references[call.integer(0)]:
-            self._references[call.integer(0)] -= 1
-            return self._references[call.integer(0)] > 0
-        return call.function == _RETAIN
+        """Only the release of a primary context's last reference is worth waiting for kernels."""
+        is_release = call.function.startswith(RELEASES_CONTEXT) and call.entering
+        return bool(is_release and self.subscriber and self.subscriber.references.get(call.integer(0), 0) > 1)
 
     def _before_work(self) -> None:
         if not self._capturing and self._method.wants_work:
@@ -302,8 +301,6 @@ class Recorder:
         """Hears only the driver functions that matter now, since each costs the program a call into Python."""
         if not self.subscriber:
             return
-        if self._counters.session and _RETAIN not in self._while_recording:  # earlier, it would make the context
-            self._while_recording |= {_RETAIN}
         if not self.is_recording:
             self.subscriber.hear_launches(False)
             self._listen_for(self._always)

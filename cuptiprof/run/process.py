@@ -172,8 +172,9 @@ class MeasuredProcess:
 
     def _on_call_in_forked_child(self) -> None:
         """Names the child. It can use CUDA only if its parent had not, and CUPTI's threads did not come with it."""
-        if self._forked_child != os.getpid() and not self._has_used_cuda and not self._counters.session:
-            self._forked_child = os.getpid()
+        is_first_call, self._forked_child = self._forked_child != os.getpid(), os.getpid()
+        has_context = self._recorder and self._recorder.subscriber and self._recorder.subscriber.references
+        if is_first_call and not (self._has_used_cuda or has_context or self._counters.session):
             log = self._open_log(replace(self._process, pid=os.getpid()))
             log.omit(_FORKED, pid=os.getpid())
             log.update(ended=True)

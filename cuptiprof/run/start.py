@@ -37,8 +37,11 @@ class _Arrival:
 _arrival = _Arrival()
 
 
-def attach(*, native: bool, in_cuinit: bool = False, early: bool = False) -> MeasuredProcess | None:
-    """Starts recording, unless that was tried before. An `early` call comes before any other Python thread."""
+def attach(*, native: bool, caller: str | None = None, early: bool = False) -> MeasuredProcess | None:
+    """Starts recording, unless that was tried before. An `early` call may come before the program has used CUDA.
+
+    `caller` is "driver" inside cuInit, and "thread" just before the program starts its first Python thread.
+    """
     if early and not driver.present():
         return None
     try:
@@ -48,10 +51,10 @@ def attach(*, native: bool, in_cuinit: bool = False, early: bool = False) -> Mea
                 _arrival.measured = _start(config, native=native)
         if early and (injected := os.environ.get("CUDA_INJECTION64_PATH")):
             ctypes.c_int.in_dll(ctypes.CDLL(injected), "cuptiprof_booted_in").value = os.getpid()
-        if _arrival.measured and early:
+        if _arrival.measured and caller == "thread":
             _arrival.measured.expect_python_threads()
         elif _arrival.measured:
-            _arrival.measured.follow_driver_start(in_cuinit=in_cuinit)
+            _arrival.measured.follow_driver_start(in_cuinit=caller == "driver")
     except BaseException as error:
         if not interrupts.is_the_programs(error):
             raise

@@ -172,8 +172,10 @@ def test_two_torchrun_ranks_give_one_result(torch, tmp_path):
 @pytest.mark.frameworks
 def test_threads_may_race_to_start_cuda(torch, tmp_path):
     pool = "concurrent.futures.ThreadPoolExecutor(4).map(lambda n: int(cupy.ones(n << 20).sum()) >> 20, range(1, 5))"
-    code = f"import concurrent.futures, cupy; print(list({pool}))"
+    on_deadlock = "import faulthandler; faulthandler.dump_traceback_later(30, exit=True)"
+    code = f"{on_deadlock}; import concurrent.futures, cupy; print(list({pool}))"
     done = run_cli(
         "run", "-k", "fill", "--set", "dram", "-o", tmp_path / "r.json", sys.executable, "-c", code, timeout=40
     )
-    assert (done.stdout, len(cuptiprof.load(tmp_path / "r.json").ranges)) == ("[1, 2, 3, 4]\n", 4)
+    assert done.stdout == "[1, 2, 3, 4]\n", done.stderr
+    assert len(cuptiprof.load(tmp_path / "r.json").ranges) == 4, done.stderr

@@ -48,7 +48,7 @@ def _attach(caller: str | None, *, first: bool, native: bool) -> None:
         preload()
     from cuptiprof.run.start import attach
 
-    attach(native=native, in_cuinit=caller == "driver", early=globals().get("early", False))
+    attach(native=native, caller=caller, early=globals().get("early", False))
 
 
 if __name__ == "cuptiprof_boot":

@@ -20,6 +20,7 @@ def _boot_before_the_first_thread():  # type: () -> None
     def boot_and_start(thread):  # type: (threading.Thread) -> None
         if threading.Thread.start is boot_and_start and not thread.name.startswith("cuptiprof"):
             threading.Thread.start = start  # type: ignore[method-assign]
+            sys.cuptiprof_caller = "thread"  # type: ignore[attr-defined]
             _boot()
         start(thread)
 
@@ -34,7 +35,6 @@ except ImportError:
     sys.modules["sitecustomize"] = _this
 
 if sys.version.startswith(os.environ.get("CUPTIPROF_VERSION", "none")):
-    if "CUPTIPROF_LIBPYTHON" in os.environ:
-        _boot_before_the_first_thread()
-    else:
+    _boot_before_the_first_thread()
+    if "CUPTIPROF_LIBPYTHON" not in os.environ:
         _boot()
