@@ -119,7 +119,7 @@ def test_arrays_and_generators_that_the_program_has_frozen_are_seen_too(fake):
         restored(lambda: (weights.update(), generator.random()))
         with pytest.raises(cuptiprof.InputError, match="replaces an array"):
             restored(lambda: (cache[0].read(), cache.__setitem__(0, fake.array(MIB))))
-        assert not any(each is weights for each in gc.get_objects())  # frozen again
+        assert not any(each is weights for each in gc.get_objects())  # it is still frozen
     finally:
         gc.unfreeze()
     plain = random.Random(0)

@@ -34,8 +34,9 @@ UNDOING = {"cuCtxSetLimit", "cuCtxSetCurrent", "cuCtxPopCurrent"}
 
 
 @pytest.fixture(autouse=True)
-def without_pytests_objects():
+def without_pytests_objects(monkeypatch):
     """Each of the many restoring runs would search them all for the program's arrays."""
+    monkeypatch.setattr("cuptiprof.engine.restore.arrays._FROZEN_BY_PYTHON", 1 << 60)
     gc.freeze()
     yield
     gc.unfreeze()

@@ -59,7 +59,8 @@ MEASUREMENTS["contend"] = partial(cuptiprof.contend, restore=True, repeat=2, aft
 
 
 @pytest.fixture(autouse=True)
-def without_garbage_collection():
+def without_garbage_collection(monkeypatch):
+    monkeypatch.setattr("cuptiprof.engine.restore.arrays._FROZEN_BY_PYTHON", 1 << 60)
     gc.freeze()  # which also spares each restoring run a search of pytest's objects
     gc.disable()
     yield

@@ -22,7 +22,8 @@ volatile uint8_t cuptiprof_takes_domain[FUNCTIONS];  // the NVTX functions whose
 void *volatile cuptiprof_ignored_domains[DOMAINS];   // up to the first null
 volatile int cuptiprof_clock = CLOCK_REALTIME;       // which activity records use too
 volatile int cuptiprof_process;                      // that has subscribed
-_Atomic int cuptiprof_references[DEVICES];           // to each primary context, which it reads
+
+_Atomic int cuptiprof_references[DEVICES];  // to each GPU's primary context. Python reads these
 
 uint64_t cuptiprof_now(void) {
   struct timespec now;

@@ -12,7 +12,7 @@ import sys
 import traceback
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import compress, filterfalse
 from typing import Any
@@ -36,26 +36,22 @@ class Array:
         object.__setattr__(self, "_identity", id(self.owner))
 
 
-@contextmanager
-def unfrozen() -> Iterator[None]:
-    """Inside, the objects that the program has hidden from the garbage collector with `gc.freeze` can be found."""
-    if gc.get_freeze_count() <= _FROZEN_BY_PYTHON:
-        yield
-        return
-    gc.unfreeze()
-    try:
-        yield
-    finally:
-        gc.collect()  # or the garbage of the meantime would stay for good
-        gc.freeze()
-
-
-def live_objects(wanted: Callable[[type], bool]) -> list[Any]:
-    """Every object of the program's whose class is wanted."""
-    objects = gc.get_objects()
+def live_objects(wanted: Callable[[type], bool], *, frozen_too: bool = False) -> list[Any]:
+    """Every object of the program's whose class is wanted. Those that `gc.freeze` has hidden take seconds to find."""
+    objects = _reachable() if frozen_too and gc.get_freeze_count() > _FROZEN_BY_PYTHON else gc.get_objects()
     kinds = {id(kind): kind for kind in map(type, objects)}
     chosen = {key for key, kind in kinds.items() if wanted(kind)}
     return [each for each in objects if id(type(each)) in chosen]
+
+
+def _reachable() -> list[Any]:
+    """Unfreezing is no way to find them: freezing again would keep the program's newer objects for good."""
+    found: dict[int, Any] = {}
+    level = [sys.modules, *gc.get_objects(), *_local_variables()]
+    while fresh := {id(each): each for each in level if id(each) not in found and type(each) is not str}:
+        found |= fresh
+        level = gc.get_referents(*fresh.values())
+    return list(found.values())
 
 
 def untracked_objects(wanted: Callable[[type], bool]) -> list[Any]:

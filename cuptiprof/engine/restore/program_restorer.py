@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from enum import Enum, auto
 
 from cuptiprof.cupti.status import MULTIPLE_SUBSCRIBERS, CuptiError
-from cuptiprof.engine.restore.arrays import pool_frees, unfrozen
+from cuptiprof.engine.restore.arrays import pool_frees
 from cuptiprof.engine.restore.guard import SAFE_WITHOUT_RESTORE, MemoryGuard
 from cuptiprof.engine.restore.program_state import ProgramState
 from cuptiprof.engine.restore.restorer import Restorer
@@ -72,7 +72,7 @@ class ProgramRestorer(Restorer):
         self._guard = MemoryGuard(self._gpu.timeout)
         self._first_outcome: Counter[tuple[int, int]] | None = None
         self._is_warm, self._had_heap, self._lasting_change = False, True, ""
-        with unfrozen(), ExitStack() as self._listening:
+        with ExitStack() as self._listening:
             self._listen(writes=True)
             try:
                 yield

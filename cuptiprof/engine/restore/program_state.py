@@ -33,7 +33,7 @@ class ProgramState:
         """Without `hears_uses`, `note_use` is never called, and every array is taken to be used."""
         self._gpu, self._stream, self._hears_uses = session.gpu, session.stream, hears_uses
         gc.collect()
-        objects = _objects()
+        objects = _objects(frozen_too=True)
         generators = arrays.untracked_objects(is_generator) if "torch" in sys.modules else []  # only its are untracked
         self.host = HostState([*objects, *generators])
         self.pinned_arrays = arrays.pinned(objects)
@@ -155,5 +155,5 @@ class ProgramState:
         return [array for array in arrays.on_gpu(objects) if not taken.overlaps(array.memory)]
 
 
-def _objects() -> list[Any]:
-    return arrays.live_objects(lambda kind: arrays.is_array(kind) or holds_state(kind))
+def _objects(*, frozen_too: bool = False) -> list[Any]:
+    return arrays.live_objects(lambda kind: arrays.is_array(kind) or holds_state(kind), frozen_too=frozen_too)
