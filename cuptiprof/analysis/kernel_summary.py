@@ -10,7 +10,7 @@ from cuptiprof.analysis import roofline
 from cuptiprof.analysis.range_view import family_in, kernel_time
 from cuptiprof.analysis.ranks import is_outermost
 from cuptiprof.analysis.roofline import Bound
-from cuptiprof.analysis.summary_row import SummaryRow, name_of_path, paths_that_count
+from cuptiprof.analysis.summary_row import SummaryRow, name_of_path, paths_that_count, with_bounds_of_kernels
 from cuptiprof.analysis.sums import UNCOUNTED, Sums, Work, added, ratio, total
 from cuptiprof.errors import InputError, shown
 from cuptiprof.formulas import FLOPS
@@ -151,9 +151,12 @@ def _sum_of_kernels(name: str, work: Sequence[Work], whole_ns: float | None, res
     kernels = defaultdict(list)
     for each in work:
         kernels[each.counters.name].append(each)
-    verdicts = ((_verdict(own, Sums(own), result)[0], total(Sums(own).times)) for own in kernels.values())
-    row, times = _row(name, work, whole_ns, result), roofline.time_by_bound(verdicts)
-    return replace(row, bound=roofline.main_bound(times, row.time_ns), time_by_bound=times)
+    verdicts = []
+    for own in kernels.values():
+        sums = Sums(own)
+        bound, _ = _verdict(own, sums, result)
+        verdicts.append((bound, total(sums.times)))
+    return with_bounds_of_kernels(_row(name, work, whole_ns, result), verdicts)
 
 
 def _verdict(work: Sequence[Work], sums: Sums, result: Result) -> tuple[Bound | None, dict[str, float]]:

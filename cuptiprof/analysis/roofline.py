@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Literal, cast
 
 from cuptiprof.analysis.sums import Sums
@@ -34,8 +33,9 @@ def loads(sums: Sums, dram_bytes_per_second: float | None, peak_of: Mapping[str,
             found[part] = max(filter(None, means), default=0)
     if "dram" not in found and "dram" in peak_of and dram_bytes_per_second is not None:
         found["dram"] = 100 * dram_bytes_per_second / peak_of["dram"]
-    for name in FLOPS.keys() & peak_of.keys() if "compute" in found else ():
-        found["compute"] = max(found["compute"], 100 * (sums.per_second(sums.column(name)) or 0) / peak_of[name])
+    if "compute" in found:
+        for name in FLOPS.keys() & peak_of.keys():
+            found["compute"] = max(found["compute"], 100 * (sums.per_second(sums.column(name)) or 0) / peak_of[name])
     return found
 
 
@@ -71,17 +71,3 @@ def sampled_bound(known: Mapping[str, float], mean_ns: float, *, has_all_arithme
     if has_all_arithmetic or found not in ("issue", "launch", "latency"):
         return found
     return "compute" if found == "issue" else None
-
-
-def time_by_bound(kernels: Iterable[tuple[Bound | None, float | None]]) -> dict[Bound, float]:
-    """Takes each kernel's bound and time. The most time comes first, and that with no bound is left out."""
-    times: dict[Bound, float] = defaultdict(float)
-    for verdict, time_ns in kernels:
-        if verdict and time_ns:
-            times[verdict] += time_ns
-    return dict(sorted(times.items(), key=lambda each: -each[1]))
-
-
-def main_bound(times: Mapping[Bound, float], whole_ns: float | None) -> Bound | None:
-    """That of over half of the time, if there is one."""
-    return next((verdict for verdict, time_ns in times.items() if whole_ns and time_ns > whole_ns / 2), None)

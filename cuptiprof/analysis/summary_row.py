@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 from cuptiprof.analysis.records import Record
 from cuptiprof.analysis.roofline import Bound
@@ -57,3 +58,14 @@ class SummaryRow(Record):
     beside_pct: float | None = None  # of its time, in launches that ran beside other kernels
     uncertainty: Mapping[str, float] = field(default_factory=dict)  # by the name of a field or a load, in its unit
     reason: str | None = None  # why counters are missing
+
+
+def with_bounds_of_kernels(row: SummaryRow, kernels: Iterable[tuple[Bound | None, float | None]]) -> SummaryRow:
+    """Takes each kernel's bound and time. The row's own bound becomes that of over half of its time, if any."""
+    times: dict[Bound, float] = defaultdict(float)
+    for bound, time_ns in kernels:
+        if bound and time_ns:
+            times[bound] += time_ns
+    longest_first = dict(sorted(times.items(), key=lambda each: -each[1]))
+    main = next((bound for bound, time_ns in longest_first.items() if row.time_ns and time_ns > row.time_ns / 2), None)
+    return replace(row, bound=main, time_by_bound=longest_first)

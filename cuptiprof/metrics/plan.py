@@ -135,9 +135,8 @@ def make_plan(chip: Chip, selection: Selection, *, also: Sequence[str] = ()) -> 
         wanted |= {member: None for member in sets.members(name, chip) if member not in wanted}
     limits.require(len(wanted), limits.METRICS, "metrics", "Narrow the list or the pattern.")
 
-    metrics = [
-        _metric(chip, name, formula or portable_metrics(chip.family).get(name)) for name, formula in wanted.items()
-    ]
+    portable = portable_metrics(chip.family)
+    metrics = [_metric(chip, name, formula or portable.get(name)) for name, formula in wanted.items()]
     usable = [metric for metric in metrics if not metric.unavailable]
     if not usable:
         reasons = "".join(f" {metric.name}: {metric.unavailable}." for metric in metrics)

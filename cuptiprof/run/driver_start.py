@@ -8,11 +8,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from cuptiprof.cupti.callbacks import DriverCall
+from cuptiprof.cupti.callbacks import RETAINS_CONTEXT, DriverCall
 from cuptiprof.engine.restore.threads import native_threads, starting_our_threads
 from cuptiprof.engine.session import import_slow_modules
 
-MAKES_CONTEXT = ("cuCtxCreate", "cuDevicePrimaryCtxRetain")
+MAKES_CONTEXT = ("cuCtxCreate", RETAINS_CONTEXT)
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
 

@@ -12,7 +12,7 @@ EDITS = [
         ("an unmeasured part is idle", BOUND, ".get(part, 100)", ".get(part, 0)"),
         ("L1 alone is a bound", BOUND, '("l1", "issue", "integer"))', '("issue", "integer"))'),
         ("a cast is compute", BOUND, "_ISSUE_KEEPS_UP = 0.8", "_ISSUE_KEEPS_UP = 1"),
-        ("any kernel names a sum's bound", BOUND, "time_ns > whole_ns / 2", "time_ns > 0"),
+        ("any kernel names a sum's bound", "analysis/summary_row.py", "time_ns > row.time_ns / 2", "time_ns > 0"),
         ("A100 has no FP32 load", "loads.py", "beside_flops and family.issue_stands_for_fp32", "beside_flops"),
         ("L1's requests are left out", "loads.py", "beside_flops and not family.queues_l1_requests", "True"),
         ("Turing rounds as others do", "chips.py", "shared_step_bytes=256", "shared_step_bytes=128"),

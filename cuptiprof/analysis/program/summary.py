@@ -5,7 +5,6 @@ from __future__ import annotations
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy
 
@@ -13,7 +12,7 @@ from cuptiprof.analysis import roofline
 from cuptiprof.analysis.program.estimates import Estimates
 from cuptiprof.analysis.program.figures import Figures, figures_of, has_all_arithmetic
 from cuptiprof.analysis.program.lanes import lanes
-from cuptiprof.analysis.summary_row import SummaryRow, name_of_path, paths_that_count
+from cuptiprof.analysis.summary_row import SummaryRow, name_of_path, paths_that_count, with_bounds_of_kernels
 from cuptiprof.names.demangle import plain_name
 from cuptiprof.result import Result
 from cuptiprof.result.events import Events
@@ -59,9 +58,8 @@ def _by_range(events: Events, places: Numbers) -> Iterator[tuple[str, Numbers]]:
 
 def _sum_of_kernels(name: str, events: Events, launches: Numbers, whole_ns: int, dram_peak: float | None) -> SummaryRow:
     kernels = (_row("", events, own, whole_ns, dram_peak) for own in _split(launches, events.name_numbers[launches]))
-    times = roofline.time_by_bound((each.bound, each.time_ns) for each in kernels)
     row = _row(name, events, launches, whole_ns, dram_peak)
-    return replace(row, bound=roofline.main_bound(times, row.time_ns), time_by_bound=times)
+    return with_bounds_of_kernels(row, ((each.bound, each.time_ns) for each in kernels))
 
 
 def _row(name: str, events: Events, launches: Numbers, whole_ns: int, dram_peak: float | None) -> SummaryRow:
