@@ -3,11 +3,14 @@
 #include <fenv.h>
 #include <stdatomic.h>
 #include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
-enum { DRIVER = 1, NVTX = 5 };     // callback domains
+enum { DRIVER = 1, RESOURCE = 3, NVTX = 5 };  // callback domains
+enum { MODULE_LOADED = 6, MODULE_LAUNCHED = 8 };
 enum { FOR_PYTHON = 1, TIMED = 2, RETAINS = 4, RELEASES = 8 };  // what is done with a driver function's calls
 enum { FUNCTIONS = 2000, DOMAINS = 64, DEVICES = 64, CALLS = 1 << 16 };
 
@@ -15,6 +18,9 @@ typedef void (*Callback)(void *, int, uint32_t, const void *);
 typedef struct { const char *function; void *const *parameters; } NvtxData;
 typedef struct { int site; const char *function; const int *parameters, *status; } DriverData;
 typedef struct { uint32_t function, thread; uint64_t start, end; } Call;
+typedef struct { uint32_t id; size_t size; const char *cubin; } Module;
+typedef struct { void *context, *handle; const Module *module; } ResourceData;
+typedef struct Cubin { struct Cubin *earlier; size_t size; char *copy; Module of; } Cubin;
 
 // callback_filter.py sets these.
 volatile uint8_t cuptiprof_driver_functions[FUNCTIONS];
@@ -24,6 +30,7 @@ volatile int cuptiprof_clock = CLOCK_REALTIME;       // which activity records u
 volatile int cuptiprof_process;                      // that has subscribed
 
 _Atomic int cuptiprof_references[DEVICES];  // to each GPU's primary context. Python reads these
+Cubin *_Atomic cuptiprof_latest_cubin;      // and takes the copies out of this list
 
 uint64_t cuptiprof_now(void) {
   struct timespec now;
@@ -56,6 +63,17 @@ static void count_reference(const DriverData *data, int retains) {
   if (device < DEVICES && (retains || cuptiprof_references[device])) cuptiprof_references[device] += retains ? 1 : -1;
 }
 
+// The runtime loads modules with such a lock held too. Two threads may both copy one, which does no harm.
+static void copy_cubin(const Module *module) {
+  for (const Cubin *each = cuptiprof_latest_cubin; each; each = each->earlier)
+    if (each->of.id == module->id && each->of.cubin == module->cubin && each->of.size == module->size) return;
+  char *copy = module->cubin ? malloc(module->size) : 0;
+  Cubin *added = copy ? malloc(sizeof *added) : 0;
+  if (!added) return free(copy);
+  *added = (Cubin){cuptiprof_latest_cubin, module->size, memcpy(copy, module->cubin, module->size), *module};
+  while (!atomic_compare_exchange_weak(&cuptiprof_latest_cubin, &added->earlier, added)) continue;
+}
+
 static int is_ignored(const NvtxData *data) {
   for (int place = 0; place < DOMAINS && cuptiprof_ignored_domains[place]; place++)
     if (cuptiprof_ignored_domains[place] == data->parameters[0]) return 1;
@@ -66,6 +84,8 @@ void cuptiprof_filter(Callback python, int domain, uint32_t function, const void
   int wanted = domain == DRIVER && function < FUNCTIONS ? cuptiprof_driver_functions[function] : FOR_PYTHON;
   int is_entry = wanted & TIMED && !*(const int *)data;
   if (domain == NVTX && function < FUNCTIONS && cuptiprof_takes_domain[function] && is_ignored(data)) return;
+  if (domain == RESOURCE && (function == MODULE_LOADED || function == MODULE_LAUNCHED))
+    return copy_cubin(((const ResourceData *)data)->module);
   if (wanted & TIMED && !is_entry) time_call(function, 0);
   if (wanted & (RETAINS | RELEASES)) count_reference(data, wanted & RETAINS);
   if (wanted & RETAINS && getpid() != cuptiprof_process) wanted |= FOR_PYTHON;  // which names a forked child

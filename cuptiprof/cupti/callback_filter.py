@@ -6,9 +6,9 @@ import ctypes
 import functools
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from ctypes import c_int, c_uint8, c_uint32, c_uint64, c_void_p
+from ctypes import c_int, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
 from importlib.util import find_spec
 from typing import Any
 
@@ -18,6 +18,7 @@ from cuptiprof.cupti.status import is_under_wsl
 MOST_FUNCTIONS, _MOST_DOMAINS, _MOST_DEVICES, _MOST_CALLS = 2000, 64, 64, 1 << 16  # as in C
 _FOR_PYTHON, _TIMED, RETAINS, RELEASES = 1, 2, 4, 8
 TimedCall = abi.struct("Call", function=c_uint32, thread=c_uint32, start=c_uint64, end=c_uint64)
+_Cubin = abi.struct("Cubin", earlier=c_void_p, size=c_size_t, copy=c_void_p)
 
 
 @functools.cache
@@ -37,6 +38,16 @@ def default_clock() -> Any:
     with suppress(OSError, AttributeError):
         return ctypes.CDLL("libstdc++.so.6")["_ZNSt6chrono3_V212system_clock3nowEv"]
     return None
+
+
+def take_cubins() -> Iterator[bytes]:
+    """Yields those that modules' callbacks have shown since the last time."""
+    address = c_void_p.in_dll(library, "cuptiprof_latest_cubin").value if (library := _library()) else None
+    while address and (cubin := _Cubin.from_address(address)).copy:
+        copy, cubin.copy, address = cubin.copy, None, cubin.earlier
+        contents = ctypes.string_at(copy, cubin.size)
+        ctypes.CDLL(None).free(c_void_p(copy))
+        yield contents
 
 
 class CallbackFilter:

@@ -7,9 +7,9 @@ import functools
 from typing import Any, NamedTuple
 
 from cuptiprof.cupti import abi
+from cuptiprof.cupti.callback_filter import take_cubins
 
 _LOW_BITS = (1 << 32) - 1  # all that a record of SASS metrics keeps of a checksum
-_HAS_LINES = b".debug_line"
 
 
 class Instruction(NamedTuple):
@@ -26,21 +26,28 @@ class Instruction(NamedTuple):
 
 
 class Cubins:
-    """Those that have a line table, by checksum."""
+    """Those that were loaded or launched while they were being kept."""
 
     def __init__(self) -> None:
-        self.with_lines: dict[int, bytes] = {}
+        self._by_checksum: dict[int, bytes] = {}
         self._seen: set[tuple[int, int, int]] = set()
 
+    @property
+    def by_checksum(self) -> dict[int, bytes]:
+        for cubin in take_cubins():
+            self._add(cubin)
+        return self._by_checksum
+
     def note(self, module: Any) -> None:
-        """Takes a callback's `CUpti_ModuleResourceData`."""
-        if not module.pCubin or (key := (module.moduleId, module.pCubin, module.cubinSize)) in self._seen:
-            return
-        self._seen.add(key)
-        if _HAS_LINES in (cubin := ctypes.string_at(module.pCubin, module.cubinSize)):
-            asked = abi.CubinChecksum(ctypes.sizeof(abi.CubinChecksum), len(cubin), cubin)
-            if not abi.status_of("cuptiGetCubinCrc", ctypes.byref(asked)):
-                self.with_lines[asked.cubinCrc & _LOW_BITS] = cubin
+        """Takes a callback's `CUpti_ModuleResourceData`, where there is no C library to do that."""
+        if module.pCubin and (key := (module.moduleId, module.pCubin, module.cubinSize)) not in self._seen:
+            self._seen.add(key)
+            self._add(ctypes.string_at(module.pCubin, module.cubinSize))
+
+    def _add(self, cubin: bytes) -> None:
+        asked = abi.CubinChecksum(ctypes.sizeof(abi.CubinChecksum), len(cubin), cubin)
+        if not abi.status_of("cuptiGetCubinCrc", ctypes.byref(asked)):
+            self._by_checksum[asked.cubinCrc & _LOW_BITS] = cubin
 
 
 @functools.cache

@@ -121,7 +121,7 @@ def _line(
 
 
 def _table(checksum: int) -> LineTable:
-    return _parsed(cubins.known().with_lines.get(checksum, b""))
+    return _parsed(cubins.known().by_checksum.get(checksum, b""))
 
 
 @functools.lru_cache(64)

@@ -23,9 +23,10 @@ from cuptiprof.errors import Error
 from cuptiprof.gpu import graph
 from cuptiprof.gpu.device import Device
 
-# Driver functions, by the start of their names.
+# Driver functions, by the start of their names. cuLibraryLoadData is left out: it puts nothing on the GPU yet, and the
+# runtime calls it with a lock held, for which a thread of CuPy's may be waiting while it holds Python.
 _ROLES = {
-    "allocates": r"Mem(Alloc|HostAlloc|HostRegister|Map$)|(Mipmapped)?Array(3D)?Create|ModuleLoad|LibraryLoad",
+    "allocates": r"Mem(Alloc|HostAlloc|HostRegister|Map$)|(Mipmapped)?Array(3D)?Create|ModuleLoad",
     "frees": r"Mem(Free|Unmap|HostUnregister)|(Mipmapped)?ArrayDestroy|ModuleUnload|LibraryUnload",
     "shares": r"Ipc(Get|Open)MemHandle|ImportExternalMemory"
     r"|Mem(Pool)?(ExportTo|ImportFrom)ShareableHandle|MemGetHandleForAddressRange",

@@ -1,6 +1,7 @@
 """CUPTI's PC sampling and SASS metrics. A kernel waits at one instruction for its memory, and works at another."""
 
 import ctypes
+import itertools
 import zlib
 from collections import Counter
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ _PREFIX = "smsp__pcsamp_warps_issue_stalled_"
 REASONS = ["smsp__pcsamp_sample_count", *(_PREFIX + each for each in ("long_scoreboard", "wait", "wait_not_issued"))]
 _WAITS, _WORKS, _TWIN = 1, 2, 3
 _METRIC_IDS = {name: number for number, name in enumerate(METRICS.values(), 100)}
+_LIVES = itertools.count()
 
 
 @dataclass
@@ -30,6 +32,7 @@ class Source:
 
     def __init__(self):
         self.code = {}
+        self._life = next(_LIVES)  # so that its modules are not an earlier stand-in's
         self.dropped_samples = 0  # at each stop
         self.overflows = False  # which loses every sample
         self.sampled, self.patched = [], []  # the launches between each start and its stop
@@ -44,11 +47,14 @@ class Source:
         return zlib.crc32(self._cubin(launch))
 
     def cuptiGetCubinCrc(self, params):
-        params.cubinCrc = zlib.crc32(self._shown[: params.cubinSize])
+        address = ctypes.c_void_p.from_buffer(params, type(params).cubin.offset).value
+        params.cubinCrc = zlib.crc32(ctypes.string_at(address, params.cubinSize))
 
     def show_module(self, launch):
         self._shown = self._cubin(launch)
-        module = abi.ModuleData(self._checksum(launch), len(self._shown), ctypes.cast(self._shown, ctypes.c_void_p))
+        module = abi.ModuleData(
+            self._checksum(launch) ^ self._life, len(self._shown), ctypes.cast(self._shown, ctypes.c_void_p)
+        )
         self._call_back(3, 8, abi.ResourceData(None, None, ctypes.addressof(module)))
 
     def cuptiSassMetricsSetConfig(self, params):
