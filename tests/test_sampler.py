@@ -192,6 +192,15 @@ def test_a_brief_loop_is_sampled_however_long_the_compiler_took(sample, pause_ms
     assert seen(hardware, taken)[len(tuning) :].sum() > 150
 
 
+@pytest.mark.parametrize("decoding_us", [80, 150, 250])
+@pytest.mark.parametrize("pause_ms", range(50, 600, 75))
+def test_a_brief_loop_is_sampled_however_soon_it_follows_a_scripts_first_launches(sample, pause_ms, decoding_us):
+    """It fills its arrays, loads a library, and then works for 0.4 s."""
+    starts = [0, 2 * MS, 15 * MS, 30 * MS, *(pause_ms * MS + at for at in range(0, 400 * MS, 300 * US))]
+    hardware, taken = sample(starts, 250 * US, heard=256, is_brief=False, decoding_ns=decoding_us * US)
+    assert seen(hardware, taken)[4:].sum() > 20
+
+
 def test_rare_brief_work_is_sampled_in_the_end(sample):
     """Each request is over before a window that it opens has begun."""
     starts = [*range(0, S, 100 * US), *range(2 * S, 40 * S, 97 * MS)]

@@ -27,7 +27,7 @@ _LOOK_SAMPLES = 16
 _MARGIN = 2  # idle samples that are kept on each side of a busy one
 # From a process's first work on:
 _UNBROKEN_SECONDS = 10.0
-_BURST_SAMPLES = 1000
+_BURST_SAMPLES, _TAIL_SAMPLES = 1000, 200
 _LONG_WINDOW_SAMPLES = 8000  # in the one that ends this, where the work may be over before the next
 # There may be this many windows at once, and as many more each time that the run has grown by a factor of e.
 _ALLOWANCE = 40
@@ -53,8 +53,8 @@ class Windows:
         self._intervals = Intervals()
         self._launches = 0  # that have been noted, and that no sample has shown yet
         self._is_busy = False  # as the last samples ended
-        self._launched_at = -math.inf  # in seconds
-        self._was_empty = False  # the last window
+        self._launched_at = 0.0  # in seconds
+        self._empty_windows = 0  # in a row
         self._paused_at: int | None = None
         self._spent = 0.0  # of the allowance
         self._began = self._last_wanted = time.monotonic()
@@ -95,7 +95,6 @@ class Windows:
         is_allowed = self._spent < _ALLOWANCE * (1 + math.log1p((time.monotonic() - self._began) / _ALLOWANCE_SECONDS))
         if self._notes.is_waited_for and is_allowed:
             self._follow_start()
-            self._change_interval()
         elif self._notes.is_waited_for:
             self._notes.release_waiting()
         elif self._paused_at or not self._has_work:
@@ -116,9 +115,10 @@ class Windows:
         """Whether the GPU has work now, so that no window is spent on a gap.
 
         A window that a launch opens comes too late for work that is over at once, which only chance can catch. So after
-        an empty window, the next is opened in any case.
+        two empty windows, the next is opened in any case.
         """
-        return self._was_empty or time.monotonic() - self._launched_at < 2 * _POLL_SECONDS or self._shows_work()
+        has_just_launched = time.monotonic() - self._launched_at < 2 * _POLL_SECONDS
+        return self._empty_windows >= 2 or has_just_launched or self._shows_work()
 
     def _shows_work(self) -> bool:
         """Takes a few samples, which are not logged."""
@@ -169,14 +169,19 @@ class Windows:
                 sampler.prepare(_BURST_SAMPLES)
             else:
                 sampler.discard()
-        if self._has_work:
-            self._finish_window(_LONG_WINDOW_SAMPLES if may_be_brief else USUAL_SAMPLES)
+        if self._has_work and may_be_brief:
+            self._finish_window(_LONG_WINDOW_SAMPLES)
+        elif self._has_work:  # a script's first launches only fill its arrays, and decoding could hide all of its loop
+            self._finish_window(min(sampler.backlog_at(round(self._launched_at * 1e9)), USUAL_SAMPLES), _TAIL_SAMPLES)
         else:
             sampler.halt()
             sampler.discard()
 
-    def _finish_window(self, most: int) -> None:
-        """Lets the sampler run until it has that many samples, or none are wanted, and logs them."""
+    def _finish_window(self, most: int, spare: int = _BURST_SAMPLES) -> None:
+        """Lets the sampler run until it has that many samples, or none are wanted, and logs them.
+
+        Of those that have come besides, it keeps `spare`.
+        """
         sampler = self._sampler
         while (left := most - sampler.backlog) > 0 and not self._paused_at:
             is_ending = self._ending.wait(min(left * sampler.interval_ns / 1e9, _POLL_SECONDS))
@@ -185,7 +190,7 @@ class Windows:
                 break
         sampler.halt()
         wanted = sampler.backlog_at(self._paused_at) if self._paused_at else sampler.backlog
-        sampler.prepare(min(wanted, most + _BURST_SAMPLES))
+        sampler.prepare(min(wanted, most + spare))
         self._launches = 0  # some may never show, having failed or ended before the window began
         self._add(sampler.decode())
 
@@ -201,7 +206,7 @@ class Windows:
         self._is_busy = any(active[-_MARGIN:])
         self._last_wanted = time.monotonic()
         self._spent += max(len(busy) / len(spans), _LEAST_COST)
-        self._was_empty = not busy
+        self._empty_windows = 0 if busy else self._empty_windows + 1
         self._intervals.learn(spans[-1][1] - spans[0][0], sum(busy.values()), launches)
         if near := {number + step for number in busy for step in range(-_MARGIN, _MARGIN + 1)}:
             self._logging = self._logger.submit(self._write, decoded, sorted(near & set(range(len(spans)))))
