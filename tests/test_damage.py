@@ -13,6 +13,7 @@ from support.tools import MIB, codes
 
 import cuptiprof
 from cuptiprof.cupti.status import MULTIPLE_SUBSCRIBERS
+from cuptiprof.engine.restore import guard
 from cuptiprof.engine.restore.host_state import HostState
 
 QUICK = {"metrics": "l1.load_sectors", "repeat": 2}
@@ -325,6 +326,8 @@ def test_one_of_several_ranks_refuses_to_replay_before_anything_runs(fake, run, 
 
 @pytest.mark.parametrize(("kind", "launches"), [("KERNEL", 2), ("MEM_ALLOC", 1), ("HOST", 1)])
 def test_a_graph_that_cannot_run_twice_is_launched_once_and_named(fake, kind, launches):
+    fake.obeys_replacements = False  # so that each is measured whole
+
     def work():
         fake.launch_graph(fake.graph_of(lambda stream: fake.launch("node", stream, kind=kind)))
 
@@ -425,3 +428,9 @@ def test_a_stream_that_the_program_was_given_outlives_the_measurement_and_is_use
     handle = given[0][0]
     assert given == [(handle, 0), (handle, MIB)] * 2
     assert destroyed and handle not in destroyed
+
+
+def test_no_python_runs_while_the_runtime_loads_a_library():
+    """It holds a lock then, and a thread of CuPy's may wait for that while it holds Python."""
+    heard = guard.watched(writes=True)
+    assert ("cuMemAlloc_v2" in heard, [name for name in heard if name.startswith("cuLibraryLoad")]) == (True, [])

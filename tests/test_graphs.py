@@ -50,13 +50,26 @@ def test_an_updated_graph_runs_its_new_nodes(measure):
     assert sectors(measure(GRAPH + code)) == [1, 2, 10, 20]
 
 
+def test_a_node_runs_as_it_was_last_set_and_not_while_it_is_off(measure):
+    changes = "FAKE.set_node(g, 1, graph(scale=7))", "FAKE.switch_node(g, 0, False)", "FAKE.switch_node(g, 0, True)"
+    code = "g = graph(); FAKE.launch_graph(g)" + "".join(f"; {each}; FAKE.launch_graph(g)" for each in changes)
+    assert sectors(measure(GRAPH + code)) == [1, 2, 1, 7, 7, 1, 7]
+
+
+def test_a_call_of_the_host_is_made_once_after_the_last_replay_before_it(fake, measure):
+    result = measure(GRAPH + "FAKE.launch_graph(graph('HOST')); read(4)", metrics=f"{SECTORS},{HITS}")
+    story = [word for word in fake.story if word in ("first", "host", "read")]
+    assert (sectors(result), story) == ([1, 4], ["first", "first", "host", "read", "read"])
+
+
 @pytest.mark.parametrize(
     ("making", "why"),
     [
-        ("g = graph('HOST')", "calls the host"),
+        ("g = graph('MEM_ALLOC')", "allocates or frees"),
         ("g = graph('CONDITIONAL')", "has conditions"),
         ("g = graph('WAIT_EVENT')", "work outside it"),
-        ("g = graph(); FAKE.program_calls('cuGraphExecKernelNodeSetParams_v2', g)", "had a node changed"),
+        ("g = graph(); FAKE.program_calls('cuGraphExecKernelNodeSetParams_v2', g, 99)", "had a node changed"),
+        ("g = graph(); FAKE.switch_node(g, 0, False); FAKE.update_graph(g, graph())", "had a node changed"),
         ("g = graph(); FAKE.obeys_replacements = False", "on this driver"),
     ],
 )
@@ -73,7 +86,7 @@ def test_other_graphs_are_whole_and_their_kernels_have_times(fake, measure, maki
 
 
 def test_a_filter_that_cannot_see_inside_says_so(measure):
-    result = measure(GRAPH + "read(4); FAKE.launch_graph(graph('HOST'))", "-k", "read|second")
+    result = measure(GRAPH + "read(4); FAKE.launch_graph(graph('CONDITIONAL'))", "-k", "read|second")
     assert (sectors(result), "cannot see its kernels" in result.omissions[0].message) == ([4], True)
 
 

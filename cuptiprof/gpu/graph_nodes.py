@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import heapq
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -25,7 +25,6 @@ _ATTRIBUTES: dict[str, Callable[[Any], int]] = {
 _SHAPE = ("gridDimX", "gridDimY", "gridDimZ", "blockDimX", "blockDimY", "blockDimZ")
 _VALUE_BYTES = 64
 _KINDS = {
-    "HOST": "calls the host",
     "CONDITIONAL": "has conditions or loops",
     **dict.fromkeys(("MEM_ALLOC", "MEM_FREE"), "allocates or frees memory"),
 }
@@ -105,7 +104,19 @@ class FillNode:
         return prepared(f"cuMemsetD{bits}Async", fill.dst, value, fill.width, stream)
 
 
-Node = KernelNode | CopyNode | FillNode
+class HostNode:
+    """A call of one of the program's functions."""
+
+    def __init__(self, node: Any) -> None:
+        called = call("cuGraphHostNodeGetParams", node)
+        self._arguments = int(called.fn), int(called.userData or 0)
+
+    def prepare(self, stream: int) -> Callable[[], Any]:
+        return prepared("cuLaunchHostFunc", *map(ctypes.c_void_p, (stream, *self._arguments)), raw=True)
+
+
+Node = KernelNode | CopyNode | FillNode | HostNode
+_PLAIN_NODES: dict[str, Callable[[Any], Node]] = {"MEMCPY": CopyNode, "MEMSET": FillNode, "HOST": HostNode}
 
 
 def launch_first(waiting: deque[Node], stream: int) -> None:
@@ -117,16 +128,22 @@ def launch_first(waiting: deque[Node], stream: int) -> None:
         raise failure("a graph node's launch", status)
 
 
-def nodes_in_order(graph: Any, context: int) -> Iterator[Node]:
-    """Each comes after all that it depends on, and otherwise in the order in which they were added."""
+def nodes_in_order(graph: Any, context: int, replaced: Mapping[int, int | None]) -> Iterator[Node]:
+    """Each comes after all that it depends on, and otherwise in the order in which they were added.
+
+    `replaced` has, by a node's handle, a graph to take its place, or None to leave it out.
+    """
     for node in _sorted_nodes(graph):
         kind = kind_of(node)
-        if kind == "KERNEL":
+        if int(node) in replaced:
+            if other := replaced[int(node)]:
+                yield from nodes_in_order(other, context, replaced)
+        elif kind == "KERNEL":
             yield KernelNode(node, context)
         elif kind == "GRAPH":
-            yield from nodes_in_order(call("cuGraphChildGraphNodeGetGraph", node), context)
-        elif kind in ("MEMCPY", "MEMSET"):
-            yield CopyNode(node) if kind == "MEMCPY" else FillNode(node)
+            yield from nodes_in_order(call("cuGraphChildGraphNodeGetGraph", node), context, replaced)
+        elif kind in _PLAIN_NODES:
+            yield _PLAIN_NODES[kind](node)
         elif kind != "EMPTY":
             raise Opaque(_KINDS.get(kind, "waits for or signals work outside it"))
 

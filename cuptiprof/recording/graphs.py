@@ -4,27 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 from cuptiprof.cupti.callbacks import DriverCall, LaunchCall, Subscriber, functions_named
 from cuptiprof.errors import Error
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.graph import empty_graph
-from cuptiprof.gpu.graph_nodes import KernelNode, Node, Opaque, nodes_in_order
+from cuptiprof.gpu.graph_copy import GraphCopy
+from cuptiprof.gpu.graph_nodes import KernelNode, Node, Opaque
 from cuptiprof.recording.single_launch import is_collective
 
 _MAKES, _UPDATES, _DESTROYS = "cuGraphInstantiate", "cuGraphExecUpdate", "cuGraphExecDestroy"
-_HEARD = (_MAKES, "cuGraphExec", "cuGraphNodeSetEnabled")
+_SWITCHES, _SETS_CHILD = "cuGraphNodeSetEnabled", "cuGraphExecChildGraphNodeSetParams"
+_HEARD = (_MAKES, "cuGraphExec", _SWITCHES)
 _LAUNCHED_BY_KERNELS = 4  # a flag of an executable graph
+_CHANGED = "had a node changed in a way that cannot be followed"
 _NO_COPY = "allocates memory, has conditions, or is changed by its own kernels"
-
-
-@dataclass
-class _Known:
-    """A copy of the graph that an executable one was made from. Programs destroy the original."""
-
-    copy: int
-    nodes: Sequence[Node] | None = None
 
 
 class Graphs:
@@ -32,11 +26,11 @@ class Graphs:
 
     def __init__(self, subscriber: Subscriber) -> None:
         self._subscriber = subscriber
-        self._known: dict[int, _Known] = {}  # by the executable graph's handle
+        self._known: dict[int, GraphCopy] = {}  # by the executable graph's handle
         self._opaque: dict[int, str] = {}
         self._kernels_launch_graphs = False
         self._empty: dict[int, int | None] = {}  # by context id; None if the driver will not launch it instead
-        functions = {name for name in functions_named(_HEARD) if "GetFlags" not in name}
+        functions = {name for name in functions_named(_HEARD) if "Get" not in name}
         subscriber.listen_for(functions, self._on_call)
 
     def nodes(self, launch: LaunchCall) -> Sequence[Node]:
@@ -46,11 +40,9 @@ class Graphs:
             raise Opaque("may launch other graphs from its kernels")
         if executable in self._opaque or executable not in self._known:
             raise Opaque(self._opaque.get(executable, "was made before cuptiprof was listening"))
-        known = self._known[executable]
         try:
-            if known.nodes is None:
-                known.nodes = list(nodes_in_order(known.copy, launch.context))
-            kernels = [node for node in known.nodes if isinstance(node, KernelNode)]
+            nodes = self._known[executable].nodes(launch.context)
+            kernels = [node for node in nodes if isinstance(node, KernelNode)]
             if any(is_collective(node.symbol) for node in kernels):
                 raise Opaque("has NCCL's kernels, which wait for other ranks")
             if not all(node.fits for node in kernels) or not self.stand_in():
@@ -58,7 +50,7 @@ class Graphs:
         except (Opaque, Error) as why:
             self._opaque[executable] = str(why) if isinstance(why, Opaque) else "has a node that the driver hides"
             raise Opaque(self._opaque[executable]) from None
-        return known.nodes
+        return nodes
 
     def stand_in(self) -> int | None:
         """Returns an empty graph, to take the place of one whose `nodes` the caller launches."""
@@ -79,9 +71,14 @@ class Graphs:
             self._opaque.pop(call.output(0), None)
             self._remember(call.output(0), call.argument(1))
         elif call.succeeded and call.function.startswith(_UPDATES):
+            if (known := self._known.get(call.argument(0))) and known.has_nodes_off:  # which stay off
+                self._opaque[call.argument(0)] = _CHANGED
             self._remember(call.argument(0), call.argument(1))
-        elif call.succeeded:
-            self._opaque[call.argument(0)] = "had a node changed after it was made"
+        elif call.succeeded and (known := self._known.get(call.argument(0))):
+            try:
+                _change_alike(known, call)
+            except (Opaque, Error):
+                self._opaque[call.argument(0)] = _CHANGED
 
     def _remember(self, executable: int, source: int) -> None:
         self._forget(executable)
@@ -89,17 +86,28 @@ class Graphs:
             self._kernels_launch_graphs |= bool(
                 int(driver.call("cuGraphExecGetFlags", executable)) & _LAUNCHED_BY_KERNELS
             )
-            self._known[executable] = _Known(int(driver.call("cuGraphClone", source)))
+            self._known[executable] = GraphCopy(source)
         if executable not in self._known:
             self._opaque[executable] = _NO_COPY
 
     def _forget(self, executable: int) -> None:
         if known := self._known.pop(executable, None):
-            driver.release("cuGraphDestroy", known.copy)
+            known.close()
 
     def close(self) -> None:
         for executable in list(self._known):
             self._forget(executable)
+
+
+def _change_alike(copy: GraphCopy, call: DriverCall) -> None:
+    """Makes the change that the call has made to one node of an executable graph."""
+    node = call.argument(1)
+    if call.function == _SWITCHES:
+        copy.switch(node, is_on=bool(call.integer(2)))
+    elif call.function == _SETS_CHILD:
+        copy.set_child(node, call.argument(2))
+    else:
+        copy.set_parameters(node, call.function.replace("GraphExec", "Graph"), call.argument(2))
 
 
 def as_launch(node: KernelNode, graph: LaunchCall) -> LaunchCall:

@@ -35,12 +35,17 @@ def test_a_filter_sees_inside(measure):
     assert mebibytes(measure("-k scale", OPEN, metrics=TWO_PASSES)) == [4]
 
 
-def test_other_graphs_are_whole_and_their_kernels_are_timed(measure):
-    result = measure("", "graphs child edited host allocating child")
-    assert mebibytes(result) == [8, 8, 8, 16, 16, 8, 8]
+def test_changed_nodes_and_calls_of_the_host_are_followed(measure):
+    result = measure("", "graphs switched set swapped host", metrics=TWO_PASSES)
+    assert (mebibytes(result), {each.name for each in result}) == ([8, 4, 8, 8, 8, 8, 8], {"add"})
+
+
+def test_a_graph_that_allocates_is_whole_and_its_kernels_are_timed(measure):
+    result = measure("", "graphs child allocating child")
+    assert mebibytes(result) == [8, 8, 16, 8, 8]
     whole = [each for each in result if "whole-graph" in codes(each)]
-    assert [[grid.name for grid in each.grids[1:]] for each in whole] == [["add"], *[["add", "add #2"]] * 2]
-    assert [(row.name, row.launches, row.launches_without_time) for row in result.by_kernel()] == [("add", 9, 0)]
+    assert [[grid.name for grid in each.grids[1:]] for each in whole] == [["add", "add #2"]]
+    assert [(row.name, row.launches, row.launches_without_time) for row in result.by_kernel()] == [("add", 6, 0)]
 
 
 def test_times_alone_leave_graphs_as_they_are(measure):

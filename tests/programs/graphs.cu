@@ -1,4 +1,5 @@
-// Graphs of each kind, by name: `graphs captured child updated edited host allocating`. Each prints the sum of its data.
+// Graphs of each kind, by name: `graphs captured child updated switched set swapped host allocating`.
+// Each prints the sum of its data.
 // `add` and `clustered` read 8 MiB of `a`, and `scale` 4 MiB of `b`.
 #include <cooperative_groups.h>
 #include <cstdio>
@@ -58,7 +59,7 @@ void fill_fork_and_copy() {
 
 cudaGraph_t graph_of(const std::string& kind) {
   if (kind == "captured") return capture(fill_fork_and_copy);
-  if (kind == "child") {
+  if (kind == "child" || kind == "swapped") {
     cudaGraph_t parent;
     cudaGraphNode_t node;
     cudaGraphCreate(&parent, 0);
@@ -78,11 +79,18 @@ void change(const std::string& kind, cudaGraphExec_t executable, cudaGraph_t gra
   if (kind == "updated") {
     cudaGraphExecUpdateResultInfo outcome;
     cudaGraphExecUpdate(executable, capture([] { launch_add(10), launch_add(20); }), &outcome);
-  } else if (kind == "edited") {
-    cudaGraphNode_t first;
-    size_t one = 1;
-    cudaGraphGetRootNodes(graph, &first, &one);
-    cudaGraphNodeSetEnabled(executable, first, 0);
+    return;
+  }
+  cudaGraphNode_t first;
+  size_t one = 1;
+  cudaGraphGetRootNodes(graph, &first, &one);
+  if (kind == "switched") cudaGraphNodeSetEnabled(executable, first, 0);
+  if (kind == "swapped") cudaGraphExecChildGraphNodeSetParams(executable, first, capture([] { launch_add(3), launch_add(4); }));
+  if (kind == "set") {  // to add 7 to half of `a`
+    int step = 7;
+    void* arguments[] = {&a, &step};
+    cudaKernelNodeParams half = {(void*)add, N / 512, 256, 0, arguments};
+    cudaGraphExecKernelNodeSetParams(executable, first, &half);
   }
 }
 

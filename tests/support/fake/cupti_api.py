@@ -127,13 +127,15 @@ class Cupti:
 
     # Callbacks
 
-    def launch(self, symbol, stream=0, shape=(1,) * 6, **work):
+    def launch(self, symbol, stream=0, shape=(1,) * 6, numbers=(), **work):
         """Launches a kernel as a program would: a subscriber is told first, and may launch it too."""
         self._announced.append(lambda: self.note_launch(symbol, stream, shape=shape, **work))
         parameters = callbacks.LAUNCH_PARAMETERS["cuLaunchKernel"](len(self._announced), *shape, hStream=int(stream))
         parameters.sharedMemBytes = work.get("dynamic_shared_bytes", 0)
         accesses = (*work.get("reads", ()), *work.get("writes", ()))
-        addresses = (ctypes.c_uint64 * MOST_POINTERS)(*[each.allocation.address for each in accesses][:MOST_POINTERS])
+        addresses = (ctypes.c_uint64 * MOST_POINTERS)(
+            *[*numbers, *(each.allocation.address for each in accesses)][:MOST_POINTERS]
+        )
         argument = ctypes.c_void_p(ctypes.addressof(addresses))
         parameters.kernelParams = ctypes.addressof(argument)
         with self.heard("cuLaunchKernel", parameters, symbol):
@@ -198,6 +200,8 @@ class Cupti:
         return b"".join(kept)
 
     def launch_again(self, function, kernel, *arguments):
+        if function == "cuLaunchHostFunc":
+            return self.story.append("host")
         if function == "cuLaunchKernelEx":
             return self.launch_node(kernel, *arguments)
         return (self._graphs.get(kernel.value) or self._announced[kernel.value - 1])()

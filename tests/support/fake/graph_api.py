@@ -16,6 +16,7 @@ class Node:
     work: dict
     kind: str = "KERNEL"
     after: list = field(default_factory=list)  # places in its graph
+    original: int = 0  # that it was cloned from
 
 
 class Graphs:
@@ -41,6 +42,24 @@ class Graphs:
         self._objects[executable] = self._objects[other]
         self.program_calls("cuGraphExecUpdate_v2", executable, other)
 
+    def switch_node(self, executable, place, is_on):
+        self.program_calls("cuGraphNodeSetEnabled", executable, self._objects[executable][place], is_on)
+
+    def set_node(self, executable, place, other):
+        """Gives that node the work of another graph's first."""
+        node, like = self._objects[executable][place], self._objects[other][0]
+        self.program_calls("cuGraphExecKernelNodeSetParams_v2", executable, node, like)
+
+    def cuGraphKernelNodeSetParams_v2(self, node, like):
+        self._objects[node.value].work = self._objects[like.value].work
+
+    def cuGraphNodeFindInClone(self, node, graph):
+        found = [each for each in self._objects[graph] if self._objects[each].original == node]
+        return (0, *found) if found else (1, None)
+
+    def cuGraphHostNodeGetParams(self, node):
+        return SimpleNamespace(fn=node, userData=0)
+
     def capture(self, stream, name, work):
         nodes = self._capturing[stream]
         kind, after = work.pop("kind", "KERNEL"), work.pop("after", [len(nodes) - 1] if nodes else [])
@@ -62,7 +81,7 @@ class Graphs:
         if not self._objects[graph]:
             return self._new([])
         self.live.append("cuGraphDestroy of a copy")
-        return self._new((*(self._new(replace(self._objects[node])) for node in self._objects[graph]),))
+        return self._new((*(self._new(replace(self._objects[node], original=node)) for node in self._objects[graph]),))
 
     def cuGraphDestroy(self, graph):
         if isinstance(self._objects.pop(graph), tuple):
