@@ -1,4 +1,4 @@
-"""The device memory that a launch's arguments point to, found without knowing their types."""
+"""A launch's arguments, and the device memory that they point to, found without knowing their types."""
 
 from __future__ import annotations
 
@@ -20,11 +20,16 @@ def parameter_sizes(kernel: Kernel) -> list[int]:
     return [int(size) for _, _, size in itertools.takewhile(lambda answer: not answer[0], answers)]
 
 
+def contents(sizes: list[int], pointers: int, extra: int) -> list[bytes]:
+    """Returns each argument of a launch that has `pointers`, or all of them in one piece if it has `extra`."""
+    return [ctypes.string_at(address, size) for address, size in _places(sizes, pointers, extra)]
+
+
 def possible_addresses(sizes: list[int], pointers: int, extra: int) -> set[int]:
-    """Returns the words among the arguments, and inside them, that could be. A launch has `pointers` or `extra`."""
+    """Returns the words among the arguments, and inside them, that could be."""
     words: set[int] = set()
-    for address, size in _places(sizes, pointers, extra):
-        words.update(memoryview(ctypes.string_at(address, size - size % _WORD)).cast("Q"))
+    for argument in contents(sizes, pointers, extra):
+        words.update(memoryview(argument)[: len(argument) - len(argument) % _WORD].cast("Q"))
     return {word for word in words if word in _ADDRESSES}
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
@@ -10,13 +9,17 @@ from enum import Enum, auto
 from typing import Any
 
 from cuptiprof.analysis.findings import RUNS_DIFFER
+from cuptiprof.cupti.callbacks import LaunchCall
 from cuptiprof.engine.assemble import Measured, in_pass_order
 from cuptiprof.engine.grids import Run
 from cuptiprof.engine.progress import Progress
 from cuptiprof.errors import Error, some
 from cuptiprof.events.filter import LaunchFilter
 from cuptiprof.events.key import LaunchKey, Numbering
+from cuptiprof.gpu.arguments import contents, parameter_sizes
+from cuptiprof.gpu.occupancy import program_kernel
 from cuptiprof.recording.counters import Counters
+from cuptiprof.recording.like_steps import StepComparison
 from cuptiprof.recording.nesting import OpenRange
 from cuptiprof.recording.options import Recording
 from cuptiprof.recording.pace import Gaps, Places, tracing_gaps
@@ -40,12 +43,15 @@ class _Attempt:
     """The launches of one step, with what it and the steps after it have counted of them."""
 
     first_step: int
+    comparison: StepComparison
     launches: dict[LaunchKey, Measured] = field(default_factory=dict)
     places: dict[LaunchKey, LaunchKey] = field(default_factory=dict)  # of each among all launches, picked or not
-    kinds: Counter[LaunchKey] | None = None  # how many of each the first step had, once it has ended
-    differences: dict[LaunchKey, str] = field(default_factory=dict)  # by kind, in words
     runs: dict[LaunchKey, list[Run]] = field(default_factory=dict)  # of the repeat that is under way
     repeats: int = 0
+
+    @property
+    def differences(self) -> dict[LaunchKey, str]:
+        return self.comparison.differences
 
 
 class ByStep(Schedule):
@@ -71,6 +77,7 @@ class ByStep(Schedule):
         self._attempt: _Attempt | None = None
         self._finished: _Attempt | None = None
         self._gaps: Gaps = {}
+        self._parameter_sizes: dict[tuple[int, str], list[int]] = {}  # by a kernel's handle and symbol
         self._tracing = ExitStack()
         self._progress = Progress("steps")
         self._phases = self._all_phases()
@@ -117,7 +124,7 @@ class ByStep(Schedule):
         yield _Phase.DONE
 
     def _one_attempt(self) -> Generator[int, None, _Attempt]:
-        self._attempt = attempt = _Attempt(self._steps + 1)
+        self._attempt = attempt = _Attempt(self._steps + 1, StepComparison(self._steps + 1))
         for _ in range(self.counters.job.repeat):
             self.counters.kernels.images.clear()
             yield from self.counters.kernels.stages
@@ -145,7 +152,7 @@ class ByStep(Schedule):
 
     def accept(self, key: LaunchKey, scopes: Sequence[str]) -> LaunchKey | None:
         key = self._accepted.next(key.inside(scopes))
-        if self._attempt and self._attempt.kinds is None:
+        if self._attempt and self._attempt.comparison.is_first_step:
             self._attempt.places[key] = self._place
         elif self._attempt and key not in self._attempt.launches:
             self._has_work = True  # though of another kind
@@ -154,6 +161,14 @@ class ByStep(Schedule):
 
     def note_measurable(self) -> None:
         self._has_work = True
+
+    def note_counted(self, key: LaunchKey, launch: LaunchCall) -> None:
+        if not self._attempt or not launch.symbol:
+            return
+        if (kernel := (launch.kernel, launch.symbol)) not in self._parameter_sizes:
+            self._parameter_sizes[kernel] = parameter_sizes(program_kernel(*kernel))
+        arguments = contents(self._parameter_sizes[kernel], *launch.values)
+        self._attempt.comparison.note_arguments(key, arguments, self.counters.kernels.session.device.sm_count)
 
     def add(self, read_out: Sequence[OpenRange]) -> None:
         for launch in read_out:
@@ -179,7 +194,7 @@ class ByStep(Schedule):
             return
         self._steps += 1
         if self._attempt and isinstance(self._phase, int):
-            self._compare(self._attempt)
+            self._attempt.comparison.end_step(self._accepted.counts, self._places.kinds)
         self._phase = next(self._phases)
         self._report_progress()
 
@@ -194,15 +209,8 @@ class ByStep(Schedule):
         if self._steps == 1:
             self._progress.start_clock()
 
-    def _compare(self, attempt: _Attempt) -> None:
-        kinds = self._accepted.counts
-        attempt.kinds = first = kinds if attempt.kinds is None else attempt.kinds
-        for kind in (kind for kind in first | kinds if first[kind] != kinds[kind]):
-            words = f"{first[kind]} in step {attempt.first_step} and {kinds[kind]} in step {self._steps}"
-            attempt.differences.setdefault(kind, words)
-
     def _end_repeat(self, attempt: _Attempt) -> None:
-        """Evaluates the passes. Where a kind's number differs, none of its launches is known to be the same in each."""
+        """Evaluates the passes. Where a kind differs, none of its launches is known to be the same in each."""
         collector = self.counters.kernels
         unlike = {key for key in attempt.launches if key.kind in attempt.differences}
         for key in unlike:
@@ -239,7 +247,7 @@ class ByStep(Schedule):
             examples = [f"{kind}: {words}" for kind, words in attempt.differences.items()]
             message = (
                 f"The steps' kernels differ. {some(examples, 3, '; ')}. Passes are never joined from unlike work, so "
-                "those launches have only the counters of one pass."
+                "those launches have only the counters of one pass. Replaying each launch gives it all of them."
             )
             log.omit(message, key=object(), code=RUNS_DIFFER, kernels=list(map(str, attempt.differences)))
         if not self._finished:

@@ -204,6 +204,7 @@ class LaunchCounter(Method):
             if counters.cache.empties:
                 counters.measuring(counters.kernels.make_room)
         self._under_way = OpenRange(path, self._describe(launch), key, evidence)
+        self._schedule.note_counted(key, launch)
         counters.enter(self._under_way)
         counters.resume()
 

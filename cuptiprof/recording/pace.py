@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from cuptiprof.cupti import activity
@@ -21,6 +21,10 @@ class Places:
     def __init__(self) -> None:
         self._numbering = Numbering()
         self._graph = ""  # the latest
+
+    @property
+    def kinds(self) -> Collection[LaunchKey]:
+        return self._numbering.counts
 
     def next(self, symbol: str, shape: tuple[int, ...] = (), *, in_graph: bool = False) -> LaunchKey:
         place = self._numbering.next(LaunchKey(symbol, shape, scope=self._graph if in_graph else ""))

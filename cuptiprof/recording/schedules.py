@@ -14,6 +14,7 @@ from cuptiprof.recording.options import Recording
 from cuptiprof.recording.skipped import Skipped
 
 if TYPE_CHECKING:
+    from cuptiprof.cupti.callbacks import LaunchCall
     from cuptiprof.cupti.keyed import KeyedImages
     from cuptiprof.recording.counters import Counters
 
@@ -69,6 +70,9 @@ class Schedule:
 
     def note_measurable(self) -> None:
         """Hears that the counters could be had for a launch."""
+
+    def note_counted(self, key: LaunchKey, launch: LaunchCall) -> None:
+        """Hears of a launch that is about to be counted as it runs."""
 
     def note_measured(self) -> None:
         """Hears that a launch has been replayed, or is being counted."""
