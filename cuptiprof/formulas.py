@@ -14,6 +14,8 @@ Terms = Mapping[str, int]  # a sum of counters, each with a sign or a weight
 SM_READS = "lts__t_sectors_srcunit_tex_op_read.sum"
 SM_READ_HITS = "lts__t_sectors_srcunit_tex_op_read_lookup_hit.sum"
 SM_READ_MISSES = "lts__t_sectors_srcunit_tex_op_read_lookup_miss.sum"
+DELIVERED, CODE_FETCHES = "lrc__lts2lrc_sectors_op_read.sum", "lts__t_sectors_srcunit_gcc.sum"
+READS_BESIDE_HITS = "l2.read_sectors_beside_hits"  # a count that `engine/steady_hits.py` works out from those
 SM_WRITES = "lts__t_sectors_srcunit_tex_op_write.sum"
 SM_WRITE_HITS = "lts__t_sectors_srcunit_tex_op_write_lookup_hit.sum"
 FAR_HITS = "lts__t_sectors_srcunit_ltcfabric_op_read_lookup_hit.sum"
@@ -22,11 +24,11 @@ SM_SECTORS = "lts__t_sectors_srcunit_tex.sum"
 FABRIC_SECTORS = "lts__t_sectors_srcunit_ltcfabric.sum"
 RANGE_TIME = "gpu__time_duration.sum"
 SM_ACTIVITY = "sm__cycles_active.avg.pct_of_peak_sustained_elapsed"
-_OF_PEAK = ".avg.pct_of_peak_sustained_elapsed"
+OF_PEAK = ".avg.pct_of_peak_sustained_elapsed"
 
 
 def of_peak(*names: str) -> tuple[str, ...]:
-    return tuple(name + _OF_PEAK for name in names)
+    return tuple(name + OF_PEAK for name in names)
 
 
 # What a timeline shows of each unit, with the best first. Turing fits only its Triage counters beside others.
@@ -40,6 +42,12 @@ L1_STORES = "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum"
 L1_FILLS = "l1tex__m_xbar2l1tex_read_sectors.sum"
 WARPS_ACTIVE = "smsp__warps_active.sum"
 WARPS_WAITING_FOR_MEMORY = "smsp__warps_issue_stalled_long_scoreboard.sum"
+WARP_INSTRUCTIONS = "smsp__inst_executed.sum"
+THREAD_INSTRUCTIONS = "smsp__thread_inst_executed_pred_on.sum"
+# The cycles in which L1 gave registers 128 bytes at most, under its two names, and those in which it took as many.
+LOADED_CYCLES = "l1tex__lsu_writeback_active_mem_lgds.sum", "l1tex__lsu_writeback_active_mem_lg.sum"
+STORED_CYCLES = "sm__mio_pq_write_cycles_active_pipe_lsu.sum"
+LOADS_TO_REGISTERS = "smsp__inst_executed_op_global_ld_pred_on_any.sum"  # the others copy to shared memory
 # For each kind of access to shared memory: its wavefronts, and those of them that a bank conflict added.
 SHARED_ACCESSES = {
     access: (
@@ -75,6 +83,11 @@ class Formula:
     def counters(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys((*self.over, *self.under)))
 
+    @property
+    def is_share_of_reads(self) -> bool:
+        """Whether it sets L2's hits against the SMs' reads, and so takes `READS_BESIDE_HITS` where that is known."""
+        return SM_READ_HITS in self.over and SM_READS in self.under
+
     def on(self, chip: Container[str]) -> Formula | None:
         """The formula in a chip's own spelling, or None if the chip lacks one of its counters."""
         local = {name: next((each for each in spellings(name) if each in chip), "") for name in self.counters}
@@ -85,6 +98,8 @@ class Formula:
 
     def evaluate(self, counts: Mapping[str, float]) -> float | None:
         """None for a rate with nothing behind it. The value is never clamped."""
+        if self.is_share_of_reads and READS_BESIDE_HITS in counts:
+            counts = {**counts, SM_READS: counts[READS_BESIDE_HITS]}
         over, under = (sum(sign * counts[name] for name, sign in terms.items()) for terms in (self.over, self.under))
         if not self.under:
             return float(self.scale * over)
@@ -129,11 +144,12 @@ def _tensor(precision: str, *choices: str) -> Formula:
     )
 
 
+FP16_FLOPS = "flops.fp16"
 # fmt: off
 FLOPS: dict[str, Formula] = {
     "flops.fp64": _arithmetic("FP64", "d"),
     "flops.fp32": _with_packed(_arithmetic("FP32", "f")),
-    "flops.fp16": _arithmetic("FP16 and BF16", "h", lanes=2),
+    FP16_FLOPS: _arithmetic("FP16 and BF16", "h", lanes=2),
     "flops.tensor_fp64": _tensor("FP64", "fp64"),
     "flops.tensor_tf32": _tensor("TF32", "tf32_dst_fp32"),
     "flops.tensor_bf16": _tensor("BF16", "bf16_dst_fp32"),
@@ -155,7 +171,7 @@ PORTABLE: dict[str, Formula] = {
     # Hits and reads never fit one pass, so these divide by something that does.
     "l2.read_hit_estimate_pct": Formula(
         "percent", "l2.read_hit_pct, estimated in one pass",
-        {SM_READ_HITS: 1}, {"lrc__lts2lrc_sectors_op_read.sum": 1}, 100,
+        {SM_READ_HITS: 1}, {DELIVERED: 1}, 100,
         error="an estimate; on GH100 it was within 0.5 points of l2.read_hit_pct on eight workloads",
         otherwise=Formula(
             "percent", "l2.read_hit_pct, estimated in one pass",

@@ -21,6 +21,7 @@ class Level:
     unit: str
     rows: Mapping[str, tuple[str, ...]]  # each is the sum of these parts; the first holds the reads
     other: str  # what is left of the total
+    read_hit_rate: str  # the portable metric
 
     @property
     def headline(self) -> str:
@@ -50,6 +51,7 @@ L1 = Level(
         "textures": ("_pipe_tex",),  # and surfaces
     },
     "distributed shared memory",
+    "l1.load_hit_pct",
 )
 L2 = Level(
     "L2",
@@ -61,4 +63,5 @@ L2 = Level(
         "fabric": ("_srcunit_ltcfabric",),
     },
     "copies, instruction and constant fetches",
+    "l2.read_hit_pct",
 )

@@ -3,12 +3,13 @@
 import gzip
 import itertools
 import json
+import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
 
 from support.device import Host
-from support.tools import MIB
+from support.tools import MIB, TESTS, run_cli
 from support.traces import anonymous
 
 import cuptiprof
@@ -65,6 +66,10 @@ with Host(256 * MIB) as host:
         ("sweep", "stream", {"sweep": "size=8M..128M", "cache": "warm", "metrics": "l2.read_hit_pct", "repeat": 3}),
     ]:
         save(name, cuptiprof.profile(work, **options))
+subprocess.run(["nvcc", "-arch=native", TESTS / "programs/ladder.cu", "-o", folder / "ladder"], check=True)
+run_cli("run", "--set", "memory", "-o", "ladder.json.gz", "./ladder", cwd=folder, check=True)
+(folder / "ladder").unlink()
+save("ladder", cuptiprof.load(folder / "ladder.json.gz"))
 save("contend", cuptiprof.contend())
 save("contend-short", cuptiprof.contend(enemy="stream:size=1M", enemy_once=True, repeat=3))
 save("contend-difference", cuptiprof.contend(attribution="difference", repeat=3))

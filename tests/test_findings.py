@@ -66,6 +66,8 @@ CASES = {
     "lines-incomplete": (lambda: changed("stream", last=with_evidence(source={"overflowed": True})), "buffer was full"),
     "uncoalesced": (lambda: kernel(**FAULTS["uncoalesced"]), "32 sectors a request"),
     "bank-conflicts": (lambda: kernel(**FAULTS["bank-conflicts"]), "32-way"),
+    "divergence": (lambda: kernel(**FAULTS["divergence"]), "8 of a warp's 32 threads"),
+    "migration": (lambda: kernel(**FAULTS["migration"]), "brought 1 MiB of managed memory"),
     "spills": (lambda: kernel(**FAULTS["spills"]), "each has 256 B"),
     "few-blocks": (lambda: kernel(**FAULTS["few-blocks"]), "124 stay idle"),
     "low-occupancy": (lambda: kernel(**FAULTS["low-occupancy"]), "4 of its 64 warps"),
@@ -81,7 +83,7 @@ CASES = {
     "slowed-by-metric": (lambda: changed("stream", last=lambda each: replace(each, metrics=SASS)), "slowed kernels"),
     "overlapping-ranges": (lambda: changed("stream", last=with_evidence(overlapping=["load"])), "had load open"),
     "cache-lost": (lambda: changed("stream", last=with_evidence(cache_lost=True)), "empties L2"),
-    "whole-graph": (lambda: changed("stream", last=with_evidence(whole_graph="calls the host")), "it calls the host"),
+    "whole-graph": (lambda: changed("stream", last=with_evidence(whole_graph="has loops")), "it has loops"),
     "left-partition": (lambda: changed("contend", last=with_evidence(escaped=["victim"])), "graph=True"),
     "other-context": (lambda: changed("stream", last=with_evidence(elsewhere=["scale"])), "scale ran in another"),
 }
@@ -181,7 +183,7 @@ def test_sets_resolve_on_every_chip(chip):
     for name in SETS:
         plan = make_plan(found, Selection(sets=(name,)))
         assert not any(metric.unavailable for metric in plan.metrics)
-        assert plan.passes <= most_passes.get(name, 9)
+        assert plan.passes <= most_passes.get(name, 10 if name == "memory" else 9)
     collected = set(make_plan(found, Selection()).config.metrics)
     assert {each for level in (L1, L2) for each in level.counters() if "ltcfabric" not in each} <= collected
 

@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import pytest
 from support.tools import codes, recorded, words
-from support.tuning import FAULTS, LOADS, STORES, kernel
+from support.tuning import FAULTS, LADDER, LOADS, STORES, faults_in_order, kernel
 
 from cuptiprof import formulas, loads
+from cuptiprof.analysis.findings import with_findings
 from cuptiprof.hierarchy import L1
 from cuptiprof.result import Line
 
-TRANSPOSE, TILE, SPILL, FEW, OCCUPANCY = FAULTS.values()
+TRANSPOSE, TILE, SPILL, FEW, OCCUPANCY, DIVERGENT, MIGRATING = FAULTS.values()
 
 
 @pytest.mark.parametrize("code", FAULTS)
@@ -110,3 +111,29 @@ def test_conflicts_that_cost_a_third_of_a_gemm_are_named(wavefronts, conflicts, 
 def test_fetch_granularity_needs_sectors_from_dram_that_nobody_read(hits, misses, from_dram, is_named):
     counts = {formulas.SM_READS: 1e6, formulas.SM_READ_HITS: hits, formulas.SM_READ_MISSES: misses}
     assert ("fetch-granularity" in codes(kernel(counts | {"dram.read_bytes": 32 * from_dram}))) == is_named
+
+
+def test_each_rung_of_the_recorded_ladder_has_its_own_fault_first():
+    result = with_findings(recorded("ladder"))
+    assert {each.name: faults_in_order(each)[:1] for each in result} == LADDER
+
+
+@pytest.mark.parametrize(
+    ("cycles", "to_registers", "used"),
+    [(1, 1, 8), (2, 1, 16), (4, 1, None), (0.01, 0, None), (0.5, 0.5, 20), (None, 1, None)],
+    ids=["4 bytes", "8 bytes", "16 bytes", "copies to shared memory", "half of them copies", "an older result"],
+)
+def test_loads_of_16_sectors_are_judged_by_the_bytes_that_they_use(cycles, to_registers, used):
+    requests = 1 << 21
+    counts = {LOADS[0]: requests, LOADS[1]: 16 * requests, formulas.LOADS_TO_REGISTERS: to_registers * requests}
+    counts |= {formulas.LOADED_CYCLES[1]: cycles * requests} if cycles else {}
+    assert [each.data["most_used_bytes"] for each in kernel(counts).findings] == ([used] if used else [])
+
+
+def test_idle_threads_are_no_fault_where_memory_is_the_limit_or_the_block_has_no_more():
+    assert codes(kernel({**DIVERGENT["counts"], loads.LOADS["l1"][0]: 90})) == set()
+    assert codes(kernel(**DIVERGENT, facts={"block": [8, 1, 1]})) == set()
+
+
+def test_a_small_migration_is_no_cause_of_a_long_time():
+    assert codes(kernel(**MIGRATING, nanoseconds=50e6)) == set()

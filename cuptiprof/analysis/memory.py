@@ -36,6 +36,7 @@ class LevelTraffic:
     rows: Sequence[Row]  # reads first, "other" last
     total: Row
     headline_pct: float | None
+    read_hit_pct: float | None  # of the first row, and steadier than the ratio of its counts
 
     def row(self, name: str) -> Row | None:
         return next((row for row in self.rows if row.name == name), None)
@@ -54,7 +55,9 @@ def level_traffic(view: RangeView, level: Level) -> LevelTraffic | None:
     if not (total := row("total", [""])) or not rows or rows[0].name != next(iter(level.rows)):
         return None
     rest = (whole - sum(parts) for whole, *parts in zip(total.counts, *(each.counts for each in rows), strict=True))
-    return LevelTraffic(level, [*rows, Row("other", *rest)], total, view[level.headline])
+    steady = view[level.read_hit_rate]
+    read_hit_pct = rows[0].hit_pct if steady is None else steady
+    return LevelTraffic(level, [*rows, Row("other", *rest)], total, view[level.headline], read_hit_pct)
 
 
 def pulls(found: LevelTraffic) -> list[tuple[Row, float]]:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cuptiprof.analysis.range_view import dram_sources
-from cuptiprof.formulas import PORTABLE, Formula, counts_behind, is_additive
+from cuptiprof.formulas import PORTABLE, READS_BESIDE_HITS, Formula, counts_behind, is_additive
 from cuptiprof.result import Range, Samples, Value
 
 Column = Sequence[float | None]  # a value for each piece of work
@@ -82,11 +82,14 @@ class Sums:
         formula = formula and formula.on(self._collected)
         if not formula:
             return None
-        columns = [self.column(counter) for counter in formula.counters]
+        counters = formula.counters
+        if formula.is_share_of_reads and all(READS_BESIDE_HITS in each.counts for each in self._ranges):
+            counters += (READS_BESIDE_HITS,)
+        columns = [self.column(counter) for counter in counters]
         whole = [counts for counts in zip(*columns, strict=True) if None not in counts]
         if not whole:
             return None
-        return formula.evaluate(dict(zip(formula.counters, map(sum, zip(*whole, strict=True)), strict=True)))
+        return formula.evaluate(dict(zip(counters, map(sum, zip(*whole, strict=True)), strict=True)))
 
     def mean(self, name: str) -> float | None:
         """Weighted by time."""

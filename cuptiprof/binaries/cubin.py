@@ -26,12 +26,16 @@ def is_cubin(image: bytes) -> bool:
     return image.startswith(ELF_MAGIC) and image[18:20] == struct.pack("<H", _MACHINE_CUDA)
 
 
+def target_number(image: bytes) -> int:
+    """Returns 90 for sm_90."""
+    return image[_FLAGS + (image[_ABI_VERSION] >= 8)]  # it moved up a byte
+
+
 def read_cubin(image: bytes, origin: str) -> Program:
     try:
-        number = image[_FLAGS + (image[_ABI_VERSION] >= 8)]  # it moved up a byte
         elf = Elf(memoryview(image))
         one_chip_only = any(dict(_attributes(memoryview(elf.section(".nv.compat")))).get(_ONE_CHIP_ONLY, b""))
-        target = Target(number, "a" * one_chip_only, is_cubin=True)
+        target = Target(target_number(image), "a" * one_chip_only, is_cubin=True)
         return Program(origin, image, tuple(_kernels(elf)), target, tuple(_variables(elf)))
     except (struct.error, IndexError, OverflowError, ValueError):
         raise InputError(f"{origin} is a damaged or cut-off cubin. Build it again with `nvcc -cubin`.") from None

@@ -12,10 +12,12 @@ from typing import Any
 
 from cuptiprof.analysis.intervals import Span, busy_time, shared_time
 from cuptiprof.cupti.records import Activity
+from cuptiprof.engine import steady_hits
 from cuptiprof.engine.collectors.probes import Observed
 from cuptiprof.engine.grids import GridInfo, Ready, Run
+from cuptiprof.engine.halves import Launch, without_moves
 from cuptiprof.engine.lines import with_lines
-from cuptiprof.formulas import RANGE_TIME, time_exponent
+from cuptiprof.formulas import FP16_FLOPS, RANGE_TIME, READS_BESIDE_HITS, time_exponent
 from cuptiprof.launch_metrics import launch_value
 from cuptiprof.metrics.plan import Metric, Plan
 from cuptiprof.names.demangle import demangle, plain_name
@@ -55,6 +57,9 @@ def without_lines(measured: Measured, plan: Plan) -> Range:
         measured = _timed_by_counter(measured)
     elif RANGE_TIME in plan.units and not plan.chip.sampling and measured.counts:
         measured, evidence["over_ns"] = _over_kernel_time(measured)
+    units = plan.units
+    if plan.steadies_hits:
+        measured, units = _with_reads_beside_hits(measured), {**units, READS_BESIDE_HITS: "sector"}
     if escaped := [info.name for info in measured.grids if any(run.escaped.get(info.name) for run in measured.runs)]:
         evidence["escaped"] = escaped
     if elsewhere := dict.fromkeys(kernel for run in measured.runs for kernel in run.elsewhere):
@@ -65,7 +70,7 @@ def without_lines(measured: Measured, plan: Plan) -> Range:
         metric.name: _launch_value(metric, grids[0]) if metric.of_launch else _value(metric, measured)
         for metric in plan.metrics
     }
-    counts = {name: _value(Metric(name, unit), measured) for name, unit in plan.units.items() if name not in metrics}
+    counts = {name: _value(Metric(name, unit), measured) for name, unit in units.items() if name not in metrics}
     if len(grids) == 1 and not grids[0].duration_ns.values and not grids[0].kernels:
         grids = []
     if [info.name for info in measured.grids] == [GRAPH]:
@@ -97,6 +102,18 @@ def _timed_by_counter(measured: Measured) -> Measured:
     durations = [counts[RANGE_TIME] for counts in measured.counts]
     runs = [Run({info.name: [] if math.isnan(ns) else [record._replace(start=0, end=round(ns))]}) for ns in durations]
     return replace(measured, runs=runs)
+
+
+def _with_reads_beside_hits(measured: Measured) -> Measured:
+    """Only a trace, or a range that is one kernel, shows that nothing was copied. A migration is a copy too."""
+    records = [record for run in measured.runs for record in run.all_records()]
+    is_kernels = all(info.timed_by_counter for info in measured.grids) or (
+        records and all(each.shape for each in records)
+    )
+    reads = partial(
+        steady_hits.reads_beside_hits, may_have_copies=not is_kernels or "migrated_bytes" in measured.evidence
+    )
+    return replace(measured, counts=[{**counts, READS_BESIDE_HITS: reads(counts)} for counts in measured.counts])
 
 
 def _kernels_of_graph(measured: Measured, range_extents: Sequence[Span | None]) -> list[Grid]:
@@ -142,7 +159,10 @@ def _value(metric: Metric, measured: Measured) -> Value:
     formula = metric.formula
     if metric.unavailable:
         return Value((), metric.unit, "derived", metric.unavailable)
-    raw = [formula.evaluate(counts) if formula else counts[metric.name] for counts in measured.counts]
+    repeats = measured.counts
+    if metric.name == FP16_FLOPS:
+        repeats = [without_moves(counts, _launches(measured)) for counts in repeats]
+    raw = [formula.evaluate(counts) if formula else counts[metric.name] for counts in repeats]
     samples = tuple(None if value is None or not math.isfinite(value) else value for value in raw)
     reason = code = None
     if None in raw:
@@ -152,6 +172,13 @@ def _value(metric: Metric, measured: Measured) -> Value:
     if formula and formula.error:
         return Value(samples, metric.unit, "estimate", reason or formula.error, code)
     return Value(samples, metric.unit, "derived" if formula else "measured", reason, code)
+
+
+def _launches(measured: Measured) -> list[Launch]:
+    """Returns the kernels of one run of the range."""
+    if len(measured.grids) == 1 and "symbol" in (facts := measured.grids[0].facts):
+        return [(facts["symbol"], facts["grid"] + facts["block"])]
+    return [(each.name, each.shape) for run in measured.runs[-1:] for each in run.all_records() if each.shape]
 
 
 def _launch_value(metric: Metric, grid: Grid) -> Value:

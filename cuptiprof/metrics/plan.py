@@ -38,7 +38,13 @@ _TUNING = (
     *(name for counters in formulas.SHARED_ACCESSES.values() for name in counters),
     formulas.WARPS_ACTIVE,
     formulas.WARPS_WAITING_FOR_MEMORY,
+    formulas.WARP_INSTRUCTIONS,
+    formulas.THREAD_INSTRUCTIONS,
+    *formulas.LOADED_CYCLES,
+    formulas.STORED_CYCLES,
+    formulas.LOADS_TO_REGISTERS,
 )
+_IN_ONE_PASS = (formulas.SM_READ_HITS, formulas.DELIVERED)  # if they are named first
 _WITH_A_BOUND = {sets.DEFAULT_SET, "detailed", "full"}  # by kernel, these sets also take the loads
 
 
@@ -122,6 +128,12 @@ class Plan:
     def passes(self) -> int:
         return self.config.passes
 
+    @property
+    def steadies_hits(self) -> bool:
+        """Whether it has the counts for `READS_BESIDE_HITS`, in the right passes."""
+        names = self.config.metrics
+        return names[:2] == _IN_ONE_PASS and formulas.SM_READS in names and formulas.CODE_FETCHES in names
+
 
 def make_plan(chip: Chip, selection: Selection, *, also: Sequence[str] = ()) -> Plan:
     """Collects the selection, those of `also` that the chip has, and the counts that explain them if they are free."""
@@ -155,6 +167,8 @@ def make_plan(chip: Chip, selection: Selection, *, also: Sequence[str] = ()) -> 
     if selection.launches:
         config = _with_duration(chip, config)
     limits.require(config.passes, limits.PASSES, "passes", "Ask for fewer metrics at once.")
+    if not chip.sampling and not also and any(each.formula and each.formula.is_share_of_reads for each in usable):
+        config = _with_steady_hits(chip, config)
     if not chip.sampling and selection.explained:
         config = _with_free_counts(chip, config, [metric.name for metric in usable])
 
@@ -189,6 +203,15 @@ def _with_duration(chip: Chip, config: Config) -> Config:
     """A launch is timed by this counter, unless it would be the reason to run the launch again."""
     wider = chip.schedule(tuple(dict.fromkeys((*config.metrics, formulas.RANGE_TIME))))
     return wider if wider and (config.passes > 1 or wider.passes == 1) else config
+
+
+def _with_steady_hits(chip: Chip, config: Config) -> Config:
+    """Adds the counts that steady a hit rate, if they are free."""
+    if formulas.DELIVERED not in chip:
+        return config
+    names = (*_IN_ONE_PASS, *config.metrics, formulas.CODE_FETCHES)
+    wider = chip.schedule(tuple(dict.fromkeys(names)))
+    return wider if wider and wider.passes <= config.passes else config
 
 
 def _schedule(chip: Chip, counters: tuple[str, ...]) -> Config:

@@ -7,10 +7,8 @@ from typing import NamedTuple
 
 from cuptiprof.cupti.host import Chip, Config
 from cuptiprof.errors import UnavailableError
-from cuptiprof.formulas import spellings
+from cuptiprof.formulas import OF_PEAK, spellings
 from cuptiprof.units import SECTOR_BYTES
-
-_OF_PEAK = ".avg.pct_of_peak_sustained_elapsed"
 
 
 class Source(NamedTuple):
@@ -20,11 +18,11 @@ class Source(NamedTuple):
     scale: int = 1
 
     def amount(self, value: float, nanoseconds: int) -> float:
-        return value / 100 * nanoseconds if self.counters[0].endswith(_OF_PEAK) else value * self.scale
+        return value / 100 * nanoseconds if self.counters[0].endswith(OF_PEAK) else value * self.scale
 
 
 def _load(*names: str) -> Source:
-    return Source(tuple(name + _OF_PEAK for name in names))
+    return Source(tuple(name + OF_PEAK for name in names))
 
 
 # The first that fit one pass are taken. Sampling cannot do without the first three.

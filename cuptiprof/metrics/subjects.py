@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-_OF_PEAK = ".avg.pct_of_peak_sustained_elapsed"
+from cuptiprof.formulas import OF_PEAK
+
 _WHILE_ACTIVE = ".avg.pct_of_peak_sustained_active"
 
 
@@ -36,11 +37,11 @@ def _roofline(kind: str, *work: str) -> Subject:
 SUBJECTS = {
     "SpeedOfLight": Subject("GPU Speed Of Light Throughput", {
         "gpu__time_duration.sum": "Duration",
-        f"sm__throughput{_OF_PEAK}": "Compute (SM) Throughput",
-        f"gpu__compute_memory_throughput{_OF_PEAK}": "Memory Throughput",
+        f"sm__throughput{OF_PEAK}": "Compute (SM) Throughput",
+        f"gpu__compute_memory_throughput{OF_PEAK}": "Memory Throughput",
         f"l1tex__throughput{_WHILE_ACTIVE}": "L1/TEX Cache Throughput",
-        f"lts__throughput{_OF_PEAK}": "L2 Cache Throughput",
-        f"gpu__dram_throughput{_OF_PEAK}": "DRAM Throughput",
+        f"lts__throughput{OF_PEAK}": "L2 Cache Throughput",
+        f"gpu__dram_throughput{OF_PEAK}": "DRAM Throughput",
         "gpc__cycles_elapsed.max": "Elapsed Cycles",
         "sm__cycles_active.avg": "SM Active Cycles",
         "gpc__cycles_elapsed.avg.per_second": "SM Frequency",
@@ -73,8 +74,8 @@ SUBJECTS = {
         for unit, name in (("sm", "SM"), ("smsp", "SMSP"), ("l1tex", "L1"), ("lts", "L2"), ("dram", "DRAM"))
     }, (r"regex:^(sm|lts|dram)__cycles_active\.(min|max)$",)),
     "ComputeWorkloadAnalysis": Subject("Compute Workload Analysis", {
-        f"sm__instruction_throughput{_OF_PEAK}": "SM Busy",
-        f"sm__inst_issued{_OF_PEAK}": "Issue Slots Busy",
+        f"sm__instruction_throughput{OF_PEAK}": "SM Busy",
+        f"sm__inst_issued{OF_PEAK}": "Issue Slots Busy",
         "sm__inst_executed.avg.per_cycle_active": "Executed Ipc Active",
         "sm__inst_executed.avg.per_cycle_elapsed": "Executed Ipc Elapsed",
         "sm__inst_issued.avg.per_cycle_active": "Issued Ipc Active",
@@ -84,9 +85,9 @@ SUBJECTS = {
         "lts__t_sector_hit_rate.pct": "L2 Hit Rate",
         "l2.read_hit_pct": "L2 hit rate of the SMs' reads",
         "dram__bytes.sum.per_second": "Memory Throughput",
-        f"gpu__compute_memory_access_throughput{_OF_PEAK}": "Mem Busy",
-        f"gpu__compute_memory_request_throughput{_OF_PEAK}": "Max Bandwidth",
-        f"sm__memory_throughput{_OF_PEAK}": "Mem Pipes Busy",
+        f"gpu__compute_memory_access_throughput{OF_PEAK}": "Mem Busy",
+        f"gpu__compute_memory_request_throughput{OF_PEAK}": "Max Bandwidth",
+        f"sm__memory_throughput{OF_PEAK}": "Mem Pipes Busy",
     }),
     "MemoryWorkloadAnalysis_Chart": Subject("Memory Workload Analysis Chart", {}, ("group:memory__chart",)),
     "MemoryWorkloadAnalysis_Tables": Subject("Memory Workload Analysis Tables", {}, tuple(

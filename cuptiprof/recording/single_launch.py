@@ -91,6 +91,8 @@ def replay(
                     yield
                     restorer.count_first_run()
             restorer.after_run(time.monotonic() - began)
+    if restorer.migrated_bytes and not cache.fills:  # else the run that warms the cache has moved it
+        loop.measured[0].evidence["migrated_bytes"] = restorer.migrated_bytes
     if loop.is_whole:
         return Replayed(loop.measured)
     if warms_up:

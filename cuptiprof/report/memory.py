@@ -23,7 +23,7 @@ def describe(view: RangeView) -> Iterator[Block]:
             # Rows with no traffic would only hide the others.
             rows = [row for row in found.rows if any(row.counts) or row is found.rows[0] or row is found.rows[-1]]
             header = (level.name, "requests", "sectors", "hits", "misses", "hit", "bytes")
-            yield Table(header, [_cells(row) for row in (*rows, found.total)])
+            yield Table(header, [_cells(row, found) for row in (*rows, found.total)])
             yield Text(_rates(found, view))
     moved = {word: view.dram_bytes(direction) for word, direction in (("reads", "read"), ("writes", "write"))}
     if rows_ := [_dram(word, size, view) for word, size in moved.items() if size is not None]:
@@ -36,9 +36,10 @@ def _count(value: float) -> str:
     )
 
 
-def _cells(row: Row) -> list[str]:
+def _cells(row: Row, found: LevelTraffic) -> list[str]:
     # "other" is a difference between passes, so a rate of it would be mostly noise.
-    rate = "" if row.name == "other" else cells.number(row.hit_pct, cells.percent)
+    hit_pct = found.read_hit_pct if row is found.rows[0] else row.hit_pct
+    rate = "" if row.name == "other" else cells.number(hit_pct, cells.percent)
     return [row.name, *map(_count, row.counts), rate, format_bytes(row.sectors * SECTOR_BYTES)]
 
 
@@ -52,7 +53,7 @@ def _bandwidth(size: float, view: RangeView) -> str:
 
 def _rates(found: LevelTraffic, view: RangeView) -> str:
     reads = found.rows[0]
-    own = "undefined, as there were none" if reads.hit_pct is None else cells.percent(reads.hit_pct)
+    own = "undefined, as there were none" if found.read_hit_pct is None else cells.percent(found.read_hit_pct)
     headline = cells.number(found.headline_pct if found.total.sectors else None, cells.percent)
     text = f"Hit rate of {reads.name}: {own}. Headline, over all rows: {headline}"
     if moves := [f"{row.name} {points:+.1f}" for row, points in pulls(found) if abs(points) >= _LEAST_PULL]:

@@ -20,6 +20,8 @@ BUILDS = {
     "family": ["-lcuda"],
     "graphs": [],
     "harm": ["-lcuda"],
+    "ladder": [],
+    "managed": [],
     "many": [],
     "neighbours": [],
     "reads": [],

@@ -20,11 +20,12 @@ def lengthened(result, launches):
 def anonymous(result):
     """Without the host's name, or the paths in a traced process's command."""
     result = replace(result, environment={**result.environment, "host": "recorded"})
-    if not (events := result.events):
-        return result
 
     def plain(process):
-        return replace(process, host="recorded", command=process.executable)
+        return process and replace(process, host="recorded", command=process.executable)
+
+    if not (events := result.events):
+        return replace(result, ranges=tuple(replace(each, process=plain(each.process)) for each in result))
 
     origins = tuple(replace(each, process=plain(each.process)) for each in events.origins)
     labels = tuple(each._replace(process=plain(each.process)) for each in events.labels)

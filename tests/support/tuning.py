@@ -1,7 +1,7 @@
 """Results of one kernel with chosen counts, and the counts of each fault that has a finding."""
 
 from cuptiprof import formulas
-from cuptiprof.analysis.findings import with_findings
+from cuptiprof.analysis.findings import TUNING, with_findings
 from cuptiprof.hierarchy import L1
 from cuptiprof.result import Grid, Range, Result, Samples, Value
 
@@ -23,12 +23,30 @@ FAULTS = {
         "counts": {LOADS[0]: 2e5, LOADS[1]: 8e5, formulas.WARPS_ACTIVE: 100, formulas.WARPS_WAITING_FOR_MEMORY: 66},
         "facts": {"dynamic_shared_bytes": 100 << 10, "blocks_per_sm": 2},
     },
+    "divergence": {"counts": {formulas.WARP_INSTRUCTIONS: 1e8, formulas.THREAD_INSTRUCTIONS: 8e8}},
+    "migration": {"evidence": {"migrated_bytes": 1 << 20}},
 }
 
 
-def kernel(counts=(), facts=(), lines=(), nanoseconds=250_000, capability="9.0"):
+def kernel(counts=(), facts=(), lines=(), nanoseconds=250_000, capability="9.0", evidence=()):
     time = Samples((nanoseconds,))
     grid = Grid("k", duration_ns=time, facts={**_SOUND, **dict(facts)}, lines=tuple(lines))
     values = {name: Value((count,)) for name, count in dict(counts).items()}
     environment = {"sm_count": 132, "clock_hz": 2e9, "capability": capability, "peaks": {"dram": 4e12}}
-    return with_findings(Result("range", (Range("k", span_ns=time, counts=values, grids=(grid,)),), environment))
+    measured = Range("k", span_ns=time, counts=values, grids=(grid,), evidence=dict(evidence))
+    return with_findings(Result("range", (measured,), environment))
+
+
+# What each kernel of tests/programs/ladder.cu is to be told first.
+LADDER = {
+    "gemm_uncoalesced": ["uncoalesced"], "gemm_bank_conflicts": ["bank-conflicts"], "gemm_padded": [],
+    "gemm_spills": ["spills"], "gemm_few_blocks": ["few-blocks"], "gemm_adjacent": ["bank-conflicts"], "gemm_tuned": [],
+    "sum_uncoalesced": ["uncoalesced"], "sum_divergence": ["divergence"], "sum_bank_conflicts": ["bank-conflicts"],
+    "sum_few_blocks": ["few-blocks"], "sum_tuned": [],
+}  # fmt: skip
+
+
+def faults_in_order(measured):
+    faults = [each for each in measured.findings if each.code in TUNING]
+    faults.sort(key=lambda each: -each.data.get("at_stake_ns", each.data.get("least_ns")))
+    return [each.code for each in faults]

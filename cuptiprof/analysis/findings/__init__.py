@@ -19,6 +19,8 @@ NOT_MEASURED, NOT_SAMPLED, RUNS_DIFFER, THINNED = "not-measured", "not-sampled",
 TUNING: dict[str, tuple[Literal["warning"], Rule]] = {  # faults of the work, which put no number in doubt
     "uncoalesced": ("warning", tuning.uncoalesced),
     "bank-conflicts": ("warning", tuning.bank_conflicts),
+    "divergence": ("warning", tuning.divergence),
+    "migration": ("warning", tuning.migration),
     "spills": ("warning", tuning.spills),
     "few-blocks": ("warning", tuning.few_blocks),
     "low-occupancy": ("warning", tuning.low_occupancy),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from operator import attrgetter
 from typing import Any
 
@@ -21,13 +21,14 @@ from cuptiprof.units import SECTOR_BYTES, format_bytes, format_number, format_ti
 _LEAST_SHARE, _LEAST_NS = 0.05, 1000  # of a kernel's time, that the wasted work must take at the peak rate
 _CLEAR_SHARE = 0.2  # the same, where the count is less sure
 _LEAST_WASTE = 1.5  # times the ideal
-_WORD_SECTORS = 4  # in a coalesced request of 4 bytes a thread
-_LOCAL_SECTORS_A_CYCLE = 4
+_LOCAL_SECTORS_A_CYCLE, _INSTRUCTIONS_A_CYCLE, _BYTES_A_CYCLE = 4, 4, 128  # on each SM
+_IDLE_THREADS, _DIVERGENT_SHARE = 0.2, 0.15  # of a warp, and of the time
 _LEAST_KERNEL_NS = 20_000  # in a shorter one, the launch hides how well it fills the GPU
 _FEW_BLOCKS, _LOW_OCCUPANCY, _MOSTLY_WAITING, _DRAM_BOUND = 0.5, 0.5, 0.5, 0.6
 _LOAD_NS = 1500  # a warp that loads less often than this is not held up by its loads
 _MARGIN = 2  # the time and the count are from different passes
 _MOST_LINES = 3
+_FAULT_NS, _MIGRATED_BYTES_A_NS = 100_000, 2  # the longest that a first page fault takes, and the rest at their slowest
 
 
 def _is_users_work(view: RangeView) -> bool:
@@ -49,11 +50,11 @@ def _lines(view: RangeView) -> Iterator[Line]:
     return (line for grid in view.range.grids for line in grid.lines)
 
 
-def _worst(view: RangeView, waste: Callable[[Line], int]) -> list[Line]:
+def _worst(view: RangeView, waste: Callable[[Line], float]) -> list[Line]:
     return sorted(filter(waste, _lines(view)), key=waste, reverse=True)[:_MOST_LINES]
 
 
-def _excess(actual: int | None, ideal: int | None) -> int:
+def _excess(actual: float | None, ideal: float | None) -> float:
     return actual - ideal if actual and ideal and actual >= _LEAST_WASTE * ideal else 0
 
 
@@ -88,18 +89,61 @@ def uncoalesced(view: RangeView) -> Iterator[Remark]:
     fix = "Have neighbouring threads touch neighbouring addresses, or go through a tile in shared memory."
     fault = "touches {factor:.3g}x the sectors that it needs: {actual:,} for {ideal:,}."
     yield from _wasteful(view, "sectors", fault, fix)
-    widest = view.family.widest_access_bytes * WARP // SECTOR_BYTES
     for row in () if _has_counted(view, "ideal_sectors") else ("global loads", "global stores"):
         requests, moved = (view[L1.counter(column, *L1.rows[row])] or 0 for column in ("requests", "sectors"))
-        if requests and (cost := _costly(view, moved - widest * requests)):
+        needed = _most_bytes_used(view, row, requests) / SECTOR_BYTES
+        if cost := _costly(view, _excess(moved, needed)):
+            used = SECTOR_BYTES * needed / moved
             yield Remark(
-                f"{row.capitalize()} touch {moved / requests:.3g} sectors a request. Coalesced, 4-byte words need "
-                f"{_WORD_SECTORS}, and the widest {widest}. {_cost(view, cost)} {fix} --source names the line.",
+                f"{row.capitalize()} use at most {used:.2g} of the {SECTOR_BYTES} bytes in each sector that they "
+                f"touch, at {moved / requests:.3g} sectors a request. {_cost(view, cost)} {fix} "
+                "--source names the line.",
                 access=row,
                 sectors=moved,
                 requests=requests,
+                most_used_bytes=used,
                 least_ns=cost,
             )
+
+
+def _most_bytes_used(view: RangeView, row: str, requests: float) -> float:
+    """Goes by what passed between L1 and the registers, which takes in other accesses too, or else by the widest."""
+    widest = view.family.widest_access_bytes * WARP
+    if row == "global stores":
+        cycles, through_registers = view[formulas.STORED_CYCLES], requests
+    else:
+        cycles = next(filter(None, (view[name] for name in formulas.LOADED_CYCLES)), None)
+        through_registers = min(view[formulas.LOADS_TO_REGISTERS] or 0, requests)
+    if not cycles:
+        return widest * requests
+    return min(_BYTES_A_CYCLE * cycles, widest * through_registers) + widest * (requests - through_registers)
+
+
+def divergence(view: RangeView) -> Iterator[Remark]:
+    """Fewer instructions gain no more than the busiest part of memory leaves."""
+    instructions, by_threads = view[formulas.WARP_INSTRUCTIONS], view[formulas.THREAD_INSTRUCTIONS]
+    if not instructions or by_threads is None or not (grid := _one_kernel(view)):
+        return
+    threads = math.prod(grid.facts["block"])
+    active, present = by_threads / instructions, threads / math.ceil(threads / WARP)
+    idle_share = 1 - active / present
+    cost = _costly(view, instructions * idle_share / _INSTRUCTIONS_A_CYCLE)
+    if not cost or idle_share < _IDLE_THREADS or not view.kernel_ns:
+        return
+    at_stake_ns = min(cost, view.kernel_ns * (1 - _busiest(view, ("dram", "l2", "l1"))))
+    if at_stake_ns >= _DIVERGENT_SHARE * view.kernel_ns:
+        yield Remark(
+            f"On average {active:.3g} of a warp's {present:.3g} threads take part in an instruction, since they branch "
+            f"differently. That takes about {format_time(at_stake_ns)} of {format_time(view.kernel_ns)}. Give "
+            "neighbouring threads the same path, so that whole warps work or rest.",
+            active_threads=active,
+            at_stake_ns=at_stake_ns,
+        )
+
+
+def _busiest(view: RangeView, parts: Collection[str]) -> float:
+    """Returns the greatest share of its peak that one of those parts is known to have reached."""
+    return max(_dram_load(view), *((view[name] or 0) / 100 for part in parts for name in LOADS[part]))
 
 
 def bank_conflicts(view: RangeView) -> Iterator[Remark]:
@@ -172,10 +216,14 @@ def _ran_alone(view: RangeView, grid: Grid, share_of_sms: float) -> bool:
     return bool(issue) and max(issue) <= 100 * share_of_sms
 
 
-def _is_dram_bound(view: RangeView) -> bool:
+def _dram_load(view: RangeView) -> float:
     peak = (view.result.environment.get("peaks") or {}).get("dram")
     moved = sum(view.dram_bytes(direction) or 0 for direction in ("read", "write"))
-    return bool(peak and view.kernel_ns and moved * 1e9 / view.kernel_ns >= _DRAM_BOUND * peak)
+    return float(moved * 1e9 / view.kernel_ns / peak) if peak and view.kernel_ns else 0
+
+
+def _is_dram_bound(view: RangeView) -> bool:
+    return _dram_load(view) >= _DRAM_BOUND
 
 
 def low_occupancy(view: RangeView) -> Iterator[Remark]:
@@ -205,3 +253,16 @@ def low_occupancy(view: RangeView) -> Iterator[Remark]:
         waiting_pct=100 * waiting / active,
         at_stake_ns=nanoseconds * waiting / active * (1 - warps / most),
     )
+
+
+def migration(view: RangeView) -> Iterator[Remark]:
+    moved, nanoseconds = view.range.evidence.get("migrated_bytes"), view.kernel_ns
+    if isinstance(moved, int) and nanoseconds and nanoseconds >= _LEAST_KERNEL_NS and _is_users_work(view):
+        at_stake_ns = min(nanoseconds * (1 - _busiest(view, LOADS)), _FAULT_NS + moved / _MIGRATED_BYTES_A_NS)
+        if at_stake_ns >= _CLEAR_SHARE * nanoseconds:
+            yield Remark(
+                f"Its {format_time(nanoseconds)} include page faults, which brought {format_bytes(moved)} of managed "
+                "memory from the host. Move that beforehand with cudaMemPrefetchAsync, or keep it on the GPU.",
+                migrated_bytes=moved,
+                at_stake_ns=at_stake_ns,
+            )

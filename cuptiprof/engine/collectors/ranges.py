@@ -6,19 +6,21 @@ import statistics
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
+from cuptiprof.cupti.callbacks import keeping_cubins
 from cuptiprof.cupti.keyed import KeyedCollection, KeyedImages
 from cuptiprof.cupti.ranges import RangeProfiler
+from cuptiprof.cupti.status import CuptiError
 from cuptiprof.engine.assemble import Counts
 from cuptiprof.engine.cache import CachePolicy
 from cuptiprof.engine.collectors.clock import Clock, open_clock
 from cuptiprof.engine.flusher import idle_grid
 from cuptiprof.engine.grids import GridInfo, Run, Timed, untimed
 from cuptiprof.engine.session import Session
-from cuptiprof.formulas import L2_SECTORS, clashes_with_tracing, spellings
+from cuptiprof.formulas import FP16_FLOPS, L2_SECTORS, clashes_with_tracing, spellings
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
 from cuptiprof.metrics.sets import TIME
 from cuptiprof.result import RangeSettings
@@ -171,6 +173,9 @@ class RangeCollector(Collector):
             self._gpu.when_idle(profiler.close)
 
     def expect(self, ranges: int | None) -> None:
+        if FP16_FLOPS in self.plan.peaks:  # whose count goes by the kernels' code
+            with suppress(CuptiError):  # another tool has the callbacks
+                self._scope.enter_context(keeping_cubins())
         self._numbers_ranges = ranges is not None  # else the caller gives each its key
         if self._numbers_ranges or not self._runs_again:
             self.images.clear()

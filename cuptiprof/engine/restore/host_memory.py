@@ -10,7 +10,7 @@ from __future__ import annotations
 import ctypes
 import os
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from cuptiprof.gpu.address_space import Allocation, Kind
 from cuptiprof.gpu.memory import AddressRange, AddressSet
 from cuptiprof.procfs import parent_of
 
+_memcmp = ctypes.CDLL(None).memcmp
 _NOTHING = AddressSet(())
 _ANOTHER_PROCESS = "another process"
 
@@ -64,8 +65,7 @@ class HostCopy:
         return [each for each in self._contents if any(self._differs(each, part) for part in besides.outside(each))]
 
     def _differs(self, allocation: AddressRange, part: AddressRange) -> bool:
-        compare: Callable[..., int] = ctypes.CDLL(None).memcmp
-        return bool(compare(ctypes.c_void_p(part.start), self._copy_of(allocation, part), ctypes.c_size_t(part.size)))
+        return bool(_memcmp(ctypes.c_void_p(part.start), self._copy_of(allocation, part), ctypes.c_size_t(part.size)))
 
     def _copy_of(self, allocation: AddressRange, part: AddressRange) -> ctypes.c_void_p:
         return ctypes.c_void_p(ctypes.addressof(self._contents[allocation]) + part.start - allocation.start)

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from cuptiprof.cupti.callbacks import LaunchCall
 from cuptiprof.engine.restore.guard import Hazard, MemoryGuard
 from cuptiprof.engine.restore.host_memory import HostCopy
+from cuptiprof.engine.restore.placement import Placement
 from cuptiprof.engine.restore.printing import printing_nothing
 from cuptiprof.engine.restore.restorer import Restorer
 from cuptiprof.engine.restore.writable import Snapshot
@@ -44,9 +45,11 @@ class LaunchRestorer(Restorer):
         super().__init__()
         self._session, self._gpu, self._launch = session, session.gpu, launch
         self.has_run = False
+        self.migrated_bytes: int | None = None  # of managed memory, that its first run took from the host
         self._runs = 0  # since memory was as before the launch. None are left after a restore
         self._snapshot: Snapshot | None = None
         self._pinned: HostCopy | None = None
+        self._placement: Placement | None = None
         self._is_silent = False
         self._scope = ExitStack()
         kernel = program_kernel(launch.kernel, launch.symbol) if launch.symbol else None
@@ -95,14 +98,18 @@ class LaunchRestorer(Restorer):
                         self.launch_again()
 
     def begin(self) -> None:
-        if self.hazard or self._snapshot:
+        if self._placement:
             return
         self._gpu.wait()
+        self._placement = Placement(self._session, self._memory.managed)
+        if self.hazard:
+            return
         try:
             self._snapshot = self._gpu.own(self._memory.snapshot(self._session), self._scope)
         except driver.OutOfMemory:
             self.hazard = _NO_ROOM
             return
+        self._placement.restore()
         if self._memory.writers:
             self._pinned = HostCopy(self._memory.on_host)
             self._pinned.catch_up(_LOADERS_SECONDS)
@@ -119,6 +126,8 @@ class LaunchRestorer(Restorer):
 
     def after_run(self, seconds: float) -> None:
         """Sees whether the run that has just ended may be undone."""
+        if self._placement and self.migrated_bytes is None:
+            self.migrated_bytes = self._placement.bytes_taken_from_host()
         if self.hazard:
             return
         if seconds > self._gpu.timeout:
@@ -136,8 +145,9 @@ class LaunchRestorer(Restorer):
             self._put_back()
 
     def _put_back(self) -> None:
-        assert self._snapshot
+        assert self._snapshot and self._placement
         self._gpu.wait()
         self._runs = 0
         self._snapshot.restore()
         self._gpu.wait()
+        self._placement.restore()

@@ -28,6 +28,7 @@ class Writable(NamedTuple):
 
     on_device: Sequence[AddressRange]
     on_host: Sequence[AddressRange]
+    managed: Sequence[AddressRange]  # which are among those
     writers: Sequence[str]  # who could write host memory meanwhile. If there are any, it is left alone
     has_heap: bool
     obstacle: str | None  # why neither kind of copy would be right
@@ -95,11 +96,12 @@ class Allocations:
         on_device = [each.memory for each in everything if each.kind is Kind.DEVICE]
         on_host = [each for each in everything if each.kind is not Kind.DEVICE]
         writers, obstacle = other_writers(on_host, self._registered), None
-        if writers and any(each.kind is Kind.MANAGED for each in on_host):
+        managed = [each.memory for each in on_host if each.kind is Kind.MANAGED]
+        if writers and managed:
             obstacle = _MANAGED  # reading it to see whether it has changed would move it
         elif writers and (part := self._beyond_a_device_copy(session, on_device, has_heap=has_heap)):
             obstacle = _OUT_OF_REACH.format(part)
-        return Writable(on_device, [each.memory for each in on_host], writers, has_heap, obstacle)
+        return Writable(on_device, [each.memory for each in on_host], managed, writers, has_heap, obstacle)
 
     def _beyond_a_device_copy(self, session: Session, found: Sequence[AddressRange], *, has_heap: bool) -> str | None:
         if has_heap:

@@ -11,7 +11,7 @@ A test can make any call fail, play the host program, and afterwards see what th
 
 from cuptiprof.cupti import abi, activity, cubins, sass, target
 from cuptiprof.cupti.callback_filter import CallbackFilter
-from cuptiprof.engine import session
+from cuptiprof.engine import halves, session
 from cuptiprof.gpu import address_space, device, driver, module, partition, stream
 from cuptiprof.gpu.system import System
 from cuptiprof.run import child
@@ -49,6 +49,8 @@ CACHED = (
     target.initialize,
     target.start,
     cubins.known,
+    halves._code_of,
+    halves._read,
     sass._configured,
 )
 _TAKE_CALLS, _PREPARED = CallbackFilter.take_calls, driver.prepared
@@ -83,6 +85,7 @@ class Fake(Driver, Graphs, Cupti, Source):
             monkeypatch.setattr(f"cuptiprof.gpu.{name}.api", lambda: Api(self))
         monkeypatch.setattr(driver, "visible_gpus", lambda: ["gpu0"])
         monkeypatch.setattr("cuptiprof.gpu.graph_nodes.prepared", self.prepared)
+        monkeypatch.setattr("cuptiprof.gpu.graph_copy.call_raw", lambda name, *args: getattr(self, name)(*args))
         monkeypatch.setattr(driver, "prepared", self.prepared)
         monkeypatch.setattr(address_space, "writable_allocations", self.writable_allocations)
         monkeypatch.setattr(address_space, "has_surfaces", lambda: False)

@@ -58,6 +58,8 @@ def count(name, sectors, stray, nanoseconds):
         "lts__t_sectors_srcunit_tex_op_write_lookup_hit.sum": sectors["written"],
         "lts__t_sectors_srcunit_tex.sum": from_sms,
         "lts__t_sectors_srcunit_ltcfabric.sum": sectors["read far"],
+        "lts__t_sectors_srcunit_gcc.sum": 300 * sectors["launches"],
+        "lrc__lts2lrc_sectors_op_read.sum": sectors["read all"] + 300 * sectors["launches"],
         "lts__t_sectors.sum": everything,
         "lts__t_sectors_lookup_hit.sum": hits,
         "lts__t_sectors_lookup_miss.sum": everything - hits,
