@@ -31,6 +31,8 @@ class Hardware:
     until: int
     heard: int = 1 << 60  # launches, after which one in each 50 ms is
     decoding_ns: int = 80 * US  # a sample
+    preparing_ns: int = 0  # a sample
+    first_launch_ns: int = 0  # from its note to its start
     is_brief: bool = True
     overflows_at: int | None = None  # that decode
     is_queued: bool = False  # all at once, so that the first launch alone is noted
@@ -41,6 +43,7 @@ class Hardware:
         times = self.starts
         rare = numpy.unique(times[self.heard :] // (50 * MS), return_index=True)[1] + self.heard
         self._notes = [(LAUNCH, int(time) - 10 * US) for time in (*times[: self.heard], *times[rare])]
+        self._notes[0] = (LAUNCH, self._notes[0][1] - self.first_launch_ns)
         del self._notes[1 if self.is_queued else len(self._notes) :]
         self._notes.append((PAUSE, int(self.ends[-1]) + MS))
         self._read_at = self._stopped_at = None
@@ -72,6 +75,7 @@ class Hardware:
 
     def prepare(self, count):
         self.rooms.append(count)
+        self.now += count * self.preparing_ns
 
     def discard(self):
         return self._take(16)
@@ -81,6 +85,7 @@ class Hardware:
         if self.decodes == self.overflows_at:
             raise BufferOverflow
         decoded = self._take(self.rooms[-1])
+        self.decoded_until = decoded.spans[-1][1] if decoded.spans else 0
         self.now += self.decoding_ns * (len(decoded.spans) + 1)
         return decoded
 
@@ -151,10 +156,20 @@ def test_every_launch_of_a_short_program_is_sampled(sample, starts):
     assert hardware.intervals == [40 * US]
 
 
-def test_idle_time_after_a_programs_end_is_not_decoded(sample):
-    """The program ends while a slow host decodes its first launch."""
-    hardware, taken = sample([0, 9 * MS], 600 * US, decoding_ns=400 * US)
-    assert (seen(hardware, taken).all(), hardware.rooms[-1] < 12 * MS // (40 * US)) == (True, True)
+@pytest.mark.parametrize("first_launch_ms", [0, 2, 6, 12, 18])
+@pytest.mark.parametrize("phase_us", range(0, 8000, 1300))
+def test_a_slow_host_waits_for_a_launch_to_run_before_it_decodes(sample, first_launch_ms, phase_us):
+    """There, making room again takes longer than the room lasts. So a launch that was missed would end the watch."""
+    starts = [phase_us * US + each for each in (0, 150 * US, 500 * MS, 501 * MS)]
+    slow = {"decoding_ns": 200 * US, "preparing_ns": 60 * US, "first_launch_ns": first_launch_ms * MS}
+    assert seen(*sample(starts, 120 * US, **slow)).all()
+
+
+@pytest.mark.parametrize("last_ms", [9, 40])
+def test_idle_time_after_a_programs_end_is_not_decoded(sample, last_ms):
+    """The program ends before a slow host decodes its first launch, or meanwhile."""
+    hardware, taken = sample([0, last_ms * MS], 600 * US, decoding_ns=400 * US)
+    assert (seen(hardware, taken).all(), hardware.decoded_until - hardware.ends[-1] < 2 * MS) == (True, True)
 
 
 def test_a_long_run_has_ever_fewer_windows_in_every_phase(sample):

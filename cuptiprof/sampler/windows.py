@@ -27,7 +27,8 @@ _LOOK_SAMPLES = 16
 _MARGIN = 2  # idle samples that are kept on each side of a busy one
 # From a process's first work on:
 _UNBROKEN_SECONDS = 10.0
-_BURST_SAMPLES, _TAIL_SAMPLES = 1000, 200
+_BURST_SAMPLES, _NEARLY_A_BURST, _TAIL_SAMPLES = 1000, 750, 200
+_FIRST_LAUNCH_SECONDS, _LAUNCH_SECONDS = 0.02, 0.002  # from a launch's note until its kernel has started
 _LONG_WINDOW_SAMPLES = 8000  # in the one that ends this, where the work may be over before the next
 # There may be this many windows at once, and as many more each time that the run has grown by a factor of e.
 _ALLOWANCE = 40
@@ -149,12 +150,13 @@ class Windows:
     def _follow_start(self) -> None:
         """Samples without a break for as long as decoding keeps up, so that a short program has all its launches.
 
-        Idle time is dropped undecoded. A burst of launches is decoded while sampling goes on. If the GPU has had more
-        work by then, one long window ends this.
+        Idle time is dropped undecoded. A burst of launches is decoded once they have started, while sampling goes on.
+        If the GPU has had more work by then, one long window ends this.
         """
         self._set_interval(self._first_interval_ns)
         sampler, until = self._sampler, time.monotonic() + _UNBROKEN_SECONDS
         self._launches, self._is_busy, self._paused_at, may_be_brief = 0, False, None, False
+        is_first = True
         sampler.prepare(_BURST_SAMPLES)
         sampler.start()
         sampler.discard()
@@ -162,13 +164,15 @@ class Windows:
             may_be_brief |= self._notes.release_waiting()
             is_ending = self._ending.wait(_POLL_SECONDS)
             self._read_notes()
-            if is_ending or (self._has_work and sampler.backlog > _BURST_SAMPLES):
+            if is_ending or (self._has_work and (self._paused_at or sampler.backlog > _BURST_SAMPLES)):
                 break
-            if self._has_work:
+            launching_seconds = _FIRST_LAUNCH_SECONDS if may_be_brief and is_first else _LAUNCH_SECONDS
+            if not self._has_work:
+                sampler.discard()
+            elif time.monotonic() - self._launched_at > launching_seconds or sampler.backlog > _NEARLY_A_BURST:
                 self._add(sampler.decode())
                 sampler.prepare(_BURST_SAMPLES)
-            else:
-                sampler.discard()
+                is_first = False
         if self._has_work and may_be_brief:
             self._finish_window(_LONG_WINDOW_SAMPLES)
         elif self._has_work:  # a script's first launches only fill its arrays, and decoding could hide all of its loop

@@ -1,7 +1,6 @@
 """Kernels whose bound, FLOPs and faults are known."""
 
 import csv
-import io
 import subprocess
 
 import pytest
@@ -90,7 +89,7 @@ def test_each_rung_of_the_ladder_has_its_own_fault_first_and_ncu_agrees(measure,
     printed = subprocess.run([*command, built / "ladder"], capture_output=True, text=True, timeout=180).stdout
     assert printed.count("right\n") == len(LADDER)
     theirs = {}
-    for row in csv.DictReader(io.StringIO(printed[printed.index('"ID"') :])):
+    for row in csv.DictReader(line for line in printed.splitlines() if line.startswith('"')):
         theirs[row["Kernel Name"].partition("(")[0], row["Rule Name"] or row["Metric Name"]] = row
     for each in result:
         for finding in (finding for finding in each.findings if finding.code in LADDER[each.name]):
