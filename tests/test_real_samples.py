@@ -12,9 +12,12 @@ import pytest
 from pytest import approx
 from support.tools import DATA, recorded
 
+from cuptiprof.analysis.program.alignment import Samples
+from cuptiprof.analysis.program.shares import Work, share_out
 from cuptiprof.events.log import Window
 from cuptiprof.events.windows import Traced, with_counts
 from cuptiprof.result.events import TracedRanges
+from cuptiprof.result.tables import AMOUNTS
 
 COARSE, FINE = (0, 1, 2), (3, 4)
 WEIGHT_BYTES = 2048 * 2048 * 2
@@ -58,3 +61,18 @@ def test_a_large_gemm_is_bound_by_its_tensor_cores_and_lowers_the_clock():
     flops = gemm.tensor_pct / 100 * gemm.mean_ns / 1e9 * gemm.clock_hz * 132 * 4096  # a cycle, in each SM
     assert (gemm.bound, flops) == ("compute", approx(2 * 1024 * 2048 * 8192, rel=0.04))
     assert gemm.clock_hz < 0.9 * norm.clock_hz
+
+
+def test_a_kernel_that_runs_once_keeps_its_bytes_wherever_a_sample_ends():
+    """Reads of 512 and 16 MiB follow each other as on an H200, where DRAM's rate swings by 8% from sample to sample."""
+    random, edges, sizes = numpy.random.default_rng(0), numpy.arange(0, 400_001, 40_000), (512 << 20, 16 << 20)
+    for phase in range(0, 40_000, 200):
+        starts = numpy.array([100_000, 228_300]) + phase
+        ends = starts + numpy.array([127_000, 5_800])
+        done = ((edges - starts[:, None] - 900) / (ends - starts - 1900)[:, None]).clip(0, 1)  # it fills and drains
+        long, short = numpy.diff(done) * [1 + 0.028 * random.choice([1, 1, -2], 10), numpy.ones(10)]
+        amounts = numpy.zeros((10, len(AMOUNTS)))
+        amounts[:, AMOUNTS.index("dram_read_bytes")] = sizes[0] * long / long.sum() + sizes[1] * short
+        work = Work(starts, ends, numpy.arange(2), numpy.zeros(2, int), numpy.zeros(2, bool))
+        _, counts = share_out(work, Samples(edges[:-1], edges[1:], amounts))
+        assert counts["dram_read_bytes"][0] == approx(sizes[0], rel=0.02), phase

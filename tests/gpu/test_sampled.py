@@ -48,8 +48,8 @@ def test_every_launch_of_a_short_native_program(measure):
     for name, size in READ_MIB.items():
         row = found[name]
         assert row.sampled_launches == row.launches, name
-        if name == "brief" and row.reason == "too-short":  # it has a fifth of one sample, and `once` the rest
-            assert row.dram_read_bytes is None
+        if name == "brief" and row.dram_read_bytes is None:  # it has a fifth of one sample, and `once` the rest
+            assert row.reason == "too-short"
             continue
         allowed = 0.02 if name in ("once", "later") else max(0.02, row.uncertainty["dram_read_bytes"] / (size * MIB))
         assert row.dram_read_bytes == approx(size * MIB, rel=allowed), name
