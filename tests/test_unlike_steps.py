@@ -44,6 +44,7 @@ def test_sizes_are_told_from_other_arguments(layout, first, later, expected):
 def joined(measure, body):
     """Whether each kernel got the counters of both passes."""
     result = measure(LAUNCH + loop(body, steps=12), "--step", "step", metrics=f"{SECTORS},{HITS}")
+    assert "unavailable" not in codes(result)  # which would only say it again
     return {each.name: each[HITS].median is not None for each in result}, "runs-differ" in codes(result)
 
 

@@ -24,9 +24,9 @@ from cuptiprof.recording.nesting import OpenRange
 from cuptiprof.recording.options import Recording
 from cuptiprof.recording.pace import Gaps, Places, tracing_gaps
 from cuptiprof.recording.schedules import Schedule
+from cuptiprof.result.data import UNLIKE_STEPS
 
 _TRIES = 3  # a program may compile, tune or capture in its first few steps
-_UNLIKE = "the steps' kernels differ, so this launch has only the counters of one pass"
 _CUT_SHORT = "the program ended before the step that would have counted it"
 
 
@@ -215,7 +215,7 @@ class ByStep(Schedule):
         unlike = {key for key in attempt.launches if key.kind in attempt.differences}
         for key in unlike:
             collector.images.keep_one_pass(key)
-            attempt.launches[key].missing = _UNLIKE
+            attempt.launches[key].missing = UNLIKE_STEPS
         keys = [key for key in attempt.launches if key not in unlike or not attempt.repeats]
         for key, counts in zip(keys, collector.counts_of(keys), strict=True):
             attempt.launches[key].counts.append(counts)

@@ -45,5 +45,5 @@ class StepComparison:
             self.differences.setdefault(kind, words)
         self._shapes_vary |= any(self._shapes.get(symbol, own) != own for symbol, own in shapes.items())
         if self._shapes_vary:
-            self.differences = self._suspects | self.differences
+            self.differences |= self._suspects | self.differences  # after those that are certain
         self._step += 1

@@ -26,6 +26,7 @@ else:  # a file from a later version may have more of each
     Kind = Level = Arrangement = str
 
 Point = Mapping[str, int | float | str]
+UNLIKE_STEPS = "the steps' kernels differ, so this launch has only the counters of one pass"
 NOT_REPLAYED = "the launch could not be replayed safely, so it has only its first pass"  # a `reason`
 UNDEFINED = "undefined"  # the `code` of a rate with no requests behind it
 NO_REQUESTS = "undefined: there were no requests"  # and its `reason`

@@ -143,7 +143,8 @@ def test_passes_of_gemms_of_other_sizes_are_not_joined(torch):
     rows = iter([M, 2 * M] * 100)
     result = cuptiprof.profile(lambda: a[: next(rows)] @ b, per_kernel=True, replay="step", set="roofline", repeat=1)
     [row] = result.by_kernel()
-    assert ("runs-differ" in codes(result), row.flops, row.l2_hit_pct) == (True, None, None)
+    assert ("runs-differ" in codes(result), row.flops, row.metrics["l2.read_hit_pct"]) == (True, None, None)
+    assert (row.l2_hit_is_estimate, 50 < row.l2_hit_pct < 100) == (True, True)  # from its one pass
 
 
 @pytest.mark.frameworks

@@ -21,7 +21,7 @@ from cuptiprof.formulas import (
     is_instrumented,
 )
 from cuptiprof.result import UNDEFINED, Grid, Value
-from cuptiprof.result.data import NOT_REPLAYED
+from cuptiprof.result.data import NOT_REPLAYED, UNLIKE_STEPS
 from cuptiprof.result.settings import CUDA_EVENTS
 from cuptiprof.units import SECTOR_BYTES, format_bytes, format_number, format_time
 
@@ -31,13 +31,14 @@ _QUIET_SHARE = 0.02  # what the advice aims for
 _PASS_RATIO, _PASS_NS, _PASS_NS_BY_EVENTS = 1.25, 10_000, 100_000
 _SPREAD_SHARE, _SPREAD_POINTS, _SPREAD_NS = 0.1, 5.0, 10_000
 _TRAFFIC_SHARE = 0.02  # a count that varies by less of all L2 traffic than this does not matter
+_TOLD_ONCE = (NOT_REPLAYED, UNLIKE_STEPS)  # by an omission of the whole result
 _DRAM = "dram__bytes_read.sum"
 
 
 def unavailable(view: RangeView) -> Iterator[Remark]:
     by_reason: dict[str, list[str]] = {}
     for name, value in view.range.metrics.items():
-        if value.median is None and value.reason and value.reason != NOT_REPLAYED and value.code != UNDEFINED:
+        if value.median is None and value.reason and value.reason not in _TOLD_ONCE and value.code != UNDEFINED:
             by_reason.setdefault(value.reason, []).append(name)
     for reason, names in by_reason.items():
         yield Remark(
