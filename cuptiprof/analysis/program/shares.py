@@ -20,7 +20,7 @@ _LEAST_ROUNDS, _MOST_ROUNDS, _PIECE_ROUNDS = 20, 80, 2_500_000  # the last keeps
 _HASTE = 1.9  # to whose power each round's correction is raised. From 2 on, the rates could swing for ever
 _CALM_ROUNDS = 4  # the last ones, with no haste
 _EDGE_NS = 4000  # of a kernel's beginning and of its end, at most
-_DRAINED_NS = 2000  # the last of its end, in which it does far less
+_DRAINED_NS = 2000  # the last of an end that long, in which it does far less
 _CYCLES = AMOUNTS.index("cycles")
 _OF_MEMORY = numpy.array([name.startswith(("dram", "l2")) for name in AMOUNTS])
 _HOST_COPY_RATE = 0.02  # against a kernel's, at first: PCIe's peak against DRAM's
@@ -57,7 +57,13 @@ def share_out(work: Work, samples: Samples) -> tuple[Numbers, Rows]:
 
     # A kernel fills the GPU and drains it, so its beginning and the two parts of its end have rates of their own.
     edge = numpy.minimum((work.ends - own_starts) // 3, _EDGE_NS)
-    cuts = own_starts, own_starts + edge, work.ends - edge, work.ends - numpy.minimum(edge, _DRAINED_NS), work.ends
+    cuts = (
+        own_starts,
+        own_starts + edge,
+        work.ends - edge,
+        work.ends - numpy.where(edge < _EDGE_NS, 0, _DRAINED_NS),
+        work.ends,
+    )
     times = numpy.stack([_overlap(*part, samples, whole.work, whole.sample) for part in pairwise(cuts)], axis=1)
     piece, phase = numpy.nonzero(times)
     kinds = len(cuts) * work.kinds[whole.work[piece]] + phase
