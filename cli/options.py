@@ -41,7 +41,7 @@ device = click.option("--device", type=int, metavar="N", help="The GPU, counted 
 chip = click.option("--chip", metavar="NAME", help="A chip such as GH100, in place of this machine's GPU.")
 full = click.option("--full", is_flag=True, help="Show every range in detail, however many there are.")
 by = click.option(
-    "--by", type=choice("kernel", "range", "gap", "launch"), help="A row for each kernel, range, gap or launch.")
+    "--by", type=choice("kernel", "range", "gap", "overlap", "launch"), help="What each row is of.")
 
 source = click.option(
     "--source", is_flag=True, help="Also find each source line's share of the time, stalls and wasted accesses.")

@@ -35,6 +35,8 @@ def range_(work: tuple[str, ...], **given: Any) -> int:
     Your own kernel, from PTX, a cubin or a .cu file:
       cuptiprof range 'k.ptx:saxpy<<<4096,256>>>(f32[1M]=random, f32[1M], 2.0, 1M)'
     """
+    if given["by"] in ("gap", "overlap"):
+        raise click.UsageError(f"--by {given['by']} is for a program's trace. Leave it out, or use `cuptiprof run`.")
     measurement = Measurement({**given, "per_kernel": given["per_kernel"] or given["by"] == "kernel"})
     from cuptiprof.experiments.ranges import RangeMode, measure_ranges
     from cuptiprof.workloads.catalog import DEFAULT_PAIR

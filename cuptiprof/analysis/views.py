@@ -1,4 +1,4 @@
-"""The views of a result that have a row for each kernel, range or gap."""
+"""The views of a result that have a row for each kernel, range, gap or overlap."""
 
 from __future__ import annotations
 
@@ -7,12 +7,16 @@ from typing import TYPE_CHECKING
 
 from cuptiprof.analysis.kernel_summary import summarize
 from cuptiprof.analysis.records import Record
+from cuptiprof.analysis.roofline import peaks
 from cuptiprof.errors import InputError
 from cuptiprof.result import Result
 
 if TYPE_CHECKING:  # these load numpy, which only a traced result needs
     from cuptiprof.analysis.program.gaps import GapRow, Step
+    from cuptiprof.analysis.program.overlaps import OverlapRow
     from cuptiprof.result.events import Events
+
+OF_A_TRACE = ("gap", "overlap")  # the views that need all of a program's launches
 
 
 def trace_of(result: Result) -> Events | None:
@@ -26,21 +30,30 @@ def has_all_launches(result: Result) -> bool:
     return bool(trace_of(result)) and all(each.settings.all_launches for each in result.origins)
 
 
-def require_trace(result: Result, called: str = "This result") -> None:
+def require_trace(result: Result, by: str, called: str = "This result") -> None:
     if result.ranges and not has_all_launches(result):
         raise InputError(
-            f"{called} is no trace of all of a program's launches, so its gaps are not known. Measure again with "
+            f"{called} is no trace of all of a program's launches, so its {by}s are not known. Measure again with "
             "record(), or with `cuptiprof run` and no option that asks for exact counters or chooses launches."
         )
 
 
 def gaps(result: Result) -> list[GapRow]:
-    require_trace(result)
+    require_trace(result, "gap")
     if not (events := trace_of(result)):
         return []
     from cuptiprof.analysis.program.gaps import by_gap
 
     return by_gap(events)
+
+
+def overlaps(result: Result) -> list[OverlapRow]:
+    require_trace(result, "overlap")
+    if not (events := trace_of(result)):
+        return []
+    from cuptiprof.analysis.program.overlaps import by_overlap
+
+    return by_overlap(events, peaks(result).get("dram"))
 
 
 def step(result: Result) -> Step | None:
@@ -52,4 +65,4 @@ def step(result: Result) -> Step | None:
 
 
 def rows_of(result: Result, by: str) -> Sequence[Record]:
-    return gaps(result) if by == "gap" else summarize(result, by)
+    return gaps(result) if by == "gap" else overlaps(result) if by == "overlap" else summarize(result, by)

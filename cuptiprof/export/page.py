@@ -127,6 +127,8 @@ def _details(result: Result, brief: Sequence[Block]) -> Iterator[tuple[str, Iter
         yield "Every kernel", contents.tables(result, full=True)
         if has_all_launches(result):
             yield "Every gap", contents.tables(result, by="gap", full=True)
+            if result.by_overlap():
+                yield "Every overlap", contents.tables(result, by="overlap", full=True)
         if has_ranges:
             yield "By range", contents.tables(result, by="range")
         return

@@ -1,4 +1,4 @@
-"""A view by kernel, range or gap as JSON data, and as flat rows. Names are whole."""
+"""A view by kernel, range, gap or overlap as JSON data, and as flat rows. Names are whole."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ def flatten(result: Result, by: str) -> Iterator[dict[str, Any]]:
     """A column for each load, metric and uncertainty. The FLOPs of each precision are among the metrics."""
     for row in map(dict, views.rows_of(result, by)):
         plain = {key: value for key, value in row.items() if not isinstance(value, dict)}
+        plain |= {key: "; ".join(value) for key, value in plain.items() if isinstance(value, tuple)}
         yield plain | {
             prefix + key: value for name, prefix in _PREFIXES.items() for key, value in row.get(name, {}).items()
         }

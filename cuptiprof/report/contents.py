@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from cuptiprof.analysis.contention import contention_points
 from cuptiprof.analysis.kernel_summary import has_many_launches, is_by_kernel, is_sampled
-from cuptiprof.analysis.views import has_all_launches, require_trace, trace_of
+from cuptiprof.analysis.views import OF_A_TRACE, has_all_launches, require_trace, trace_of
 from cuptiprof.report import (
     cells,
     contention,
@@ -42,7 +42,7 @@ _CACHE_WORDS = {"cold": "cold cache", "warm": "warm cache", "keep": "cache as fo
 def describe(result: Result, *, full: bool = False, by: str | None = None, width: int = 80) -> list[Block]:
     """With `full`, every range gets its own tables, however many there are.
 
-    `by` is "kernel", "range", "gap" or "launch". Without it, many launches are summed up by kernel.
+    `by` is "kernel", "range", "gap", "overlap" or "launch". Without it, many launches are summed up by kernel.
     A sampled result's names are shortened for its table to fit `width`.
     """
     watched = bool(result.shared_settings.duration_ns)
@@ -116,12 +116,12 @@ def tables(result: Result, *, full: bool = False, by: str | None = None, width: 
         return
     yield from tagged_kernels.describe(result, full=full)
     by = _view(result, by)
-    if by == "gap":
-        require_trace(result)
+    if by in OF_A_TRACE:
+        require_trace(result, by)
     summed, events = by != "launch" and bool(result.ranges), trace_of(result)
     if summed and events:
         yield from _of_trace(result, events, by, width, full=full)
-        if is_sampled(result) or by == "gap":  # which have no tables for each launch
+        if is_sampled(result) or by in OF_A_TRACE:  # which have no tables for each launch
             return
     elif summed:
         yield from totals.describe(result, by, full=full)
@@ -135,9 +135,14 @@ def tables(result: Result, *, full: bool = False, by: str | None = None, width: 
 
 def _of_trace(result: Result, events: Events, by: str, width: int, *, full: bool) -> Iterator[Block]:
     from cuptiprof.analysis.program.lanes import step_count  # these load numpy
-    from cuptiprof.report import sampled, steps
+    from cuptiprof.report import overlaps, sampled, steps
 
     yield from steps.describe(result, events)
+    if by == "overlap":
+        yield from overlaps.describe(result, events, full=full)
+        return
+    if has_all_launches(result) and by != "gap":
+        yield from overlaps.describe_first(result, events)
     if has_all_launches(result):
         yield from steps.describe_gaps(events, brief=by != "gap", full=full)
     if by == "gap":

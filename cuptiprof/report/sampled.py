@@ -163,11 +163,16 @@ def _doubts(result: Result, kernels: Sequence[SummaryRow]) -> Iterator[Block]:
         if lacking := [row for row in rows if row.reason == reason]:
             yield Text(f"{cells.MISSING}: {names(lacking)} {why}.", quiet=True)
     if first := next((row for row in rows if row.reason in _WHY and row.name), None):
-        pattern = re.escape(re.split(r"[<(]", first.name)[0].rpartition("::")[2] or first.name)
-        program = result.shared_settings.program
-        arguments = ", and the program's arguments after this" if program else ""
-        yield Text(f"For exact counts, with each launch by itself{arguments}:", quiet=True)
-        if program:
-            yield Code(f"  cuptiprof run --set roofline -k {shlex.quote(pattern)} -c 20 {program}")
-        else:
-            yield Code(f'  cuptiprof.Profiler(per_kernel=True, set="roofline", kernel={pattern!r})')
+        yield from exact_command(result, first.name)
+
+
+def exact_command(result: Result, kernel: str) -> Iterator[Block]:
+    """Says how to measure that kernel by itself."""
+    pattern = re.escape(re.split(r"[<(]", kernel)[0].rpartition("::")[2] or kernel)
+    program = result.shared_settings.program
+    arguments = ", and the program's arguments after this" if program else ""
+    yield Text(f"For exact counts, with each launch by itself{arguments}:", quiet=True)
+    if program:
+        yield Code(f"  cuptiprof run --set roofline -k {shlex.quote(pattern)} -c 20 {program}")
+    else:
+        yield Code(f'  cuptiprof.Profiler(per_kernel=True, set="roofline", kernel={pattern!r})')

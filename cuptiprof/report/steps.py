@@ -79,8 +79,7 @@ def _each_step(stepping: Sequence[tuple[Lane, Step]], lane_count: int) -> Iterat
 def describe_gaps(events: Events, *, brief: bool, full: bool = False) -> Iterator[Block]:
     """If `brief`, only the first few, and only those that matter."""
     rows, steps = by_gap(events), step_count(events)
-    whole_ns = sum(row.time_ns for row in rows)
-    whole_ns += sum(int(events.activity["busy_ns"][lane.steady_places].sum()) for lane in lanes(events))
+    whole_ns = sum(row.time_ns for row in rows) + busy_time(events)
     shown = rows if full else rows[:_MOST_GAPS]
     if brief:
         shown = [row for row in rows[:_FIRST_GAPS] if row.time_ns >= _NOTABLE_SHARE * whole_ns]
@@ -99,6 +98,11 @@ def describe_gaps(events: Events, *, brief: bool, full: bool = False) -> Iterato
     yield Table(header, [*map(line, shown)], "lrrrl", trails=True)
     if not brief and len(rows) > len(shown):
         yield Text(f"--full has {cells.counted(len(rows) - len(shown), 'more row')}.", quiet=True)
+
+
+def busy_time(events: Events) -> int:
+    """Returns the time in which each process had a kernel, in its steady steps or else in the whole run."""
+    return sum(int(events.activity["busy_ns"][lane.steady_places].sum()) for lane in lanes(events))
 
 
 def per_step(count: int, steps: int | None) -> str:

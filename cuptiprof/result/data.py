@@ -16,7 +16,7 @@ from cuptiprof.units import parse_number
 from cuptiprof.version import VERSION
 
 if TYPE_CHECKING:
-    from cuptiprof.result.display import GapRow, Step, SummaryRow
+    from cuptiprof.result.display import GapRow, OverlapRow, Step, SummaryRow
     from cuptiprof.result.events import Events, Origin
 
     Kind = Literal["measured", "derived", "estimate"]
@@ -391,6 +391,12 @@ class Result:
         from cuptiprof.result import display
 
         return display.as_gaps(self)
+
+    def by_overlap(self) -> list[OverlapRow]:
+        """A row for each kernel and its neighbour, with the most time lost first. The result must be of a trace."""
+        from cuptiprof.result import display
+
+        return display.as_overlaps(self)
 
     @property
     def step(self) -> Step | None:

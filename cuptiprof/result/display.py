@@ -9,6 +9,7 @@ from cuptiprof.result.data import Result
 if TYPE_CHECKING:
     from cuptiprof.analysis.program.gaps import GapRow as GapRow
     from cuptiprof.analysis.program.gaps import Step as Step
+    from cuptiprof.analysis.program.overlaps import OverlapRow as OverlapRow
     from cuptiprof.analysis.summary_row import SummaryRow as SummaryRow
 
 
@@ -41,6 +42,12 @@ def as_gaps(result: Result) -> list[GapRow]:
     from cuptiprof.analysis import views
 
     return views.gaps(result)
+
+
+def as_overlaps(result: Result) -> list[OverlapRow]:
+    from cuptiprof.analysis import views
+
+    return views.overlaps(result)
 
 
 def as_step(result: Result) -> Step | None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from cuptiprof import keywords
 from cuptiprof.analysis import tagged_kernels
+from cuptiprof.analysis.views import OF_A_TRACE
 from cuptiprof.cupti.host import Chip
 from cuptiprof.engine.cache import DEFAULTS
 from cuptiprof.engine.job import Job, Mode, read_selection
@@ -243,10 +244,10 @@ def _recording(given: Keywords, command: Command) -> Recording:
 
 
 def _check_views(given: Keywords, recording: Recording) -> None:
-    if given["by"] == "gap" and not recording.settings["all_launches"]:
+    if given["by"] in OF_A_TRACE and not recording.settings["all_launches"]:
         raise InputError(
-            "--by gap needs a trace of all the launches. Leave out the options that ask for exact counters, measure "
-            "ranges or choose launches."
+            f"--by {given['by']} needs a trace of all the launches. Leave out the options that ask for exact counters, "
+            "measure ranges or choose launches."
         )
     if given["trace"] and not (recording.unit is Unit.LAUNCH and read_selection(given).times_alone):
         raise InputError(

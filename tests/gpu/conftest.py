@@ -16,6 +16,7 @@ from cuptiprof.gpu.partition import partitions
 BUILDS = {
     "native": [],
     "blas": ["-lcublas", "-cudart=shared"],
+    "chasers": [],
     "streams": [],
     "family": ["-lcuda"],
     "graphs": [],

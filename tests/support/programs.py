@@ -1,5 +1,7 @@
 """Traced programs made up launch by launch, and samples of them with known amounts."""
 
+from contextlib import contextmanager
+
 import numpy
 
 from cuptiprof.events.gaps import idle_and_busy
@@ -17,10 +19,12 @@ class Program:
     def __init__(self, pid=1):
         self.now, self._process = 1_700_000_000 * 10**9, Process(pid, device=0)
         self._launches, self._spans, self._calls = [], [], 0
+        self.stream, self._streams, self._lanes = 0, [], []
 
     def launch(self, name, length=20 * US, *, gap=US, blocks=1, in_graph=False):
         self._calls += not in_graph
         self._launches.append((Kernel(name, (blocks, 1, 1), (32, 1, 1), 0, 0, 0), self.now + gap, length, self._calls))
+        self._streams.append(self.stream)
         self.now += gap + length
 
     def launches(self, names, **options):
@@ -35,7 +39,15 @@ class Program:
         """One that began `early` is still under way."""
         process = Process(self._process.pid) if kind == CALL else self._process
         self._spans.append((Label(kind, name, process), self.now - early, early + length))
+        self._lanes.append(self.stream)
         self.now += length
+
+    @contextmanager
+    def aside(self, stream=1):
+        """What is launched inside runs on that stream, and what follows does not wait for it."""
+        now, self.stream = self.now, stream
+        yield
+        self.now, self.stream = now, 0
 
     def wait(self):
         self.span(CALL, "cudaStreamSynchronize", 0, early=50 * US)
@@ -44,7 +56,7 @@ class Program:
         kernels, labels = Table(), Table()
         rows, spans = numpy.zeros(len(self._launches), ACTIVITY), numpy.zeros(len(self._spans), SPANS)
         described, rows["start_ns"], rows["duration_ns"], rows["correlation"] = zip(*self._launches, strict=True)
-        rows["kernel"] = kernels.numbers(described)
+        rows["kernel"], rows["stream"], spans["lane"] = kernels.numbers(described), self._streams, self._lanes
         rows["idle_ns"], rows["busy_ns"] = idle_and_busy(rows["start_ns"], ends(rows), rows["origin"])
         if self._spans:
             described, spans["start_ns"], spans["duration_ns"] = zip(*self._spans, strict=True)

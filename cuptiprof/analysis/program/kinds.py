@@ -18,6 +18,12 @@ def numbered(*columns: NDArray[Any]) -> Numbers:
     return numbers
 
 
+def split_by(places: Numbers, numbers: Numbers) -> list[Numbers]:
+    """Returns the places that have each number, in their order."""
+    order = numpy.argsort(numbers, kind="stable")
+    return numpy.split(places[order], numpy.flatnonzero(numpy.diff(numbers[order])) + 1)
+
+
 def by_neighbours(activity: Rows) -> Numbers:
     """Numbers launches by their kernel and those before and after it.
 

@@ -11,6 +11,7 @@ import numpy
 from cuptiprof.analysis import roofline
 from cuptiprof.analysis.program.estimates import Estimates
 from cuptiprof.analysis.program.figures import Figures, figures_of, has_all_arithmetic
+from cuptiprof.analysis.program.kinds import split_by
 from cuptiprof.analysis.program.lanes import lanes
 from cuptiprof.analysis.summary_row import SummaryRow, name_of_path, paths_that_count, with_bounds_of_kernels
 from cuptiprof.names.demangle import plain_name
@@ -36,20 +37,15 @@ def summarize_sampled(result: Result, by: str, *, whole_run: bool = False) -> li
     return sorted(rows, key=lambda row: -(row.time_ns or 0))
 
 
-def _split(places: Numbers, numbers: Numbers) -> list[Numbers]:
-    order = numpy.argsort(numbers, kind="stable")
-    return numpy.split(places[order], numpy.flatnonzero(numpy.diff(numbers[order])) + 1)
-
-
 def _by_kernel(events: Events, places: Numbers) -> Iterator[tuple[str, Numbers]]:
-    for launches in _split(places, events.name_numbers[places]):
+    for launches in split_by(places, events.name_numbers[places]):
         yield plain_name(events.kernels[events.activity["kernel"][launches[0]]].symbol), launches
 
 
 def _by_range(events: Events, places: Numbers) -> Iterator[tuple[str, Numbers]]:
     """A range includes those inside it."""
     found = defaultdict(list)
-    for launches in _split(places, events.activity["scope"][places].astype(numpy.int64)):
+    for launches in split_by(places, events.activity["scope"][places].astype(numpy.int64)):
         path = events.scopes[events.activity["scope"][launches[0]]]
         for enclosing in paths_that_count(path):
             found[enclosing].append(launches)
@@ -57,7 +53,7 @@ def _by_range(events: Events, places: Numbers) -> Iterator[tuple[str, Numbers]]:
 
 
 def _sum_of_kernels(name: str, events: Events, launches: Numbers, whole_ns: int, dram_peak: float | None) -> SummaryRow:
-    kernels = (_row("", events, own, whole_ns, dram_peak) for own in _split(launches, events.name_numbers[launches]))
+    kernels = (_row("", events, own, whole_ns, dram_peak) for own in split_by(launches, events.name_numbers[launches]))
     row = _row(name, events, launches, whole_ns, dram_peak)
     return with_bounds_of_kernels(row, ((each.bound, each.time_ns) for each in kernels))
 
