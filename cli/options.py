@@ -60,9 +60,13 @@ compiling = _all_of(
 )
 
 pair = _all_of(
-    click.option("--victim", multiple=True, metavar="WORKLOAD",
-                 help="The work to measure.  [default: a slow, small pointer chase]"),
-    click.option("--enemy", multiple=True, metavar="WORKLOAD", help="The work beside it.  [default: chase:size=4L2]"),
+    click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND]"),
+    click.option("--victim", multiple=True, metavar="WORKLOAD|REGEX",
+                 help="The work to measure, or one of COMMAND's kernels.  [default: a slow, small pointer chase]"),
+    click.option("--enemy", multiple=True, metavar="WORKLOAD|REGEX",
+                 help="The work beside it.  [default: chase:size=4L2]"),
+    click.option("-s", "--launch-skip", type=int, metavar="N",
+                 help="Pass over COMMAND's first N launches that match either."),
 )
 
 launching = _all_of(

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from . import options
-from .contend import read_sides
+from .contend import in_command, read_sides
 from .measuring import Measurement
 
 _NO_COUNTERS = {"metrics": (), "set": ("time",), "section": (), "cache": None, "cache_control": None}
@@ -26,8 +26,11 @@ def split(**given: Any) -> int:
 
     \b
       cuptiprof split --victim 'k.ptx:step<<<32,256>>>(f32[2M])' --enemy copy:size=1G --max-slowdown 1.2x
+      cuptiprof split --victim lookup --enemy gemm -- ./app
     """
     given |= read_sides("split", given) | _NO_COUNTERS
+    if given["command"]:
+        return in_command("split", given)
     measurement = Measurement(given)
     from cuptiprof.experiments.split.measure import measure_split
     from cuptiprof.experiments.split.mode import SplitMode

@@ -15,6 +15,7 @@ from cuptiprof.errors import InputError, UnavailableError
 from cuptiprof.formulas import FLOPS, PORTABLE, SM_READS, SM_SECTORS
 from cuptiprof.metrics.plan import Selection, make_plan
 
+ATTRIBUTES = ("COOPERATIVE", "CLUSTER_DIMENSION")
 HEADERS = ["range_profiler", "profiler_host", "profiler_target", "pmsampling", "checkpoint", "target", "callbacks"]
 HEADERS += ["pcsampling", "sass_metrics"]
 ONE_PIECE_L2 = ("TU", "GA102", "GA103", "GA104", "GA106", "GA107", "GA10B", "AD", "GB10B", "GB2")
@@ -29,7 +30,13 @@ def test_structs_match_the_headers(tmp_path):
     lines.append("using namespace NV::Cupti::Checkpoint;")
     lines += [f"static_assert(CUPTI_DRIVER_TRACE_CBID_{name} == {id_});" for name, id_ in callbacks.LAUNCH_IDS.items()]
     lines += [f"static_assert(CUPTI_CBID_NVTX_{name} == {id_});" for name, id_ in nvtx.NVTX_IDS.items()]
-    plain += [callbacks.LaunchConfig, callbacks.AccessGrant, *callbacks.LAUNCH_PARAMETERS.values()]
+    lines += [f"static_assert(CU_LAUNCH_ATTRIBUTE_{name} == {vars(callbacks)[name]});" for name in ATTRIBUTES]
+    plain += [
+        callbacks.LaunchConfig,
+        callbacks.LaunchAttribute,
+        callbacks.AccessGrant,
+        *callbacks.LAUNCH_PARAMETERS.values(),
+    ]
     for struct in [*plain, *(function.struct for function in functions)]:
         for name, _ in struct._fields_:
             field, c_name = getattr(struct, name), struct.__name__

@@ -16,7 +16,7 @@ MAY_IMPORT = {  # besides result/, names/ and the plain files, which are the gro
     "checks": BELOW_CHECKS,
     "api": BELOW_API,
     "sampler": {"events", "metrics", "cupti", "gpu"},
-    "run": {"sampler", "recording", "engine", *BELOW_ENGINE},
+    "run": {"experiments", "sampler", "recording", "engine", *BELOW_ENGINE},
     "export": {"report", "analysis"},
     "report": {"analysis"},
     "experiments": {"sampler", "recording", "engine", *BELOW_ENGINE},

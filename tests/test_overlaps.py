@@ -194,12 +194,13 @@ def test_every_format_has_it(cli):
     table = " ".join(cli(*view).out.split())
     assert "victim beside enemy 5 2.032 ms 17.99 ms 79.78 ms dram 55%" in table
     assert "enemy never ran alone" in table
+    assert table.endswith("cuptiprof contend --why --victim victim --enemy enemy -- ./chasers")
     assert "Every overlap" in to_page({"r": recorded("chasers")})
 
 
-def test_a_program_with_one_stream_has_none_and_counted_launches_cannot_say(cli, run):
-    assert recorded("server-launches").by_overlap() == []
-    assert "No kernel ran beside" in cli("report", DATA / "server-launches.json.gz", "--by", "overlap").out
+def test_kernels_that_take_turns_have_none_and_counted_launches_cannot_say(cli, run, tmp_path):
+    both_alone(Program()).result().save(tmp_path / "r.json")
+    assert "No kernel ran beside" in cli("report", tmp_path / "r.json", "--by", "overlap").out
     with pytest.raises(InputError, match="its overlaps are not known"):
         recorded("ladder").by_overlap()
     assert "`cuptiprof run`" in cli("range", "--by", "overlap").err

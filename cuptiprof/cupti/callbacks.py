@@ -38,7 +38,9 @@ _SHAPE = dict.fromkeys(
     ("gridDimX", "gridDimY", "gridDimZ", "blockDimX", "blockDimY", "blockDimZ", "sharedMemBytes"), c_uint
 )
 _PLAIN: dict[str, Any] = {"f": c_void_p, **_SHAPE, "hStream": c_void_p, "kernelParams": c_void_p}
-LaunchConfig = abi.struct("CUlaunchConfig", **_SHAPE, hStream=c_void_p)
+LaunchConfig = abi.struct("CUlaunchConfig", **_SHAPE, hStream=c_void_p, attrs=c_void_p, numAttrs=c_uint)
+LaunchAttribute = abi.struct("CUlaunchAttribute", id=c_uint, pad=ctypes.c_char * 4, value=c_uint * 16)
+COOPERATIVE, CLUSTER_DIMENSION = 2, 4  # ids of those
 _FIELDS: dict[str, dict[str, Any]] = {
     "cuLaunchKernel": {**_PLAIN, "extra": c_void_p},
     "cuLaunchCooperativeKernel": _PLAIN,
@@ -69,6 +71,14 @@ class LaunchCall:
     def values(self) -> tuple[int, int]:
         """Where its kernel's arguments are."""
         return self.pointers, self.extra
+
+    @property
+    def attributes(self) -> dict[int, list[int]]:
+        """The value of each, as 32-bit words."""
+        if not self.function.startswith("cuLaunchKernelEx"):
+            return {}
+        config = LaunchConfig.from_address(self.arguments[0].value)
+        return {each.id: each.value[:] for each in (LaunchAttribute * config.numAttrs).from_address(config.attrs or 0)}
 
     def replace_graph(self, executable: int) -> None:
         """Has the driver launch another. No document promises this: see `Subscriber.replacing_graphs`."""

@@ -102,6 +102,8 @@ class Status(NamedTuple):
     unread: int = 0  # ranges that have been counted, and are still with CUPTI
     seen: Sequence[str] = ()  # the first few names that the filter was offered
     scopes: Sequence[str] = ()  # and of its NVTX ranges
+    caught: Sequence[str] = ()  # for `contend` and `split`: the sides that it has a launch of
+    obstacle: str | None = None  # and why it may lack one
     ended: bool = False
     failure: Error | None = None
     interrupted: bool = False  # by one of its own signal handlers, during a measurement

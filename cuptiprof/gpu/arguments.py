@@ -15,9 +15,19 @@ _ADDRESSES = range(1 << 32, 1 << 57)  # any smaller number is a count, and any l
 _END, _BUFFER, _BUFFER_SIZE = 0, 1, 2  # the keys of a launch's `extra`
 
 
-def parameter_sizes(kernel: Kernel) -> list[int]:
+def _layout(kernel: Kernel) -> list[tuple[int, int]]:
+    """Returns each parameter's offset and size."""
     answers = (attempt("cuFuncGetParamInfo", kernel.handle, index) for index in itertools.count())
-    return [int(size) for _, _, size in itertools.takewhile(lambda answer: not answer[0], answers)]
+    return [(int(offset), int(size)) for _, offset, size in itertools.takewhile(lambda answer: not answer[0], answers)]
+
+
+def parameter_sizes(kernel: Kernel) -> list[int]:
+    return [size for _, size in _layout(kernel)]
+
+
+def each_argument(kernel: Kernel, pointers: int, extra: int) -> list[bytes]:
+    pieces = contents(parameter_sizes(kernel), pointers, extra)
+    return pieces if pointers else [b"".join(pieces)[offset : offset + size] for offset, size in _layout(kernel)]
 
 
 def contents(sizes: list[int], pointers: int, extra: int) -> list[bytes]:

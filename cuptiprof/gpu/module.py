@@ -107,8 +107,13 @@ class KernelCall:
         if grouping and math.prod(grouping.cluster or ()) > _PORTABLE_CLUSTER:
             call("cuFuncSetAttribute", kernel.handle, _function_attribute("NON_PORTABLE_CLUSTER_SIZE_ALLOWED"), 1)
 
+    @property
+    def pointers(self) -> int:
+        """The address of its arguments' addresses."""
+        return ctypes.addressof(self._pointers) if self._values else 0
+
     def __call__(self, stream: Stream) -> None:
-        pointers = ctypes.addressof(self._pointers) if self._values else 0
+        pointers = self.pointers
         try:
             if self._attributes:
                 call("cuLaunchKernelEx", self._configuration(stream), self.kernel.handle, pointers, 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 from cuptiprof.analysis import views
@@ -10,9 +11,10 @@ from cuptiprof.analysis.program.lanes import step_count
 from cuptiprof.analysis.program.overlaps import NEIGHBOUR_NEVER_ALONE, NEVER_ALONE, SMS, OverlapRow
 from cuptiprof.names import shortening
 from cuptiprof.report import cells, sampled, steps
-from cuptiprof.report.document import Block, Table, Text
+from cuptiprof.report.document import Block, Code, Table, Text
 from cuptiprof.result import Result
 from cuptiprof.result.events import Events
+from cuptiprof.result.tables import COPY, FILL
 from cuptiprof.units import format_bytes, format_time
 
 _FIRST_ROWS, _MOST_ROWS = 2, 15
@@ -35,7 +37,7 @@ def describe_first(result: Result, events: Events) -> Iterator[Block]:
         times = f"{format_time(row.beside_ns)} beside {short[row.beside]}, and {format_time(row.alone_ns or 0)} alone"
         yield Text(" ".join([f"{short[row.kernel]} takes {times}: it loses {total}.", *_why(row), *_gain(row, count)]))
     if notable:
-        yield Text("--by overlap has each such pair.", quiet=True)
+        yield Text("--by overlap has each such pair, and the command that finds the cause.", quiet=True)
 
 
 def _clear(row: OverlapRow, name: str) -> float | None:
@@ -63,8 +65,11 @@ def _gain(row: OverlapRow, count: int | None) -> Iterator[str]:
 
 def _short_names(rows: Sequence[OverlapRow]) -> dict[str, str]:
     names = dict.fromkeys(name for row in rows for name in (row.kernel, row.beside))
-    of_kernels = [name for name in names if name != ANOTHER_PROCESS and not name.startswith("copy: ")]
-    return {name: name for name in names} | shortening.of_kernels(of_kernels, _NAME_LENGTH)
+    return {name: name for name in names} | shortening.of_kernels(filter(_is_kernel, names), _NAME_LENGTH)
+
+
+def _is_kernel(name: str) -> bool:
+    return name not in (ANOTHER_PROCESS, FILL) and not name.startswith(f"{COPY}: ")
 
 
 def describe(result: Result, events: Events, *, full: bool) -> Iterator[Block]:
@@ -129,4 +134,17 @@ def _doubts(result: Result, rows: Sequence[OverlapRow], short: dict[str, str]) -
     if never := list(dict.fromkeys(row.kernel for row in rows if row.reason == NEVER_ALONE)):
         more = f" and {len(never) - 1} more" if len(never) > 1 else ""
         yield Text(f"{cells.MISSING}: {short[never[0]]}{more} never ran alone with like work.", quiet=True)
+    program = result.shared_settings.program
+    rerunnable = (
+        row
+        for row in rows
+        if all(_is_kernel(name) and not name.startswith("nccl") for name in (row.kernel, row.beside))
+    )
+    if program and (first := next((row for row in rerunnable if _clear(row, "lost_ns") != 0), None)):
+        victim, enemy = (shlex.quote(sampled.pattern_for(name)) for name in (first.kernel, first.beside))
+        yield Text(
+            "For each one's time alone, the cause and a remedy, with the program's arguments after this:", quiet=True
+        )
+        yield Code(f"  cuptiprof contend --why --victim {victim} --enemy {enemy} -- {program}")
+    elif never:
         yield from sampled.exact_command(result, never[0])

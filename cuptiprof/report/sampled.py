@@ -166,10 +166,13 @@ def _doubts(result: Result, kernels: Sequence[SummaryRow]) -> Iterator[Block]:
         yield from exact_command(result, first.name)
 
 
+def pattern_for(kernel: str) -> str:
+    return re.escape(re.split(r"[<(]", kernel)[0].rpartition("::")[2] or kernel)
+
+
 def exact_command(result: Result, kernel: str) -> Iterator[Block]:
     """Says how to measure that kernel by itself."""
-    pattern = re.escape(re.split(r"[<(]", kernel)[0].rpartition("::")[2] or kernel)
-    program = result.shared_settings.program
+    pattern, program = pattern_for(kernel), result.shared_settings.program
     arguments = ", and the program's arguments after this" if program else ""
     yield Text(f"For exact counts, with each launch by itself{arguments}:", quiet=True)
     if program:

@@ -31,6 +31,7 @@ class _Arrival:
         self.lock = threading.RLock()
         self.tried = False
         self.measured: MeasuredProcess | None = None
+        self.pair: object = None  # in its place, for `contend` and `split`
         self.exit_handlers: list[object] = []  # C keeps no reference to them
 
 
@@ -63,6 +64,9 @@ def attach(*, native: bool, caller: str | None = None, early: bool = False) -> M
 
 
 def _start(config: RunConfig, *, native: bool) -> MeasuredProcess | None:
+    if "experiment" in config.keywords:
+        _start_for_pair(config, native=native)
+        return None
     job, process = read_job(config.keywords), this_process()
     if not job.mode.takes_process(process.executable, is_child=os.getppid() != config.supervisor):
         return None
@@ -72,6 +76,15 @@ def _start(config: RunConfig, *, native: bool) -> MeasuredProcess | None:
     else:
         _start_in_python(measured)
     return measured
+
+
+def _start_for_pair(config: RunConfig, *, native: bool) -> None:
+    from cuptiprof.run.pair_process import PairProcess  # which `run` should not wait for
+
+    if config.run_folder.exists():  # else this is another host
+        _arrival.pair = pair = PairProcess(config, this_process())
+        if not native:
+            atexit.register(pair.close)
 
 
 def _start_in_native(measured: MeasuredProcess) -> None:

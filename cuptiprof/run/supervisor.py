@@ -21,6 +21,7 @@ from cuptiprof.errors import Error, InputError, UnavailableError, WorkloadError,
 from cuptiprof.gpu import driver
 from cuptiprof.keywords import Keywords
 from cuptiprof.metrics.lists import read_lists
+from cuptiprof.metrics.plan import Selection
 from cuptiprof.metrics.sections import is_identifier
 from cuptiprof.recording.options import Unit
 from cuptiprof.result import Process, Result
@@ -53,8 +54,9 @@ class Supervisor:
     def measure(self, journal: Journal | None) -> Result:
         """`journal` gets what has been measured, as it goes."""
         with scratch.folder() as folder:
-            keywords = self._portable_keywords(folder)
-            self._check(keywords["metrics"], keywords["section"])
+            of_command = {"arguments": [], "program": self._mode.command.name}
+            keywords = {**self._given, **portable_selection(self._job.selection, folder), **of_command}
+            self._check(keywords)
             config = RunConfig(keywords, folder, 0, os.getpid(), self._output)
             reader = LogReader(config, journal, self._job)
             try:
@@ -67,20 +69,10 @@ class Supervisor:
                 raise
         return result
 
-    def _check(self, metrics: list[str], sections: list[str]) -> None:
-        """Bad input stops here. Which GPU the command will use is not known, so any chip's metrics will do."""
-        selection = replace(self._job.selection, metrics=tuple(metrics), sections=tuple(sections), explained=False)
-        job = replace(self._job, selection=selection)
-        job.check(None)
-        if (
-            job.selection.metrics
-            or job.selection.sections
-            or (job.selection and self._mode.runs_once and not job.selection.times_alone)
-        ):
-            with child.holding_signals(), suppress(UnavailableError):
-                if driver.present() and not works_without_driver():
-                    target.initialize()
-                on_any_chip(lambda chip: job.plan(chip, quiet=True), with_driver=driver.present())
+    def _check(self, keywords: Keywords) -> None:
+        """Bad input stops here."""
+        has_one_pass = bool(self._job.selection) and self._mode.runs_once and not self._job.selection.times_alone
+        check_metrics(self._job, keywords, always=has_one_pass)
         if self._start.by_our_python and not driver.present():  # any other command may be a launcher on a login node
             raise UnavailableError(driver.NO_DRIVER)
         if not self._start.by_our_python and (obstacle := shim.obstacle()):
@@ -100,22 +92,6 @@ class Supervisor:
             progress.total = runs
             progress.advance(_FASTER if self._job.counts_launches else "")
 
-    def _portable_keywords(self, folder: str) -> dict[str, Any]:
-        """The command may change folder, and a pipe can be read only once."""
-        notes: list[str] = []
-        selection = self._job.selection
-        names = read_lists(selection.metrics, notes)
-        for note in notes:
-            logging.getLogger("cuptiprof").warning("%s", note)
-        sections = [each if is_identifier(each) else _lasting_path(each, folder) for each in selection.sections]
-        return {
-            **self._given,
-            "metrics": names,
-            "section": sections,
-            "arguments": [],
-            "program": self._mode.command.name,
-        }
-
     def _run_once(self, config: RunConfig, reader: LogReader) -> child.Ending:
         try:
             config.run_folder.mkdir()
@@ -123,12 +99,7 @@ class Supervisor:
             sampler = client.SamplerProcess(config.sampler_folder) if is_sampled else None
         except OSError as error:
             raise scratch.unwritable(error) from None
-        variables = {
-            **config.variables,
-            **shim.variables(config.refusals, nvtx=self._mode.hears_nvtx, xla=not self._job.ignores_libraries),
-        }
-        with suppress(UnavailableError):  # a process that has its own CUPTI keeps to that
-            variables["CUPTIPROF_LIBCUPTI"] = str(chosen()[0])
+        variables = command_variables(config, nvtx=self._mode.hears_nvtx, xla=not self._job.ignores_libraries)
         reader.begin_run(config)
         try:
             ending = child.run_command(self._start, variables, reader.read_on)
@@ -188,6 +159,35 @@ class Supervisor:
         else:
             message = "The command launched no kernel on this host. A process on another host saves a file of its own."
         logging.getLogger("cuptiprof").warning("%s", message)
+
+
+def portable_selection(selection: Selection, folder: str) -> dict[str, list[str]]:
+    """Returns the metrics and sections as keywords. The command may change folder, and a pipe is read only once."""
+    notes: list[str] = []
+    names = read_lists(selection.metrics, notes)
+    for note in notes:
+        logging.getLogger("cuptiprof").warning("%s", note)
+    sections = [each if is_identifier(each) else _lasting_path(each, folder) for each in selection.sections]
+    return {"metrics": names, "section": sections}
+
+
+def check_metrics(job: Job[Any], keywords: Keywords, *, always: bool = False) -> None:
+    """Checks the job with those keywords. The command's GPU is not known, so any chip's metrics will do."""
+    metrics, sections = tuple(keywords["metrics"]), tuple(keywords["section"])
+    job = replace(job, selection=replace(job.selection, metrics=metrics, sections=sections, explained=False))
+    job.check(None)
+    if metrics or sections or always:
+        with child.holding_signals(), suppress(UnavailableError):
+            if driver.present() and not works_without_driver():
+                target.initialize()
+            on_any_chip(lambda chip: job.plan(chip, quiet=True), with_driver=driver.present())
+
+
+def command_variables(config: RunConfig, *, nvtx: bool, xla: bool) -> dict[str, str]:
+    variables = {**config.variables, **shim.variables(config.refusals, nvtx=nvtx, xla=xla)}
+    with suppress(UnavailableError):  # a process that has its own CUPTI keeps to that
+        variables["CUPTIPROF_LIBCUPTI"] = str(chosen()[0])
+    return variables
 
 
 def _lasting_path(path: str, folder: str) -> str:

@@ -1,4 +1,4 @@
-"""Who slows whom in a program that is run as it is, against its own events."""
+"""Who slows whom in a program that is run as it is, against its own events, and why."""
 
 import re
 import statistics
@@ -28,3 +28,31 @@ def test_gemms_wait_for_the_sms_of_a_sum_and_of_a_copy(torch, tmp_path):
     first, second, *_ = cuptiprof.load(tmp_path / "r.json").by_overlap()
     assert (first.beside, "reduce" in second.beside) == ("copy: device to device", True), done.stderr
     assert (first.saturated, second.saturated, first.kernel) == ("sms", "sms", second.kernel)
+
+
+def in_program(tmp_path, *words):
+    done = run_cli(words[0], "-o", tmp_path / "r.json", *words[1:], timeout=200)
+    print(done.stderr)
+    assert done.returncode == 0
+    return done, cuptiprof.load(tmp_path / "r.json")
+
+
+def test_contend_takes_the_programs_own_launches_and_ends_it(built, tmp_path):
+    done, result = in_program(tmp_path, "contend", "--victim", "victim", "--enemy", "enemy", "--", built / "chasers")
+    alone, together = result["victim"], result["together"].grid("victim")
+    assert len(re.findall(r"^victim \d+\.\d{6}$", done.stderr, re.MULTILINE)) == 5  # its rounds alone
+    assert alone["l2.read_sectors"].median == approx(32 * 8 * 10240, rel=0.01)
+    assert (alone["l2.read_hit_pct"].median > 90, together["l2.read_hit_pct"].median < 10) == (True, True)
+
+
+def test_the_kernels_may_be_in_a_graph(built, tmp_path):
+    command = (built / "graphs", "captured", "captured")
+    _, result = in_program(tmp_path, "contend", "--victim", "scale", "--enemy", "add", "-s", 2, "--", *command)
+    assert result["victim"]["l2.read_sectors"].median * 32 == approx(4 << 20, rel=0.01)
+
+
+@pytest.mark.frameworks
+def test_split_takes_a_librarys_gemm_from_a_python_program(torch, tmp_path):
+    command = TESTS / "kernels/side_stream.py"
+    _, result = in_program(tmp_path, "split", "--victim", "nvjet|gemm", "--enemy", "reduce", "--", command)
+    assert sum(plan.recommended for plan in result.plans) == 1

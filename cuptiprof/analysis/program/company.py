@@ -60,7 +60,7 @@ class Company:
         """Each one's place in `names`."""
         of_kernels = self.names.numbers(plain_name(each.symbol) for each in self._events.kernels)
         labels = self._events.labels
-        of_labels = self.names.numbers(f"copy: {each.name}" if each.kind == COPY else each.name for each in labels)
+        of_labels = self.names.numbers(f"{COPY}: {each.name}" if each.kind == COPY else each.name for each in labels)
         return numpy.concatenate([of_kernels[self.lane.launches["kernel"]], of_labels[self.transfers["label"]]])
 
     @cached_property

@@ -55,6 +55,7 @@ class Cupti:
     """The part of `Fake` that answers libcupti and cupti-python."""
 
     def __init__(self):
+        self._work_of = {}  # each kernel that the program has launched, by its handle
         self.support = {}
         self.capacity = None
         self.far_share = 0
@@ -131,6 +132,7 @@ class Cupti:
         """Launches a kernel as a program would: a subscriber is told first, and may launch it too."""
         self._announced.append(lambda: self.note_launch(symbol, stream, shape=shape, **work))
         parameters = callbacks.LAUNCH_PARAMETERS["cuLaunchKernel"](len(self._announced), *shape, hStream=int(stream))
+        self._work_of[parameters.f] = symbol, work
         parameters.sharedMemBytes = work.get("dynamic_shared_bytes", 0)
         accesses = (*work.get("reads", ()), *work.get("writes", ()))
         addresses = (ctypes.c_uint64 * MOST_POINTERS)(
@@ -140,6 +142,16 @@ class Cupti:
         parameters.kernelParams = ctypes.addressof(argument)
         with self.heard("cuLaunchKernel", parameters, symbol):
             return self._announced[parameters.f - 1]()
+
+    def cuKernelGetFunction(self, kernel):
+        return int(kernel)
+
+    def launch_programs_kernel(self, handle, shape, stream, pointers):
+        """As cuptiprof does with a launch that it has caught. It must have kept the first argument."""
+        symbol, work = self._work_of[handle]
+        argument = ctypes.c_uint64.from_address(ctypes.c_void_p.from_address(pointers).value).value
+        assert [argument] == [each.allocation.address for each in work["reads"][:1]]
+        self.launch(symbol, stream, shape, **work)
 
     def launch_in_vain(self, symbol):
         """The driver turns it down."""

@@ -82,6 +82,8 @@ class Driver:
             return status, None
         if name == "cuGraphLaunch":
             return (self.launch_graph(*args),)
+        if name == "cuMemGetAddressRange" and not self.allocation_with(*args):
+            return 1, None, None
         if name == "cuGraphNodeFindInClone":
             return self.cuGraphNodeFindInClone(*args)
         if name == "cuFuncGetParamInfo":  # of a program's kernel, whose one parameter is a struct of addresses
@@ -311,10 +313,12 @@ class Driver:
         known = {"MAX_THREADS_PER_BLOCK": 1024, "NUM_REGS": 40, "SHARED_SIZE_BYTES": 200}
         return known.get(key.name.removeprefix("CU_FUNC_ATTRIBUTE_"), 0)
 
-    def cuMemGetAddressRange(self, address):
+    def allocation_with(self, address):
         on_host = (each for each in self.on_host if 0 <= address - each.address < each.size)
-        allocation = self.machine.allocation_at(address) or next(on_host)
-        return allocation.address, allocation.size
+        return self.machine.allocation_at(address) or next(on_host, None)
+
+    def cuMemGetAddressRange(self, address):
+        return (allocation := self.allocation_with(address)).address, allocation.size
 
     def cuFuncSetAttribute(self, function, key, value):
         if "CARVEOUT" in key.name:
@@ -324,6 +328,8 @@ class Driver:
         return min(2048 // threads, 32)
 
     def cuLaunchKernel(self, handle, *shape):
+        if handle not in self._objects:
+            return self.launch_programs_kernel(handle, shape[:6], *shape[7:9])
         function, (stream, pointers) = self._objects[handle], shape[7:9]
         addresses = (ctypes.c_void_p * len(function.parameters)).from_address(pointers)
         values = [
@@ -336,6 +342,7 @@ class Driver:
             work = self._other(function, values, stream)
         work["dynamic_shared_bytes"] = shape[6]
         self.launch(function.name, stream, shape[:6], tagged=function.tagged, evicts=not function.evict_first, **work)
+        return None
 
     def cuLaunchKernelEx(self, launch, handle, *arguments):
         given = {each.id.name.removeprefix("CU_LAUNCH_ATTRIBUTE_"): each.value for each in launch.attrs}

@@ -1,0 +1,134 @@
+"""`contend` and `split` on a program's own launches: a native process with the stand-in, through the real C library."""
+
+import struct
+import subprocess
+import sys
+from ctypes import addressof, c_uint64, c_void_p, create_string_buffer
+
+import pytest
+from support.tools import MIB, TESTS, run_cli
+
+import cuptiprof
+from cuptiprof.cupti import callbacks
+from cuptiprof.gpu import arguments
+from cuptiprof.gpu.module import Grouping, Kernel
+from cuptiprof.recording import caught
+
+PRELUDE = f"import sys; sys.path[:] = {sys.path}; from support.fake.process import *; FAKE.context = PRIMARY"
+ARRAYS = f"import builtins; builtins.small, builtins.large = FAKE.array({4 * MIB}), FAKE.array({100 * MIB})"
+LOOKUP, SCAN = "small.read(name='lookup', shape=(8, 1, 1, 32, 1, 1))", "large.read(name='scan')"
+NAMES = ("--victim", "lookup", "--enemy", "scan")
+WENT_ON = "print('went on', flush=True)"
+pytestmark = pytest.mark.usefixtures("no_driver")
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory):
+    path = tmp_path_factory.mktemp("host") / "host"
+    subprocess.run(["gcc", TESTS / "programs/host.c", "-o", path, "-ldl", "-lm", "-pthread"], check=True)
+    return path
+
+
+@pytest.fixture
+def in_program(host, tmp_path):
+    def run(options, *steps, command="contend", launcher=()):
+        program = [*launcher, host, "boot-with", PRELUDE, "cuda", ARRAYS, *steps, WENT_ON]
+        done = run_cli(command, *options, "--repeat", 2, "-o", tmp_path / "r.json", "--", *program)
+        assert "Traceback" not in done.stderr, done.stderr
+        done.result = cuptiprof.load(tmp_path / "r.json") if (tmp_path / "r.json").exists() else None
+        done.words = " ".join(done.stderr.split())
+        return done
+
+    return run
+
+
+def own_reads(result):
+    return [result[side]["l2.read_sectors"].median * 32 / MIB for side in ("victim", "enemy")]
+
+
+def test_the_latest_victim_before_the_enemy_is_measured_and_the_program_is_ended(in_program):
+    warm_up = "small.read(size=1024, name='lookup')"
+    done = in_program([*NAMES, "--why"], warm_up, "print('began', flush=True)", LOOKUP, SCAN)
+    assert (done.returncode, done.stdout, done.result.command) == (0, "began\n", "contend"), done.stderr
+    victim, enemy = own_reads(done.result)
+    assert (victim, enemy % 100, bool(done.result["together"].causes)) == (4, 0, True)
+    assert done.words.startswith("note: The program runs until it launches both kernels, and is then ended")
+    assert "victim: the program's lookup<<<(8, 1, 1), (32, 1, 1)>>>" in done.words
+
+
+def test_split_ends_the_shell_around_it_too(in_program):
+    shell = ("sh", "-c", '"$@"; echo shell went on', "sh")
+    done = in_program(NAMES, SCAN, LOOKUP, command="split", launcher=shell)
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+    assert sum(plan.recommended for plan in done.result.plans) == 1
+
+
+def test_one_kernel_may_be_both_and_early_launches_can_be_passed_over(in_program):
+    sizes = (f"small.read(size={number * MIB}, name='lookup')" for number in (1, 2, 3, 4))
+    done = in_program(["--victim", "lookup", "--enemy", "look", "-s", 1], *sizes)
+    victim, enemy = own_reads(done.result)
+    assert (victim, enemy % 3) == (2, 0)
+
+
+def test_a_launch_whose_memory_has_been_freed_is_not_run_again(in_program):
+    freed = "gone = FAKE.array(1024); gone.read(name='lookup'); FAKE.cuMemFree(gone.allocation.address)"
+    done = in_program(NAMES, freed, SCAN)
+    assert (done.returncode, done.stdout, done.result) == (2, "went on\n", None)
+    assert "no launch for --victim 'lookup'. Also, the victim's memory had been freed" in done.words
+    assert own_reads(in_program(NAMES, freed, SCAN, LOOKUP).result)[0] == 4
+
+
+@pytest.mark.parametrize(
+    ("options", "steps", "words"),
+    [
+        (
+            NAMES,
+            [LOOKUP, "small.read(name='other')"],
+            "no launch for --enemy 'scan'. Name two of one process's kernels",
+        ),
+        (NAMES, [], "no process of it was heard to launch"),
+        (("--victim", "lookup", "--enemy", "nccl"), ["small.read(name='ncclDevKernel')"], "is NCCL's, and cannot run"),
+        (NAMES[:2], [LOOKUP], "Add --enemy REGEX"),
+        (("--victim", "(", "--enemy", "scan"), [LOOKUP], "victim='('"),
+        ((*NAMES, "--why", "--after"), [LOOKUP], "Give one of the two"),
+        ((*NAMES, "-s", "-1"), [LOOKUP], "launch_skip"),
+    ],
+    ids=["no enemy", "no launch", "a collective", "one side", "a bad pattern", "options", "a bad count"],
+)
+def test_refusals(in_program, options, steps, words):
+    done = in_program(options, *steps)
+    assert (done.returncode, words in done.words, done.result) == (2, True, None), done.stderr
+
+
+def test_a_failure_in_the_experiments_is_reported_and_the_program_still_ends(in_program):
+    done = in_program(NAMES, LOOKUP, "FAKE.failing['cuLaunchKernel'] = 719", SCAN)
+    assert (done.returncode, done.stdout, "A kernel faulted" in done.words) == (4, "", True), done.stderr
+
+
+def test_a_module_is_named_as_for_run(cli):
+    assert "There is no module 'nowhere'" in cli("contend", *NAMES, "--", "-m", "nowhere").err
+
+
+def test_without_a_command_there_are_no_launches_to_pass_over(cli):
+    done = cli("contend", "-s", 3)
+    assert (done.code, "Add `-- COMMAND`" in done.err) == (2, True)
+
+
+def test_a_cluster_and_a_cooperative_launch_stay_so():
+    attributes = (callbacks.LaunchAttribute * 3)((6, b"", (1,)), (4, b"", (2, 1, 1)), (2, b"", (1,)))
+    config = callbacks.LaunchConfig(attrs=addressof(attributes), numAttrs=3)
+
+    def grouping(function):
+        return caught._grouping(callbacks.LaunchCall(function, (c_void_p(addressof(config)),), "k", (), 1))
+
+    assert grouping("cuLaunchKernelEx_ptsz") == Grouping((2, 1, 1), True)
+    assert (grouping("cuLaunchKernel"), grouping("cuLaunchCooperativeKernel")) == (Grouping(), Grouping(None, True))
+    config.attrs, config.numAttrs = None, 0
+    assert grouping("cuLaunchKernelEx") == Grouping()
+
+
+def test_arguments_in_one_buffer_are_parted_at_their_offsets(monkeypatch):
+    monkeypatch.setattr(arguments, "_layout", lambda kernel: [(0, 4), (8, 8)])
+    packed, size = create_string_buffer(struct.pack("<I4xQ", 7, 9)), c_uint64(16)
+    extra = (c_uint64 * 5)(1, addressof(packed), 2, addressof(size), 0)
+    assert arguments.each_argument(Kernel(0, "k"), 0, addressof(extra)) == [struct.pack("<I", 7), struct.pack("<Q", 9)]
