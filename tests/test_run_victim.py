@@ -1,7 +1,11 @@
 """`run --victim`: one kernel's own reads among a program's others."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support.tools import MIB, codes
+
+from cuptiprof.analysis.intervals import shared_times
 
 HIT, READS = "l2.read_hit_pct", "l2.read_sectors"
 PROGRAM = """
@@ -51,9 +55,80 @@ def test_a_name_that_matches_nothing_lists_the_kernels(run):
 
 
 @pytest.mark.parametrize(
-    "options", [["--victim", "("], ["--victim", "k", "--per-kernel"], ["--victim", "k", "--set", "time"]]
+    "options",
+    [
+        ["--victim", "k", "-s", "2"],
+        ["--victim", "("],
+        ["--victim", "k", "--per-kernel"],
+        ["--victim", "k", "--set", "time"],
+    ],
 )
 def test_bad_input(run, options):
     done = run(*options, "train.py")
     assert done.code == 2
     assert "victim" in done.err
+
+
+ROUNDS = """
+from builtins import FAKE
+table, large = FAKE.array(4 << 20), FAKE.array(256 << 20)
+mine, theirs = (FAKE.cuStreamCreateWithPriority(1, 0) for _ in range(2))
+def wait(function, *arguments):
+    FAKE.machine.drain()
+    FAKE.program_calls(function, *arguments)
+table.read(mine, name="fill"), wait("cuCtxSynchronize")
+for is_beside in (False, False, True, True, True):
+    if is_beside:
+        large.read(theirs, name="flood")
+    table.read(mine, name="lookup", laps=4)
+    {waiting}
+"""
+JOINED = "FAKE.program_calls('cuEventRecord', 9, theirs), FAKE.program_calls('cuStreamWaitEvent', mine, 9)"
+
+
+def parts(result):
+    found = {each.name: each.grid("victim") for each in result if each.path[:-1] == ("program",)}
+    return {name: (grid[READS].median * 32 / (16 * MIB), grid[HIT].median) for name, grid in found.items()}
+
+
+@pytest.mark.parametrize(
+    ("waiting", "options"),
+    [
+        ("wait('cuCtxSynchronize')", []),
+        ("wait('cuCtxSynchronize')", ["--replay", "application"]),
+        ("wait('cuStreamSynchronize', mine), wait('cuStreamSynchronize', theirs)", []),
+        (f"{JOINED}, wait('cuStreamSynchronize', mine)", []),
+        (f"{JOINED}, FAKE.program_calls('cuEventRecord', 8, mine), wait('cuEventSynchronize', 8)", []),
+    ],
+    ids=["for the GPU", "run again", "for each stream", "for a stream that waits", "for an event"],
+)
+def test_launches_are_grouped_between_the_programs_own_waits(measure, waiting, options):
+    result = measure(ROUNDS.format(waiting=waiting), "--victim", "lookup", *options, metrics=None)
+    assert parts(result) == {"alone": (2, 100), "contended": (3, 0)}
+    assert (result["program"].grid("victim")[HIT].median, result["contended"].grid("victim").overlap) == (40, 1)
+    assert "blends" not in str(result)
+
+
+def test_a_wait_for_one_stream_cuts_nothing_while_another_may_be_busy(fake, measure):
+    result = measure(ROUNDS.format(waiting="wait('cuStreamSynchronize', mine)"), "--victim", "lookup", metrics=None)
+    assert (parts(result), fake.story.count("[")) == ({"alone": (2, 100), "contended": (3, 0)}, 3 + 3)
+
+
+def test_launches_that_no_wait_parts_are_called_a_blend(measure):
+    result = measure(ROUNDS.format(waiting="FAKE.machine.drain()"), "--victim", "lookup", metrics=None)
+    assert (parts(result), "mixed blends launches" in str(result)) == ({"mixed": (5, 40)}, True)
+
+
+def test_a_metric_that_cannot_be_added_up_keeps_the_program_in_one_piece(measure):
+    active = "sm__cycles_active.avg.pct_of_peak_sustained_elapsed"
+    result = measure(ROUNDS.format(waiting="wait('cuCtxSynchronize')"), "--victim", "lookup", metrics=active)
+    assert (result["program"][active].median is None, list(parts(result))) == (False, ["mixed"])
+
+
+SPANS = st.lists(st.tuples(st.integers(0, 60), st.integers(0, 20)).map(lambda each: (each[0], sum(each))), max_size=8)
+
+
+@given(SPANS, SPANS)
+def test_each_spans_shared_time_is_that_of_counting_nanoseconds(first, second):
+    covered = {moment for span in second for moment in range(*span)}
+    assert shared_times(first, second) == [len(covered.intersection(range(*span))) for span in first]

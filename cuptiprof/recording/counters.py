@@ -45,6 +45,7 @@ class Counters:
         self._collector = collector  # the newest, whose session may have been closed
         self.session: Session | None = collector.session if collector else None
         self.assemble: Callable[[Measured, Plan], Range] = assemble
+        self.parts_of: Callable[[OpenRange], Sequence[Measured]] = lambda _: ()  # further ranges, from one's pieces
         self._program_has_run = False  # so L2 holds its data
         self._began, self._seconds_saving = time.monotonic(), 0.0
 
@@ -171,6 +172,8 @@ class Counters:
         else:
             ended = self.ranges.pause()
         self.schedule.add(ended)
+        if parts := [part for each in ended for part in self.parts_of(each)]:
+            self.add(parts)
         self._log_unread()
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cuptiprof.cupti.callbacks import LaunchCall
+from cuptiprof.cupti.callbacks import DriverCall, LaunchCall
 from cuptiprof.recording.counters import Counters
 from cuptiprof.recording.schedules import Schedule
 from cuptiprof.recording.scopes import Scope, Scopes
@@ -10,6 +10,8 @@ from cuptiprof.recording.scopes import Scope, Scopes
 
 class Method:
     """Hears what the program does from `start` until `stop` or `abandon`, with the recorder's lock held."""
+
+    functions: frozenset[str] = frozenset()  # of the driver, whose calls `on_call` wants
 
     def __init__(self, counters: Counters, scopes: Scopes) -> None:
         self._counters, self._scopes = counters, scopes
@@ -41,6 +43,9 @@ class Method:
 
     def on_any_return(self) -> None:
         """Is called without the lock, whenever a launch has returned."""
+
+    def on_call(self, call: DriverCall) -> None:
+        """Is called before and after each."""
 
     def on_scope(self, scope: Scope, *, ends: bool) -> None:
         """Hears that a range has begun or ended."""

@@ -101,6 +101,11 @@ class NestedRanges:
         if not pausing:
             self._begin_piece()
 
+    def cut(self) -> None:
+        """Ends a piece and begins the next, within the same ranges."""
+        self._piece.close()
+        self._begin_piece()
+
     def pause(self) -> list[OpenRange]:
         """Ends the pass, and returns the ranges that have been left since the last pause.
 
@@ -168,3 +173,8 @@ def _total(pieces: Sequence[Counts]) -> Counts:
             scale = 100 if name.endswith(".pct") else 1
             total[name] = scale * total[hits] / total[lookups]
     return total
+
+
+def can_be_added_up(metrics: Sequence[str]) -> bool:
+    """Whether a range of several pieces has all of those."""
+    return not any(map(math.isnan, _total([dict.fromkeys(metrics, 1.0)] * 2).values()))

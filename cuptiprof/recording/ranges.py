@@ -6,21 +6,24 @@ from collections.abc import Callable
 from typing import Any
 
 from cuptiprof import limits
-from cuptiprof.cupti.callbacks import LaunchCall, Subscriber
-from cuptiprof.engine.assemble import assemble
+from cuptiprof.analysis.tagged_kernels import PROGRAM
+from cuptiprof.cupti.callbacks import DriverCall, LaunchCall, Subscriber
+from cuptiprof.engine.assemble import Measured, assemble
 from cuptiprof.engine.grids import GridInfo
 from cuptiprof.events.key import LaunchKey
 from cuptiprof.recording.counters import Counters
 from cuptiprof.recording.method import Method
-from cuptiprof.recording.nesting import OpenRange
+from cuptiprof.recording.nesting import OpenRange, can_be_added_up
 from cuptiprof.recording.options import Unit
 from cuptiprof.recording.schedules import Schedule
 from cuptiprof.recording.scopes import Scope, Scopes
 from cuptiprof.recording.single_launch import CAPTURE
 from cuptiprof.recording.turns import NO_TURN
 from cuptiprof.recording.victim import Victim
+from cuptiprof.recording.waits import Waits
 
-_PROFILER_RANGE, _PROGRAM = "profiler range", "program"
+_PROFILER_RANGE = "profiler range"
+_MOST_CUTS = 2000  # at the program's waits. Each costs a millisecond
 _MOST_NAMED = 100
 
 
@@ -42,6 +45,13 @@ class RangeCounter(Method):
         self._program_is_due = self._recording.whole_program
         self._victim = Victim(self._recording.victim) if self._recording.victim else None
         self._counters.assemble = self._victim.assemble if self._victim else assemble
+        self._program: OpenRange | None = None
+        self._waits, self._cuts = Waits() if self._program_is_due else None, 0
+        self.functions = self._waits.functions if self._waits else frozenset()
+        self._counters.parts_of = self._parts_of
+
+    def _parts_of(self, ended: OpenRange) -> list[Measured]:
+        return self._victim.by_company(ended) if self._victim and ended is self._program else []
 
     def stop(self) -> None:
         if self._victim and (message := self._victim.complaint()):
@@ -66,10 +76,23 @@ class RangeCounter(Method):
     def before_launch(self, launch: LaunchCall) -> bool:
         if self._program_is_due and not self._capturing:
             self._program_is_due = False
-            self._begin((_PROGRAM,), _PROGRAM, {})  # it stays open until the process ends
+            self._program = self._begin((PROGRAM,), PROGRAM, {})  # it stays open until the process ends
         if self._victim:
             self._victim.before(launch)
+        if self._waits and not launch.during_capture:
+            self._waits.on_launch(launch.stream)
         return False
+
+    def on_call(self, call: DriverCall) -> None:
+        """Cuts a piece where the victim has run and the program has waited for everything, which changes nothing."""
+        assert self._waits and self._victim
+        self._waits.on_call(call)
+        counters = self._counters
+        is_due = call.succeeded and self._victim.has_run and self._waits.has_waited_for_all and self._cuts < _MOST_CUTS
+        if is_due and counters.ranges.counting and can_be_added_up(counters.collector.plan.config.metrics):
+            self._victim.has_run, self._cuts = False, self._cuts + 1
+            self._before_a_cut(staying_open=len(counters.ranges.open))
+            counters.measuring(counters.ranges.cut)
 
     def on_any_return(self) -> None:
         if self._victim:

@@ -247,6 +247,8 @@ class Recorder:
             return
         if self._hooks:
             self._hooks.called(call)
+        if call.function in self._method.functions and not self._capturing:
+            self._in_callback(lambda: self._method.on_call(call))
         if call.function in self._work:  # where launches are counted, the guard holds other threads off, not the lock
             if call.entering and self.is_recording and (self._method.wants_work or not self._job.counts_launches):
                 self._in_callback(self._before_work)
@@ -305,7 +307,8 @@ class Recorder:
             self.subscriber.hear_launches(False)
             self._listen_for(self._always)
         else:
-            self._listen_for(self._while_recording | self._work if self._method.wants_work else self._while_recording)
+            functions = self._while_recording | self._method.functions
+            self._listen_for(functions | self._work if self._method.wants_work else functions)
 
     def _listen_for(self, functions: frozenset[str]) -> None:
         assert self.subscriber
@@ -314,7 +317,7 @@ class Recorder:
     def _hold_other_threads(self) -> None:
         """Until `_catch_up`, their next launch or copy comes to `_on_call`, and waits for the lock."""
         if self.subscriber and self._guard.other_threads():
-            self._listen_for(self._while_recording | self._work)
+            self._listen_for(self._while_recording | self._method.functions | self._work)
 
     @contextmanager
     def _working(self) -> Iterator[None]:

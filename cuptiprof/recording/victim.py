@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import replace
 
 from cuptiprof.analysis.contention import VICTIM
-from cuptiprof.analysis.tagged_kernels import OTHERS, with_own_reads
+from cuptiprof.analysis.intervals import Span, shared_times
+from cuptiprof.analysis.tagged_kernels import ALONE, COMPANY, CONTENDED, MIXED, OTHERS, with_own_reads
 from cuptiprof.cupti.callbacks import LaunchCall
 from cuptiprof.engine.assemble import Measured, assemble
 from cuptiprof.engine.grids import GridInfo, Ready, Run
@@ -15,7 +17,10 @@ from cuptiprof.expressions import Expression
 from cuptiprof.gpu.device import current_ordinal, largest_window
 from cuptiprof.metrics.plan import Plan
 from cuptiprof.names.demangle import demangle, plain_name
+from cuptiprof.recording.nesting import OpenRange
 from cuptiprof.result import Range
+
+_MOST_BESIDE = 0.1  # of a launch's time, for it to count as alone
 
 
 class Victim:
@@ -26,6 +31,7 @@ class Victim:
         self._matches: dict[str, bool] = {}  # for each symbol that has been seen
         self._shares: dict[str, float] = {}  # the least of each one's data that a window has held
         self._windows: LaunchWindows | None = None
+        self.has_run = False  # perhaps, since the caller last cleared this
 
     def _is_victim(self, symbol: str) -> bool:
         if symbol not in self._matches:
@@ -33,7 +39,9 @@ class Victim:
         return self._matches[symbol]
 
     def before(self, launch: LaunchCall) -> None:
-        if not launch.symbol or not self._is_victim(launch.symbol):
+        is_victim = bool(launch.symbol) and self._is_victim(launch.symbol or "")
+        self.has_run |= is_victim or (not launch.symbol and bool(self._shares))  # a graph may have captured it
+        if not launch.symbol or not is_victim:
             return
         if not self._windows:
             self._windows = LaunchWindows(largest_window(current_ordinal()))
@@ -52,6 +60,22 @@ class Victim:
             measured = replace(measured, grids=grids, runs=[_parted(run, own) for run in measured.runs])
         share = min((self._shares[name] for name in own if name in self._shares), default=None)
         return with_own_reads(assemble(measured, plan), share)
+
+    def by_company(self, whole: OpenRange) -> list[Measured]:
+        """Returns the sums of its pieces in which every launch of the victim ran alone, none did, and some did."""
+        pieces: dict[str | None, list[Measured]] = defaultdict(list)
+        for piece in (each for each in whole.pieces if each.counts):
+            pieces[self._company_in(piece)].append(piece)
+        parts = (replace(whole, path=(*whole.path, name), order=0, pieces=pieces[name]) for name in COMPANY)
+        return [part.whole() for part in parts if part.pieces]
+
+    def _company_in(self, piece: Measured) -> str | None:
+        own, others = list[Span](), list[Span]()
+        for each in (record for run in piece.runs for record in run.all_records()):
+            (own if each.shape and each.name and self._is_victim(each.name) else others).append((each.start, each.end))
+        beside = zip(own, shared_times(own, others), strict=True)
+        found = {ALONE if time <= _MOST_BESIDE * (end - start) else CONTENDED for (start, end), time in beside}
+        return MIXED if len(found) > 1 else next(iter(found), None)
 
     def complaint(self) -> str | None:
         """Returns what to tell the user if kernels ran, and none was the victim."""

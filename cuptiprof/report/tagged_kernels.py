@@ -6,12 +6,17 @@ from collections.abc import Iterator
 
 from cuptiprof.analysis.attribution import HIT, READS
 from cuptiprof.analysis.contention import VICTIM, grid_named
+from cuptiprof.analysis.tagged_kernels import MIXED, PROGRAM
 from cuptiprof.report import cells
 from cuptiprof.report.document import Block, Heading, Table, Text
 from cuptiprof.result import Range, Result
 from cuptiprof.units import format_time
 
 _MOST_ROWS = 40
+_MIXED = (
+    f"{MIXED} blends launches that ran alone with launches that did not, since the program did not wait for all of its "
+    "kernels between them. An NVTX range around each kind parts them."
+)
 
 
 def describe(result: Result, *, full: bool) -> Iterator[Block]:
@@ -23,6 +28,8 @@ def describe(result: Result, *, full: bool) -> Iterator[Block]:
     yield Table(header, [_row(each) for each in (found if full else found[:_MOST_ROWS])])
     more = "" if full or len(found) <= _MOST_ROWS else f" --full shows {len(found) - _MOST_ROWS:,} more ranges."
     yield Text(f"In sectors. Overlap is the share of its time in which other work ran.{more}", quiet=True)
+    if (PROGRAM, MIXED) in (each.path for each in found):
+        yield Text(_MIXED, quiet=True)
     rates = (each.grid(VICTIM)[HIT] for each in found)
     for reason in dict.fromkeys(rate.reason for rate in rates if rate.kind == "estimate"):
         yield Text(f"~ is {reason}.", quiet=True)

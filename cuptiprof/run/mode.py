@@ -128,6 +128,11 @@ class ProgramMode(Mode):
             )
         if self.recording.victim and job.selection.times_alone:
             raise InputError("--victim counts L2 reads, and the set `time` has no counters. Give another set, or none.")
+        if self.recording.whole_program and job.filter.skip:
+            raise InputError(
+                f"With --victim, --launch-skip {job.filter.skip} would pass over ranges, and the first is the whole "
+                "program. Leave it out, or add --nvtx to choose among the program's NVTX ranges."
+            )
         if self.kill and not job.filter.total:
             raise InputError("--kill ends the program once --launch-count is reached. Give a count, over all launches.")
 

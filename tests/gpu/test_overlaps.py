@@ -56,3 +56,11 @@ def test_split_takes_a_librarys_gemm_from_a_python_program(torch, tmp_path):
     command = TESTS / "kernels/side_stream.py"
     _, result = in_program(tmp_path, "split", "--victim", "nvjet|gemm", "--enemy", "reduce", "--", command)
     assert sum(plan.recommended for plan in result.plans) == 1
+
+
+def test_the_victims_hit_rates_alone_and_contended_are_apart(built, tmp_path):
+    options = ("--victim", "victim", "--replay", "application")
+    _, result = in_program(tmp_path, "run", *options, built / "chasers")
+    alone, contended = (result[name].grid("victim") for name in ("alone", "contended"))
+    assert [each["l2.read_sectors"].median for each in (alone, contended)] == approx([5 * 32 * 8 * 10240] * 2, rel=0.01)
+    assert (alone["l2.read_hit_pct"].median > 93, contended["l2.read_hit_pct"].median < 4) == (True, True)

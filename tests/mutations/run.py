@@ -16,12 +16,14 @@ from pathlib import Path
 
 import edits
 import harm_edits
+import overlap_edits
 import reading_edits
 import sampled_edits
 import verdict_edits
 
 ROOT = Path(__file__).parents[2]
-EDITS = [*edits.EDITS, *harm_edits.EDITS, *reading_edits.EDITS, *sampled_edits.EDITS, *verdict_edits.EDITS]
+LISTS = (edits, harm_edits, overlap_edits, reading_edits, sampled_edits, verdict_edits)
+EDITS = [edit for each in LISTS for edit in each.EDITS]
 
 
 def failing_test(edit):

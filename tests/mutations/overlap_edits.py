@@ -1,0 +1,30 @@
+"""Edits that would each blame the wrong kernel, or by the wrong amount, and so must each fail a test."""
+
+from edits import Edit
+
+TESTS = ("overlaps", "run_victim", "pair_in_program")
+COMPANY, ROWS = "analysis/program/company.py", "analysis/program/overlaps.py"
+WAITS, CAUGHT = "recording/waits.py", "recording/caught.py"
+
+EDITS = [
+    Edit(f"overlap: {what}", file, old, new, TESTS)
+    for what, file, old, new in [
+        ("a late launch has waited", COMPANY, "self._launched_by()[waiting], ", ""),
+        ("the least neighbour is the main one", COMPANY, "(-time, work[examples])", "(time, work[examples])"),
+        ("a wait is no part of the time", ROWS, "company.durations[launches] + waits,", "company.durations[launches],"),
+        ("a loss is a gain", ROWS, "in_turn.values - spans", "spans - in_turn.values"),
+        ("all reads are extra", ROWS, "reads - reads_alone.values", "reads"),
+        ("any place in a loop is alike", "analysis/program/baselines.py", "if not company.lane.steps:", "if True:"),
+        ("any wait is for everything", WAITS, "return self._of_host == self._launched", "return True"),
+        ("an event orders nothing", WAITS, "self._of_events.get(call.argument(1), {})", "{}"),
+        ("a blend is contended", "recording/victim.py", "MIXED if len(found) > 1", "CONTENDED if len(found) > 1"),
+        ("freed memory is used", CAUGHT, " or not each.has_its_memory", ""),
+        (
+            "the first launch stays",
+            CAUGHT,
+            "self.caught[side] = Caught(launch)",
+            "self.caught.setdefault(side, Caught(launch))",
+        ),
+        ("the shell goes on", "run/pair_process.py", "end_ancestors(self._config.supervisor)", "pass"),
+    ]
+]
