@@ -102,11 +102,12 @@ def parts(result):
     ],
     ids=["for the GPU", "run again", "for each stream", "for a stream that waits", "for an event"],
 )
-def test_launches_are_grouped_between_the_programs_own_waits(measure, waiting, options):
+def test_launches_are_grouped_between_the_programs_own_waits(fake, measure, waiting, options):
     result = measure(ROUNDS.format(waiting=waiting), "--victim", "lookup", *options, metrics=None)
     assert parts(result) == {"alone": (2, 100), "contended": (3, 0)}
     assert (result["program"].grid("victim")[HIT].median, result["contended"].grid("victim").overlap) == (40, 1)
     assert "blends" not in str(result)
+    assert fake.story.count("[") == (3 + 6) * (2 if options else 1)  # for the noise floor, and each round and the end
 
 
 def test_a_wait_for_one_stream_cuts_nothing_while_another_may_be_busy(fake, measure):
