@@ -1,6 +1,5 @@
 """The C code before CUPTI's callbacks: what reaches Python, and in what state."""
 
-import ctypes
 import threading
 import time
 
@@ -8,7 +7,7 @@ import numpy
 import pytest
 from support.tools import TESTS, run_python
 
-from cuptiprof.cupti import callback_filter
+from cuptiprof.cupti import abi, callback_filter
 from cuptiprof.cupti.callbacks import Subscriber, driver_functions
 
 WAIT, COPY = "cuStreamSynchronize", "cuMemcpyDtoH_v2"
@@ -42,13 +41,14 @@ def test_a_timed_call_reaches_python_only_if_it_is_listened_for(fake, subscriber
     assert calls["function"].tolist() == [driver_functions()[name] for name in (WAIT, COPY, COPY)]
     times = [before, *numpy.ravel(calls[["start", "end"]].tolist()).tolist(), time.time_ns()]
     assert (times, set(calls["thread"])) == (sorted(times), {threading.get_native_id()})
+    assert numpy.diff(calls["correlation"]).tolist() == [1, 1]
     assert not len(taken(subscriber))
 
 
 def test_the_latest_calls_are_kept_when_nobody_takes_them(fake, subscriber):
     wait, copy = (driver_functions()[name] for name in (WAIT, COPY))
     subscriber.time_calls([wait, copy])
-    entry, leaving = ctypes.c_int(0), ctypes.c_int(1)
+    entry, leaving = abi.CallbackData(0), abi.CallbackData(1)
     for function in [wait] * 70_000 + [copy]:
         fake._call_back(1, function, entry), fake._call_back(1, function, leaving)
     calls = taken(subscriber)

@@ -9,6 +9,7 @@ from pytest import approx
 from support.programs import MS, US, Program
 from support.tools import DATA, MIB, recorded, words
 
+from cuptiprof.analysis import views
 from cuptiprof.errors import InputError
 from cuptiprof.events.join import merge
 from cuptiprof.export.page import to_page
@@ -117,6 +118,27 @@ def test_a_wait_counts_only_if_the_launch_is_known_to_have_been_ready(start_us, 
         program.span(CALL, "cuCtxSynchronize", 0, early=program.now - began - awaited_us * US)
     found = [(row.waited_ns / US, row.beside_ns / US, row.saturated) for row in rows(program).values()]
     assert found == ([(waited_us, 200 + waited_us, "sms")] if waited_us else [])
+
+
+def test_a_launch_that_is_made_while_another_thread_waits_has_not_waited():
+    program = Program()
+    program.launches(["small"] * 5, length=50 * US, gap=MS)
+    with program.aside():
+        program.launch("long", 20 * MS)
+    with program.waiting():
+        program.launches(["small"] * 15, length=50 * US, gap=MS)
+        program.now += 5 * MS
+    small = rows(program)["small", "long"]
+    assert (small.launches, small.waited_ns, small.lost_ns) == (15, 0, 0)
+
+
+def test_the_first_screens_rows_are_the_first_of_all():
+    program, random = Program(), numpy.random.default_rng(1)
+    program.launches("abcde" * 3)
+    for _ in range(60):
+        pair(program, *random.integers(5 * US, 90 * US, 2), names=random.choice([*"abcdefg"], 2))
+    result = program.result()
+    assert views.overlaps(result, 5) == result.by_overlap()[:5]
 
 
 def test_in_a_loop_a_kernel_of_another_problem_is_no_baseline():

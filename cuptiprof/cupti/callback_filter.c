@@ -16,8 +16,11 @@ enum { FUNCTIONS = 2000, DOMAINS = 64, DEVICES = 64, CALLS = 1 << 16 };
 
 typedef void (*Callback)(void *, int, uint32_t, const void *);
 typedef struct { const char *function; void *const *parameters; } NvtxData;
-typedef struct { int site; const char *function; const int *parameters, *status; } DriverData;
-typedef struct { uint32_t function, thread; uint64_t start, end; } Call;
+typedef struct {
+  int site; const char *function; const int *parameters, *status;
+  const void *symbol, *context; uint32_t context_id; void *shared; uint32_t correlation;
+} DriverData;
+typedef struct { uint32_t function, thread; uint64_t start, end, correlation; } Call;
 typedef struct { uint32_t id; size_t size; const char *cubin; } Module;
 typedef struct { void *context, *handle; const Module *module; } ResourceData;
 typedef struct Cubin { struct Cubin *earlier; size_t size; char *copy; Module of; } Cubin;
@@ -43,11 +46,11 @@ static Call calls[CALLS];
 static _Atomic uint64_t numbers[CALLS], written;
 static uint64_t taken;
 
-static void time_call(uint32_t function, int is_entry) {
+static void time_call(uint32_t function, const DriverData *data) {
   static _Thread_local Call call;
   call.end = cuptiprof_now();
-  if (is_entry) {
-    call.function = function, call.start = call.end;
+  if (!data->site) {
+    call.function = function, call.start = call.end, call.correlation = data->correlation;
     if (!call.thread) call.thread = syscall(SYS_gettid);
   } else if (call.function == function) {
     uint64_t number = written++;
@@ -86,7 +89,7 @@ void cuptiprof_filter(Callback python, int domain, uint32_t function, const void
   if (domain == NVTX && function < FUNCTIONS && cuptiprof_takes_domain[function] && is_ignored(data)) return;
   if (domain == RESOURCE && (function == MODULE_LOADED || function == MODULE_LAUNCHED))
     return copy_cubin(((const ResourceData *)data)->module);
-  if (wanted & TIMED && !is_entry) time_call(function, 0);
+  if (wanted & TIMED && !is_entry) time_call(function, data);
   if (wanted & (RETAINS | RELEASES)) count_reference(data, wanted & RETAINS);
   if (wanted & RETAINS && getpid() != cuptiprof_process) wanted |= FOR_PYTHON;  // which names a forked child
   if (wanted & FOR_PYTHON) {
@@ -95,7 +98,7 @@ void cuptiprof_filter(Callback python, int domain, uint32_t function, const void
     python(0, domain, function, data);
     fesetenv(&programs);
   }
-  if (is_entry) time_call(function, 1);
+  if (is_entry) time_call(function, data);
 }
 
 // Copies out the calls that have ended since the last time, or the latest CALLS of them. For one thread at a time.

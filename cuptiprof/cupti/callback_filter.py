@@ -17,7 +17,7 @@ from cuptiprof.cupti.status import is_under_wsl
 
 MOST_FUNCTIONS, _MOST_DOMAINS, _MOST_DEVICES, _MOST_CALLS = 2000, 64, 64, 1 << 16  # as in C
 _FOR_PYTHON, _TIMED, RETAINS, RELEASES = 1, 2, 4, 8
-TimedCall = abi.struct("Call", function=c_uint32, thread=c_uint32, start=c_uint64, end=c_uint64)
+TimedCall = abi.struct("Call", function=c_uint32, thread=c_uint32, start=c_uint64, end=c_uint64, correlation=c_uint64)
 _Cubin = abi.struct("Cubin", earlier=c_void_p, size=c_size_t, copy=c_void_p)
 
 

@@ -96,7 +96,9 @@ def _calls(trace: Trace, labels: Table[Label]) -> Iterator[Rows]:
     rows = numpy.frombuffer(b"".join(buffer.calls for buffer in trace.buffers), _CALL)
     functions, numbers = numpy.unique(rows["function"], return_inverse=True)
     own = labels.numbers(Label(CALL, trace.start.calls[each], _on(trace, None)) for each in functions.tolist())
-    yield _spans(own[numbers], rows["thread"], rows["start"], rows["end"])
+    spans = _spans(own[numbers], rows["thread"], rows["start"], rows["end"])
+    spans["correlation"] = rows["correlation"]
+    yield spans
 
 
 def _ranges(events: Events, stretches: Sequence[Stretch], labels: Table[Label]) -> Iterator[Rows]:

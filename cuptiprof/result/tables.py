@@ -40,7 +40,8 @@ ACTIVITY = _columns(
     ),
     ("start_ns", "duration_ns", "idle_ns", "busy_ns", "beside_ns"),  # the last, beside another stream's kernels
 )
-SPANS = _columns(("label", "lane"), ("start_ns", "duration_ns", "bytes"))  # a lane is a stream, a thread or a depth
+# A lane is a stream, a thread or a depth. Only a call has a correlation, which is 0 where it is not known.
+SPANS = _columns(("label", "lane", "correlation"), ("start_ns", "duration_ns", "bytes"))
 # Of the time in which a launch was sampled, `blurred_ns` is how much it owes to samples that had other work too.
 COUNTS = _columns((), ("sampled_ns", "blurred_ns", "interval_ns", *AMOUNTS, *ERRORS))
 SAMPLES = _columns(("label",), ("start_ns", "duration_ns", *AMOUNTS))

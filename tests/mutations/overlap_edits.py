@@ -10,7 +10,8 @@ EDITS = [
     Edit(f"overlap: {what}", file, old, new, TESTS)
     for what, file, old, new in [
         ("a late launch has waited", COMPANY, "self._launched_by()[waiting], ", ""),
-        ("the least neighbour is the main one", COMPANY, "(-time, work[examples])", "(time, work[examples])"),
+        ("the least neighbour is the main one", COMPANY, "(-time, work)", "(time, work)"),
+        ("another thread's launch is awaited", COMPANY, " & ~came_later", ""),
         ("a wait is no part of the time", ROWS, "company.durations[launches] + waits,", "company.durations[launches],"),
         ("a loss is a gain", ROWS, "in_turn.values - spans", "spans - in_turn.values"),
         ("all reads are extra", ROWS, "reads - reads_alone.values", "reads"),

@@ -38,7 +38,7 @@ class Program:
     def span(self, kind, name, length, *, early=0):
         """One that began `early` is still under way."""
         process = Process(self._process.pid) if kind == CALL else self._process
-        self._spans.append((Label(kind, name, process), self.now - early, early + length))
+        self._spans.append((Label(kind, name, process), self.now - early, early + length, self._calls * (kind == CALL)))
         self._lanes.append(self.stream)
         self.now += length
 
@@ -48,6 +48,17 @@ class Program:
         now, self.stream = self.now, stream
         yield
         self.now, self.stream = now, 0
+
+    @contextmanager
+    def waiting(self):
+        """One thread waits from now until the block's end, and another makes the launches inside."""
+        start, self._calls = self.now, self._calls + 1
+        correlation = self._calls
+        yield
+        self._spans.append(
+            (Label(CALL, "cuStreamSynchronize", Process(self._process.pid)), start, self.now - start, correlation)
+        )
+        self._lanes.append(0)
 
     def wait(self):
         self.span(CALL, "cudaStreamSynchronize", 0, early=50 * US)
@@ -59,7 +70,7 @@ class Program:
         rows["kernel"], rows["stream"], spans["lane"] = kernels.numbers(described), self._streams, self._lanes
         rows["idle_ns"], rows["busy_ns"] = idle_and_busy(rows["start_ns"], ends(rows), rows["origin"])
         if self._spans:
-            described, spans["start_ns"], spans["duration_ns"] = zip(*self._spans, strict=True)
+            described, spans["start_ns"], spans["duration_ns"], spans["correlation"] = zip(*self._spans, strict=True)
             spans["label"] = labels.numbers(described)
         origin = Origin(self._process, settings=SETTINGS)
         events = Events(rows, tuple(kernels), ((),), (origin,), tuple(labels), spans)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy
 
 from cuptiprof.analysis.cover import beside_others, one_after_another
-from cuptiprof.analysis.program.kinds import numbered
 from cuptiprof.analysis.program.lanes import Lane, is_wait
 from cuptiprof.names.demangle import plain_name
 from cuptiprof.result.events import Events, Table
@@ -82,14 +81,19 @@ class Company:
         return holders, waits
 
     def _launched_by(self) -> Numbers:
-        """Returns a time by which each launch had been made: a later one had started, or the host was awaiting it."""
+        """Returns a time by which each launch had been made: a later one had started, or the host was awaiting it.
+
+        While one thread waits, another may launch. Correlation ids tell which call came first.
+        """
         launches = self.lane.launches
         order = numpy.argsort(launches["correlation"], kind="stable")
         earliest = numpy.minimum.accumulate(launches["start_ns"][order][::-1])[::-1]
         known: Numbers = earliest[numpy.searchsorted(launches["correlation"][order], launches["correlation"])]
         if len(waits := numpy.sort(self.lane.spans_of(is_wait), order="start_ns")):
             latest = waits[(numpy.searchsorted(waits["start_ns"], launches["start_ns"]) - 1).clip(0)]
-            known = numpy.where(ends(latest) >= ends(launches), numpy.minimum(known, latest["start_ns"]), known)
+            came_later = (latest["correlation"] > 0) & (latest["correlation"] < launches["correlation"])
+            is_awaited = (ends(latest) >= ends(launches)) & ~came_later
+            known = numpy.where(is_awaited, numpy.minimum(known, latest["start_ns"]), known)
         return known
 
     @property
@@ -121,13 +125,13 @@ class Company:
         work = numpy.concatenate([earlier, later, waiting, sharing])
         other = self.names.numbers([ANOTHER_PROCESS]).repeat(len(sharing))
         name = numpy.concatenate([names[later], names[earlier], names[holders[waiting]], other])
-        pairs = numbered(work, name)
-        time = numpy.bincount(
-            pairs, numpy.concatenate([shared, shared, waits[waiting], self.of_other_processes[sharing]])
-        )
-        examples = numpy.unique(pairs, return_index=True)[1]
-        order = numpy.lexsort((-time, work[examples]))
-        return Meetings(work[examples][order], name[examples][order], time[order].astype(numpy.int64))
+        name_count = name.max(initial=0) + 1
+        pairs, numbers = numpy.unique(work * name_count + name, return_inverse=True)
+        times = numpy.concatenate([shared, shared, waits[waiting], self.of_other_processes[sharing]])
+        time = numpy.bincount(numbers, times).astype(numpy.int64)
+        work, name = numpy.divmod(pairs, name_count)
+        order = numpy.lexsort((-time, work))
+        return Meetings(work[order], name[order], time[order])
 
     @cached_property
     def episodes(self) -> Numbers:

@@ -45,13 +45,20 @@ class OverlapRow(Record):
     pid: int | None = None
 
 
-def by_overlap(events: Events, dram_peak: float | None) -> list[OverlapRow]:
-    """Returns the rows of the steady steps, or with no loop of the whole run, with the most time lost first."""
-    rows = [row for lane in lanes(events) for row in _rows_of(lane, events, dram_peak)]
-    return sorted(rows, key=lambda row: (row.lost_ns is None, -(row.lost_ns or row.launches * row.beside_ns)))
+def by_overlap(events: Events, dram_peak: float | None, most: int | None = None) -> list[OverlapRow]:
+    """Returns the rows of the steady steps, or with no loop of the whole run, with the most time lost first.
+
+    With `most`, only that many are worked out.
+    """
+    rows = [row for lane in lanes(events) for row in _rows_of(lane, events, dram_peak, most)]
+    return sorted(rows, key=lambda row: (row.lost_ns is None, -_weight(row)))[:most]
 
 
-def _rows_of(lane: Lane, events: Events, dram_peak: float | None) -> Iterator[OverlapRow]:
+def _weight(row: OverlapRow) -> float:
+    return row.launches * row.beside_ns if row.lost_ns is None else row.lost_ns
+
+
+def _rows_of(lane: Lane, events: Events, dram_peak: float | None, most: int | None) -> Iterator[OverlapRow]:
     company = Company(lane, events)
     if not company.has_overlaps:
         return
@@ -64,6 +71,8 @@ def _rows_of(lane: Lane, events: Events, dram_peak: float | None) -> Iterator[Ov
     work, mains = numpy.unique(meetings.work, return_index=True)
     row_of = numpy.full(len(is_wanted), -1)
     row_of[work] = numpy.where(is_wanted[work], numbered(company.name_numbers[work], meetings.name[mains]), -1)
+    if most:
+        row_of[~numpy.isin(row_of, overlaps.by_loss(row_of)[:most])] = -1
     places = numpy.flatnonzero(row_of[meetings.work] >= 0)
     for own in split_by(places, row_of[meetings.work[places]]):
         times = numpy.bincount(meetings.name[own], meetings.time[own]).astype(float)
@@ -97,6 +106,18 @@ class _Overlaps:
         values, errors = numpy.where(is_known, known, alone.values), numpy.where(is_known, 0, alone.errors)
         values[company.of_other_processes > 0] = numpy.nan
         return Baseline(*(numpy.bincount(company.episodes, each).astype(float) for each in (values, errors)))
+
+    def by_loss(self, row_of: Numbers) -> Numbers:
+        """Returns the rows' numbers, with the most time lost first. `row_of` has each launch's, or -1."""
+        launches = numpy.flatnonzero(row_of >= 0)
+        numbers, rows = numpy.unique(row_of[launches], return_inverse=True)
+        times = (self._company.durations + self._company.waits)[launches]
+        lost = times - self._alone.values[launches]
+        is_known = ~numpy.isnan(lost)
+        whole, known, losses = (
+            numpy.bincount(rows, each) for each in (times, times * is_known, numpy.nan_to_num(lost))
+        )
+        return numbers[numpy.lexsort((-losses * whole / known.clip(1), known == 0))]
 
     def row(self, launches: Numbers, neighbour: int, times_beside: Reals) -> OverlapRow:
         """`times_beside` has the time that those launches spent beside each name."""
