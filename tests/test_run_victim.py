@@ -115,6 +115,45 @@ def test_a_wait_for_one_stream_cuts_nothing_while_another_may_be_busy(fake, meas
     assert (parts(result), fake.story.count("[")) == ({"alone": (2, 100), "contended": (3, 0)}, 3 + 3)
 
 
+@pytest.mark.parametrize(
+    ("work", "is_awaited_by_stream"),
+    [
+        ("'cuMemcpyHtoDAsync_v2', 0, 0, 8, theirs", True),
+        ("'cuMemsetD32Async', 0, 0, 8, theirs", True),
+        ("'cuMemcpy2DAsync_v2', 0, theirs", True),
+        ("'cuLaunchHostFunc', theirs", True),
+        ("'cuStreamWaitValue32_v2', theirs", True),
+        ("'cuMemPrefetchAsync_v2'", False),
+    ],
+)
+def test_no_cut_waits_for_other_work_that_the_program_has_not_waited_for(measure, work, is_awaited_by_stream):
+    waiting = f"{JOINED}, FAKE.program_calls({work}), wait('cuStreamSynchronize', mine)"
+    assert list(parts(measure(ROUNDS.format(waiting=waiting), "--victim", "lookup", metrics=None))) == ["mixed"]
+    waiting += ", wait('cuStreamSynchronize', theirs)"
+    found = parts(measure(ROUNDS.format(waiting=waiting), "--victim", "lookup", metrics=None))
+    assert list(found) == (["alone", "contended"] if is_awaited_by_stream else ["mixed"])
+
+
+def test_a_wait_for_another_gpu_cuts_nothing(measure):
+    result = measure(ROUNDS.format(waiting="wait('cuCtxSynchronize_v2', 77)"), "--victim", "lookup", metrics=None)
+    assert list(parts(result)) == ["mixed"]
+
+
+@pytest.mark.parametrize(
+    ("run_that_skips", "expected"),
+    [(2, {"mixed": (5, 40)}), (1, {"alone": (1, 100), "contended": (2, 0), "mixed": (2, 50)})],
+)
+@pytest.mark.parametrize("ending", ["", "FAKE.nvtx('last'), FAKE.nvtx()"], ids=["plain", "a range"])
+def test_runs_that_wait_at_different_places_are_still_joined(measure, run_that_skips, expected, ending):
+    counting = "FAKE.starts = getattr(FAKE, 'starts', 0) + 1; rounds = iter(range(5))\n"
+    waiting = (
+        f"FAKE.machine.drain() if (next(rounds), FAKE.starts) == (1, {run_that_skips}) else wait('cuCtxSynchronize')"
+    )
+    program = ROUNDS.replace("table, large =", f"{counting}table, large =").format(waiting=waiting) + ending
+    result = measure(program, "--victim", "lookup", "--replay", "application", metrics=None)
+    assert (parts(result), result["program"].grid("victim")[HIT].median) == (expected, 40)
+
+
 def test_launches_that_no_wait_parts_are_called_a_blend(measure):
     result = measure(ROUNDS.format(waiting="FAKE.machine.drain()"), "--victim", "lookup", metrics=None)
     assert (parts(result), "mixed blends launches" in str(result)) == ({"mixed": (5, 40)}, True)

@@ -97,6 +97,11 @@ class DriverCall:
     _data: Any = None
 
     @property
+    def context(self) -> int:
+        """The one that is current."""
+        return int(self._data.context or 0)
+
+    @property
     def launch(self) -> LaunchCall | None:
         is_launch = self.function.removesuffix("_ptsz") in _FIELDS
         return _intercepted(self.function, self._data, during_capture=False) if is_launch else None

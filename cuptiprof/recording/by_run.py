@@ -15,6 +15,7 @@ from cuptiprof.errors import InputError, some
 from cuptiprof.events.filter import LaunchFilter
 from cuptiprof.events.key import LaunchKey
 from cuptiprof.recording.counters import Counters
+from cuptiprof.recording.cuts import Cuts
 from cuptiprof.recording.nesting import OpenRange
 from cuptiprof.recording.options import Recording
 from cuptiprof.recording.schedules import Schedule
@@ -37,6 +38,7 @@ class _State:
     reached_count: bool = False  # in the first run
     extra: set[LaunchKey] = field(default_factory=set)  # that a later run had, and that have been named
     entries: dict[LaunchKey, _Entry] = field(default_factory=dict)
+    cuts: Cuts = field(default_factory=Cuts)
     pass_of: dict[str, int] = field(default_factory=dict)
     noise_floor: dict[str, float] = field(default_factory=dict)
     ends: list[int] = field(default_factory=list)  # these two are of its `KeyedImages`
@@ -57,6 +59,9 @@ class ByRun(Schedule):
         if self._path:
             (images := self._path.with_suffix(".images")).touch()
             self.images = KeyedImages(images.open("r+b", buffering=0), state.ends, state.slots)
+        self.cuts = state.cuts
+        if self._run:
+            self.cuts.begin_later_run()
         self._unmet = set(state.picked)
         self._awaited = dict.fromkeys(state.entries)
         self._extra: list[LaunchKey] = []
@@ -116,6 +121,7 @@ class ByRun(Schedule):
         if entry.cuts != ended.cuts:
             self._cut_otherwise.append(ended.key)
             del self._state.entries[ended.key]
+            ended.pieces.clear()  # nor do theirs
             return None
         whole = ended.whole()
         entry.runs += whole.runs

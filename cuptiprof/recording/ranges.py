@@ -12,6 +12,7 @@ from cuptiprof.engine.assemble import Measured, assemble
 from cuptiprof.engine.grids import GridInfo
 from cuptiprof.events.key import LaunchKey
 from cuptiprof.recording.counters import Counters
+from cuptiprof.recording.cuts import Place
 from cuptiprof.recording.method import Method
 from cuptiprof.recording.nesting import OpenRange, can_be_added_up
 from cuptiprof.recording.options import Unit
@@ -23,7 +24,6 @@ from cuptiprof.recording.victim import Victim
 from cuptiprof.recording.waits import Waits
 
 _PROFILER_RANGE = "profiler range"
-_MOST_CUTS = 2000  # at the program's waits. Each costs a millisecond
 _MOST_NAMED = 100
 
 
@@ -46,14 +46,18 @@ class RangeCounter(Method):
         self._victim = Victim(self._recording.victim) if self._recording.victim else None
         self._counters.assemble = self._victim.assemble if self._victim else assemble
         self._program: OpenRange | None = None
-        self._waits, self._cuts = Waits() if self._program_is_due else None, 0
+        self._waits = Waits() if self._program_is_due else None
+        self._edges = self._launches = 0  # so far
         self.functions = self._waits.functions if self._waits else frozenset()
         self._counters.parts_of = self._parts_of
 
     def _parts_of(self, ended: OpenRange) -> list[Measured]:
-        return self._victim.by_company(ended) if self._victim and ended is self._program else []
+        if not self._victim or ended is not self._program:
+            return []
+        return self._victim.by_company(ended, as_one_piece=self._schedule.cuts.have_moved)
 
     def stop(self) -> None:
+        self._make_cuts(at_edge=True)
         if self._victim and (message := self._victim.complaint()):
             self._counters.log.omit(message)
 
@@ -80,7 +84,8 @@ class RangeCounter(Method):
         if self._victim:
             self._victim.before(launch)
         if self._waits and not launch.during_capture:
-            self._waits.on_launch(launch.stream)
+            self._waits.on_launch(launch)
+            self._launches += 1
         return False
 
     def on_call(self, call: DriverCall) -> None:
@@ -88,11 +93,23 @@ class RangeCounter(Method):
         assert self._waits and self._victim
         self._waits.on_call(call)
         counters = self._counters
-        is_due = call.succeeded and self._victim.has_run and self._waits.has_waited_for_all and self._cuts < _MOST_CUTS
-        if is_due and counters.ranges.counting and can_be_added_up(counters.collector.plan.config.metrics):
-            self._victim.has_run, self._cuts = False, self._cuts + 1
-            self._before_a_cut(staying_open=len(counters.ranges.open))
-            counters.measuring(counters.ranges.cut)
+        if not (call.succeeded and self._waits.has_waited_for_all and counters.ranges.counting):
+            return
+        if self._victim.has_run and can_be_added_up(counters.collector.plan.config.metrics):
+            self._schedule.cuts.propose(Place(self._edges, self._launches))
+        self._victim.has_run = False
+        self._make_cuts(at_edge=False)
+
+    def before_context_ends(self) -> None:
+        self._make_cuts(at_edge=False)
+
+    def _make_cuts(self, *, at_edge: bool) -> None:
+        """Call it only where the GPU is waited for anyway."""
+        counters = self._counters
+        if counters.ranges.counting:
+            for _ in range(self._schedule.cuts.take_due(Place(self._edges, self._launches), at_edge=at_edge)):
+                self._hold_other_threads()
+                counters.measuring(counters.ranges.cut)
 
     def on_any_return(self) -> None:
         if self._victim:
@@ -149,7 +166,7 @@ class RangeCounter(Method):
         entered = OpenRange(path, GridInfo(path[-1]), key, evidence, counters.log.next_order())
         if not counters.ranges.open:  # only an outermost range can move the counters to another context
             counters.follow_program()
-        self._before_a_cut(staying_open=len(counters.ranges.open))
+        self._before_an_edge(staying_open=len(counters.ranges.open))
         counters.enter(entered)
         if not counters.ranges.counting:
             self._count_if_possible()
@@ -161,7 +178,7 @@ class RangeCounter(Method):
         if self._capturing:
             self._ended_in_capture.append(entered)
         elif entered in self._counters.ranges.open:
-            self._before_a_cut(staying_open=len(self._counters.ranges.open) - 1)
+            self._before_an_edge(staying_open=len(self._counters.ranges.open) - 1)
             self._counters.leave(entered)
         self._threads.pop(entered, None)
 
@@ -177,8 +194,10 @@ class RangeCounter(Method):
             counters.leave(each, keep=False)
             self._schedule.skipped.add_range(each.path[-1], NO_TURN)
 
-    def _before_a_cut(self, *, staying_open: int) -> None:
+    def _before_an_edge(self, *, staying_open: int) -> None:
         """Holds other threads off, since work that ran between two pieces would be missing from the open ranges."""
+        self._make_cuts(at_edge=True)
+        self._edges += 1
         if staying_open and self._counters.ranges.counting:
             self._hold_other_threads()
 

@@ -9,6 +9,7 @@ from cuptiprof.engine.progress import Progress
 from cuptiprof.events.filter import LaunchFilter
 from cuptiprof.events.key import LaunchKey, Numbering
 from cuptiprof.events.log import MemoryLog
+from cuptiprof.recording.cuts import Cuts
 from cuptiprof.recording.nesting import OpenRange
 from cuptiprof.recording.options import Recording
 from cuptiprof.recording.skipped import Skipped
@@ -33,6 +34,7 @@ class Schedule:
     def __init__(self, counters: Counters, recording: Recording, launch_filter: LaunchFilter) -> None:
         self.counters, self.recording, self.filter = counters, recording, launch_filter
         self.skipped = Skipped(counters.log, recording.without_replay)
+        self.cuts = Cuts()
         self._numbering = Numbering()
 
     @property

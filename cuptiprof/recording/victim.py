@@ -61,17 +61,18 @@ class Victim:
         share = min((self._shares[name] for name in own if name in self._shares), default=None)
         return with_own_reads(assemble(measured, plan), share)
 
-    def by_company(self, whole: OpenRange) -> list[Measured]:
+    def by_company(self, whole: OpenRange, *, as_one_piece: bool) -> list[Measured]:
         """Returns the sums of its pieces in which every launch of the victim ran alone, none did, and some did."""
         pieces: dict[str | None, list[Measured]] = defaultdict(list)
-        for piece in (each for each in whole.pieces if each.counts):
-            pieces[self._company_in(piece)].append(piece)
+        counted = [each for each in whole.pieces if each.counts]
+        for group in [counted] if as_one_piece else ([each] for each in counted):
+            pieces[self._company_in(group)] += group
         parts = (replace(whole, path=(*whole.path, name), order=0, pieces=pieces[name]) for name in COMPANY)
         return [part.whole() for part in parts if part.pieces]
 
-    def _company_in(self, piece: Measured) -> str | None:
+    def _company_in(self, pieces: list[Measured]) -> str | None:
         own, others = list[Span](), list[Span]()
-        for each in (record for run in piece.runs for record in run.all_records()):
+        for each in (record for piece in pieces for run in piece.runs for record in run.all_records()):
             (own if each.shape and each.name and self._is_victim(each.name) else others).append((each.start, each.end))
         beside = zip(own, shared_times(own, others), strict=True)
         found = {ALONE if time <= _MOST_BESIDE * (end - start) else CONTENDED for (start, end), time in beside}

@@ -15,7 +15,7 @@ from cuptiprof.units import format_time
 _MOST_ROWS = 40
 _MIXED = (
     f"{MIXED} blends launches that ran alone with launches that did not, since the program did not wait for all of its "
-    "kernels between them. An NVTX range around each kind parts them."
+    "work between them. An NVTX range around each kind parts them."
 )
 
 
