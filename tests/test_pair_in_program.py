@@ -105,6 +105,45 @@ def test_a_failure_in_the_experiments_is_reported_and_the_program_still_ends(in_
     assert (done.returncode, done.stdout, "A kernel faulted" in done.words) == (4, "", True), done.stderr
 
 
+MEANWHILE = """
+import os, signal, threading, time
+def meanwhile():
+    while sum(launch.name == 'lookup' for launch in FAKE.launches) < 5:
+        time.sleep(0.001)
+    {action}
+threading.Thread(target=meanwhile).start()
+"""
+
+
+def test_no_thread_copies_out_what_the_experiments_have_changed(in_program):
+    saving = MEANWHILE.format(action="FAKE.program_calls('cuMemcpyDtoHAsync_v2'); print('saved', flush=True)")
+    done = in_program([*NAMES, "--why"], saving, LOOKUP, SCAN)
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
+@pytest.mark.parametrize(("name", "has_result"), [("SIGTERM", False), ("SIGUSR1", True)])
+def test_no_signal_handler_of_the_programs_runs_during_the_experiments(in_program, name, has_result):
+    handling = f"import signal; signal.signal(signal.{name}, lambda *_: print('saved', flush=True))"
+    done = in_program(
+        [*NAMES, "--why"], handling, MEANWHILE.format(action=f"os.kill(os.getpid(), signal.{name})"), LOOKUP, SCAN
+    )
+    assert (done.stdout, bool(done.result), done.returncode == 0) == ("", has_result, has_result), done.stderr
+
+
+def test_memory_that_goes_just_before_the_experiments_is_not_used(in_program):
+    freeing = (
+        "from cuptiprof.run import pair_process\n"
+        "pair_process.import_slow_modules = lambda: FAKE.cuMemFree(small.allocation.address)"
+    )
+    done = in_program(NAMES, freeing, LOOKUP, SCAN)
+    assert (done.returncode, done.result, "the victim's memory had been freed" in done.words) == (2, None, True)
+
+
+def test_it_says_when_other_kernels_may_have_changed_a_sides_inputs(in_program):
+    victim, enemy = in_program(NAMES, LOOKUP, "small.read(name='other')", SCAN).result.workloads
+    assert ("later launches may have changed" in victim["spec"], enemy["spec"].endswith(">>>")) == (True, True)
+
+
 def test_a_module_is_named_as_for_run(cli):
     assert "There is no module 'nowhere'" in cli("contend", *NAMES, "--", "-m", "nowhere").err
 

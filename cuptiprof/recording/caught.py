@@ -44,6 +44,7 @@ class Caught:
         self._call = KernelCall(kernel, grid, block, arguments, launch.shared_bytes, _grouping(launch))
         self._sizes = parameter_sizes(kernel)
         self._memory = self._memory_now()
+        self.is_followed = False  # by another launch that the program made
 
     def _memory_now(self) -> list[AddressRange]:
         return memory_behind(self._sizes, self._call.pointers, 0)
@@ -56,7 +57,8 @@ class Caught:
         return Launch(lambda stream: self._call(stream), data=[_Bytes(each) for each in known.narrowed(self._memory)])
 
     def __str__(self) -> str:
-        return f"the program's {self.name}<<<{self._call.grid}, {self._call.block}>>>"
+        later = ", whose inputs later launches may have changed" if self.is_followed else ""
+        return f"the program's {self.name}<<<{self._call.grid}, {self._call.block}>>>{later}"
 
 
 def _grouping(launch: LaunchCall) -> Grouping:
@@ -86,6 +88,8 @@ class PairCatcher:
             if len(self.seen) < MOST_SEEN:
                 self.seen[plain_name(symbol)] = None
         if not (sides := self._sides_of[symbol]):
+            for each in self.caught.values():
+                each.is_followed = True
             return
         if self._skip:
             self._skip -= 1

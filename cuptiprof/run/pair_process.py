@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import ctypes
+import signal
 import threading
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
+from cuptiprof.cupti import interrupts
 from cuptiprof.cupti.callbacks import LaunchCall, Subscriber
 from cuptiprof.engine.restore.guard import MemoryGuard
 from cuptiprof.engine.session import import_slow_modules
 from cuptiprof.engine.windows import KnownMemory
+from cuptiprof.errors import InputError
 from cuptiprof.events.log import Counted, FileLog
 from cuptiprof.exit import leave_at_once
 from cuptiprof.gpu import driver
@@ -24,6 +28,17 @@ from cuptiprof.run.endings import as_error, end_ancestors
 from cuptiprof.run.pair_job import launches_to_skip, patterns, read_pair_job
 
 _INTERRUPTED = 130
+_QUIET_SECONDS = 10  # in which other threads' calls may return
+_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_OF_NO_USE = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
+
+
+def _take_over_signals() -> None:
+    """Keeps the program's handlers from saving what the experiments changed. Python allows it on one thread only."""
+    set_handler = ctypes.CFUNCTYPE(ctypes.c_ssize_t, ctypes.c_int, ctypes.c_ssize_t)(("signal", ctypes.CDLL(None)))
+    for number in (*_ENDING, *_OF_NO_USE):
+        if set_handler(number, signal.SIG_IGN) != signal.SIG_IGN and number in _ENDING:
+            set_handler(number, signal.SIG_DFL)
 
 
 class PairProcess:
@@ -50,6 +65,8 @@ class PairProcess:
             try:
                 self._catch(launch)
             except Exception as error:
+                if interrupts.is_the_programs(error):
+                    raise
                 self._log.update(failure=as_error(error))
                 self._end(0)
             finally:
@@ -68,6 +85,7 @@ class PairProcess:
             seen=[*catcher.seen], caught=[*catcher.caught], obstacle=None if has_both else catcher.obstacle
         )
         if has_both and self._claim():
+            _take_over_signals()
             import_slow_modules()  # on this thread, since another could wait for the loader
             self._measuring = threading.Thread(target=self._measure, args=(launch.context,), name="cuptiprof-pair")
             self._measuring.start()
@@ -97,14 +115,21 @@ class PairProcess:
             self._end(_INTERRUPTED)
 
     def _measure(self, context: int) -> None:
-        """Runs on a thread of its own, so that none of its calls is made inside one of the program's."""
-        try:
-            self._log.write(Counted(self._experiments(context), ()))
-        except BaseException as error:
-            if partial := getattr(error, "partial_result", None):
-                self._log.write(Counted(partial, ()))
-            self._log.update(failure=as_error(error))
-        self._end(0)
+        """Runs on a thread of its own, so that none of its calls is made inside one of the program's.
+
+        From here to the end, the program's other threads can neither free the two's memory nor copy it.
+        """
+        guard = MemoryGuard(_QUIET_SECONDS, in_program=False)
+        with ExitStack() as held:
+            try:
+                held.enter_context(guard.listening(self._subscriber, writes=True))
+                held.enter_context(guard.alone())
+                self._log.write(Counted(self._experiments(context), ()))
+            except BaseException as error:
+                if partial := getattr(error, "partial_result", None):
+                    self._log.write(Counted(partial, ()))
+                self._log.update(failure=as_error(error))
+            self._end(0)
 
     def _experiments(self, context: int) -> Result:
         driver.call("cuCtxSetCurrent", context)
@@ -112,11 +137,11 @@ class PairProcess:
         job, measure = read_pair_job(
             self._config.keywords, {side: each.as_work(known) for side, each in caught.items()}
         )
-        guard = MemoryGuard(job.timeout, in_program=False)
-        with guard.listening(self._subscriber, writes=False), guard.alone():  # so that no thread frees their memory
-            with closing(Gpu(find_device(None), job.timeout)) as gpu:
-                gpu.wait()  # for what makes their inputs
-            result = measure(replace(job, device=current_ordinal()))
+        with closing(Gpu(find_device(None), job.timeout)) as gpu:
+            gpu.wait()  # for what makes their inputs
+        if not self._catcher.has_both(context):
+            raise InputError(f"Another thread was faster: {self._catcher.obstacle}. Choose later launches with -s.")
+        result = measure(replace(job, device=current_ordinal()))
         return replace(
             result, workloads=tuple({**each, "spec": str(caught[each["name"]])} for each in result.workloads)
         )

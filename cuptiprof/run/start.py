@@ -84,6 +84,7 @@ def _start_for_pair(config: RunConfig, *, native: bool) -> None:
     if config.run_folder.exists():  # else this is another host
         _arrival.pair = pair = PairProcess(config, this_process())
         if not native:
+            interrupts.catch_those_at_entry()
             atexit.register(pair.close)
 
 
