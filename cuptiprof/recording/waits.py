@@ -26,6 +26,8 @@ _QUEUEING = {
 
 
 class Stream(NamedTuple):
+    """Tells streams apart, though every context has default streams with the same handles."""
+
     context: int
     handle: int
     thread: int  # 0 unless each has its own
