@@ -1,11 +1,7 @@
 """`run --victim`: one kernel's own reads among a program's others."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support.tools import MIB, codes
-
-from cuptiprof.analysis.intervals import shared_times
 
 HIT, READS = "l2.read_hit_pct", "l2.read_sectors"
 PROGRAM = """
@@ -163,12 +159,3 @@ def test_a_metric_that_cannot_be_added_up_keeps_the_program_in_one_piece(measure
     active = "sm__cycles_active.avg.pct_of_peak_sustained_elapsed"
     result = measure(ROUNDS.format(waiting="wait('cuCtxSynchronize')"), "--victim", "lookup", metrics=active)
     assert (result["program"][active].median is None, list(parts(result))) == (False, ["mixed"])
-
-
-SPANS = st.lists(st.tuples(st.integers(0, 60), st.integers(0, 20)).map(lambda each: (each[0], sum(each))), max_size=8)
-
-
-@given(SPANS, SPANS)
-def test_each_spans_shared_time_is_that_of_counting_nanoseconds(first, second):
-    covered = {moment for span in second for moment in range(*span)}
-    assert shared_times(first, second) == [len(covered.intersection(range(*span))) for span in first]

@@ -21,7 +21,7 @@ _DRIVER, _RESOURCE, _NVTX = 1, 3, 5  # callback domains
 _DRIVER_STARTED = 5  # a resource callback
 _OF_MODULES = (6, 8)  # two more: a module has been loaded, and one of its kernels is launched
 _ENTER = 0
-_PER_THREAD_STREAM = 2
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2  # the default streams' handles
 
 # fmt: off
 LAUNCH_IDS = {
@@ -373,7 +373,7 @@ def _intercepted(function: str, data: Any, *, during_capture: bool) -> LaunchCal
     parameters = LAUNCH_PARAMETERS[function.removesuffix("_ptsz")].from_address(data.functionParams)
     arguments = tuple(kind(getattr(parameters, name)) for name, kind in parameters._fields_)
     shaped = LaunchConfig.from_address(parameters.config) if "Ex" in function else parameters
-    stream = shaped.hStream or (_PER_THREAD_STREAM if function.endswith("_ptsz") else 0)
+    stream = shaped.hStream or (PER_THREAD_STREAM if function.endswith("_ptsz") else 0)
     if "Graph" in function:
         return LaunchCall(
             function, arguments, None, (), data.context, 0, 0, stream, during_capture, data.functionParams

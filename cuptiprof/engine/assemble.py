@@ -161,7 +161,8 @@ def _value(metric: Metric, measured: Measured) -> Value:
         return Value((), metric.unit, "derived", metric.unavailable)
     repeats = measured.counts
     if metric.name == FP16_FLOPS:
-        repeats = [without_moves(counts, _launches(measured)) for counts in repeats]
+        launches = _launches(measured)
+        repeats = [without_moves(counts, launches) for counts in repeats]
     raw = [formula.evaluate(counts) if formula else counts[metric.name] for counts in repeats]
     samples = tuple(None if value is None or not math.isfinite(value) else value for value in raw)
     reason = code = None

@@ -18,8 +18,8 @@ def without_moves(counts: Mapping[str, float], launches: Sequence[Launch]) -> di
 
     Then each move is taken to run once in each thread, since loops keep their constants in registers.
     """
-    found = dict(counts)
-    kernels = [(_code_of(symbol, len(cubins.known().by_checksum)), math.prod(shape)) for symbol, shape in launches]
+    found, known_cubins = dict(counts), len(cubins.known().by_checksum)
+    kernels = [(_code_of(symbol, known_cubins), math.prod(shape)) for symbol, shape in launches]
     known = [(code, threads) for code, threads in kernels if code]
     for operation, counter in _COUNTERS.items():
         moves = sum(code.moves[operation] * threads for code, threads in known)

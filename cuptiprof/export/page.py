@@ -9,7 +9,7 @@ from pathlib import Path
 from cuptiprof.analysis.contention import contention_points
 from cuptiprof.analysis.kernel_summary import has_many_launches, is_sampled, launches_by_name, ranges_around
 from cuptiprof.analysis.range_view import RangeView
-from cuptiprof.analysis.views import has_all_launches
+from cuptiprof.analysis.views import has_all_launches, overlaps
 from cuptiprof.export import figures, summary_figures
 from cuptiprof.export.drawing import draw
 from cuptiprof.export.flow import draw_flow
@@ -127,7 +127,7 @@ def _details(result: Result, brief: Sequence[Block]) -> Iterator[tuple[str, Iter
         yield "Every kernel", contents.tables(result, full=True)
         if has_all_launches(result):
             yield "Every gap", contents.tables(result, by="gap", full=True)
-            if result.by_overlap():
+            if overlaps(result, most=1):
                 yield "Every overlap", contents.tables(result, by="overlap", full=True)
         if has_ranges:
             yield "By range", contents.tables(result, by="range")

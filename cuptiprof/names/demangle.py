@@ -40,3 +40,8 @@ def _cxx_runtime() -> ctypes.CDLL | None:
 def plain_name(symbol: str) -> str:
     """The C++ name without its return type and parameters."""
     return split_parameters(demangle(symbol))[0]
+
+
+def is_collective(symbol: str | None) -> bool:
+    """Whether that kernel is NCCL's, and so waits for other ranks."""
+    return bool(symbol and plain_name(symbol).startswith("nccl"))

@@ -121,7 +121,7 @@ class ByRun(Schedule):
         if entry.cuts != ended.cuts:
             self._cut_otherwise.append(ended.key)
             del self._state.entries[ended.key]
-            ended.pieces.clear()  # nor do theirs
+            ended.pieces.clear()  # so that no part of it is logged either
             return None
         whole = ended.whole()
         entry.runs += whole.runs

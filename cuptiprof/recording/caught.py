@@ -12,12 +12,11 @@ from cuptiprof.engine.windows import KnownMemory
 from cuptiprof.errors import Error, InputError
 from cuptiprof.events.filter import MOST_SEEN
 from cuptiprof.expressions import Expression
-from cuptiprof.gpu.arguments import each_argument, memory_behind, parameter_sizes
+from cuptiprof.gpu.arguments import each_argument, memory_behind
 from cuptiprof.gpu.memory import AddressRange
 from cuptiprof.gpu.module import Grouping, KernelCall
 from cuptiprof.gpu.occupancy import program_kernel
-from cuptiprof.names.demangle import demangle, plain_name
-from cuptiprof.recording.single_launch import is_collective
+from cuptiprof.names.demangle import demangle, is_collective, plain_name
 from cuptiprof.workloads.spec import Launch
 
 
@@ -42,7 +41,7 @@ class Caught:
         grid, block = (shape[0], shape[1], shape[2]), (shape[3], shape[4], shape[5])
         arguments = each_argument(kernel, *launch.values)
         self._call = KernelCall(kernel, grid, block, arguments, launch.shared_bytes, _grouping(launch))
-        self._sizes = parameter_sizes(kernel)
+        self._sizes = [len(each) for each in arguments]
         self._memory = self._memory_now()
         self.is_followed = False  # by another launch that the program made
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 _MOST = 2000  # each costs a millisecond
@@ -33,7 +34,11 @@ class Cuts:
 
     def take_due(self, place: Place, *, at_edge: bool) -> int:
         """Returns how many to make now. None may be left for after an edge."""
-        due = [each for each in self.places[self._made :] if each <= place or (at_edge and each.edges == place.edges)]
+
+        def is_due(each: Place) -> bool:
+            return each <= place or (at_edge and each.edges == place.edges)
+
+        due = list(takewhile(is_due, self.places[self._made :]))
         self._made += len(due)
         self.have_moved |= any(each != place for each in due)
         return len(due)

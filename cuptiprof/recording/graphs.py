@@ -11,7 +11,7 @@ from cuptiprof.gpu import driver
 from cuptiprof.gpu.graph import empty_graph
 from cuptiprof.gpu.graph_copy import GraphCopy
 from cuptiprof.gpu.graph_nodes import KernelNode, Node, Opaque
-from cuptiprof.recording.single_launch import is_collective
+from cuptiprof.names.demangle import is_collective
 
 _MAKES, _UPDATES, _DESTROYS = "cuGraphInstantiate", "cuGraphExecUpdate", "cuGraphExecDestroy"
 _SWITCHES, _SETS_CHILD = "cuGraphNodeSetEnabled", "cuGraphExecChildGraphNodeSetParams"

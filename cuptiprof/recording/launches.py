@@ -17,6 +17,7 @@ from cuptiprof.engine.restore.signals import deferring_handlers
 from cuptiprof.events.key import LaunchKey
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.graph_nodes import KernelNode, Node, Opaque, launch_first
+from cuptiprof.names.demangle import is_collective
 from cuptiprof.recording import single_launch
 from cuptiprof.recording.counters import Counters
 from cuptiprof.recording.graphs import Graphs, as_launch
@@ -88,7 +89,7 @@ class LaunchCounter(Method):
             return None
         if not (key := schedule.pick(kind, launch.shared_bytes)):
             return None
-        if single_launch.is_collective(launch.symbol):
+        if is_collective(launch.symbol):
             schedule.skipped.add_launch(name, single_launch.COLLECTIVE)
             return None
         return schedule.accept(key, self._scope_names())
@@ -175,7 +176,7 @@ class LaunchCounter(Method):
         if not self._counters.ranges.counting:
             return
         collector = self._counters.kernels
-        is_plain = launch.symbol and not single_launch.is_collective(launch.symbol)
+        is_plain = launch.symbol and not is_collective(launch.symbol)
         self._is_skipping = bool(is_plain) and launch.context == collector.session.context
         self._counters.measuring(collector.skip_launch if self._is_skipping else collector.end_batch)
 

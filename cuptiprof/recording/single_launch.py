@@ -41,10 +41,6 @@ def name_of(launch: LaunchCall) -> str:
     return plain_name(launch.symbol) if launch.symbol else GRAPH
 
 
-def is_collective(symbol: str | None) -> bool:
-    return bool(symbol) and plain_name(symbol).startswith("nccl")
-
-
 def only_goes_into_graph(launch: LaunchCall) -> bool:
     return launch.during_capture and is_capturing(launch.stream)
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from cuptiprof.analysis.contention import VICTIM
-from cuptiprof.analysis.intervals import Span, shared_times
+from cuptiprof.analysis.intervals import Span
 from cuptiprof.analysis.tagged_kernels import ALONE, COMPANY, CONTENDED, MIXED, OTHERS, with_own_reads
 from cuptiprof.cupti.callbacks import LaunchCall
 from cuptiprof.engine.assemble import Measured, assemble
@@ -19,8 +19,6 @@ from cuptiprof.metrics.plan import Plan
 from cuptiprof.names.demangle import demangle, plain_name
 from cuptiprof.recording.nesting import OpenRange
 from cuptiprof.result import Range
-
-_MOST_BESIDE = 0.1  # of a launch's time, for it to count as alone
 
 
 class Victim:
@@ -71,11 +69,17 @@ class Victim:
         return [part.whole() for part in parts if part.pieces]
 
     def _company_in(self, pieces: list[Measured]) -> str | None:
+        import numpy  # which the program's start should not wait for
+
+        from cuptiprof.analysis.cover import Cover
+        from cuptiprof.result.tables import MOST_BESIDE
+
         own, others = list[Span](), list[Span]()
         for each in (record for piece in pieces for run in piece.runs for record in run.all_records()):
             (own if each.shape and each.name and self._is_victim(each.name) else others).append((each.start, each.end))
-        beside = zip(own, shared_times(own, others), strict=True)
-        found = {ALONE if time <= _MOST_BESIDE * (end - start) else CONTENDED for (start, end), time in beside}
+        (starts, ends), of_others = (numpy.array(spans, numpy.int64).reshape(-1, 2).T for spans in (own, others))
+        are_alone = Cover(*of_others).within(starts, ends) <= MOST_BESIDE * (ends - starts)
+        found = {ALONE if is_alone else CONTENDED for is_alone in are_alone}
         return MIXED if len(found) > 1 else next(iter(found), None)
 
     def complaint(self) -> str | None:

@@ -10,9 +10,15 @@ import threading
 from collections import defaultdict
 from typing import NamedTuple
 
-from cuptiprof.cupti.callbacks import DriverCall, LaunchCall, driver_functions, functions_named
+from cuptiprof.cupti.callbacks import (
+    LEGACY_STREAM,
+    PER_THREAD_STREAM,
+    DriverCall,
+    LaunchCall,
+    driver_functions,
+    functions_named,
+)
 
-_LEGACY, _PER_THREAD = 1, 2  # the default streams' handles
 _UNKNOWN = -1  # a stream for whose work only a wait for the whole context counts
 _WAITS_FOR_ALL, _WAITS_FOR_STREAM, _WAITS_FOR_EVENT = "cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize"
 _RECORDS, _HOLDS_STREAM, _COPIES_BACK = "cuEventRecord", "cuStreamWaitEvent", "cuMemcpyDtoH_v2"
@@ -41,8 +47,8 @@ def _merge(into: Progress, other: Progress) -> None:
 
 
 def _stream(call: DriverCall | LaunchCall, handle: int) -> Stream:
-    handle = handle or (_PER_THREAD if call.function.endswith(("_ptsz", "_ptds")) else _LEGACY)
-    return Stream(call.context, handle, threading.get_ident() if handle == _PER_THREAD else 0)
+    handle = handle or (PER_THREAD_STREAM if call.function.endswith(("_ptsz", "_ptds")) else LEGACY_STREAM)
+    return Stream(call.context, handle, threading.get_ident() if handle == PER_THREAD_STREAM else 0)
 
 
 class Waits:

@@ -10,6 +10,7 @@ from cuptiprof.analysis.program.company import ANOTHER_PROCESS
 from cuptiprof.analysis.program.lanes import step_count
 from cuptiprof.analysis.program.overlaps import NEIGHBOUR_NEVER_ALONE, NEVER_ALONE, SMS, OverlapRow
 from cuptiprof.names import shortening
+from cuptiprof.names.demangle import is_collective
 from cuptiprof.report import cells, sampled, steps
 from cuptiprof.report.document import Block, Code, Table, Text
 from cuptiprof.result import Result
@@ -136,9 +137,7 @@ def _doubts(result: Result, rows: Sequence[OverlapRow], short: dict[str, str]) -
         yield Text(f"{cells.MISSING}: {short[never[0]]}{more} never ran alone with like work.", quiet=True)
     program = result.shared_settings.program
     rerunnable = (
-        row
-        for row in rows
-        if all(_is_kernel(name) and not name.startswith("nccl") for name in (row.kernel, row.beside))
+        row for row in rows if all(_is_kernel(name) and not is_collective(name) for name in (row.kernel, row.beside))
     )
     if program and (first := next((row for row in rerunnable if _clear(row, "lost_ns") != 0), None)):
         victim, enemy = (shlex.quote(sampled.pattern_for(name)) for name in (first.kernel, first.beside))

@@ -11,6 +11,8 @@ from cuptiprof import scratch
 from cuptiprof.errors import NO_ROOM, Error
 from cuptiprof.procfs import parent_of
 
+INTERRUPTED = 130  # an exit status
+
 
 def as_error(failure: BaseException) -> Error:
     if isinstance(failure, Error):

@@ -24,10 +24,9 @@ from cuptiprof.recording.caught import PairCatcher
 from cuptiprof.recording.graphs import Graphs, as_launch
 from cuptiprof.result import Process, Result
 from cuptiprof.run.config import RunConfig
-from cuptiprof.run.endings import as_error, end_ancestors
+from cuptiprof.run.endings import INTERRUPTED, as_error, end_ancestors
 from cuptiprof.run.pair_job import launches_to_skip, patterns, read_pair_job
 
-_INTERRUPTED = 130
 _QUIET_SECONDS = 10  # in which other threads' calls may return
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _OF_NO_USE = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
@@ -112,7 +111,7 @@ class PairProcess:
         try:
             self._turn.wait()  # which nothing ends but a signal's handler
         finally:
-            self._end(_INTERRUPTED)
+            self._end(INTERRUPTED)
 
     def _measure(self, context: int) -> None:
         """Runs on a thread of its own, so that none of its calls is made inside one of the program's.

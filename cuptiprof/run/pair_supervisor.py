@@ -11,15 +11,14 @@ from typing import Any
 from cuptiprof import scratch
 from cuptiprof.analysis.contention import SIDES
 from cuptiprof.engine.job import Job
-from cuptiprof.errors import InputError, UnavailableError, shown, some
+from cuptiprof.errors import InputError, shown, some
 from cuptiprof.events.log import SUFFIX, Counted, FollowedLog, Status
-from cuptiprof.gpu import driver
 from cuptiprof.keywords import Keywords
 from cuptiprof.result import Result
-from cuptiprof.run import child, shim
+from cuptiprof.run import child
 from cuptiprof.run.command import Command
 from cuptiprof.run.config import RunConfig
-from cuptiprof.run.supervisor import check_metrics, command_variables, portable_selection
+from cuptiprof.run.supervisor import check_metrics, check_start, command_variables, portable_selection
 
 _WILL_END = "The program runs until it launches both kernels, and is then ended: the experiments change their memory."
 
@@ -30,10 +29,7 @@ def measure_pair(job: Job[Any], given: Keywords, command: Command) -> Result:
     with scratch.folder() as folder:
         keywords = {**given, **portable_selection(job.selection, folder), "command": []}
         check_metrics(job, keywords)
-        if start.by_our_python and not driver.present():
-            raise UnavailableError(driver.NO_DRIVER)
-        if not start.by_our_python and (obstacle := shim.obstacle()):
-            logging.getLogger("cuptiprof").warning("%s", obstacle)
+        check_start(start)
         logging.getLogger("cuptiprof").warning("%s", _WILL_END)
         config = RunConfig(keywords, folder, 0, os.getpid(), "")
         config.run_folder.mkdir()

@@ -26,12 +26,11 @@ from cuptiprof.result import Process
 from cuptiprof.run import own_cupti
 from cuptiprof.run.config import RunConfig
 from cuptiprof.run.driver_start import MAKES_CONTEXT, DriverStart
-from cuptiprof.run.endings import as_error, end_ancestors
+from cuptiprof.run.endings import INTERRUPTED, as_error, end_ancestors
 from cuptiprof.run.identity import claim_identity
 from cuptiprof.run.mode import ProgramMode
 from cuptiprof.run.other_host import OtherHostLog
 
-_INTERRUPTED = 130
 _FORKED = (
     "A process ran unmeasured, because it was forked after cuptiprof had begun to listen in its parent. That happens "
     "at the parent's first NVTX call or Python thread, or without cuptiprof's C library at its start. Spawn it instead."
@@ -151,7 +150,7 @@ class MeasuredProcess:
             return
         self._is_exiting, ending, session = True, getattr(sys, "last_value", None), self._counters.session
         if isinstance(ending, KeyboardInterrupt) and session and not session.gpu.recover(session.gpu.patience(ending)):
-            leave_at_once(_INTERRUPTED)  # an interrupt must not wait for the GPU
+            leave_at_once(INTERRUPTED)  # an interrupt must not wait for the GPU
         subscriber = self._recorder.subscriber
         if self.is_recording and self._has_measured and subscriber and not subscriber.is_attached:
             self._conflict = other_tools.conflict("it called cuptiFinalize")
@@ -200,4 +199,4 @@ class MeasuredProcess:
             end_ancestors(self._config.supervisor)
             leave_at_once(0)
         if self._counters.is_stuck:
-            leave_at_once(error.exit_code if error else _INTERRUPTED)
+            leave_at_once(error.exit_code if error else INTERRUPTED)

@@ -27,6 +27,7 @@ from cuptiprof.recording.options import Unit
 from cuptiprof.result import Process, Result
 from cuptiprof.result.journal import Journal
 from cuptiprof.run import child, shim
+from cuptiprof.run.command import Start
 from cuptiprof.run.config import RunConfig
 from cuptiprof.run.log_reader import LogReader
 from cuptiprof.run.mode import ProgramMode
@@ -73,10 +74,7 @@ class Supervisor:
         """Bad input stops here."""
         has_one_pass = bool(self._job.selection) and self._mode.runs_once and not self._job.selection.times_alone
         check_metrics(self._job, keywords, always=has_one_pass)
-        if self._start.by_our_python and not driver.present():  # any other command may be a launcher on a login node
-            raise UnavailableError(driver.NO_DRIVER)
-        if not self._start.by_our_python and (obstacle := shim.obstacle()):
-            logging.getLogger("cuptiprof").warning("%s", obstacle)
+        check_start(self._start)
 
     def _run_as_needed(self, first: RunConfig, reader: LogReader) -> None:
         stdin = _position_of_stdin()
@@ -181,6 +179,14 @@ def check_metrics(job: Job[Any], keywords: Keywords, *, always: bool = False) ->
             if driver.present() and not works_without_driver():
                 target.initialize()
             on_any_chip(lambda chip: job.plan(chip, quiet=True), with_driver=driver.present())
+
+
+def check_start(start: Start) -> None:
+    """Refuses or warns if a command that starts so cannot be measured."""
+    if start.by_our_python and not driver.present():  # any other command may be a launcher on a login node
+        raise UnavailableError(driver.NO_DRIVER)
+    if not start.by_our_python and (obstacle := shim.obstacle()):
+        logging.getLogger("cuptiprof").warning("%s", obstacle)
 
 
 def command_variables(config: RunConfig, *, nvtx: bool, xla: bool) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy
@@ -25,11 +25,11 @@ class Baseline(NamedTuple):
         return Baseline(self.values[places], self.errors[places])
 
 
-def baseline(company: Company, values: Reals) -> Baseline:
-    """`values` has NaN for work whose value is not known."""
+def baseline(company: Company, sortings: Sequence[Numbers], values: Reals) -> Baseline:
+    """`sortings` are its `likenesses`, and `values` has NaN for work whose value is not known."""
     found = Baseline(*numpy.full((2, len(values)), numpy.nan))
     known = numpy.flatnonzero(company.is_alone & ~numpy.isnan(values))
-    for kinds in _likenesses(company):
+    for kinds in sortings:
         present, counts = numpy.unique(kinds[known], return_counts=True)
         ordered, firsts = values[known][numpy.lexsort((values[known], kinds[known]))], numpy.cumsum(counts) - counts
         takes = numpy.isnan(found.values) & numpy.isin(kinds, present)
@@ -45,8 +45,8 @@ def baseline(company: Company, values: Reals) -> Baseline:
     return found
 
 
-def _likenesses(company: Company) -> Iterator[Numbers]:
-    """Yields ways to sort the work into kinds, the strictest first.
+def likenesses(company: Company) -> list[Numbers]:
+    """Returns ways to sort the work into kinds, the strictest first.
 
     One kernel of one shape can have problems of many sizes, so in a loop it must also have a like place on its stream.
     """
@@ -59,4 +59,4 @@ def _likenesses(company: Company) -> Iterator[Numbers]:
     if not company.lane.steps:
         places.append(())
     of_transfers = len(kernels) + numbered(transfers["label"], numpy.unique(transfers["bytes"], return_inverse=True)[1])
-    return (numpy.concatenate([numbered(kernels, *place), of_transfers]) for place in places)
+    return [numpy.concatenate([numbered(kernels, *place), of_transfers]) for place in places]

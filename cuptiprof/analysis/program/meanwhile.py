@@ -9,7 +9,7 @@ from cuptiprof.analysis.program.company import Company
 from cuptiprof.result.events import Events
 from cuptiprof.result.tables import AMOUNTS, Numbers, Reals, as_matrix, ends, with_label
 
-_WHOLE = 0.99  # of a span, for it to count as sampled
+WHOLLY_SAMPLED = 0.99  # of a span, for it to count as sampled
 _LOADS = {"l2": ("l2_ns",), "l1": ("l1_ns",), "compute": ("tensor_ns", "fma_ns", "fp64_ns"), "issue": ("issue_ns",)}
 _READS, _WRITES = AMOUNTS.index("dram_read_bytes"), AMOUNTS.index("dram_write_bytes")
 
@@ -28,15 +28,14 @@ class Meanwhile:
         """Returns the amounts up to each time, and how far they may be off."""
         at = numpy.searchsorted(self._starts, times, "right") - 1
         starts, stops = self._starts[at], self._ends[at]
-        part = (self._busy.within(starts, times.clip(starts, stops)) / self._busy.within(starts, stops).clip(1))[
-            :, None
-        ]
+        busy_so_far = self._busy.within(starts, times.clip(starts, stops))
+        part = (busy_so_far / self._busy.within(starts, stops).clip(1))[:, None]
         return self._earlier[at] + part * self._amounts[at], part * (1 - part) * self._amounts[at]
 
     def reads(self, starts: Numbers, stops: Numbers) -> tuple[Reals, Reals]:
         """Returns the bytes that DRAM read in each span, or NaN unless all of it was sampled, and their error."""
         (before, first_error), (after, last_error) = self._until(starts), self._until(stops)
-        is_whole = self._sampled.within(starts, stops) >= _WHOLE * (stops - starts).clip(1)
+        is_whole = self._sampled.within(starts, stops) >= WHOLLY_SAMPLED * (stops - starts).clip(1)
         errors = numpy.hypot(first_error[:, _READS], last_error[:, _READS])
         return numpy.where(is_whole, (after - before)[:, _READS], numpy.nan), errors
 

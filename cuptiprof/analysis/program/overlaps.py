@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy
 
-from cuptiprof.analysis.program.baselines import Baseline, baseline
+from cuptiprof.analysis.program.baselines import Baseline, baseline, likenesses
 from cuptiprof.analysis.program.company import ANOTHER_PROCESS, Company
 from cuptiprof.analysis.program.kinds import numbered, split_by
 from cuptiprof.analysis.program.lanes import Lane, lanes
-from cuptiprof.analysis.program.meanwhile import Meanwhile
+from cuptiprof.analysis.program.meanwhile import WHOLLY_SAMPLED, Meanwhile
 from cuptiprof.analysis.records import Record
 from cuptiprof.result.events import Events
 from cuptiprof.result.tables import NOT_SAMPLED, Flags, Numbers, Reals
@@ -20,7 +20,6 @@ NEVER_ALONE, NEIGHBOUR_NEVER_ALONE = "never-alone", "neighbour-never-alone"  # t
 SMS = "sms"  # what is saturated where a kernel waits for them
 _SATURATED_PCT = 80
 _NOTABLE_NEIGHBOUR = 0.1  # of the time beside the main one
-_WHOLLY_SAMPLED = 0.99
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,8 @@ class _Overlaps:
     def __init__(self, company: Company, events: Events, dram_peak: float | None) -> None:
         self._company, self._dram_peak = company, dram_peak
         self._meanwhile = meanwhile = Meanwhile(company, events)
-        self._alone = baseline(company, company.durations.astype(float))
+        sortings = likenesses(company)
+        self._alone = baseline(company, sortings, company.durations.astype(float))
         episodes = company.episodes
         starts, stops = numpy.full(episodes.max() + 1, company.ends.max()), numpy.zeros(episodes.max() + 1, numpy.int64)
         numpy.minimum.at(starts, episodes, company.starts)
@@ -94,7 +94,7 @@ class _Overlaps:
         self._in_turn = self._by_episode(self._alone, company.is_alone, company.durations)
         self._reads = meanwhile.reads(starts, stops)
         own_reads = numpy.concatenate([_reads_of_launches(company, events), self._reads_of_transfers()])
-        self._reads_alone = self._by_episode(baseline(company, own_reads), company.is_brief_transfer, 0)
+        self._reads_alone = self._by_episode(baseline(company, sortings, own_reads), company.is_brief_transfer, 0)
 
     def _reads_of_transfers(self) -> Reals:
         company = self._company
@@ -171,7 +171,7 @@ def _reads_of_launches(company: Company, events: Events) -> Reals:
     launches, reads = company.lane.launches, numpy.full(len(company.lane.launches), numpy.nan)
     sampled = numpy.flatnonzero(launches["counts"])
     counts = events.counts[launches["counts"][sampled] - 1]
-    is_whole = counts["sampled_ns"] >= _WHOLLY_SAMPLED * launches["duration_ns"][sampled]
+    is_whole = counts["sampled_ns"] >= WHOLLY_SAMPLED * launches["duration_ns"][sampled]
     is_whole &= counts["dram_read_bytes"] != NOT_SAMPLED
     reads[sampled[is_whole]] = counts["dram_read_bytes"][is_whole]
     return reads
