@@ -76,3 +76,13 @@ def test_a_kernel_that_runs_once_keeps_its_bytes_wherever_a_sample_ends():
         work = Work(starts, ends, numpy.arange(2), numpy.zeros(2, int), numpy.zeros(2, bool))
         _, counts = share_out(work, Samples(edges[:-1], edges[1:], amounts))
         assert counts["dram_read_bytes"][0] == approx(sizes[0], rel=0.02), phase
+
+
+def test_a_short_kernel_is_not_charged_less_for_the_idle_end_of_the_last():
+    """As seen on an H200: one sample has the last 1.7 us of a read of 512 MiB, and all of a read of 16 MiB."""
+    edges, starts = numpy.arange(-33_665, 166_336, 40_000), numpy.array([0, 159_072])
+    amounts = numpy.zeros((5, len(AMOUNTS)))
+    amounts[:, AMOUNTS.index("dram_read_bytes")] = [*numpy.diff(edges[:5].clip(0)) / edges[4] * (512 << 20), 16_802_048]
+    work = Work(starts, numpy.array([128_000, 164_960]), numpy.arange(2), numpy.zeros(2, int), numpy.zeros(2, bool))
+    _, [_, brief] = share_out(work, Samples(edges[:-1], edges[1:], amounts))
+    assert brief["dram_read_bytes"] == approx(16 << 20, abs=float(brief["dram_read_bytes_error"]))

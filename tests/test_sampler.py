@@ -216,6 +216,23 @@ def test_a_brief_loop_is_sampled_however_soon_it_follows_a_scripts_first_launche
     assert seen(hardware, taken)[4:].sum() > 20
 
 
+@pytest.mark.parametrize("apart_ms", range(78, 130, 8))  # a window and its decoding take 76
+def test_a_loop_that_waits_for_its_host_has_most_of_its_launches_sampled(sample, apart_ms):
+    """A trainer on padded batches: bursts of 130 launches in 16 ms, whose GEMMs differ from step to step."""
+    starts = [0, *(2 * S + burst * apart_ms * MS + at for burst in range(40) for at in range(0, 16 * MS, 123 * US))]
+    hardware, taken = sample(starts, 20 * US, heard=256, is_brief=False, decoding_ns=100 * US, preparing_ns=22 * US)
+    assert seen(hardware, taken)[len(starts) // 2 :].mean() > 0.7
+    assert hardware.intervals == [40 * US, 10 * US, 40 * US]
+
+
+def test_sparse_work_has_the_usual_interval_now_and_then_and_once_it_is_dense():
+    intervals, chosen = Intervals(), []
+    for launches in [100] * 70 + [500]:
+        intervals.learn(intervals.next_samples * intervals.next_ns, launches * 25 * US, launches)
+        chosen.append(intervals.next_ns // US)
+    assert chosen == [10] * 3 + [40] * 56 + [10] * 4 + [40] * 7 + [10]
+
+
 def test_rare_brief_work_is_sampled_in_the_end(sample):
     """Each request is over before a window that it opens has begun."""
     starts = [*range(0, S, 100 * US), *range(2 * S, 40 * S, 97 * MS)]

@@ -1,7 +1,7 @@
 """Shares each sample of a GPU's counters among the kernels and copies that ran in it.
 
-Each gets a part in proportion to its time in the sample and the rate of its kind. The rates start equal, and are then
-worked out from the shares again and again, as in Richardson and Lucy's deconvolution.
+Each gets a part in proportion to its time in the sample and the rate of its kind. The rates start equal, but for a
+kernel's very end. They are then worked out from the shares again and again, as in Richardson and Lucy's deconvolution.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ _HASTE = 1.9  # to whose power each round's correction is raised. From 2 on, the
 _CALM_ROUNDS = 4  # the last ones, with no haste
 _EDGE_NS = 4000  # of a kernel's beginning and of its end, at most
 _DRAINED_NS = 2000  # the last of an end that long, in which it does far less
+_PHASE_RATES = numpy.array([1, 1, 1, 0.5])  # at first. They stay so where the samples cannot tell
 _CYCLES = AMOUNTS.index("cycles")
 _OF_MEMORY = numpy.array([name.startswith(("dram", "l2")) for name in AMOUNTS])
 _HOST_COPY_RATE = 0.02  # against a kernel's, at first: PCIe's peak against DRAM's
@@ -68,7 +69,8 @@ def share_out(work: Work, samples: Samples) -> tuple[Numbers, Rows]:
     piece, phase = numpy.nonzero(times)
     kinds = len(cuts) * work.kinds[whole.work[piece]] + phase
     shares = numpy.zeros_like(totals)
-    numpy.add.at(shares, piece, _shares(whole.sample[piece], times[piece, phase], kinds, is_copy[piece], totals[piece]))
+    first_rates = numpy.where(is_copy[piece, None], _HOST_COPY_RATE * _OF_MEMORY, _PHASE_RATES[phase, None])
+    numpy.add.at(shares, piece, _shares(whole.sample[piece], times[piece, phase], kinds, first_rates, totals[piece]))
 
     weight = own_time * numpy.where(is_copy, _HOST_COPY_RATE, 1)
     fraction = _ratio(weight, numpy.bincount(whole.sample, weight)[whole.sample])
@@ -98,7 +100,7 @@ def _overlap(starts: Numbers, ends: Numbers, samples: Samples, work: Numbers, sa
     return numpy.asarray(both.clip(0), float)
 
 
-def _shares(samples: Numbers, times: Reals, kinds: Numbers, is_host_copy: Flags, totals: Reals) -> Reals:
+def _shares(samples: Numbers, times: Reals, kinds: Numbers, first_rates: Reals, totals: Reals) -> Reals:
     """Returns each piece's part of each amount in its sample. Only samples with several pieces take any rounds."""
     _, examples, kinds = numpy.unique(kinds, return_index=True, return_inverse=True)
     is_shared = numpy.bincount(samples)[samples] > 1
@@ -107,9 +109,9 @@ def _shares(samples: Numbers, times: Reals, kinds: Numbers, is_host_copy: Flags,
     kind, time = kinds[is_shared], times[is_shared]
     rounds = min(max(_PIECE_ROUNDS // (len(time) + 1), _LEAST_ROUNDS), _MOST_ROUNDS)
     shares = totals.copy()
-    for column, is_of_memory in enumerate(_OF_MEMORY):
+    for column in range(len(AMOUNTS)):
         unshared, total = numpy.bincount(kinds, totals[:, column] * ~is_shared), totals[is_shared, column]
-        rates = numpy.where(is_host_copy[examples], _HOST_COPY_RATE * is_of_memory, 1.0)
+        rates = first_rates[examples, column]
         for number in range(rounds if total.any() and column != _CYCLES else 1):
             weight = time * rates[kind]
             share = _ratio(total * weight, numpy.bincount(sample, weight)[sample])
