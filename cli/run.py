@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import sys
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,6 +13,7 @@ from . import options
 from .measuring import Measurement
 
 if TYPE_CHECKING:
+    from cuptiprof.engine.job import Job
     from cuptiprof.run.supervisor import Supervisor
 
 
@@ -56,6 +58,14 @@ def run(**given: Any) -> int:
     return CommandRun(given).supervise()
 
 
+def _import_report(job: Job[Any]) -> None:
+    """That takes a tenth of a short program's time, which is better spent while it runs."""
+    for name in ("export.rows", "report.contents", "report.terminal"):
+        import_module(f"cuptiprof.{name}")
+    if job.selection.is_sampled:
+        import_module("cuptiprof.report.sampled")
+
+
 class CommandRun(Measurement):
     """`run`'s options at work. The exit code is the command's own, or minus the signal that ended it."""
 
@@ -96,7 +106,7 @@ class CommandRun(Measurement):
         self._warn_of_shared_output()
         if self.dry_run:
             return self.print_plan(job)
-        self.supervisor = supervisor = Supervisor(job, self.keywords, self.exports.output)
+        self.supervisor = supervisor = Supervisor(job, self.keywords, self.exports.output, lambda: _import_report(job))
         try:
             code = self.run(lambda: supervisor.measure(self.exports.journal()))
         except Error as error:

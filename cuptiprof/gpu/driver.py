@@ -64,11 +64,11 @@ def present() -> bool:
 
 
 @functools.cache
-def start_early(ordinal: int) -> None:
-    """Starts the driver in the background, and that GPU's primary context. A failure shows again later."""
+def start_early(ordinal: int | None) -> None:
+    """Starts the driver in the background, and that GPU's primary context if any. A failure shows again later."""
 
     def start(library: ctypes.CDLL) -> None:
-        if not library.cuInit(0) and 0 <= ordinal < 1 << 10:
+        if not library.cuInit(0) and ordinal is not None and 0 <= ordinal < 1 << 10:
             library.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), ordinal)
 
     if library := _library():

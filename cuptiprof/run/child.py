@@ -7,7 +7,7 @@ import os
 import resource
 import signal
 import subprocess
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,7 +41,7 @@ def holding_signals() -> Iterator[Iterable[int]]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def run_command(start: Start, variables: Mapping[str, str], meanwhile: Callable[[], object]) -> Ending:
+def run_command(start: Start, variables: Mapping[str, str], *meanwhile: Callable[[], object]) -> Ending:
     """It gets every descriptor that we were given, since MPI talks to its ranks through one."""
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, the command's status is lost
     try:
@@ -104,13 +104,14 @@ class _Witness:
         return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, preexec_fn=prepare)
 
 
-def _wait(child: subprocess.Popen[bytes], witness: _Witness, meanwhile: Callable[[], object]) -> Ending:
+def _wait(child: subprocess.Popen[bytes], witness: _Witness, meanwhile: Sequence[Callable[[], object]]) -> Ending:
     ending = {number for number in _ENDING if signal.getsignal(number) != signal.SIG_IGN}  # as under nohup
     asked_to_end = False
     while child.poll() is None:
         received = signal.sigtimedwait(_AWAITED, _POLL_SECONDS)
         if not received:
-            meanwhile()
+            for task in meanwhile:
+                task()
         elif received.si_signo in _PASSED_ON:
             asked_to_end |= received.si_signo in ending
             from_terminal = received.si_code > 0

@@ -33,7 +33,7 @@ def measure_pair(job: Job[Any], given: Keywords, command: Command) -> Result:
         logging.getLogger("cuptiprof").warning("%s", _WILL_END)
         config = RunConfig(keywords, folder, 0, os.getpid(), "")
         config.run_folder.mkdir()
-        ending = child.run_command(start, command_variables(config, nvtx=False, xla=False), lambda: None)
+        ending = child.run_command(start, command_variables(config, nvtx=False, xla=False))
         logs = [FollowedLog(path) for path in config.run_folder.glob(f"*{SUFFIX}")]
         events = [(log, event) for log in logs for event in log.new_events()]
         lost = next(filter(None, (log.write_failure for log in logs)), None)

@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -45,8 +46,11 @@ _NO_RANGE = {
 class Supervisor:
     """A command under measurement. `status` is its own exit status, or minus the signal that ended it."""
 
-    def __init__(self, job: Job[ProgramMode], given: Keywords, output: str | None) -> None:
-        self._job, self._mode, self._given = job, job.mode, given
+    def __init__(
+        self, job: Job[ProgramMode], given: Keywords, output: str | None, meanwhile: Callable[[], object] = lambda: None
+    ) -> None:
+        """`meanwhile` is called now and then while the command runs."""
+        self._job, self._mode, self._given, self._meanwhile = job, job.mode, given, meanwhile
         self._output = output or os.path.abspath("cuptiprof.json")
         self._start = job.mode.start
         self.status = 0
@@ -100,7 +104,7 @@ class Supervisor:
         variables = command_variables(config, nvtx=self._mode.hears_nvtx, xla=not self._job.ignores_libraries)
         reader.begin_run(config)
         try:
-            ending = child.run_command(self._start, variables, reader.read_on)
+            ending = child.run_command(self._start, variables, reader.read_on, self._meanwhile)
         finally:
             reader.samples = sampler.finish() if sampler else reader.samples
         reader.end_run()

@@ -16,6 +16,8 @@ _FIRST_INTERVAL_NS = 40_000  # which reaches a third of a second without a break
 _START = """
 import sys
 sys.path[:] = sys.argv[3:]
+from cuptiprof.gpu.driver import start_early
+start_early(None)
 from cuptiprof.cupti.preload import preload
 preload()
 from cuptiprof.exit import leave_at_once

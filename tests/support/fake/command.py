@@ -12,14 +12,15 @@ from cuptiprof.run import child, start
 from support.fake.driver_api import PRIMARY
 
 
-def run_here(fake, command, variables, meanwhile):
+def run_here(fake, command, variables, *meanwhile):
     """Stands for `child.run_command`. The script may call FAKE.supervise() to let the supervisor catch up."""
     log = logging.getLogger("cuptiprof")
     supervisors = log.handlers
 
     def supervise():
         with mock.patch.object(log, "handlers", supervisors):
-            meanwhile()
+            for task in meanwhile:
+                task()
 
     fake.supervise, fake.context = supervise, PRIMARY
     with (
