@@ -1,6 +1,7 @@
 """`--why`, on a model whose enemy slows the victim in one known way."""
 
 from dataclasses import replace
+from fractions import Fraction
 
 import pytest
 from support.launches import table_rows
@@ -158,9 +159,52 @@ def test_a_wait_for_blocks_is_found_where_the_enemy_is_bound_by_them(fake, laps,
     fake.machine.block_ns, small, large = 0.6, fake.array(MIB), fake.array(MIB)
     enemy = Launch(lambda stream: large.read(stream, name="fill", laps=laps, shape=(1 << 18, 1, 1, 128, 1, 1)))
     result, times = explain(Launch(small.read), enemy)
-    assert ("for_blocks_ns" in result["together"].causes[1].evidence) == floods
+    assert ("for_blocks_ns" in result["together"].causes[-2].evidence) == floods
     assert ("Try fewer blocks in the enemy" in words(result)) == floods
     assert not floods or share_of_the_enemys(times, "waiting") == pytest.approx(1, abs=0.02)
+
+
+def test_what_a_wait_for_blocks_takes_in_is_not_counted_twice(fake):
+    """The victim ends when the enemy's last block has started, however slow its own reads are meanwhile."""
+    fake.machine.block_ns, small, large = 0.6, fake.array(MIB), fake.array(MIB)
+    fake.machine.interference["l2"] = 200
+    plain = fake.machine._slowness_beside
+    fake.machine._slowness_beside = lambda others: plain([each for each in others if each.name != "fill"])
+    enemy = Launch(lambda stream: large.read(stream, name="fill", shape=(1 << 18, 1, 1, 128, 1, 1)))
+    _, times = explain(Launch(small.read), enemy)
+    assert list(times)[-2:] == ["waiting", "unexplained"]
+    assert share_of_the_enemys(times, "l2-bandwidth") > 0.25
+    assert share_of_the_enemys(times, "unexplained") == pytest.approx(0, abs=0.02)
+
+
+@pytest.mark.parametrize("queued_reads", [60, 700, 3000])
+@pytest.mark.parametrize("scattered", [False, True])
+def test_deep_queues_are_matched_by_what_a_probe_sees(fake, queued_reads, scattered):
+    fake.machine.interference["queue"] = 4 / queued_reads
+    data, traits = fake.array(256 * MIB), {"queued_reads": queued_reads, "scattered": scattered}
+    result, times = explain(VICTIM, Launch(lambda stream: data.read(stream, **traits)))
+    evidence = result["together"].causes[-2].evidence
+    assert (list(times)[-2], max(times, key=times.get)) == ("queues", "queues")
+    assert share_of_the_enemys(times, "unexplained") == pytest.approx(0, abs=0.06)
+    assert ("scatter=on" in evidence["stand_in"], evidence["miss_pct"]) == (scattered, pytest.approx(100, abs=3))
+    assert evidence["read_ns"]["contended"]["dram"] == pytest.approx(5 * evidence["read_ns"]["alone"]["dram"], rel=0.1)
+    assert "Reads queue behind the enemy's" in words(result)
+
+
+def test_a_stand_in_that_evicts_less_than_the_enemy_is_said_to(fake, monkeypatch):
+    monkeypatch.setattr("cuptiprof.workloads.stand_ins._FAR_L2_SIZES", Fraction(1, 4))
+    result, times = explain(VICTIM, "stream:size=256M")
+    assert share_of_the_enemys(times, "unexplained") == pytest.approx(1, abs=0.05)
+    assert "The victim missed 0% of its reads beside the last stand-in, and 100% beside the enemy" in words(result)
+
+
+def test_a_scattered_stand_in_has_few_reads_in_flight_and_asks_dram_for_half_of_what_it_fetches(fake):
+    result, _ = explain(VICTIM, "chase:size=4L2")
+    [stand_in] = (each.evidence["stand_in"] for each in result["together"].causes if each.cause == "l2-capacity")
+    options = dict(each.split("=") for each in stand_in.removeprefix("paced:").split(","))
+    l2, dram = (float(options[name].removesuffix("GB/s")) for name in ("l2_read", "dram_read"))
+    assert (options["scatter"], dram) == ("on", pytest.approx(l2 / 2, rel=0.01))
+    assert 4 * int(options["blocks"]) * int(options["threads"]) == pytest.approx(l2 / 32 * 1000, rel=0.02)  # in 1 us
 
 
 def test_a_victim_that_is_not_slowed_gets_no_shares_and_no_remedy(fake):
@@ -208,8 +252,9 @@ def test_a_built_in_on_shared_sms_leaves_room_for_our_own_kernels(fake, options)
     assert (fake.carveouts["cuptiprof_pause"], fake.carveouts.get("cuptiprof_stamp")) == (-1, None)
 
 
-def test_paced_moves_what_its_rates_say(fake):
-    work = "paced:l2_read=1600GB/s,l2_write=640GB/s,dram_read=320GB/s,reps=10"
+@pytest.mark.parametrize("scatter", ["off", "on"])
+def test_paced_moves_what_its_rates_say(fake, scatter):
+    work = f"paced:scatter={scatter},l2_read=1600GB/s,l2_write=640GB/s,dram_read=320GB/s,reps=10"
     [each] = cuptiprof.profile(work, metrics=["l2.read_sectors", "l2.write_sectors"], repeat=1)
     assert each.span_ns.median == pytest.approx(1e6, rel=0.01)
     assert [each[name].median * 32 / 1e6 for name in each.metrics] == pytest.approx([1600, 640], rel=0.01)

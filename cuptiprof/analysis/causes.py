@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+from cuptiprof.analysis.attribution import MISS
 from cuptiprof.analysis.columns import combine
 from cuptiprof.analysis.contention import ContentionPoint
 from cuptiprof.result import Cause, Samples
 
 # In the order in which they are added.
 FEWER_SMS, WAITING, SM_SHARING, CLOCK = "fewer-sms", "waiting", "sm-sharing", "clock"
-L2_BANDWIDTH, DRAM_BANDWIDTH, L2_CAPACITY = "l2-bandwidth", "dram-bandwidth", "l2-capacity"
+L2_BANDWIDTH, DRAM_BANDWIDTH, L2_CAPACITY, QUEUES = "l2-bandwidth", "dram-bandwidth", "l2-capacity", "queues"
 UNEXPLAINED = "unexplained"
 LEAST_CLOCK_DROP = 0.02  # the clock differs by up to 1% from one kind of work to another
 _LEAST_SLOWDOWN = 0.05
+_MUCH_LEFT = 0.1  # of the time that was added
+_SAME_LATENCY = 0.1  # two differ by less
+SAME_MISS_POINTS = 10
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,27 @@ class Trial:
     busy_ns: Samples
     clock_hz: float | None = None
     evidence: Mapping[str, Any] = field(default_factory=dict)
+    time_ns: float | None = None  # the median, with any wait
+
+
+class Latency(NamedTuple):
+    """The nanoseconds of one read that hits in L2, and of one that goes to DRAM."""
+
+    l2: float
+    dram: float
+
+    def mean(self, miss_pct: float | None) -> float:
+        """For a victim that misses so often. If that is not known, it is taken to miss half of the time."""
+        return self.l2 + (self.dram - self.l2) * (50 if miss_pct is None else miss_pct) / 100
+
+
+def is_slower(latency: Latency, other: Latency, miss_pct: float | None) -> bool:
+    return latency.mean(miss_pct) > (1 + _SAME_LATENCY) * other.mean(miss_pct)
+
+
+def has_more_misses(point: ContentionPoint) -> bool:
+    alone, contended = (each.median for each in point.own(MISS))
+    return alone is not None and contended is not None and contended > alone + SAME_MISS_POINTS
 
 
 def clock_drop(before_hz: float | None, now_hz: float | None) -> float:
@@ -52,13 +77,32 @@ def by_clock(before: Trial, lowered: Trial | None, alone_hz: float | None, conte
     return Cause(CLOCK, Samples(tuple(combine(lambda ns: scale * ns, step.ns.samples))), {**step.evidence, **clocks})
 
 
-def all_causes(point: ContentionPoint, tried: Sequence[Cause], obstacle: str | None = None) -> tuple[Cause, ...]:
-    """Their medians add up to the victim's time contended, less its time alone on the whole GPU."""
-    flood = next((each for each in tried if each.cause == WAITING), None)
-    explained = [_fewer_sms(point), _waiting(point, flood), *(each for each in tried if each is not flood)]
-    accounted = (point.whole_gpu_time.median or 0) + sum(each.ns.median or 0 for each in explained)
-    rest = Cause(UNEXPLAINED, _less(point.times[1], accounted), {"obstacle": obstacle} if obstacle else {})
+def all_causes(
+    point: ContentionPoint, tried: Sequence[Cause], flood: Trial | None = None, obstacle: str | None = None
+) -> tuple[Cause, ...]:
+    """Their medians add up to the victim's time contended, less its time alone on the whole GPU.
+
+    A wait for a `flood` of blocks takes in whatever else slows the victim meanwhile. So it comes last, with the rest.
+    """
+
+    def accounted(causes: Sequence[Cause]) -> float:
+        return (point.whole_gpu_time.median or 0) + sum(each.ns.median or 0 for each in causes)
+
+    fewer_sms, waiting = _fewer_sms(point), _waiting(point)
+    explained = [fewer_sms, waiting, *tried]
+    if flood:
+        for_blocks_ns = max((flood.time_ns or 0) - accounted(explained), 0)
+        evidence = {**waiting.evidence, **flood.evidence, "for_blocks_ns": for_blocks_ns}
+        explained = [fewer_sms, *tried, Cause(WAITING, _less(waiting.ns, -for_blocks_ns), evidence)]
+    rest = Cause(UNEXPLAINED, _less(point.times[1], accounted(explained)), {"obstacle": obstacle} if obstacle else {})
     return (*explained, rest)
+
+
+def leaves_much(point: ContentionPoint, tried: Sequence[Cause]) -> bool:
+    """Whether a further experiment is called for."""
+    found = all_causes(point, tried)
+    added_ns = sum(each.ns.median or 0 for each in found)
+    return largest(point, found) is not None and (found[-1].ns.median or 0) > _MUCH_LEFT * added_ns
 
 
 def largest(point: ContentionPoint, causes: Sequence[Cause]) -> Cause | None:
@@ -80,16 +124,11 @@ def _fewer_sms(point: ContentionPoint) -> Cause:
     return Cause(FEWER_SMS, _less(alone.time_ns, whole_ns), evidence)
 
 
-def _waiting(point: ContentionPoint, flood: Cause | None) -> Cause:
-    """A kernel that waits for its blocks to be handed out looks busy, so only an experiment shows that wait."""
+def _waiting(point: ContentionPoint) -> Cause:
+    """Its gaps. A kernel that waits for its blocks to be handed out looks busy, so only an experiment shows that."""
     alone, contended = point.victims
-    evidence: dict[str, Any] = {"before_ns": alone.waiting_ns.median, "with_ns": contended.waiting_ns.median}
-    gaps = _less(contended.waiting_ns, alone.waiting_ns.median)
-    if not flood:
-        return Cause(WAITING, gaps, evidence)
-    for_blocks_ns = flood.ns.median or 0
-    evidence |= {"for_blocks_ns": for_blocks_ns, "stand_in": flood.evidence["stand_in"]}
-    return Cause(WAITING, _less(gaps, -for_blocks_ns), evidence)
+    evidence = {"before_ns": alone.waiting_ns.median, "with_ns": contended.waiting_ns.median}
+    return Cause(WAITING, _less(contended.waiting_ns, alone.waiting_ns.median), evidence)
 
 
 def _less(times: Samples, nanoseconds: float | None) -> Samples:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from cuptiprof.analysis import causes
+from cuptiprof.analysis.attribution import MISS
 from cuptiprof.analysis.contention import ContentionPoint
 from cuptiprof.report import cells
 from cuptiprof.report.document import Block, Heading, Table, Text
@@ -18,6 +19,7 @@ _EXPERIMENTS = {
     causes.L2_BANDWIDTH: "+ the enemy's L2 traffic, all hits",
     causes.DRAM_BANDWIDTH: "+ its DRAM traffic, evicted first",
     causes.L2_CAPACITY: "+ its evictions",
+    causes.QUEUES: "+ its reads in flight",
 }
 _ACTIONS = {
     "evict-first": "evict_first loads in the enemy (__ldcs, or Triton's eviction_policy)",
@@ -27,7 +29,7 @@ _ACTIONS = {
 }
 _FLOOD = (
     "The enemy takes blocks as fast as the GPU hands them out, so the victim's kernels wait for theirs, even on other "
-    "SMs. That wait hides the later causes, which can make unexplained negative."
+    "SMs. The causes above that wait would remain without it."
 )
 _NO_HELP = 0.97
 _SLOW_PACE_PCT = 90
@@ -56,9 +58,33 @@ def describe(point: ContentionPoint) -> Iterator[Block]:
     for each in found:
         if each.cause == causes.CLOCK and "obstacle" in each.evidence:
             yield Text(_clock_left_out(point, each))
-        if (pace := each.evidence.get("pace_pct", 100)) < _SLOW_PACE_PCT:
-            yield Text(f"For {each.cause}, the stand-in kept up {pace:.0f}% of the enemy's rates.", quiet=True)
+        if latencies := each.evidence.get("read_ns"):
+            yield Text(_queues(latencies))
+        yield from (Text(doubt, quiet=True) for doubt in _doubts(point, each))
     yield Text(advice(point))
+
+
+def _queues(latencies: Mapping[str, Mapping[str, float]]) -> str:
+    alone, contended, stand_in = (
+        " and ".join(f"{latencies[name][level]:,.0f}" for level in ("l2", "dram"))
+        for name in ("alone", "contended", "stand_in")
+    )
+    return (
+        f"Reads queue behind the enemy's. One from L2 and one from DRAM take {alone} ns alone, {contended} beside it, "
+        f"and {stand_in} beside the stand-in. With fewer threads at once, the enemy would queue fewer."
+    )
+
+
+def _doubts(point: ContentionPoint, cause: Cause) -> Iterator[str]:
+    """Yields each way in which its stand-in was unlike the enemy."""
+    if (pace := cause.evidence.get("pace_pct", 100)) < _SLOW_PACE_PCT:
+        yield f"For {cause.cause}, the stand-in kept up {pace:.0f}% of the enemy's rates."
+    miss_pct, real_pct = cause.evidence.get("miss_pct"), point.own(MISS)[1].median
+    if miss_pct is not None and real_pct is not None and abs(miss_pct - real_pct) > causes.SAME_MISS_POINTS:
+        yield (
+            f"The victim missed {miss_pct:.0f}% of its reads beside the last stand-in, and {real_pct:.0f}% beside the "
+            "enemy. What that difference costs is in unexplained."
+        )
 
 
 def across(points: Sequence[ContentionPoint]) -> Iterator[Block]:

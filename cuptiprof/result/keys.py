@@ -92,6 +92,8 @@ class Experiment(TypedDict, total=False):
     stand_in: str
     for_blocks_ns: float
     pace_pct: float
+    miss_pct: float
+    read_ns: dict[str, dict[str, float]]
     alone_hz: float | None
     contended_hz: float | None
     stand_in_hz: float | None

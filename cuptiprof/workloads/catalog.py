@@ -44,7 +44,7 @@ BUILTINS = {
     "chase": Builtin("follows pointers, `stride` bytes a node", (*_GRID, "l1", "stride"), stride=128, word=8),
     "increment": Builtin("adds 1 to every word in place", (*_GRID, "l1", "buffer"), writes=True),
     "upload": Builtin("copies from the host", ("size", "reps", "buffer"), reads=False),
-    "paced": Builtin("reads and writes at set rates", (*_GRID, *RATES, "evict", "tensor"), reads=False),
+    "paced": Builtin("reads and writes at set rates", (*_GRID, *RATES, "evict", "tensor", "scatter"), reads=False),
     "spin": Builtin("does arithmetic alone", (*_GRID[1:], "ops", "time", "shared"), reads=False),
 }
 
@@ -123,9 +123,8 @@ def parse_builtin(label: str, text: str, kind: str, given: dict[str, str], names
         l1=_switch(given, "l1", "off"),
     )
     if kind == "paced":
-        return parse_paced(
-            spec, given, l2, evicts=_switch(given, "evict", "on"), tensor=_switch(given, "tensor", "off")
-        )
+        evicts, tensor = _switch(given, "evict", "on"), _switch(given, "tensor", "off")
+        return parse_paced(spec, given, l2, evicts=evicts, tensor=tensor, scatters=_switch(given, "scatter", "off"))
     return parse_spin(spec, given) if kind == "spin" else spec
 
 

@@ -9,7 +9,7 @@ from dataclasses import astuple, dataclass
 
 from cuptiprof.errors import InputError, shown
 from cuptiprof.launch_metrics import WARP
-from cuptiprof.units import parse_bandwidth, parse_count, parse_seconds
+from cuptiprof.units import SECTOR_BYTES, parse_bandwidth, parse_count, parse_seconds
 from cuptiprof.workloads.kernels import u32, u64
 from cuptiprof.workloads.spec import BufferSpec, BuiltinSpec
 
@@ -17,6 +17,8 @@ RATES = ("l2_read", "l2_write", "dram_read", "dram_write")
 LAP_NS = 100_000  # of `paced`
 BURST_INSTRUCTIONS = 256  # of `spin`, in each thread
 _CHUNK = 2048  # the bytes that a warp of `paced` moves at a time
+SCATTERED_READS = 4 * WARP  # that it has in flight instead, each of one sector
+_SCATTERED_SPAN = SCATTERED_READS * 128  # the lines of those
 _FEWEST_STEPS = 10
 _PRODUCTS = 8  # between two looks at the time
 _FAR_L2_SIZES = 4
@@ -49,23 +51,38 @@ class PacedSpec(BuiltinSpec):
     rates: Rates
     evicts: bool
     tensor: bool
+    scatters: bool
     far_bytes: int  # of each of the two parts that it streams through
 
     def arguments(self, address: int, threads: int) -> list[bytes]:
         """All but `reps`, for a grid of that many threads."""
-        flows, step_bytes = self.rates.flows, threads // WARP * _CHUNK
-        steps = min(max(math.ceil(max(flows) * LAP_NS / 1e9 / step_bytes), _FEWEST_STEPS), LAP_NS)
+        chunks = chunks_a_lap(self.rates, threads // WARP, scatters=self.scatters)
+        steps = min(max(math.ceil(max(chunks)), _FEWEST_STEPS), LAP_NS)
         period = LAP_NS // steps
-        shares = [min(round(rate * period / 1e9 / step_bytes * 2**32), _MOST_WORD) for rate in flows]
-        near_reads, near_writes, *_ = flows
-        chunks = self.size // _CHUNK
-        written = min(max(round(chunks * near_writes / (near_reads + near_writes or 1)), 1), chunks - 1)
-        parts = ((chunks - written) * _CHUNK, written * _CHUNK, self.far_bytes)
+        shares = [min(round(each * period / LAP_NS * 2**32), _MOST_WORD) for each in chunks]
+        near_reads, near_writes, *_ = self.rates.flows
+        count = self.size // (unit := _unit(scatters=self.scatters))
+        written = min(max(round(count * near_writes / (near_reads + near_writes or 1)), 1), count - 1)
+        parts = ((count - written) * unit, written * unit, self.far_bytes)
         return [*u64(address), *u32(*parts, *shares, period, steps, _PRODUCTS * self.tensor)]
 
     def rewritten(self, ptx: str) -> str:
         """`.cs` marks a line as the first to be evicted."""
+        if self.scatters:
+            ptx = ptx.replace("1, 0;  // scatter", "1, 1;  // scatter")
         return ptx if self.evicts else re.sub(r"\.(?:cg|wb)(\..*// far)", r".cs\1", ptx)
+
+
+def chunks_a_lap(rates: Rates, warps: int, *, scatters: bool) -> list[float]:
+    """Returns how many chunks of each flow a warp of `paced` must move."""
+    read_bytes = SCATTERED_READS * SECTOR_BYTES if scatters else _CHUNK
+    sizes = (read_bytes, _CHUNK, read_bytes, _CHUNK)
+    return [rate * LAP_NS / 1e9 / warps / size for rate, size in zip(rates.flows, sizes, strict=True)]
+
+
+def _unit(*, scatters: bool) -> int:
+    """Of the parts of `paced`'s buffer."""
+    return _SCATTERED_SPAN if scatters else _CHUNK
 
 
 @dataclass(frozen=True)
@@ -83,21 +100,25 @@ class SpinSpec(BuiltinSpec):
 
 def least_near_bytes(l2_bytes: int) -> int:
     """Little of L2, but enough that SMs seldom ask for one line at once, which would merge their requests."""
-    return l2_bytes // _NEAR_L2_SHARE // _CHUNK * _CHUNK
+    return l2_bytes // _NEAR_L2_SHARE
 
 
 def parse_paced(
-    common: BuiltinSpec, given: Mapping[str, str], l2_bytes: int, *, evicts: bool, tensor: bool
+    common: BuiltinSpec, given: Mapping[str, str], l2_bytes: int, *, evicts: bool, tensor: bool, scatters: bool
 ) -> PacedSpec:
-    rates = Rates(*(parse_bandwidth(given.get(name, "0"), name, _MOST_RATE) for name in RATES))
+    rates, unit = (
+        Rates(*(parse_bandwidth(given.get(name, "0"), name, _MOST_RATE) for name in RATES)),
+        _unit(scatters=scatters),
+    )
     size = least_near_bytes(l2_bytes)
     if "size" in given:
-        size = parse_count(given["size"], "size", l2_bytes, least=2 * _CHUNK, most=1 << 30) // _CHUNK * _CHUNK
+        size = parse_count(given["size"], "size", l2_bytes, least=2 * unit, most=1 << 30)
+    size = size // unit * unit
     if common.threads and common.threads % WARP:
         raise InputError(f"threads is {common.threads}, and paced needs whole warps. Give a multiple of {WARP}.")
-    far_bytes = _FAR_L2_SIZES * l2_bytes // _CHUNK * _CHUNK if any(astuple(rates)[2:]) else _CHUNK
+    far_bytes = _FAR_L2_SIZES * l2_bytes // unit * unit if any(astuple(rates)[2:]) else unit
     fields = {**vars(common), "size": size, "buffers": (BufferSpec(size + 2 * far_bytes),)}
-    return PacedSpec(**fields, rates=rates, evicts=evicts, tensor=tensor, far_bytes=far_bytes)
+    return PacedSpec(**fields, rates=rates, evicts=evicts, tensor=tensor, scatters=scatters, far_bytes=far_bytes)
 
 
 def parse_spin(common: BuiltinSpec, given: Mapping[str, str]) -> SpinSpec:

@@ -61,7 +61,7 @@ def _measure_point(
         for_split.release()
         profile = profile_enemy(setup, collectors[-1], point)
         collectors[-1].release()
-        ranges[-1] = explained(setup, point, profile)
+        ranges[-1] = explained(setup, point, profile, for_split)
     if setup.job.source:
         for_split.release()
         ranges = with_source(setup, ranges)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from typing import Any
 
 from cuptiprof.analysis.attribution import OVERTIME
 from cuptiprof.analysis.contention import VICTIM
@@ -25,6 +26,7 @@ from cuptiprof.gpu.partition import Partition
 from cuptiprof.metrics.plan import Metric
 from cuptiprof.result import Range
 from cuptiprof.workloads.buffers import Buffers
+from cuptiprof.workloads.points import Workloads
 from cuptiprof.workloads.spec import Spec
 
 _ATTEMPTS = 3
@@ -41,6 +43,15 @@ class Setup:
     partitions: Sequence[Partition | None]  # None stands for all SMs
     persist_bytes: int = 0
     priority: bool = False  # for the victim. On shared SMs, that spares it the wait that it has in ordinary streams
+
+    def with_job(self, **changes: Any) -> Setup:
+        return replace(self, job=replace(self.job, **changes))
+
+    def with_side(self, side: str, spec: Spec | str) -> Setup:
+        """Puts that workload in the place of the victim or the enemy."""
+        if isinstance(spec, str):
+            [(_, [spec])] = Workloads(spec).points(self.session.device)
+        return replace(self, specs=[replace(spec, label=side) if each.label == side else each for each in self.specs])
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ Remedy = dict[str, Any]  # as `keys.Remedy`
 _ENOUGH = 0.5  # of the cause; a remedy that takes less away is set against the next
 _ACTIONS = {
     causes.L2_CAPACITY: ("persist", "evict-first", "split"),
+    causes.QUEUES: ("persist", "split"),
     causes.WAITING: ("priority", "split"),
     causes.SM_SHARING: ("split", "priority"),
 }

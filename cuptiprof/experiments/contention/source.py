@@ -22,7 +22,7 @@ def with_source(setup: Setup, ranges: Sequence[Range]) -> list[Range]:
     scenarios = [VICTIM_AS_WRITTEN, VICTIM_AFTER] if setup.job.mode.after else [VICTIM_ALONE, UNTAGGED]
     collector = TimeCollector.of(session)
     with ExitStack() as scope:
-        runner = Pair(replace(setup, job=replace(setup.job, repeat=1)), scope).runner
+        runner = Pair(setup.with_job(repeat=1), scope).runner
         sampled = runner.run(collector, scenarios, attempts=1, probes=[Sampling(session)])
         [patched] = runner.run(collector, [VICTIM_AS_WRITTEN], attempts=1, probes=[Patching(session)]).values()
     moved = patched.measured.observed or Observed()

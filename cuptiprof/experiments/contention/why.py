@@ -2,41 +2,47 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from contextlib import ExitStack
+from dataclasses import replace
 
 from cuptiprof.analysis import causes
-from cuptiprof.analysis.causes import Trial
+from cuptiprof.analysis.attribution import MISS
+from cuptiprof.analysis.causes import Latency, Trial
 from cuptiprof.analysis.contention import ENEMY, VICTIM, ContentionPoint, grid_named
-from cuptiprof.engine.collectors.ranges import TimeCollector
+from cuptiprof.engine.collectors.ranges import Collector, TimeCollector
 from cuptiprof.experiments.contention.enemies import EnemyCapped
-from cuptiprof.experiments.contention.pair import Setup, run_once
+from cuptiprof.experiments.contention.latency import LatencyProbe
+from cuptiprof.experiments.contention.pacing import Pacing, most_warps
+from cuptiprof.experiments.contention.pair import Pair, Setup, run_once
+from cuptiprof.experiments.contention.point import PointMeasurement
 from cuptiprof.experiments.contention.profile import EnemyProfile
 from cuptiprof.experiments.contention.remedies import find_remedy
 from cuptiprof.experiments.contention.scenarios import CLOCKED_TOGETHER, UNTAGGED, Scenario
 from cuptiprof.experiments.contention.shadow import flood_of, resident_shadow_of, shadow_of
 from cuptiprof.gpu.driver import OutOfMemory
 from cuptiprof.result import Cause, Range
-from cuptiprof.workloads.points import Workloads
 from cuptiprof.workloads.spec import BuiltinSpec, Spec
-from cuptiprof.workloads.stand_ins import LAP_NS, Rates, least_near_bytes
+from cuptiprof.workloads.stand_ins import LAP_NS, Rates
 
 _UNCOUNTED = "this chip does not count its writes to DRAM, so no stand-in made any"
+_LEAST_WARPS, _HALVINGS = 16, 6  # of the range of warps, which leaves a twelfth of their number
 
 
-def explained(setup: Setup, point: ContentionPoint, profile: EnemyProfile) -> Range:
-    """The range of both together, with its causes and the remedy for the largest."""
+def explained(setup: Setup, point: ContentionPoint, profile: EnemyProfile, counters: Collector) -> Range:
+    """The range of both together, with its causes and the remedy for the largest. `counters` can split reads."""
     collector = TimeCollector.of(setup.session)
-    tried: list[Cause] = []
     obstacle = _UNCOUNTED if profile.has_uncounted_writes else None
     ladder = _Ladder(setup, collector, point, profile)
     try:
-        tried.extend(ladder.climb())
+        ladder.climb()
+        ladder.check_misses(counters)
     except EnemyCapped:
         obstacle = f"the victim found no room beside the stand-in {ladder.stand_in}"
     except OutOfMemory:
         obstacle = "the GPU has no room for a stand-in's data"
-    found = causes.all_causes(point, tried, obstacle)
+    found = causes.all_causes(point, ladder.tried, ladder.flood, obstacle)
     worst = causes.largest(point, found)
     remedy = {"remedy": find_remedy(setup, collector, point, worst)} if worst else {}
     return replace(point.contended, causes=found, evidence={**point.contended.evidence, **remedy})
@@ -46,66 +52,102 @@ class _Ladder:
     """The experiments, in the order in which their causes are added."""
 
     def __init__(self, setup: Setup, collector: TimeCollector, point: ContentionPoint, profile: EnemyProfile) -> None:
-        job = replace(setup.job, mode=replace(setup.job.mode, enemy_once=False))
-        self._setup, self._collector = replace(setup, job=job), collector
-        self._point, self._profile = point, profile
-        self._device, self._shares_sms = setup.session.device, not any(setup.partitions)
+        self._real, self._setup = setup, setup.with_job(mode=replace(setup.job.mode, enemy_once=False))
+        self._collector, self._point, self._profile = collector, point, profile
+        self.tried: list[Cause] = []
+        self.flood: Trial | None = None  # beside as many empty blocks as the enemy has, if it is bound by those
         self.stand_in = ""  # the latest
 
-    def climb(self) -> Iterator[Cause]:
-        profile, rates = self._profile, self._profile.rates
-        if shadow := self._without_memory():
-            alone, _ = self._point.victims
-            cause = causes.SM_SHARING if self._shares_sms else causes.WAITING
-            # The kernel that takes the clock would wait as the victim does, and so shift the victim's start.
-            yield causes.added(cause, Trial(alone.duration_ns), self._beside(shadow, UNTAGGED))
+    def climb(self) -> None:
+        session, profile = self._setup.session, self._profile
+        # The kernel that takes the clock would wait as the victim does, and so shift the victim's start.
+        if any(self._setup.partitions):
+            flood = flood_of(session, profile.launches)
+            self.flood = self._beside(flood, UNTAGGED) if flood else None
+        elif shadow := self._shadow():
+            alone = Trial(self._point.victims[0].duration_ns)
+            self.tried.append(causes.added(causes.SM_SHARING, alone, self._beside(shadow, UNTAGGED)))
 
         # An idle stand-in takes as much room on the SMs as a busy one, so each step adds its own effect alone.
-        before = self._beside_paced(Rates())
-        drop = causes.clock_drop(profile.alone_hz, profile.contended_hz)
-        lowered = self._beside_paced(Rates(), tensor=True) if drop >= causes.LEAST_CLOCK_DROP else None
-        yield causes.by_clock(before, lowered, profile.alone_hz, profile.contended_hz)
+        self._pacing = Pacing()
+        self._before = self._beside(self._pacing)
+        self._add_clock()
+        rates, kept_bytes = profile.rates, min(round(profile.kept_bytes), session.device.l2_bytes)
+        hitting = replace(self._pacing, rates=Rates(rates.l2_read, rates.l2_write), scatters=profile.scatters)
+        self._add(causes.L2_BANDWIDTH, hitting)
+        self._add(causes.DRAM_BANDWIDTH, replace(hitting, rates=rates, evicts=False))
+        self._add(causes.L2_CAPACITY, replace(hitting, rates=rates, kept_bytes=kept_bytes))
+        if not self.flood and max(rates.flows) >= 1e9 and causes.leaves_much(self._point, self.tried):
+            self._add_queues()
 
-        tensor = bool(lowered and causes.clock_drop(before.clock_hz, lowered.clock_hz) < 2 * drop)
-        before = lowered if lowered and tensor else before
-        kept = min(round(profile.kept_bytes), self._device.l2_bytes)
-        steps = (
-            (causes.L2_BANDWIDTH, Rates(rates.l2_read, rates.l2_write), False, 0),
-            (causes.DRAM_BANDWIDTH, rates, False, 0),
-            (causes.L2_CAPACITY, rates, True, kept),
-        )
-        for cause, its_rates, evicts, size in steps:
-            now = self._beside_paced(its_rates, tensor=tensor, evicts=evicts, size=size)
-            yield causes.added(cause, before, now)
-            before = now
-
-    def _without_memory(self) -> Spec | None:
-        """The stand-in for what the enemy's blocks do by themselves."""
-        session, launches, instructions = self._setup.session, self._profile.launches, self._profile.instructions
-        if not self._shares_sms:
-            return flood_of(session, launches)
+    def _shadow(self) -> Spec | str | None:
+        """The stand-in for what the enemy's blocks do to an SM that they share."""
+        launches, instructions = self._profile.launches, self._profile.instructions
         if isinstance(self._setup.specs[1], BuiltinSpec) and (text := resident_shadow_of(launches, instructions)):
-            return self._parsed(text)
-        return shadow_of(session, launches, instructions)
+            return text
+        return shadow_of(self._setup.session, launches, instructions)
 
-    def _parsed(self, text: str) -> Spec:
-        [(_, [spec])] = Workloads(text).points(self._device)
-        return replace(spec, label=ENEMY)
+    def _add_clock(self) -> None:
+        profile, before, with_tensor = self._profile, self._before, Pacing(tensor=True)
+        drop = causes.clock_drop(profile.alone_hz, profile.contended_hz)
+        lowered = self._beside(with_tensor) if drop >= causes.LEAST_CLOCK_DROP else None
+        self.tried.append(causes.by_clock(before, lowered, profile.alone_hz, profile.contended_hz))
+        if lowered and causes.clock_drop(before.clock_hz, lowered.clock_hz) < 2 * drop:
+            self._pacing, self._before = with_tensor, lowered
 
-    def _beside_paced(self, rates: Rates, *, tensor: bool = False, evicts: bool = True, size: int = 0) -> Trial:
-        options = [f"{name}={rate / 1e9:.0f}GB/s" for name, rate in asdict(rates).items() if rate >= 1e9]
-        options += [f"size={size // 1024}KiB"] * (size > least_near_bytes(self._device.l2_bytes))
-        options += ["evict=off"] * (not evicts and bool(rates.dram_read or rates.dram_write))
-        options += ["tensor=on"] * tensor
-        options += [f"blocks={self._device.sm_count}"] * self._shares_sms  # a quarter of each SM's threads
-        return self._beside(self._parsed(f"paced:{','.join(options)}".rstrip(":")))
+    def _add(self, cause: str, pacing: Pacing, **evidence: object) -> None:
+        now = self._beside(pacing)
+        self.tried.append(causes.added(cause, self._before, replace(now, evidence={**now.evidence, **evidence})))
+        self._pacing, self._before = pacing, now
 
-    def _beside(self, stand_in: Spec, scenario: Scenario = CLOCKED_TOGETHER) -> Trial:
-        self.stand_in = stand_in.text
-        setup = replace(self._setup, specs=[self._setup.specs[0], stand_in])
-        outcome = run_once(setup, self._collector, scenario)
+    def _add_queues(self) -> None:
+        """At the same rates, an enemy with more reads in flight makes every other read wait for longer.
+
+        The stand-in is chosen by the probe alone, and so whatever the victim then does beside it is evidence.
+        """
+        probe, miss_pct = LatencyProbe(self._collector, self._point), self._point.own(MISS)[1].median
+        real, paced = probe.beside(self._real), probe.beside(self._with(self._pacing))
+        if not causes.is_slower(real, paced, miss_pct):
+            return
+        found = dict(self._latencies(probe, real.mean(miss_pct), miss_pct))
+        best = min(found, key=lambda each: abs(found[each].mean(miss_pct) - real.mean(miss_pct)))
+        latencies = {"alone": probe.alone(self._real), "contended": real, "before": paced, "stand_in": found[best]}
+        self._add(causes.QUEUES, best, read_ns={name: each._asdict() for name, each in latencies.items()})
+
+    def _latencies(
+        self, probe: LatencyProbe, wanted: float, miss_pct: float | None
+    ) -> Iterator[tuple[Pacing, Latency]]:
+        """Yields stand-ins that come ever nearer to that latency."""
+        low, high = float(_LEAST_WARPS), 1.1 * most_warps(self._setup)
+        for _ in range(_HALVINGS):
+            middle = math.sqrt(low * high)
+            pacing = self._pacing.eager(min(round(middle), most_warps(self._setup)))
+            yield pacing, (latency := probe.beside(self._with(pacing)))
+            low, high = (middle, high) if latency.mean(miss_pct) < wanted else (low, middle)
+
+    def check_misses(self, counters: Collector) -> None:
+        """Where the enemy evicts the victim's data, notes how much the last stand-in does."""
+        if not causes.has_more_misses(self._point):
+            return
+        setup = self._with(self._pacing).with_job(repeat=2, mode=replace(self._setup.job.mode, attribution="tag"))
+        with ExitStack() as scope:
+            scope.callback(counters.release)
+            *_, together = PointMeasurement(setup, Pair(setup, scope)).split(counters)
+        if (miss_pct := grid_named(together, VICTIM).metrics[MISS].median) is not None:
+            self.tried[-1] = replace(last := self.tried[-1], evidence={**last.evidence, "miss_pct": miss_pct})
+
+    def _with(self, stand_in: Pacing | Spec | str) -> Setup:
+        setup = self._setup.with_side(
+            ENEMY, stand_in.workload(self._setup) if isinstance(stand_in, Pacing) else stand_in
+        )
+        self.stand_in = setup.specs[1].text
+        return setup
+
+    def _beside(self, stand_in: Pacing | Spec | str, scenario: Scenario = CLOCKED_TOGETHER) -> Trial:
+        outcome = run_once(self._with(stand_in), self._collector, scenario)
         together, samples = outcome.ranges[scenario], outcome.samples[scenario]
-        evidence: dict[str, object] = {"stand_in": stand_in.text}
-        if stand_in.buffers and (busy_ns := grid_named(together, ENEMY).duration_ns.median):
-            evidence["pace_pct"] = 100 * samples.amount * LAP_NS / busy_ns
-        return Trial(grid_named(together, VICTIM).duration_ns, samples.clock_hz, evidence)
+        evidence: dict[str, object] = {"stand_in": self.stand_in}
+        if isinstance(stand_in, Pacing) and (busy_ns := grid_named(together, ENEMY).duration_ns.median):
+            evidence["pace_pct"] = 100 * stand_in.haste * samples.amount * LAP_NS / busy_ns
+        victim = grid_named(together, VICTIM)
+        return Trial(victim.duration_ns, samples.clock_hz, evidence, victim.time_ns.median)

@@ -31,6 +31,7 @@ def traffic(launches, far_share=0):
         far = round(far_share * found)
         total.update({"tagged all": tagged, "tagged hit": found - far, "tagged far": far})
         total["tagged miss"] += tagged - found + far
+        total["requests"] += launch.read_sectors // (1 if launch.scattered else 4)
         total.update(launch.flops)
         total["written"] += launch.write_sectors
     return total
@@ -56,6 +57,7 @@ def count(name, sectors, stray, nanoseconds):
     known = {
         "lts__t_sectors_srcunit_tex_op_write.sum": sectors["written"],
         "lts__t_sectors_srcunit_tex_op_write_lookup_hit.sum": sectors["written"],
+        "lts__t_requests_srcunit_tex_op_read.sum": sectors["requests"],
         "lts__t_sectors_srcunit_tex.sum": from_sms,
         "lts__t_sectors_srcunit_ltcfabric.sum": sectors["read far"],
         "lts__t_sectors_srcunit_gcc.sum": 300 * sectors["launches"],

@@ -51,6 +51,7 @@ class Function:
     built_in: bool
     variables: list  # the addresses of its module's, all of which it reads and writes
     evict_first: bool = False  # its loads leave other data in L2
+    scatters: bool = False
 
 
 class Driver:
@@ -304,7 +305,8 @@ class Driver:
         [signature] = (each for each in _PROGRAMS[image].kernels if each.symbol == name)
         tagged, built_in = b"createpolicy.fractional.L2::evict_normal" in image, b".param .u32 reps" in image
         evict_first = b"fractional.L2::evict_first" in image or (built_in and b"ld.global.cs" in image)
-        return self._new(Function(name, signature.parameters, tagged, built_in, list(variables.values()), evict_first))
+        traits = evict_first, b"1, 1;  // scatter" in image
+        return self._new(Function(name, signature.parameters, tagged, built_in, list(variables.values()), *traits))
 
     def cuModuleGetGlobal(self, module, symbol):
         return self._objects[module][1][symbol.decode()], 4
@@ -336,10 +338,7 @@ class Driver:
             int.from_bytes(ctypes.string_at(address, parameter.size), "little")
             for address, parameter in zip(addresses, function.parameters, strict=True)
         ]
-        if function.built_in:
-            work = self._built_in(function.name, values, math.prod(shape[:6]) // 32)
-        else:
-            work = self._other(function, values, stream)
+        work = self._built_in(function, values, shape) if function.built_in else self._other(function, values, stream)
         work["dynamic_shared_bytes"] = shape[6]
         self.launch(function.name, stream, shape[:6], tagged=function.tagged, evicts=not function.evict_first, **work)
         return None
@@ -360,37 +359,40 @@ class Driver:
     def access(self, address, size, sectors=None):
         return Access(self.machine.allocation_at(address), size, -(-size // SECTOR) if sectors is None else sectors)
 
-    def _built_in(self, name, values, warps):
+    def _built_in(self, function, values, shape):
         """What one of the kernels in ptx/ does with these arguments."""
-        kind, work = name.removesuffix("_enemy"), {"laps": values[-1]}
-        if kind != name:
+        kind, work = function.name.removesuffix("_enemy"), {"laps": values[-1]}
+        if kind != function.name:
             state, flags, _, *values = values
             work |= {"state": state, "abort_flag": flags + 4}
             work["action"] = lambda launch: self.machine.store(flags, 1, launch.start)  # it is ready
         if kind == "spin":
             return {**work, "lap_ns": values[1] * max(values[0], SPIN_BURST_NS)} if work["laps"] else {}
         if kind == "paced":
-            return {**work, **self._paced(values, warps)}
+            return {**work, **self._paced(values, math.prod(shape[:6]) // 32, function.scatters)}
         address, size = values[:2]
         if kind == "copy":
             return {**work, "reads": [self.access(address, values[2])], "writes": [self.access(*values[1:3])]}
         if kind == "chase":
-            return {**work, "reads": [self.access(address, size * values[2], size)]}
+            reads = [self.access(address, size * values[2], size)]
+            return {**work, "reads": reads, "scattered": True, "one_by_one": shape[3] == 1}
         if kind == "stride":
             return {**work, "reads": [self.access(address, size, -(-size // max(values[2], SECTOR)))]}
         whole = [self.access(address, size)] if size else []
         return {**work, "reads": whole * (kind != "write"), "writes": whole * (kind in ("write", "increment"))}
 
-    def _paced(self, values, warps):
+    def _paced(self, values, warps, scatters):
         address, near_read_bytes, near_write_bytes, far_bytes, *shares, period, steps, tensor, _ = values
         near_read, near_write, far_read, far_write = (round(each / 2**32 * steps * warps * 64) for each in shares)
+        near_read, far_read = (each * (2 if scatters else 1) for each in (near_read, far_read))
         near = Allocation(address, near_read_bytes + near_write_bytes)  # its parts are cached each by itself
         far = Allocation(address + near.size, 2 * far_bytes)
         reads, writes = (
             [Access(part, part.size, sectors) for part, sectors in zip((near, far), flows, strict=True) if sectors]
             for flows in ((near_read, far_read), (near_write, far_write))
         )
-        return {"reads": reads, "writes": writes, "lap_ns": period * steps, "tensor": bool(tensor)}
+        traits = {"tensor": bool(tensor), "scattered": scatters, "queued_reads": warps * (period <= 200)}
+        return {"reads": reads, "writes": writes, "lap_ns": period * steps, **traits}
 
     def _stamp(self, launch, address):
         machine = self.machine

@@ -81,6 +81,9 @@ class Launch(Step):
     urgent: bool = False  # it does not wait for a kernel that fills the SMs
     tensor: float = 0  # it lowers the clock of every kernel that starts beside it: at 1, by TENSOR_SLOWNESS
     lap_ns: int = 0  # the time of each lap, where that is set
+    scattered: bool = False  # each of its requests reads one sector, not four
+    queued_reads: int = 0  # warps' worth, which lengthen every other kernel's
+    one_by_one: bool = False  # it has so few reads in flight that each takes 1,000 times as long
     slowness: float = 1  # from what ran beside it
     hits_by_access: dict = field(default_factory=dict)  # in the first lap, and in each later one
     found: tuple = ()  # the version of each allocation that it read
@@ -152,8 +155,8 @@ class Machine:
         self._host_can_see = False
         self._cycles = self._stamped = 0
         # By what share a kernel is slowed: for each sector a nanosecond that another moves through L2 or DRAM, and by
-        # another's large blocks on all SMs.
-        self.interference = {"l2": 0, "dram": 0, "sm": 0}
+        # another's large blocks on all SMs, and for each of its `queued_reads`.
+        self.interference = {"l2": 0, "dram": 0, "sm": 0, "queue": 0}
         self.block_ns = 0  # to hand out one block. A kernel that is bound by that holds up every other
 
     def allocation_at(self, address):
@@ -272,6 +275,7 @@ class Machine:
             slowness *= 1 + self.interference["l2"] * sum(each.sectors for each in accesses) / lap_ns
             slowness *= 1 + self.interference["dram"] * to_dram / lap_ns
             slowness *= 1 + self.interference["sm"] * (other.sms == SMS and other.shape[3] > 512)
+            slowness *= 1 + self.interference["queue"] * other.queued_reads
         return slowness
 
     def cycles_at(self, time):
@@ -291,7 +295,7 @@ class Machine:
         if launch.lap_ns:
             return launch.hold_ns + round(launch.laps * launch.lap_ns * (1 if launch.state else launch.slowness))
         slow = launch.read_sectors - launch.hits + launch.write_sectors
-        on_all_sms = (HIT_NS * launch.hits + MISS_NS * slow) * launch.slowness
+        on_all_sms = (HIT_NS * launch.hits + MISS_NS * slow) * launch.slowness * (1000 if launch.one_by_one else 1)
         return launch.hold_ns + (1 + launch.patched) * round(on_all_sms * SMS / launch.sms)
 
     def _end_enemies(self):

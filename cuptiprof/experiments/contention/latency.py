@@ -1,0 +1,43 @@
+"""A probe in the victim's place, which tells how long a read takes beside an enemy or a stand-in."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from cuptiprof.analysis.causes import Latency
+from cuptiprof.analysis.contention import VICTIM, ContentionPoint, grid_named
+from cuptiprof.engine.cache import COLD
+from cuptiprof.engine.collectors.ranges import Collector
+from cuptiprof.experiments.contention.pair import Setup, run_once
+from cuptiprof.experiments.contention.scenarios import UNTAGGED, VICTIM_ALONE, Scenario
+
+_BLOCKS = 16  # of one thread, so that the probe adds no load of its own
+_USUAL_READ_NS = 600
+_LEAST_READS, _MOST_READS = 256, 2048  # of each thread
+_LINE_BYTES, _ROW_BYTES = 128, 1024
+_REPEATS = 2
+
+
+class LatencyProbe:
+    """Follows pointers for about as long as the victim runs, and so sees the same part of the enemy's work."""
+
+    def __init__(self, collector: Collector, point: ContentionPoint) -> None:
+        self._collector = collector
+        laps = round((point.times[1].median or 0) / _USUAL_READ_NS / 2)
+        self._reads = min(max(2 * laps, _LEAST_READS), _MOST_READS)
+
+    def beside(self, setup: Setup) -> Latency:
+        """Of that setup's enemy."""
+        return self._latency(setup, UNTAGGED)
+
+    def alone(self, setup: Setup) -> Latency:
+        return self._latency(setup, VICTIM_ALONE)
+
+    def _latency(self, setup: Setup, scenario: Scenario) -> Latency:
+        """An enemy can turn all of L2 over in microseconds. So to hit, each thread has only two lines."""
+        setup = replace(setup, persist_bytes=0).with_job(repeat=_REPEATS, cache=COLD)
+        hitting = f"size={2 * _BLOCKS * _LINE_BYTES},reps={self._reads // 2}"
+        missing = f"size={self._reads * _BLOCKS * _ROW_BYTES},stride={_ROW_BYTES}"
+        probes = (setup.with_side(VICTIM, f"chase:blocks={_BLOCKS},threads=1,{each}") for each in (hitting, missing))
+        ranges = (run_once(each, self._collector, scenario).ranges[scenario] for each in probes)
+        return Latency(*((grid_named(each, VICTIM).duration_ns.median or 0) / self._reads for each in ranges))
