@@ -122,8 +122,13 @@ def test_many_ranges_of_one_name_stay_apart(host):
     assert all(each["l2.read_hit_pct"].median < 1 and len(each.span_ns.values) == 2 for each in prof.result)
 
 
+def found_in_l2_pct(each):
+    """On some cards a few blocks change sides of L2 in the next launch, and find their data in the far half."""
+    return each["l2.read_hit_pct"].median + 100 * each["l2.far_hit_sectors"].median / each[SM_READS].median
+
+
 def test_parent_includes_children(host):
-    with cuptiprof.Profiler(metrics=[SM_READS, "l2.read_hit_pct"], repeat=2) as prof:
+    with cuptiprof.Profiler(metrics=[SM_READS, "l2.read_hit_pct", "l2.far_hit_sectors"], repeat=2) as prof:
         for _ in prof.replays():
             with prof.range("step"):
                 host.read(4 * MIB)
@@ -132,8 +137,8 @@ def test_parent_includes_children(host):
     step, inner = prof.result.ranges
     assert (step.path, inner.path) == (("step",), ("step", "inner"))
     assert (step[SM_READS].median, inner[SM_READS].median) == (8 * MIB / 32, 4 * MIB / 32)
-    assert step["l2.read_hit_pct"].median == approx(50, abs=1)
-    assert inner["l2.read_hit_pct"].median > 99
+    assert found_in_l2_pct(step) == approx(50, abs=1)
+    assert found_in_l2_pct(inner) > 99
 
 
 def test_setup_runs_before_the_cache_policy(host):
