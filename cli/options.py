@@ -95,6 +95,8 @@ of_program = _all_of(
                  help="Measure from each cudaProfilerStart to its Stop, with the kernels running as usual."),
     click.option("--victim", metavar="REGEX",
                  help="In each range, the own L2 hits and misses of the kernels whose demangled name matches."),
+    click.option("--victim-stream", type=int, metavar="N",
+                 help="Only the Nth stream to launch such a kernel has the victim. Without --victim, any kernel."),
     click.option("--replay", type=choice("kernel", "application"),
                  help="`application` runs the command again for each pass and repeat, and restores no memory."),
     click.option("--step", metavar="[regex:]NAME",

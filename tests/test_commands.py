@@ -251,6 +251,26 @@ def test_a_rank_that_cannot_get_its_turn_is_skipped_with_the_reason(python):
     assert "rank 1" in skipped.message and "kept the counters" in skipped.message
 
 
+@pytest.mark.parametrize(("victims", "measured", "skipped"), [([0], 0, 0), ([1], 1, 0), ([0, 1], 0, 2)])
+def test_the_first_process_to_launch_the_victim_has_the_counters_and_none_waits(python, victims, measured, skipped):
+    """Rank 0 launches first, and ends only after rank 1. The time-out is such that a wait would never end."""
+    code = f"""
+        from cuptiprof.recording import turns
+        turns._LONGEST_WAIT_SECONDS = 10**6
+        fake = start_cuda()
+        data = fake.array(1 << 20)
+        wait_for("begun") if rank else None
+        for name in ("fill", *["lookup" if rank in {victims} else "scan"] * 2):
+            data.read(name=name)
+        open("begun" if rank == 0 else "through", "w"), wait_for("through")
+    """
+    done = run_cli("run", "--victim", "lookup", "--timeout", 3600, "-o", "r.json", *ranks(python, code), timeout=100)
+    result = cuptiprof.load("r.json")
+    [whole] = (each for each in result if each.path == ("program",))
+    assert (whole.process.rank, whole.grid("victim")["l2.read_sectors"].median) == (measured, 65536), done.stderr
+    assert sum(each.data.get("launches", 0) for each in result.omissions) == skipped
+
+
 def test_ranks_on_other_hosts_save_files_that_report_merges(python, tmp_path, cli):
     elsewhere = "os.environ['CUPTIPROF_CONFIG'] = os.environ['CUPTIPROF_CONFIG'].replace('cuptiprof-', 'not-here-')"
     _, done = measure(*ranks(python, f"{elsewhere}; read(4096 >> rank)"))

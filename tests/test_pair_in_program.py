@@ -1,9 +1,12 @@
 """`contend` and `split` on a program's own launches: a native process with the stand-in, through the real C library."""
 
+import os
 import struct
 import subprocess
 import sys
+import time
 from ctypes import addressof, c_uint64, c_void_p, create_string_buffer
+from types import SimpleNamespace
 
 import pytest
 from support.tools import MIB, TESTS, run_cli
@@ -13,6 +16,7 @@ from cuptiprof.cupti import callbacks
 from cuptiprof.gpu import arguments
 from cuptiprof.gpu.module import Grouping, Kernel
 from cuptiprof.recording import caught
+from cuptiprof.run import pair_supervisor
 
 PRELUDE = f"import sys; sys.path[:] = {sys.path}; from support.fake.process import *; FAKE.context = PRIMARY"
 ARRAYS = f"import builtins; builtins.small, builtins.large = FAKE.array({4 * MIB}), FAKE.array({100 * MIB})"
@@ -139,9 +143,42 @@ def test_memory_that_goes_just_before_the_experiments_is_not_used(in_program):
     assert (done.returncode, done.result, "the victim's memory had been freed" in done.words) == (2, None, True)
 
 
-def test_it_says_when_other_kernels_may_have_changed_a_sides_inputs(in_program):
-    victim, enemy = in_program(NAMES, LOOKUP, "small.read(name='other')", SCAN).result.workloads
+FOUND = "FAKE.observe = lambda launch: launch.name == '{}' and print(small.allocation.version, flush=True)"
+
+
+@pytest.mark.parametrize("earlier", ["lookup", "scan"])
+def test_the_earlier_launch_finds_its_memory_as_it_was(in_program, earlier):
+    first, second = (
+        f"small.read(name='{earlier}')",
+        f"large.read(name='{'scan' if earlier == 'lookup' else 'lookup'}')",
+    )
+    update = "small.update(), FAKE.machine.drain()"
+    done = in_program(NAMES, first, update, first, update, FOUND.format(earlier), second)
+    assert (set(done.stdout.split()), "may have changed" in done.words) == ({"1"}, False), done.stderr
+
+
+def test_memory_that_the_later_launch_has_too_is_left_as_it_is_and_that_is_said(in_program):
+    done = in_program(
+        NAMES, LOOKUP, "small.update(), FAKE.machine.drain()", FOUND.format("scan"), "small.read(name='scan')"
+    )
+    victim, enemy = done.result.workloads
     assert ("later launches may have changed" in victim["spec"], enemy["spec"].endswith(">>>")) == (True, True)
+    assert set(done.stdout.split()) == {"1"}
+
+
+def test_inputs_are_not_saved_in_room_that_the_program_may_need(in_program):
+    done = in_program(
+        NAMES, "FAKE.array(69 << 30)", f"FAKE.array({400 * MIB}).read(name='scan')", "small.update()", LOOKUP
+    )
+    assert "later launches may have changed" in done.result.workloads[1]["spec"], done.stderr
+
+
+def test_long_experiments_are_not_silent(tmp_path, caplog):
+    waiting = pair_supervisor._Waiting(SimpleNamespace(claim=tmp_path / "claimed"))
+    waiting.tell()
+    (tmp_path / "claimed").touch(), waiting.tell()
+    os.utime(tmp_path / "claimed", (time.time() - 60,) * 2), waiting.tell(), waiting.tell()
+    assert [message.partition(".")[0] for message in caplog.messages] == ["The experiments have run for 60 s"]
 
 
 def test_a_module_is_named_as_for_run(cli):

@@ -1,7 +1,7 @@
 """`run --victim`: one kernel's own reads among a program's others."""
 
 import pytest
-from support.tools import MIB, codes
+from support.tools import MIB, codes, words
 
 HIT, READS = "l2.read_hit_pct", "l2.read_sectors"
 PROGRAM = """
@@ -55,6 +55,8 @@ def test_a_name_that_matches_nothing_lists_the_kernels(run):
     [
         ["--victim", "k", "-s", "2"],
         ["--victim", "("],
+        ["--victim-stream", "0"],
+        ["--victim-stream", "1", "--set", "sampled"],
         ["--victim", "k", "--per-kernel"],
         ["--victim", "k", "--set", "time"],
     ],
@@ -159,3 +161,70 @@ def test_a_metric_that_cannot_be_added_up_keeps_the_program_in_one_piece(measure
     active = "sm__cycles_active.avg.pct_of_peak_sustained_elapsed"
     result = measure(ROUNDS.format(waiting="wait('cuCtxSynchronize')"), "--victim", "lookup", metrics=active)
     assert (result["program"][active].median is None, list(parts(result))) == (False, ["mixed"])
+
+
+TWO_INPUTS = """
+from builtins import FAKE
+first, between, second = FAKE.array(4 << 20), FAKE.array(256 << 20), FAKE.array(8 << 20)
+mine, theirs = (FAKE.cuStreamCreateWithPriority(1, 0) for _ in range(2))
+reads = [FAKE.access(each.allocation.address, each.allocation.size) for each in (first, second)]
+FAKE.launch("fill", mine, reads=reads), FAKE.machine.drain(), FAKE.program_calls("cuCtxSynchronize")
+for is_beside in {rounds}:
+    FAKE.nvtx("round")
+    if is_beside:
+        between.read(theirs, name="flood")
+    FAKE.launch("lookup", mine, reads=reads, laps=4)
+    FAKE.machine.drain(), FAKE.program_calls("cuCtxSynchronize"), FAKE.nvtx()
+"""
+
+
+@pytest.mark.parametrize(("repeat", "rounds"), [(1, [False, True]), (2, [False, True, True, True])])
+def test_each_part_of_a_victims_data_has_runs_of_its_own(fake, measure, repeat, rounds):
+    options = ("--victim", "lookup", "--replay", "application", "--repeat", repeat)
+    result = measure(TWO_INPUTS.format(rounds=rounds), *options, metrics=None)
+    assert parts(result) == {"alone": (3, 100), "contended": (3 * sum(rounds), 0)}  # 48 MiB a launch
+    whole, [first, *_] = result["program"], result.select("round")
+    assert whole.grid("victim")[READS].samples == (len(rounds) * 48 * MIB / 32,) * repeat
+    assert whole[READS].samples == ((12 + 48 * len(rounds) + 256 * sum(rounds)) * MIB / 32,) * repeat
+    assert (first.evidence["coverage_pct"], len(first.span_ns.values)) == (100, 2 * repeat)  # one for each pass
+    assert sum(launch.name == "fill" for launch in fake.launches) == 2 * 2 * repeat
+    assert "partly-tagged" not in codes(result)
+
+
+def test_in_one_run_launches_take_turns_at_the_parts(measure):
+    result = measure(TWO_INPUTS.format(rounds=[False] * 2 + [True] * 4), "--victim", "lookup", metrics=None)
+    assert parts(result) == {"alone": (6, 100), "contended": (12, 0)}
+    assert result["contended"].grid("victim")[READS].kind == "estimate"
+    partly = {each.name for each in result if "partly-tagged" in (finding.code for finding in each.findings)}
+    assert (partly, "took turns at the 2 parts" in words(result)) == ({"round"}, True)  # which has one launch
+
+
+TWINS = """
+from builtins import FAKE
+table, large = FAKE.array(4 << 20), FAKE.array(100 << 20)
+first, second, third = (FAKE.cuStreamCreateWithPriority(1, 0) for _ in range(3))
+FAKE.array(1 << 20).read(third, name="fill")
+for _ in range(2):
+    large.read(second, name="lookup"), table.read(first, name="lookup", laps=4)
+"""
+
+
+@pytest.mark.parametrize(
+    ("options", "mebibytes", "heading"),
+    [
+        (["--victim", "lookup"], 232, "lookup range"),
+        (["--victim", "lookup", "--victim-stream", 1], 200, "lookup on stream 1"),
+        (["--victim", "lookup", "--victim-stream", 2, "--replay", "application"], 32, "lookup on stream 2"),
+        (["--victim-stream", 3], 32, "stream 3"),
+    ],
+)
+def test_a_victim_is_chosen_by_its_stream(measure, options, mebibytes, heading):
+    result = measure(TWINS, *options, metrics=None)
+    victim = result["program"].grid("victim")
+    assert (victim[READS].median * 32 / MIB, f"own L2 reads: {heading}" in words(result)) == (mebibytes, True)
+    assert ("lookup" in result["program"].grid("others").kernels) == ("--victim-stream" in options)
+
+
+def test_a_stream_that_had_no_such_kernel_lists_those_that_had(measure):
+    [omission] = measure(TWINS, "--victim-stream", 4, metrics=None).omissions
+    assert "one of these: 1 (from fill on), 2 (from lookup on), 3 (from lookup on)" in omission.message

@@ -63,8 +63,8 @@ class KnownMemory:
         self._arrays = arrays.ranges
         self._workspaces = AddressSet(block for block in pool_blocks() if not arrays.overlaps(block))
 
-    def narrowed(self, pieces: Sequence[AddressRange]) -> list[AddressRange]:
-        """Without libraries' workspaces, which are large and hardly read."""
+    def narrowed(self, pieces: Sequence[AddressRange], *, with_workspaces: bool = False) -> list[AddressRange]:
+        """Libraries' workspaces are large and hardly read."""
         found = []
         for piece in pieces:
             index = bisect_right(self._arrays, piece.start, key=lambda array: array.start) - 1
@@ -72,6 +72,8 @@ class KnownMemory:
                 found.append(AddressRange(piece.start, self._arrays[index].end))
             elif not self._workspaces.overlaps(AddressRange(piece.start, piece.start + 1)):
                 found.append(piece)
+            elif with_workspaces:
+                found.append(self._workspaces.inside(piece)[0])
         return found
 
 
@@ -95,18 +97,20 @@ class LaunchWindows:
             return self._known.narrowed(pieces) if self._known else pieces
         return []
 
-    def before(self, launch: LaunchCall, part: int = 0) -> float:
-        """Tags that part of the launch's data, and returns its share. A window of the program's own is left alone."""
-        data = self.data_of(launch)
-        windows = windows_over(data, self._most)
+    def before(self, launch: LaunchCall, part: int = 0, *, wraps: bool = False) -> list[float]:
+        """Tags that part of the launch's data, and returns each part's share. With `wraps`, the first follows the last.
+
+        A window of the program's own is left alone, and then there are no parts.
+        """
+        data = AddressSet(self.data_of(launch))
+        windows = windows_over(data.ranges, self._most)
         with suppress(Error):
-            if part < len(windows) and not window_bytes(launch.stream):
-                window = windows[part]
-                set_window(launch.stream, window.start, window.size)
-                self._streams[threading.get_ident()] = launch.stream
-                joined = AddressSet(data)
-                return joined.bytes_inside(window) / joined.size
-        return 0
+            if windows and not window_bytes(launch.stream):
+                for window in windows[part % len(windows) if wraps else part :][:1]:
+                    set_window(launch.stream, window.start, window.size)
+                    self._streams[threading.get_ident()] = launch.stream
+                return [data.bytes_inside(window) / data.size for window in windows]
+        return []
 
     def after(self) -> None:
         if (stream := self._streams.pop(threading.get_ident(), None)) is not None:

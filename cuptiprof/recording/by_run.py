@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cuptiprof.analysis.findings import RUNS_DIFFER
+from cuptiprof.analysis.tagged_kernels import with_earlier_parts
 from cuptiprof.cupti.keyed import KeyedImages, Slot
 from cuptiprof.engine.assemble import Counts, Measured, in_pass_order
 from cuptiprof.engine.grids import Run
@@ -28,6 +29,7 @@ class _Entry:
     cuts: str  # tells how it was cut into pieces
     runs: list[Run] = field(default_factory=list)  # of each run that was timed
     counts: list[Counts] = field(default_factory=list)  # of each repeat
+    pieces: list[Counts] = field(default_factory=list)  # over the parts of the victim's data so far, in this repeat
 
 
 @dataclass
@@ -38,6 +40,8 @@ class _State:
     reached_count: bool = False  # in the first run
     extra: set[LaunchKey] = field(default_factory=set)  # that a later run had, and that have been named
     entries: dict[LaunchKey, _Entry] = field(default_factory=dict)
+    stages: int = 1
+    victims_parts: int = 1  # each of which has all passes, in each repeat
     cuts: Cuts = field(default_factory=Cuts)
     pass_of: dict[str, int] = field(default_factory=dict)
     noise_floor: dict[str, float] = field(default_factory=dict)
@@ -67,6 +71,7 @@ class ByRun(Schedule):
         self._extra: list[LaunchKey] = []
         self._cut_otherwise: list[LaunchKey] = []
         self._repeats, self._is_last_pass = 0, False  # until the passes are known
+        self.victims_part: int = self._run // state.stages % state.victims_parts
 
     @property
     def is_done(self) -> bool:
@@ -87,12 +92,25 @@ class ByRun(Schedule):
                 counters.kernels.make_room()
         if self._repeats:  # the pass was chosen in an earlier context
             return
+        self._state.stages = len(collector.stages)
         done, place = divmod(self._run, len(collector.stages))
-        self._repeats, self._is_last_pass = done + 1, place + 1 == len(collector.stages)
+        self._repeats, self._is_last_pass = done // self._state.victims_parts + 1, place + 1 == len(collector.stages)
         if not place:
             self.images.clear()
-        counters.log.update(runs=len(collector.stages) * counters.job.repeat)
+        self._ask_for_runs()
         counters.ranges.take_pass(collector.stages[place])
+
+    def _ask_for_runs(self) -> None:
+        self.counters.log.update(runs=self._state.stages * self._state.victims_parts * self.counters.job.repeat)
+
+    def note_victims_parts(self, count: int) -> None:
+        if self._repeats and not self._run:
+            self._state.victims_parts = count
+            self._ask_for_runs()
+
+    @property
+    def _is_last_part(self) -> bool:
+        return self.victims_part + 1 == self._state.victims_parts
 
     def pick(self, kind: LaunchKey, shared_bytes: int = 0) -> LaunchKey | None:
         key, state = self._numbering.next(kind), self._state
@@ -112,7 +130,7 @@ class ByRun(Schedule):
     def add(self, read_out: Sequence[OpenRange]) -> None:
         self._state.pass_of = self.counters.collector.pass_of
         joined = [whole for each in read_out if (whole := self._with_earlier_runs(each))]
-        self.counters.add(joined if self._is_last_pass else [])
+        self.counters.add(joined if self._is_last_pass and self._is_last_part else [])
 
     def _with_earlier_runs(self, ended: OpenRange) -> Measured | None:
         """Returns the range over all runs so far, or None if its passes do not go together."""
@@ -123,10 +141,19 @@ class ByRun(Schedule):
             del self._state.entries[ended.key]
             ended.pieces.clear()  # so that no part of it is logged either
             return None
+        if self._state.victims_parts > 1 and self._is_last_pass:
+            self._add_earlier_parts(ended, entry)
         whole = ended.whole()
-        entry.runs += whole.runs
+        entry.runs += [] if self.victims_part else whole.runs
         entry.counts += whole.counts
         return replace(whole, runs=in_pass_order(entry.runs, len(entry.counts)), counts=list(entry.counts))
+
+    def _add_earlier_parts(self, ended: OpenRange, entry: _Entry) -> None:
+        """Its pieces are copied, since the ranges around it have them too."""
+        own = [piece.counts[0] for piece in ended.pieces]
+        entry.pieces = list(map(with_earlier_parts, own, entry.pieces)) if self.victims_part else own
+        sums = zip(ended.pieces, entry.pieces, strict=True)
+        ended.pieces = [replace(piece, counts=[counts] if self._is_last_part else []) for piece, counts in sums]
 
     def finish(self) -> None:
         run = self._run + 1

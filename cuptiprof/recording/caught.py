@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +14,12 @@ from cuptiprof.errors import Error, InputError
 from cuptiprof.events.filter import MOST_SEEN
 from cuptiprof.expressions import Expression
 from cuptiprof.gpu.arguments import each_argument, memory_behind
-from cuptiprof.gpu.memory import AddressRange
+from cuptiprof.gpu.memory import AddressRange, AddressSet
 from cuptiprof.gpu.module import Grouping, KernelCall
 from cuptiprof.gpu.occupancy import program_kernel
 from cuptiprof.names.demangle import demangle, is_collective, plain_name
+from cuptiprof.recording.inputs import InputSaver, SavedInputs
+from cuptiprof.recording.waits import stream_of
 from cuptiprof.workloads.spec import Launch
 
 
@@ -43,7 +46,8 @@ class Caught:
         self._call = KernelCall(kernel, grid, block, arguments, launch.shared_bytes, _grouping(launch))
         self._sizes = [len(each) for each in arguments]
         self._memory = self._memory_now()
-        self.is_followed = False  # by another launch that the program made
+        self._inputs: SavedInputs | None = None
+        self.may_be_changed = False  # its inputs, by the program's later launches
 
     def _memory_now(self) -> list[AddressRange]:
         return memory_behind(self._sizes, self._call.pointers, 0)
@@ -52,11 +56,22 @@ class Caught:
     def has_its_memory(self) -> bool:
         return set(self._memory) <= set(self._memory_now())
 
+    def save_inputs(self, saver: InputSaver, launch: LaunchCall) -> None:
+        with suppress(Error):
+            self._inputs = saver.save(self._memory, launch.stream, stream_of(launch, launch.stream))
+
+    def put_inputs_back(self, later: Caught, known: KnownMemory) -> None:
+        """Leaves the memory of the later launch alone, be it shared or given to another array since."""
+        if self._inputs:
+            taken = AddressSet(known.narrowed(later._memory, with_workspaces=True))
+            self._inputs.put_back(besides=taken)
+            self.may_be_changed &= any(map(taken.overlaps, known.narrowed(self._memory)))
+
     def as_work(self, known: KnownMemory) -> Launch:
         return Launch(lambda stream: self._call(stream), data=[_Bytes(each) for each in known.narrowed(self._memory)])
 
     def __str__(self) -> str:
-        later = ", whose inputs later launches may have changed" if self.is_followed else ""
+        later = ", whose inputs later launches may have changed" if self.may_be_changed else ""
         return f"the program's {self.name}<<<{self._call.grid}, {self._call.block}>>>{later}"
 
 
@@ -75,12 +90,16 @@ class PairCatcher:
         """`skip` is the number of matching launches to pass over first."""
         self._patterns, self._skip = patterns, skip
         self._sides_of: dict[str, list[str]] = {}  # by symbol
-        self.caught: dict[str, Caught] = {}
+        self._saver = InputSaver()
+        self.caught: dict[str, Caught] = {}  # the earlier first
         self.seen: dict[str, None] = {}  # the first few names
         self.obstacle: str | None = None  # the latest, to a launch that matched
 
-    def offer(self, launch: LaunchCall) -> None:
-        """Takes a kernel's launch. Raises for one that can never be run again."""
+    def offer(self, launch: LaunchCall, *, in_graph: bool) -> None:
+        """Takes a kernel's launch. Raises for one that can never be run again.
+
+        A graph's kernel has no moment of its own at which its inputs could be saved.
+        """
         symbol = launch.symbol or ""
         if symbol not in self._sides_of:
             self._sides_of[symbol] = [side for side, each in self._patterns.items() if each.found_in(demangle(symbol))]
@@ -88,7 +107,7 @@ class PairCatcher:
                 self.seen[plain_name(symbol)] = None
         if not (sides := self._sides_of[symbol]):
             for each in self.caught.values():
-                each.is_followed = True
+                each.may_be_changed = True
             return
         if self._skip:
             self._skip -= 1
@@ -101,9 +120,13 @@ class PairCatcher:
                 "`cuptiprof run --by overlap` shows what it costs its neighbours."
             )
         try:
-            self.caught[side] = Caught(launch)
+            caught = Caught(launch)
         except Error as error:
             self.obstacle = f"the driver would not describe {plain_name(symbol)} ({str(error).splitlines()[-1]})"
+            return
+        self.caught = {**{name: each for name, each in self.caught.items() if name != side}, side: caught}
+        if not in_graph and not self.has_both(launch.context):
+            caught.save_inputs(self._saver, launch)
 
     def has_both(self, context: int) -> bool:
         """Whether both can be launched in that context, which is current. Drops one that never can."""

@@ -82,9 +82,17 @@ class Counters:
     def in_chosen_context(self) -> bool:
         return True
 
-    def acquire(self) -> bool:
+    def acquire(self, *, wait: bool = True) -> bool:
         """Gets hold of the counters, and returns whether it could."""
         return True
+
+    @property
+    def is_turn_wanted(self) -> bool:
+        """Whether another process is waiting for them."""
+        return False
+
+    def keep_turn(self) -> None:
+        """Tells any other process not to wait for them."""
 
     def acquire_for(self, launch: LaunchCall) -> Hazard | None:
         """Gets hold of the counters in the launch's context, or returns why it cannot."""

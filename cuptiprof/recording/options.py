@@ -53,6 +53,7 @@ class Recording:
     step: StepName | None = None  # without it, steps begin and end when the caller says
     whole_graphs: bool = False
     victim: Expression | None = None
+    victim_stream: int | None = None  # from 1, as they first launch such a kernel
     whole_program: bool = False  # one more range runs from its first kernel to its end
     rerun: Rerun | None = None
     sampler: Path | None = None  # the folder of a sampler that is to hear of the launches

@@ -68,6 +68,14 @@ class ProgramCounters(Counters):
         with starting_our_threads(), announced(_WAITING):
             return self._turn.acquire() if wait else self._turn.claim()
 
+    @property
+    def is_turn_wanted(self) -> bool:
+        return bool(self.session and self._turn and self._turn.wanted)
+
+    def keep_turn(self) -> None:
+        if self._turn:
+            self._turn.keep()
+
     def acquire_for(self, launch: LaunchCall) -> Hazard | None:
         if launch.context != current_context() or in_partition():
             return _PARTITION

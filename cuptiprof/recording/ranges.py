@@ -10,7 +10,9 @@ from cuptiprof.analysis.tagged_kernels import PROGRAM
 from cuptiprof.cupti.callbacks import DriverCall, LaunchCall, Subscriber
 from cuptiprof.engine.assemble import Measured, assemble
 from cuptiprof.engine.grids import GridInfo
+from cuptiprof.engine.restore.guard import Hazard
 from cuptiprof.events.key import LaunchKey
+from cuptiprof.names.demangle import plain_name
 from cuptiprof.recording.counters import Counters
 from cuptiprof.recording.cuts import Place
 from cuptiprof.recording.method import Method
@@ -21,10 +23,13 @@ from cuptiprof.recording.scopes import Scope, Scopes
 from cuptiprof.recording.single_launch import CAPTURE
 from cuptiprof.recording.turns import NO_TURN
 from cuptiprof.recording.victim import Victim
+from cuptiprof.recording.victim_choice import VictimChoice
 from cuptiprof.recording.waits import Waits
+from cuptiprof.result import GRAPH
 
 _PROFILER_RANGE = "profiler range"
 _MOST_NAMED = 100
+_KEPT_BY_VICTIM = Hazard("another process on this GPU launched the victim first. Choose one with --process")
 
 
 class RangeCounter(Method):
@@ -42,11 +47,12 @@ class RangeCounter(Method):
         self._threads: dict[OpenRange, int] = {}  # that pushed each open one
         self._ended_in_capture: list[OpenRange] = []
         self._profiler_range: OpenRange | None = None
-        self._program_is_due = self._recording.whole_program
-        self._victim = Victim(self._recording.victim) if self._recording.victim else None
+        self._program_has_begun = self._lacks_turn = False
+        pattern, stream = self._recording.victim, self._recording.victim_stream
+        self._victim = Victim(VictimChoice(pattern, stream), schedule.victims_part) if pattern else None
         self._counters.assemble = self._victim.assemble if self._victim else assemble
         self._program: OpenRange | None = None
-        self._waits = Waits() if self._program_is_due else None
+        self._waits = Waits() if self._recording.whole_program else None
         self._edges = self._launches = 0  # so far
         self.functions = self._waits.functions if self._waits else frozenset()
         self._counters.parts_of = self._parts_of
@@ -58,8 +64,10 @@ class RangeCounter(Method):
 
     def stop(self) -> None:
         self._make_cuts(at_edge=True)
-        if self._victim and (message := self._victim.complaint()):
-            self._counters.log.omit(message)
+        if self._victim:
+            self._schedule.note_victims_parts(self._victim.most_parts)
+            if message := self._victim.choice.complaint():
+                self._counters.log.omit(message)
 
     @property
     def _capturing(self) -> bool:
@@ -78,15 +86,26 @@ class RangeCounter(Method):
             self._count_if_possible()
 
     def before_launch(self, launch: LaunchCall) -> bool:
-        if self._program_is_due and not self._capturing:
-            self._program_is_due = False
-            self._program = self._begin((PROGRAM,), PROGRAM, {})  # it stays open until the process ends
-        if self._victim:
-            self._victim.before(launch)
+        is_victims = bool(self._victim and self._victim.before(launch))
+        if self._recording.whole_program and not self._capturing:
+            self._count_program(launch, is_victims=is_victims)
         if self._waits and not launch.during_capture:
             self._waits.on_launch(launch)
             self._launches += 1
         return False
+
+    def _count_program(self, launch: LaunchCall, *, is_victims: bool) -> None:
+        """Of the processes on a GPU, the first to launch the victim gets its counters, and keeps them."""
+        counters = self._counters
+        if not self._program_has_begun and (is_victims or not self._lacks_turn) and counters.in_chosen_context():
+            self._lacks_turn = not counters.acquire(wait=is_victims)
+        if not self._program_has_begun and not self._lacks_turn:
+            self._program_has_begun = True
+            self._program = self._begin((PROGRAM,), PROGRAM, {})  # it stays open until the process ends
+        if is_victims and self._lacks_turn:
+            self._schedule.skipped.add_launch(plain_name(launch.symbol or GRAPH), _KEPT_BY_VICTIM)
+        elif is_victims:
+            counters.keep_turn()
 
     def on_call(self, call: DriverCall) -> None:
         """Cuts a piece where the victim has run and the program has waited for everything, which changes nothing."""
@@ -141,6 +160,9 @@ class RangeCounter(Method):
     def catch_up(self) -> None:
         while self._ended_in_capture:
             self._end(self._ended_in_capture.pop(0))
+        has_no_victim = self._victim and self._recording.whole_program and not self._victim.has_launches
+        if has_no_victim and self._counters.is_turn_wanted:
+            self._give_ranges_up()
 
     def _matches(self, scope: Scope) -> bool:
         rules = self._filter.rules.nvtx
@@ -187,12 +209,19 @@ class RangeCounter(Method):
         counters = self._counters
         if not counters.session and not counters.in_chosen_context():
             return
-        if counters.acquire():
+        if not self._lacks_turn and counters.acquire(wait=not self._recording.whole_program):
             counters.resume()
-            return
-        for each in counters.ranges.open[:]:
+        else:
+            self._give_ranges_up()
+
+    def _give_ranges_up(self) -> None:
+        """Another process has the counters, or needs them. A whole program then waits for its victim to ask again."""
+        counters = self._counters
+        for each in reversed(counters.ranges.open[:]):
             counters.leave(each, keep=False)
-            self._schedule.skipped.add_range(each.path[-1], NO_TURN)
+            if each.path != (PROGRAM,):
+                self._schedule.skipped.add_range(each.path[-1], NO_TURN)
+        self._program_has_begun, self._lacks_turn = False, self._recording.whole_program
 
     def _before_an_edge(self, *, staying_open: int) -> None:
         """Holds other threads off, since work that ran between two pieces would be missing from the open ranges."""

@@ -30,6 +30,7 @@ class Schedule:
     is_counting = True  # and those that are accepted get counters
     has_all_passes = True  # a range is whole as soon as it is read out
     images: KeyedImages | None = None  # that earlier runs have left
+    victims_part: int | None = None  # of its data, which this run tags. None if there is no other run
 
     def __init__(self, counters: Counters, recording: Recording, launch_filter: LaunchFilter) -> None:
         self.counters, self.recording, self.filter = counters, recording, launch_filter
@@ -78,6 +79,9 @@ class Schedule:
 
     def note_measured(self) -> None:
         """Hears that a launch has been replayed, or is being counted."""
+
+    def note_victims_parts(self, count: int) -> None:
+        """Hears how many windows it takes to cover the data of any of the victim's launches."""
 
     def begin_step(self) -> None:
         """Hears that an iteration of the work's loop begins."""

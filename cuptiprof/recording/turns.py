@@ -1,7 +1,8 @@
 """Processes that share a GPU take turns at its counters, which serve one at a time.
 
 The one whose turn it is listens on a socket that is named after the GPU and has no file, so no ending leaves it taken.
-Another asks for a turn by connecting, and is answered when the socket closes.
+Another asks for a turn by connecting, and is answered when the socket closes. A second socket says that the holder
+will keep its turn to its end, so that none waits for it.
 """
 
 from __future__ import annotations
@@ -36,6 +37,7 @@ class Turn:
         self._taken_at = self._given_up_at = 0.0
         self._waited_in_vain = False
         self._asking: socket.socket | None = None
+        self._keeping: socket.socket | None = None
 
     @property
     def held(self) -> bool:
@@ -56,7 +58,7 @@ class Turn:
         while not self.claim():
             if self._ask(min(patience, _POLL_SECONDS)):
                 deadline = time.monotonic() + patience
-            elif time.monotonic() >= deadline:
+            elif time.monotonic() >= deadline or self._is_kept():
                 self._waited_in_vain = True
                 return False
         self._waited_in_vain = False
@@ -65,9 +67,20 @@ class Turn:
     def give_up(self) -> None:
         held, self._socket = self._socket, None
         self._given_up_at = time.monotonic()
-        for each in filter(None, (held, self._asking)):
+        for each in filter(None, (self._keeping, held, self._asking)):
             each.close()
-        self._asking = None
+        self._asking = self._keeping = None
+
+    def keep(self) -> None:
+        """Tells the others that the turn which this one holds is not worth waiting for."""
+        if self._socket and not self._keeping:
+            self._keeping = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+            with suppress(OSError):  # the last holder's is still closing
+                self._keeping.bind(f"{self._address}-kept")
+
+    def _is_kept(self) -> bool:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as asking:
+            return not asking.connect_ex(f"{self._address}-kept")
 
     def claim(self) -> bool:
         """Takes the turn if it is free."""

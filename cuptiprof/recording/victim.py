@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from cuptiprof.analysis.contention import VICTIM
@@ -12,38 +12,54 @@ from cuptiprof.cupti.callbacks import LaunchCall
 from cuptiprof.engine.assemble import Measured, assemble
 from cuptiprof.engine.grids import GridInfo, Ready, Run
 from cuptiprof.engine.windows import LaunchWindows
-from cuptiprof.errors import shown, some
-from cuptiprof.expressions import Expression
 from cuptiprof.gpu.device import current_ordinal, largest_window
 from cuptiprof.metrics.plan import Plan
-from cuptiprof.names.demangle import demangle, plain_name
 from cuptiprof.recording.nesting import OpenRange
+from cuptiprof.recording.victim_choice import VictimChoice
 from cuptiprof.result import Range
 
 
 class Victim:
-    """Gives each matching launch a window. A launch that is captured keeps it, so a graph's kernels are tagged too."""
+    """Gives each chosen launch a window. A launch that is captured keeps it, so a graph's kernels are tagged too.
 
-    def __init__(self, pattern: Expression) -> None:
-        self._pattern = pattern
-        self._matches: dict[str, bool] = {}  # for each symbol that has been seen
-        self._shares: dict[str, float] = {}  # the least of each one's data that a window has held
+    A window holds only so much, so a launch's data may have several parts. Each is tagged in runs of its own, or if the
+    program runs only once, in launches that take turns.
+    """
+
+    def __init__(self, choice: VictimChoice, part: int | None) -> None:
+        """`part` is the one for this run, or None if there is no other run."""
+        self.choice, self._part = choice, part
+        self._launches: Counter[str] = Counter()  # of each symbol
+        self._parts: dict[str, set[int]] = defaultdict(set)  # the numbers of parts that each one's launches had
+        self._shares: dict[str, float] = {}  # the least of each one's data that its parts have held together
         self._windows: LaunchWindows | None = None
         self.has_run = False  # perhaps, since the caller last cleared this
 
-    def _is_victim(self, symbol: str) -> bool:
-        if symbol not in self._matches:
-            self._matches[symbol] = self._pattern.found_in(demangle(symbol))
-        return self._matches[symbol]
+    @property
+    def has_launches(self) -> bool:
+        return bool(self._launches)
 
-    def before(self, launch: LaunchCall) -> None:
-        is_victim = bool(launch.symbol) and self._is_victim(launch.symbol or "")
-        self.has_run |= is_victim or (not launch.symbol and bool(self._shares))  # a graph may have captured it
-        if not launch.symbol or not is_victim:
-            return
-        if not self._windows:
-            self._windows = LaunchWindows(largest_window(current_ordinal()))
-        self._shares[launch.symbol] = min(self._windows.before(launch), self._shares.get(launch.symbol, 1))
+    @property
+    def most_parts(self) -> int:
+        return max((count for counts in self._parts.values() for count in counts), default=0) or 1
+
+    def before(self, launch: LaunchCall) -> bool:
+        """Returns whether it is the victim's, or a graph that may have captured one of those."""
+        if not launch.symbol or not self.choice.takes(launch):
+            may_have_it = not launch.symbol and self.has_launches
+            self.has_run |= may_have_it
+            return may_have_it
+        self._windows = self._windows or LaunchWindows(largest_window(current_ordinal()))
+        takes_turns = self._part is None and not launch.during_capture
+        part = self._launches[launch.symbol] if takes_turns else self._part or 0
+        shares = self._windows.before(launch, part, wraps=takes_turns)
+        if self._part is None and launch.during_capture:  # every launch of the graph has that one part
+            shares = shares[:1]
+        self._launches[launch.symbol] += 1
+        self._parts[launch.symbol].add(len(shares))
+        self._shares[launch.symbol] = min(sum(shares), self._shares.get(launch.symbol, 1))
+        self.has_run = True
+        return True
 
     def after(self) -> None:
         if self._windows:
@@ -51,13 +67,22 @@ class Victim:
 
     def assemble(self, measured: Measured, plan: Plan) -> Range:
         """Returns the range, with a grid for the victim's kernels and one for the others if the victim ran in it."""
-        names = {each.name for run in measured.runs for each in run.all_records() if each.shape and each.name}
-        own = set(filter(self._is_victim, names))
+        runs = [self._parted(run) for run in measured.runs]
+        own = Counter(record.name for run in runs for record in run.records[VICTIM])
         if own:
             grids = [GridInfo(VICTIM, ready=Ready.UNKNOWN), GridInfo(OTHERS, ready=Ready.UNKNOWN)]
-            measured = replace(measured, grids=grids, runs=[_parted(run, own) for run in measured.runs])
+            measured = replace(measured, grids=grids, runs=runs)
         share = min((self._shares[name] for name in own if name in self._shares), default=None)
-        return with_own_reads(assemble(measured, plan), share)
+        counts = {count for name in own for count in self._parts.get(name, ())} if self._part is None else set()
+        turns = max(counts, default=0) or 1
+        if share is not None and (len(counts) > 1 or min(own.values()) < turns):  # so they cannot be scaled up
+            share, turns = share / turns, 1
+        return with_own_reads(assemble(measured, plan), share, turns)
+
+    def _parted(self, run: Run) -> Run:
+        records = list(run.all_records())
+        victims, others = ([each for each in records if self.choice.took(each) == wanted] for wanted in (True, False))
+        return replace(run, records={VICTIM: victims, OTHERS: others})
 
     def by_company(self, whole: OpenRange, *, as_one_piece: bool) -> list[Measured]:
         """Returns the sums of its pieces in which every launch of the victim ran alone, none did, and some did."""
@@ -76,21 +101,8 @@ class Victim:
 
         own, others = list[Span](), list[Span]()
         for each in (record for piece in pieces for run in piece.runs for record in run.all_records()):
-            (own if each.shape and each.name and self._is_victim(each.name) else others).append((each.start, each.end))
+            (own if self.choice.took(each) else others).append((each.start, each.end))
         (starts, ends), of_others = (numpy.array(spans, numpy.int64).reshape(-1, 2).T for spans in (own, others))
         are_alone = Cover(*of_others).within(starts, ends) <= MOST_BESIDE * (ends - starts)
         found = {ALONE if is_alone else CONTENDED for is_alone in are_alone}
         return MIXED if len(found) > 1 else next(iter(found), None)
-
-    def complaint(self) -> str | None:
-        """Returns what to tell the user if kernels ran, and none was the victim."""
-        if not self._matches or any(self._matches.values()):
-            return None
-        names = list(dict.fromkeys(plain_name(symbol)[:60] for symbol in self._matches))
-        return f"--victim {shown(self._pattern.text)} matches no kernel that ran. Name one of these: {some(names, 8)}."
-
-
-def _parted(run: Run, own: set[str]) -> Run:
-    records = list(run.all_records())
-    victims, others = ([each for each in records if (each.name in own) == wanted] for wanted in (True, False))
-    return replace(run, records={VICTIM: victims, OTHERS: others})

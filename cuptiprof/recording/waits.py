@@ -46,7 +46,7 @@ def _merge(into: Progress, other: Progress) -> None:
     into.update({stream: count for stream, count in other.items() if count > into.get(stream, 0)})
 
 
-def _stream(call: DriverCall | LaunchCall, handle: int) -> Stream:
+def stream_of(call: DriverCall | LaunchCall, handle: int) -> Stream:
     handle = handle or (PER_THREAD_STREAM if call.function.endswith(("_ptsz", "_ptds")) else LEGACY_STREAM)
     return Stream(call.context, handle, threading.get_ident() if handle == PER_THREAD_STREAM else 0)
 
@@ -74,7 +74,7 @@ class Waits:
         return self._of_host == self._queued
 
     def on_launch(self, launch: LaunchCall) -> None:
-        self._queue(_stream(launch, launch.stream))
+        self._queue(stream_of(launch, launch.stream))
 
     def _queue(self, stream: Stream) -> None:
         self._of_streams[stream][stream] = self._queued[stream] = self._queued.get(stream, 0) + 1
@@ -84,11 +84,11 @@ class Waits:
         if name in self._stream_places:
             if call.entering:
                 place = self._stream_places[name]
-                self._queue(_stream(call, _UNKNOWN if place is None else call.argument(place)))
+                self._queue(stream_of(call, _UNKNOWN if place is None else call.argument(place)))
         elif name.startswith(_RECORDS) and call.succeeded:
-            self._of_events[call.argument(0)] = dict(self._of_streams[_stream(call, call.argument(1))])
+            self._of_events[call.argument(0)] = dict(self._of_streams[stream_of(call, call.argument(1))])
         elif name.startswith(_HOLDS_STREAM) and call.succeeded:
-            _merge(self._of_streams[_stream(call, call.argument(0))], self._of_events.get(call.argument(1), {}))
+            _merge(self._of_streams[stream_of(call, call.argument(0))], self._of_events.get(call.argument(1), {}))
         elif call.entering:
             self._awaited[thread] = dict(self._awaited_by(call))
         elif call.succeeded:
@@ -101,5 +101,5 @@ class Waits:
         if call.function.startswith(_WAITS_FOR_EVENT):
             return self._of_events.get(call.argument(0), {})
         if call.function.startswith(_WAITS_FOR_STREAM):
-            return self._of_streams[_stream(call, call.argument(0))]
-        return self._of_streams[_stream(call, 0)] if call.function.startswith(_COPIES_BACK) else {}
+            return self._of_streams[stream_of(call, call.argument(0))]
+        return self._of_streams[stream_of(call, 0)] if call.function.startswith(_COPIES_BACK) else {}

@@ -23,7 +23,9 @@ def describe(result: Result, *, full: bool) -> Iterator[Block]:
     found = [each for each in result.measured_ranges if each.settings.victim and grid_named(each, VICTIM).metrics]
     if not found:
         return
-    yield Heading(f"The victim's own L2 reads: {found[0].settings.victim}")
+    name, stream = found[0].settings.victim, found[0].settings.victim_stream
+    chosen = name if not stream else f"stream {stream}" if name == "." else f"{name} on stream {stream}"
+    yield Heading(f"The victim's own L2 reads: {chosen}")
     header = ("range", "hit rate", "hits", "misses", "busy", "overlap")
     yield Table(header, [_row(each) for each in (found if full else found[:_MOST_ROWS])])
     more = "" if full or len(found) <= _MOST_ROWS else f" --full shows {len(found) - _MOST_ROWS:,} more ranges."

@@ -64,6 +64,7 @@ class RangeSettings:
     stagger_ns: int | None = None
     duration_ns: int | None = None  # for which other processes were watched
     victim: str | None = None  # the pattern of the kernels that `run` tagged
+    victim_stream: int | None = None  # and their stream's number
     max_slowdown: float | None = _uncompared(default=None)
 
     @property

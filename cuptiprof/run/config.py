@@ -35,6 +35,11 @@ class RunConfig:
         return Path(self.folder, f"run-{self.run}")
 
     @property
+    def claim(self) -> Path:
+        """The file that is made by the first process to have both kernels of a pair."""
+        return self.run_folder / "claimed"
+
+    @property
     def sampler_folder(self) -> Path:
         return self.run_folder / "sampler"
 

@@ -33,6 +33,7 @@ _ONLY_EXACT = {
     "cache": "--cache",
     "source": "--source",
     "victim": "--victim",
+    "victim_stream": "--victim-stream",
     "profiler_ranges": "--profiler-ranges",
     "per_kernel": "--per-kernel",
     "kill": "--kill",
@@ -40,6 +41,7 @@ _ONLY_EXACT = {
     "fetch_granularity": "--fetch-granularity",
 }
 _EXACT_BY_DEFAULT = ("set", "step", "nvtx", "kernel", "launch_skip", "launch_count", "invocation")  # these go with it
+_ANY_KERNEL = "."
 _WITHOUT_REPLAY = "--replay application, --step, --set one-pass and --nvtx each measure without replaying a launch."
 _FASTER = (
     "Each launch is being replayed. --step NAME, --replay application and --set one-pass replay none, and are far "
@@ -182,6 +184,8 @@ def _is_given(value: object) -> bool:
 def with_default_set(given: Keywords) -> dict[str, Any]:
     """Returns `run`'s options, with the set `sampled` unless one of them asks for exact counters."""
     is_exact = any(_is_given(given[name]) for name in (*_ONLY_EXACT, *_EXACT_BY_DEFAULT))
+    if given["victim_stream"] is not None and given["victim"] is None:
+        return {**given, "victim": _ANY_KERNEL}
     return {**given} if is_exact else {**given, "set": (SAMPLED,)}
 
 
@@ -238,12 +242,14 @@ def _recording(given: Keywords, command: Command) -> Recording:
             "profiler_ranges": unit is Unit.PROFILER_RANGE or None,
             "step": given["step"],
             "victim": given["victim"],
+            "victim_stream": given["victim_stream"],
         },
         names_scopes=names_scopes,
         keeps_nvtx=unit is Unit.SCOPE or any(given[name] for name in _ABOUT_NVTX),
         step=step,
         whole_graphs=given["graphs"] == "whole",
         victim=victim,
+        victim_stream=keywords.whole("victim_stream", given["victim_stream"], 1, 1 << 20),
         whole_program=whole_program,
     )
 

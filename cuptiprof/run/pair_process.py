@@ -78,7 +78,7 @@ class PairProcess:
         if self._config.keywords["device"] not in (None, current_ordinal()):
             return
         for each in self._kernels_of(launch):
-            catcher.offer(each)
+            catcher.offer(each, in_graph=not launch.symbol)
         has_both = catcher.has_both(launch.context)
         self._log.update(
             seen=[*catcher.seen], caught=[*catcher.caught], obstacle=None if has_both else catcher.obstacle
@@ -100,7 +100,7 @@ class PairProcess:
 
     def _claim(self) -> bool:
         try:
-            (self._config.run_folder / "claimed").touch(exist_ok=False)
+            self._config.claim.touch(exist_ok=False)
         except FileExistsError:
             self._subscriber.fall_silent()
             return False
@@ -138,8 +138,11 @@ class PairProcess:
         )
         with closing(Gpu(find_device(None), job.timeout)) as gpu:
             gpu.wait()  # for what makes their inputs
-        if not self._catcher.has_both(context):
-            raise InputError(f"Another thread was faster: {self._catcher.obstacle}. Choose later launches with -s.")
+            if not self._catcher.has_both(context):
+                raise InputError(f"Another thread was faster: {self._catcher.obstacle}. Choose later launches with -s.")
+            earlier, later = caught.values()
+            earlier.put_inputs_back(later, known)
+            gpu.wait()
         result = measure(replace(job, device=current_ordinal()))
         return replace(
             result, workloads=tuple({**each, "spec": str(caught[each["name"]])} for each in result.workloads)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import logging
 import os
 import signal
+import time
 from collections.abc import Sequence
 from typing import Any
 
 from cuptiprof import scratch
 from cuptiprof.analysis.contention import SIDES
 from cuptiprof.engine.job import Job
+from cuptiprof.engine.progress import LONG_SECONDS
 from cuptiprof.errors import InputError, shown, some
 from cuptiprof.events.log import SUFFIX, Counted, FollowedLog, Status
 from cuptiprof.keywords import Keywords
@@ -21,6 +23,19 @@ from cuptiprof.run.config import RunConfig
 from cuptiprof.run.supervisor import check_metrics, check_start, command_variables, portable_selection
 
 _WILL_END = "The program runs until it launches both kernels, and is then ended: the experiments change their memory."
+_UNDER_WAY = "The experiments have run for %.0f s. Each kernel runs some hundred times; a lower --repeat is faster."
+
+
+class _Waiting:
+    """Says every so often that the experiments are still under way, since the program has fallen silent."""
+
+    def __init__(self, config: RunConfig) -> None:
+        self._claim, self._due_seconds = config.claim, LONG_SECONDS / 2
+
+    def tell(self) -> None:
+        if self._claim.exists() and (seconds := time.time() - self._claim.stat().st_mtime) > self._due_seconds:
+            self._due_seconds = seconds + LONG_SECONDS
+            logging.getLogger("cuptiprof").warning(_UNDER_WAY, seconds)
 
 
 def measure_pair(job: Job[Any], given: Keywords, command: Command) -> Result:
@@ -33,7 +48,7 @@ def measure_pair(job: Job[Any], given: Keywords, command: Command) -> Result:
         logging.getLogger("cuptiprof").warning("%s", _WILL_END)
         config = RunConfig(keywords, folder, 0, os.getpid(), "")
         config.run_folder.mkdir()
-        ending = child.run_command(start, command_variables(config, nvtx=False, xla=False))
+        ending = child.run_command(start, command_variables(config, nvtx=False, xla=False), _Waiting(config).tell)
         logs = [FollowedLog(path) for path in config.run_folder.glob(f"*{SUFFIX}")]
         events = [(log, event) for log in logs for event in log.new_events()]
         lost = next(filter(None, (log.write_failure for log in logs)), None)

@@ -1,10 +1,15 @@
 """How much of a slowdown `contend --why` explains, for PyTorch victims and enemies. It needs a GPU.
 
-python tests/benchmarks/causes.py [--full]
+python tests/benchmarks/causes.py [--fresh] [--full] [NAME ...]
+
+The stand-ins were tuned on the default pairs. Those of --fresh were fixed before any was run, and are not for tuning.
+With names, only the pairs that have one of those functions are run.
 """
 
 import sys
 import time
+from functools import cache
+from itertools import product
 
 import torch
 from torch.nn.functional import gelu
@@ -13,7 +18,7 @@ from torch.nn.functional import scaled_dot_product_attention as attention
 import cuptiprof
 
 ON_GPU = {"device": "cuda", "dtype": torch.bfloat16}
-CAUSES = ("fewer-sms", "waiting", "clock", "l2-bandwidth", "dram-bandwidth", "l2-capacity", "unexplained")
+CAUSES = ("fewer-sms", "waiting", "clock", "l2-bandwidth", "dram-bandwidth", "l2-capacity", "queues", "unexplained")
 
 
 def new(*shape):
@@ -70,23 +75,90 @@ def fill():
     return lambda: target.fill_(1)
 
 
+def lookup():
+    """Rows of 32 bytes from a table of 2 GiB."""
+    table, rows = new(64 << 20, 16), torch.randint(64 << 20, (4 << 20,), device="cuda")
+    return lambda: table[rows]
+
+
+def small_lookup():
+    """Single words from a table of 8 MiB."""
+    table, places = new(4 << 20), torch.randint(4 << 20, (1 << 20,), device="cuda")
+    return lambda: [table.take(places) for _ in range(4)]
+
+
+def norm():
+    rows = new(4096, 4096)
+    return lambda: torch.nn.functional.layer_norm(rows, (4096,))
+
+
+def softmax():
+    logits = new(2048, 32768)
+    return lambda: logits.softmax(-1)
+
+
+def gemv():
+    weights, vector = new(14336, 4096), new(4096)
+    return lambda: weights @ vector
+
+
+def convolution():
+    images, weights = new(16, 64, 56, 56), new(64, 64, 3, 3)
+    return lambda: torch.nn.functional.conv2d(images, weights, padding=1)
+
+
+def sort():
+    keys = new(1 << 20).float()
+    return keys.sort
+
+
+def total():
+    return new(256 << 20).sum
+
+
+def transpose():
+    source, target = new(2, 8192, 8192)
+    return lambda: target.copy_(source.T)
+
+
+def fp32_gemm():
+    left, right = new(2, 2048, 2048).float()
+    return lambda: left @ right
+
+
+TUNING = list(product((decode, causal_attention, elementwise), (gemm, prefill, scale, fill)))
+FRESH = [
+    (norm, total),
+    (norm, lookup),
+    (gemv, softmax),
+    (gemv, transpose),
+    (small_lookup, total),
+    (small_lookup, lookup),
+    (sort, gemm),
+    (sort, softmax),
+    (convolution, transpose),
+    (softmax, fp32_gemm),
+]
+
+
 def main():
-    enemies = {make.__name__: make() for make in (gemm, prefill, scale, fill)}
+    made, names = cache(lambda make: make()), {word for word in sys.argv[1:] if not word.startswith("--")}
     print("| victim | enemy | whole GPU | contended |", " | ".join(CAUSES), "| of the enemy's part |")
-    for make in (decode, causal_attention, elementwise):
-        victim = make()
-        for name, enemy in enemies.items():
-            started = time.monotonic()
-            result = cuptiprof.contend(victim, enemy, why=True, repeat=6)
-            if "--full" in sys.argv:
-                print(result, f"{time.monotonic() - started:.1f} s", file=sys.stderr)
-                result.save(f"{make.__name__}-{name}.json")
-            parts = {each.cause: each.ns.median for each in result["together"].causes}
-            gained, contended = sum(parts.values()), result["together"].grid("victim").time_ns.median
-            cells = [f"{(contended - gained) / 1000:,.0f} us", f"{contended / 1000:,.0f} us"]
-            cells += [f"{round(100 * parts[cause] / gained)}%" if cause in parts else "not tried" for cause in CAUSES]
-            cells.append(f"{round(100 * parts['unexplained'] / (gained - parts['fewer-sms']))}%")
-            print(f"| {make.__name__} | {name} |", " | ".join(cells), "|")
+    for pair in FRESH if "--fresh" in sys.argv else TUNING:
+        victim, enemy = (make.__name__ for make in pair)
+        if names and names.isdisjoint((victim, enemy)):
+            continue
+        started = time.monotonic()
+        result = cuptiprof.contend(*map(made, pair), why=True, repeat=6)
+        if "--full" in sys.argv:
+            print(result, f"{time.monotonic() - started:.1f} s", file=sys.stderr)
+            result.save(f"{victim}-{enemy}.json")
+        parts = {each.cause: each.ns.median for each in result["together"].causes}
+        gained, contended = sum(parts.values()), result["together"].grid("victim").time_ns.median
+        cells = [f"{(contended - gained) / 1000:,.0f} us", f"{contended / 1000:,.0f} us"]
+        cells += [f"{round(100 * parts[cause] / gained)}%" if cause in parts else "" for cause in CAUSES]
+        cells.append(f"{round(100 * parts['unexplained'] / (gained - parts['fewer-sms']))}%")
+        print(f"| {victim} | {enemy} |", " | ".join(cells), "|", flush=True)
     print(result.environment["gpu"])
 
 

@@ -21,6 +21,7 @@ BUILDS = {
     "family": ["-lcuda"],
     "graphs": [],
     "harm": ["-lcuda"],
+    "inputs": [],
     "ladder": [],
     "managed": [],
     "many": [],

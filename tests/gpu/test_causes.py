@@ -6,6 +6,7 @@ from support.tools import TESTS
 
 import cuptiprof
 from cuptiprof.experiments.contention import holding, runner
+from cuptiprof.experiments.contention.mode import READ_REQUESTS
 
 CHASE = "chase:size=0.125L2,blocks=8,threads=32,reps=4"
 BLOCKS = TESTS / "kernels/sums.cu"
@@ -17,6 +18,7 @@ PAIRS = {
     "l2-bandwidth": ("stream:size=4M,reps=64", "stream:size=8M", {}),
     "dram-bandwidth": ("stream:size=256M", "stream:size=1G", {}),
     "l2-capacity": (CHASE, "stream:size=8L2,blocks=24", {}),
+    "queues": ("chase:size=4M,blocks=8,threads=4", "chase:size=8L2,blocks=200,threads=1024", {"cache": "cold"}),
 }
 
 
@@ -73,6 +75,21 @@ def test_arithmetic_slows_in_proportion_to_its_sms(device):
     found, whole = causes(result), result["victim"].evidence["whole_gpu"]["latency_ns"]["median"]
     assert (whole + found["fewer-sms"]) / whole == approx(device.sm_count / 32, rel=0.1)
     assert sum(found.values()) == approx(found["fewer-sms"], rel=0.03)
+
+
+def test_a_victim_that_scattered_reads_evict_is_explained():
+    found = causes(cuptiprof.contend("chase:size=12M,blocks=32,threads=8,reps=8", "chase:size=8L2", why=True, repeat=4))
+    assert abs(found["unexplained"]) < 0.2 * sum(found.values())
+
+
+def test_paced_scatters_its_reads_at_their_rates():
+    metrics = ["l2.read_sectors", "dram.read_bytes", READ_REQUESTS]
+    [measured] = cuptiprof.profile(
+        "paced:scatter=on,l2_read=600GB/s,dram_read=400GB/s,reps=200", metrics=metrics, repeat=2
+    )
+    sectors, from_dram, requests = (measured[name].median / 20e6 for name in metrics)
+    assert measured.span_ns.median == approx(20e6, rel=0.01)
+    assert (32 * sectors, from_dram, requests) == approx((600, 2 * 400, sectors), rel=0.03)  # DRAM fetches two sectors
 
 
 def test_paced_keeps_each_of_its_rates():

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from pytest import approx
-from support.tools import TESTS, run_cli
+from support.tools import MIB, TESTS, run_cli
 
 import cuptiprof
 
@@ -37,8 +37,11 @@ def in_program(tmp_path, *words):
     return done, cuptiprof.load(tmp_path / "r.json")
 
 
-def test_contend_takes_the_programs_own_launches_and_ends_it(built, tmp_path):
-    done, result = in_program(tmp_path, "contend", "--victim", "victim", "--enemy", "enemy", "--", built / "chasers")
+def test_contend_takes_the_programs_own_launches_explains_them_and_ends_it(built, tmp_path):
+    names = ("--victim", "victim", "--enemy", "enemy")
+    done, result = in_program(tmp_path, "contend", "--why", *names, "--", built / "chasers")
+    *_, unexplained = times = [each.ns.median for each in result["together"].causes]
+    assert abs(unexplained) < 0.2 * sum(times)
     alone, together = result["victim"], result["together"].grid("victim")
     assert len(re.findall(r"^victim \d+\.\d{6}$", done.stderr, re.MULTILINE)) == 5  # its rounds alone
     assert alone["l2.read_sectors"].median == approx(32 * 8 * 10240, rel=0.01)
@@ -64,3 +67,30 @@ def test_the_victims_hit_rates_alone_and_contended_are_apart(built, tmp_path):
     alone, contended = (result[name].grid("victim") for name in ("alone", "contended"))
     assert [each["l2.read_sectors"].median for each in (alone, contended)] == approx([5 * 32 * 8 * 10240] * 2, rel=0.01)
     assert (alone["l2.read_hit_pct"].median > 93, contended["l2.read_hit_pct"].median < 4) == (True, True)
+
+
+def victims_mebibytes(result):
+    [whole] = (each for each in result if each.path == ("program",))
+    return whole.grid("victim")["l2.read_sectors"].median * 32 / MIB
+
+
+@pytest.mark.parametrize(
+    ("options", "rounds", "mebibytes"),
+    [("--replay application", 1, 20), ("--victim-stream 1", 12, 12 * 16), ("--victim-stream 2", 12, 12 * 4)],
+)
+def test_all_of_a_victims_arrays_are_tagged_and_only_on_its_stream(built, tmp_path, options, rounds, mebibytes):
+    _, result = in_program(tmp_path, "run", "--victim", "both", *options.split(), built / "inputs", "apart", rounds)
+    assert victims_mebibytes(result) == approx(mebibytes, rel=0.01)
+
+
+def test_a_process_without_the_victim_gives_way_to_one_with_it(built, tmp_path):
+    script = 'mkfifo "$1"; "$0" waiting <"$1" | (exec 3>"$1"; read line; "$0" apart 6; :)'
+    options = ("--victim", "both", "--victim-stream", 1)
+    _, result = in_program(tmp_path, "run", *options, "sh", "-c", script, built / "inputs", tmp_path / "over")
+    assert victims_mebibytes(result) == approx(6 * 16, rel=0.01)
+
+
+def test_the_earlier_launch_of_a_pair_finds_its_inputs_as_they_were(built, tmp_path):
+    names = ("--victim", "gather", "--enemy", "scan", "--repeat", 2)
+    _, result = in_program(tmp_path, "contend", *names, "--", built / "inputs", "reused")
+    assert result["victim"]["l2.read_sectors"].median * 32 == approx(36 * MIB, rel=0.01)

@@ -104,16 +104,18 @@ def partly_tagged(view: RangeView) -> Iterator[Remark]:
     if not view.settings.victim or not evidence.get("attribution"):
         return
     coverage, windowed = evidence.get("coverage_pct"), evidence.get("windowed_pct", 100)
+    rest = "No window reaches TMA loads, data behind a table of pointers, or over eight windows' worth."
+    if windowed < _TAGGED_PCT and not view.settings.reruns:
+        rest = "A launch has one window. --replay application tags the rest in further runs."
     if coverage is None and windowed < _TAGGED_PCT:
         yield Remark(
-            f"A launch has one window, and that held {windowed:.0f}% of the memory behind the victim's arguments. "
-            "Reads of the rest are left out of its figures. A range with the victim alone shows how many those are.",
+            f"Windows held {windowed:.0f}% of the memory behind the victim's arguments. Reads of the rest are left out "
+            f"of its figures. {rest}",
             windowed_pct=windowed,
         )
     elif coverage is not None and coverage < _TAGGED_PCT:
         yield Remark(
-            f"{coverage:.0f}% of the victim's reads were tagged, and its figures in every range are of those alone. "
-            "A launch has one window, which TMA loads escape. `contend` tags the rest in further runs.",
+            f"{coverage:.0f}% of the victim's reads were tagged, and its figures are of those alone. {rest}",
             coverage_pct=coverage,
         )
 
