@@ -3,6 +3,9 @@
 import pytest
 from support.tools import MIB, codes, words
 
+from cuptiprof.engine.windows import windows_at_pointers
+from cuptiprof.gpu.memory import AddressRange
+
 HIT, READS = "l2.read_hit_pct", "l2.read_sectors"
 PROGRAM = """
 from builtins import FAKE
@@ -228,3 +231,20 @@ def test_a_victim_is_chosen_by_its_stream(measure, options, mebibytes, heading):
 def test_a_stream_that_had_no_such_kernel_lists_those_that_had(measure):
     [omission] = measure(TWINS, "--victim-stream", 4, metrics=None).omissions
     assert "one of these: 1 (from fill on), 2 (from lookup on), 3 (from lookup on)" in omission.message
+
+
+def test_an_array_at_the_start_of_a_large_pool_is_tagged_in_every_launch(measure):
+    program = "from builtins import FAKE; pool = FAKE.array(4 << 30)\n" + "pool.read(size=1 << 20, name='lookup')\n" * 3
+    assert measure(program, "--victim", "lookup", metrics=None)["program"].grid("victim")[READS].median * 32 == 3 * MIB
+
+
+def test_further_runs_reach_all_of_a_large_array(measure):
+    result = measure(PROGRAM.format(work=""), "--victim", "flood", "--replay", "application", metrics=None)
+    assert (result["without"].evidence["coverage_pct"], "partly-tagged" in codes(result)) == (100, False)
+
+
+def test_no_window_is_spent_far_behind_a_pointer_into_a_pool():
+    pieces = [AddressRange(start, 10_000) for start in (10, 40, 5000)]
+    assert sorted(windows_at_pointers(pieces, 100, [])) == [(10, 110), (5000, 5100)]
+    whole = AddressRange(20_000, 20_250)
+    assert sorted(windows_at_pointers([whole], 100, [whole])) == [(20_000, 20_100), (20_100, 20_200), (20_200, 20_250)]

@@ -45,6 +45,16 @@ def windows_over(data: Sequence[AddressRange], most: int) -> list[AddressRange]:
     return sorted(windows, key=lambda window: -joined.bytes_inside(window))[:_MOST_WINDOWS]
 
 
+def windows_at_pointers(data: Sequence[AddressRange], most: int, whole: Sequence[AddressRange]) -> list[AddressRange]:
+    """The same, where a pointer may lead into a pool, and only the pieces that are `whole` are likely to be one array.
+
+    No window is spent on what lies far behind the start of any other.
+    """
+    near = [AddressRange(piece.start, min(piece.end, piece.start + most)) for piece in data]
+    likely = AddressSet([*whole, *(AddressRange(piece.start, piece.start + 1) for piece in data)])
+    return list(filter(likely.overlaps, windows_over([*near, *whole], most)))
+
+
 def why_no_window(side: str, data: Sequence[AddressRange], most: int) -> str:
     if not data:
         return unknown_data(side)
@@ -84,8 +94,8 @@ class LaunchWindows:
     and neither raises.
     """
 
-    def __init__(self, most: int, known: KnownMemory | None = None) -> None:
-        self._most, self._known = most, known
+    def __init__(self, known: KnownMemory | None = None) -> None:
+        self._known = known
         self._sizes: dict[tuple[int, str | None], list[int]] = {}  # of each kernel's parameters
         self._streams: dict[int, int] = {}  # that has a window of ours, for each thread in a launch
 
@@ -97,20 +107,15 @@ class LaunchWindows:
             return self._known.narrowed(pieces) if self._known else pieces
         return []
 
-    def before(self, launch: LaunchCall, part: int = 0, *, wraps: bool = False) -> list[float]:
-        """Tags that part of the launch's data, and returns each part's share. With `wraps`, the first follows the last.
-
-        A window of the program's own is left alone, and then there are no parts.
-        """
-        data = AddressSet(self.data_of(launch))
-        windows = windows_over(data.ranges, self._most)
+    def before(self, launch: LaunchCall, windows: Sequence[AddressRange], part: int) -> bool:
+        """Gives it that one of the windows, if there are as many. Returns False if the program has set its own."""
         with suppress(Error):
-            if windows and not window_bytes(launch.stream):
-                for window in windows[part % len(windows) if wraps else part :][:1]:
+            if not window_bytes(launch.stream):
+                for window in windows[part : part + 1]:
                     set_window(launch.stream, window.start, window.size)
                     self._streams[threading.get_ident()] = launch.stream
-                return [data.bytes_inside(window) / data.size for window in windows]
-        return []
+                return True
+        return False
 
     def after(self) -> None:
         if (stream := self._streams.pop(threading.get_ident(), None)) is not None:

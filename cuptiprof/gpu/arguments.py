@@ -61,6 +61,11 @@ def memory_behind(sizes: list[int], pointers: int, extra: int) -> list[AddressRa
     return found
 
 
+def is_whole_allocation(memory: AddressRange) -> bool:
+    status, *allocation = attempt("cuMemGetAddressRange", memory.start)
+    return not status and tuple(map(int, allocation)) == (memory.start, memory.size)
+
+
 def _places(sizes: list[int], pointers: int, extra: int) -> Iterator[tuple[int, int]]:
     """Where the arguments lie on the host, and how many bytes each place has."""
     if pointers:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import replace
+from functools import cached_property
 
 from cuptiprof.analysis.contention import VICTIM
 from cuptiprof.analysis.intervals import Span
@@ -11,8 +12,10 @@ from cuptiprof.analysis.tagged_kernels import ALONE, COMPANY, CONTENDED, MIXED, 
 from cuptiprof.cupti.callbacks import LaunchCall
 from cuptiprof.engine.assemble import Measured, assemble
 from cuptiprof.engine.grids import GridInfo, Ready, Run
-from cuptiprof.engine.windows import LaunchWindows
+from cuptiprof.engine.windows import LaunchWindows, windows_at_pointers
+from cuptiprof.gpu.arguments import is_whole_allocation
 from cuptiprof.gpu.device import current_ordinal, largest_window
+from cuptiprof.gpu.memory import AddressSet
 from cuptiprof.metrics.plan import Plan
 from cuptiprof.recording.nesting import OpenRange
 from cuptiprof.recording.victim_choice import VictimChoice
@@ -32,7 +35,7 @@ class Victim:
         self._launches: Counter[str] = Counter()  # of each symbol
         self._parts: dict[str, set[int]] = defaultdict(set)  # the numbers of parts that each one's launches had
         self._shares: dict[str, float] = {}  # the least of each one's data that its parts have held together
-        self._windows: LaunchWindows | None = None
+        self._windows = LaunchWindows()
         self.has_run = False  # perhaps, since the caller last cleared this
 
     @property
@@ -49,21 +52,33 @@ class Victim:
             may_have_it = not launch.symbol and self.has_launches
             self.has_run |= may_have_it
             return may_have_it
-        self._windows = self._windows or LaunchWindows(largest_window(current_ordinal()))
-        takes_turns = self._part is None and not launch.during_capture
-        part = self._launches[launch.symbol] if takes_turns else self._part or 0
-        shares = self._windows.before(launch, part, wraps=takes_turns)
-        if self._part is None and launch.during_capture:  # every launch of the graph has that one part
-            shares = shares[:1]
+        shares = self._tag(launch, self._launches[launch.symbol])
         self._launches[launch.symbol] += 1
         self._parts[launch.symbol].add(len(shares))
         self._shares[launch.symbol] = min(sum(shares), self._shares.get(launch.symbol, 1))
         self.has_run = True
         return True
 
+    def _tag(self, launch: LaunchCall, number: int) -> list[float]:
+        """Returns the share of its data in each part that gets tagged, in this launch or in others.
+
+        A part that is never read would make turns uneven. So only further runs reach far into an allocation.
+        """
+        data = self._windows.data_of(launch)
+        whole = [] if self._part is None else list(filter(is_whole_allocation, data))
+        windows, part = windows_at_pointers(data, self._window_bytes, whole), self._part
+        if part is None:
+            windows = windows[:1] if launch.during_capture else windows  # every launch of the graph has that one
+            part = number % max(len(windows), 1)
+        joined, is_tagged = AddressSet(data), self._windows.before(launch, windows, part)
+        return [joined.bytes_inside(window) / joined.size for window in windows if is_tagged]
+
+    @cached_property
+    def _window_bytes(self) -> int:
+        return largest_window(current_ordinal())
+
     def after(self) -> None:
-        if self._windows:
-            self._windows.after()
+        self._windows.after()
 
     def assemble(self, measured: Measured, plan: Plan) -> Range:
         """Returns the range, with a grid for the victim's kernels and one for the others if the victim ran in it."""

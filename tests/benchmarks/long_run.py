@@ -21,13 +21,15 @@ def memory(process):
 
 
 def sizes(process, folder):
-    """Yields each column's name and bytes. The sampler is started before the program."""
+    """Yields each column's name and bytes."""
     yield "the result", sum(path.stat().st_size for path in folder.glob("result.json"))
     yield "temporary files", sum(path.stat().st_size for path in folder.glob("*/**/*"))
     yield "cuptiprof", memory(process)
-    children = subprocess.run(["pgrep", "-P", str(process)], capture_output=True, text=True).stdout.split()
-    if len(children) == 2:
-        yield from zip(COLUMNS[1:3], map(memory, sorted(children, key=int)), strict=True)
+    for child in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, IndexError):  # it has gone
+            if f"PPid:\t{process}\n" in (child / "status").read_text():
+                is_sampler = b"cuptiprof.sampler" in (child / "cmdline").read_bytes()
+                yield COLUMNS[1 if is_sampler else 2], memory(child.name)
 
 
 def row(*cells):

@@ -6,9 +6,11 @@ import subprocess
 
 import pytest
 from pytest import approx
-from support.tools import MIB, TESTS, run_cli
+from support.tools import MIB, ROOT, run_cli
 
 import cuptiprof
+
+EXAMPLE = ROOT / "docs/examples/side_stream.py"
 
 
 def test_the_bare_command_names_the_pair_and_its_slowdown(built, tmp_path):
@@ -24,7 +26,7 @@ def test_the_bare_command_names_the_pair_and_its_slowdown(built, tmp_path):
 
 @pytest.mark.frameworks
 def test_gemms_wait_for_the_sms_of_a_sum_and_of_a_copy(torch, tmp_path):
-    done = run_cli("run", "-o", tmp_path / "r.json", TESTS / "kernels/side_stream.py")
+    done = run_cli("run", "-o", tmp_path / "r.json", EXAMPLE)
     first, second, *_ = cuptiprof.load(tmp_path / "r.json").by_overlap()
     assert (first.beside, "reduce" in second.beside) == ("copy: device to device", True), done.stderr
     assert (first.saturated, second.saturated, first.kernel) == ("sms", "sms", second.kernel)
@@ -56,9 +58,26 @@ def test_the_kernels_may_be_in_a_graph(built, tmp_path):
 
 @pytest.mark.frameworks
 def test_split_takes_a_librarys_gemm_from_a_python_program(torch, tmp_path):
-    command = TESTS / "kernels/side_stream.py"
-    _, result = in_program(tmp_path, "split", "--victim", "nvjet|gemm", "--enemy", "reduce", "--", command)
+    _, result = in_program(tmp_path, "split", "--victim", "nvjet|gemm", "--enemy", "reduce", "--", EXAMPLE)
     assert sum(plan.recommended for plan in result.plans) == 1
+
+
+@pytest.mark.frameworks
+def test_the_examples_gemm_is_found_to_wait_and_priority_helps(torch, tmp_path):
+    names = ("--victim", "nvjet|gemm", "--enemy", "reduce")
+    _, result = in_program(tmp_path, "contend", "--why", "--share-sms", *names, "--", EXAMPLE)
+    together = result["together"]
+    assert max(together.causes, key=lambda each: each.ns.median).cause == "waiting"
+    assert together.evidence["remedy"]["latency_ns"]["median"] < together.grid("victim").time_ns.median
+
+
+@pytest.mark.frameworks
+def test_the_examples_sum_has_its_own_misses(torch, tmp_path):
+    """Each of its 90 launches has the first 127 MiB of its array tagged."""
+    _, result = in_program(tmp_path, "run", "--victim", "reduce", EXAMPLE)
+    victim = result["program"].grid("victim")
+    assert victim["l2.read_hit_pct"].median < 5
+    assert victim["l2.read_sectors"].median * 32 == approx(90 * 127 * MIB, rel=0.05)
 
 
 def test_the_victims_hit_rates_alone_and_contended_are_apart(built, tmp_path):

@@ -118,7 +118,7 @@ class Tags:
                 raise
             return []
         self._subscriber = self._session.gpu.own(subscriber, self._scope)
-        self._windows = LaunchWindows(self._most, KnownMemory())
+        self._windows = LaunchWindows(KnownMemory())
         found: list[list[AddressRange]] = []
         with self._undone(), self._hearing(lambda launch: found.append(self._windows.data_of(launch))):
             spec.function(victim.stream)
@@ -155,9 +155,12 @@ class Tags:
         if listed := self.listed[VICTIM]:
             tagging = self._windowed(stream, windows_over(listed, self._most)[part])
         else:
-            tagging = self._hearing(lambda each: self._windows.before(each, part))
+            tagging = self._hearing(partial(self._give_window, part))
         with tagging:
             launch(stream)
+
+    def _give_window(self, part: int, launch: LaunchCall) -> None:
+        self._windows.before(launch, windows_over(self._windows.data_of(launch), self._most), part)
 
     @contextmanager
     def _hearing(self, on_launch: Callable[[LaunchCall], object]) -> Iterator[None]:
