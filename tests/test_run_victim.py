@@ -200,6 +200,7 @@ def test_in_one_run_launches_take_turns_at_the_parts(measure):
     assert result["contended"].grid("victim")[READS].kind == "estimate"
     partly = {each.name for each in result if "partly-tagged" in (finding.code for finding in each.findings)}
     assert (partly, "took turns at the 2 parts" in words(result)) == ({"round"}, True)  # which has one launch
+    assert [each.grid("victim")[READS].median * 32 / MIB for each in result.select("round")] == [32, 16] * 3
 
 
 TWINS = """

@@ -208,8 +208,18 @@ EDITS = [
         "pair: only a victim's first part is tagged", "experiments/contention/tags.py", "in range(count)", "in range(1)"
     ),
     Edit("pair: a bound takes the fewest misses", "analysis/bounds.py", "1 - misses / reads", "1 - 0 / reads"),
-    Edit("pair: a stand-in never evicts", "experiments/contention/why.py", "rates, True, kept", "rates, False, 0"),
-    Edit("pair: each cause includes the last", "experiments/contention/why.py", "            before = now\n", ""),
+    Edit(
+        "pair: a stand-in never evicts",
+        "experiments/contention/why.py",
+        "rates=rates, kept_bytes=kept_bytes",
+        "rates=rates, evicts=False",
+    ),
+    Edit(
+        "pair: each cause includes the last",
+        "experiments/contention/why.py",
+        "self._before = pacing, now",
+        "_ = pacing, now",
+    ),
     Edit("pair: every enemy floods", "experiments/contention/shadow.py", "_FLOOD_SHARE = 0.8", "_FLOOD_SHARE = 0"),
     Edit(
         "pair: the limit picks the fastest victim",
@@ -307,7 +317,12 @@ EDITS = [
         "LaunchKey(launch.symbol or GRAPH)",
     ),
     Edit("unlike pieces are joined", "recording/by_run.py", "entry.cuts != ended.cuts", "False"),
-    Edit("a thread launches between pieces", "recording/ranges.py", "self._hold_other_threads()", "pass"),
+    Edit(
+        "a thread launches between pieces",
+        "recording/ranges.py",
+        "if staying_open and self._counters.ranges.counting:",
+        "if False:",
+    ),
     Edit(
         "a stop is ignored",
         "recording/recorder.py",

@@ -25,8 +25,8 @@ EDITS = [
         (
             "the first launch stays",
             CAUGHT,
-            "self.caught[side] = Caught(launch)",
-            "self.caught.setdefault(side, Caught(launch))",
+            "side: caught}",
+            "side: self.caught.get(side, caught)}",
         ),
         ("a copy is no work", WAITS, "            if call.entering:", "            if False:"),
         (
@@ -41,4 +41,47 @@ EDITS = [
         ("a late free goes unseen", "run/pair_process.py", "if not self._catcher.has_both(context):", "if False:"),
         ("the shell goes on", "run/pair_process.py", "end_ancestors(self._config.supervisor)", "pass"),
     ]
+]
+
+WHY, VICTIM = "experiments/contention/why.py", "recording/victim.py"
+EDITS += [
+    Edit(f"slowdown: {what}", file, old, new, tests)
+    for tests, own in {
+        ("causes",): [
+            ("the search for a queue's depth goes astray", WHY, "< wanted else", "> wanted else"),
+            ("no stand-in scatters", WHY, "scatters=profile.scatters", "scatters=False"),
+            (
+                "a wait is added to the other causes",
+                "analysis/causes.py",
+                "0) - accounted(explained)",
+                "0) - accounted(explained[:2])",
+            ),
+            ("DRAM's fetches are all asked for", "experiments/contention/profile.py", " / fetched_sectors", ""),
+        ],
+        ("run_victim",): [
+            ("turns are not scaled up", "analysis/tagged_kernels.py", "turns * sectors", "sectors"),
+            ("one launch is scaled up", VICTIM, " or min(own.values()) < turns", ""),
+            (
+                "earlier parts are forgotten",
+                "recording/by_run.py",
+                "if self.victims_part else own",
+                "if False else own",
+            ),
+            ("turns reach into a pool", VICTIM, "[] if self._part is None else list", "list"),
+            ("another stream's records are the victim's", "recording/victim_choice.py", " and is_on_its_stream", ""),
+        ],
+        ("commands",): [
+            (
+                "a process without the victim keeps the counters",
+                "recording/ranges.py",
+                "if has_no_victim and",
+                "if False and",
+            ),
+        ],
+        ("pair_in_program",): [
+            ("inputs are not put back", "run/pair_process.py", "earlier.put_inputs_back(later, known)", "pass"),
+            ("the later launch's inputs are overwritten", CAUGHT, "besides=taken", "besides=AddressSet([])"),
+        ],
+    }.items()
+    for what, file, old, new in own
 ]
