@@ -16,7 +16,7 @@ import cuptiprof
 
 READS = ["--metrics", "l2.read_sectors"]
 PRELUDE = """
-import os, subprocess, sys, time
+import json, os, subprocess, sys, time
 from support.fake.process import start_cuda
 
 def read(kibibytes):
@@ -269,6 +269,27 @@ def test_the_first_process_to_launch_the_victim_has_the_counters_and_none_waits(
     [whole] = (each for each in result if each.path == ("program",))
     assert (whole.process.rank, whole.grid("victim")["l2.read_sectors"].median) == (measured, 65536), done.stderr
     assert sum(each.data.get("launches", 0) for each in result.omissions) == skipped
+
+
+@pytest.mark.parametrize(("victims", "first", "mebibytes"), [([0], "run", 3), ([0], "1 - run", 2), ([0, 1], "run", 3)])
+def test_a_later_run_counts_the_same_process_from_the_same_launch(python, victims, first, mebibytes):
+    """The ranks start in another order in each run. Each takes one pass, which is all that the stand-in can."""
+    code = f"""
+        from cuptiprof.analysis import tagged_kernels
+        tagged_kernels.EXACT_COUNTERS = tagged_kernels.ONE_PASS_COUNTERS
+        fake, run = start_cuda(), json.loads(os.environ["CUPTIPROF_CONFIG"])["run"]
+        data, is_first = fake.array(1 << 20), rank == {first}
+        None if is_first else wait_for(f"begun{{run}}")
+        for name in ("fill", *["lookup" if rank in {victims} else "scan"] * 2):
+            data.read(name=name)
+        open(f"begun{{run}}" if is_first else f"through{{run}}", "w"), wait_for(f"through{{run}}")
+    """
+    result, _ = measure("--victim", "lookup", "--replay", "application", "--repeat", "2", *ranks(python, code))
+    [whole] = (each for each in result if each.path == ("program",))
+    assert (whole.process.rank, whole["l2.read_sectors"].samples) == (0, (mebibytes * 32768,) * 2)
+    assert any("totals of `program` begin with launch 2" in each.message for each in result.omissions) == (
+        mebibytes == 2
+    )
 
 
 def test_ranks_on_other_hosts_save_files_that_report_merges(python, tmp_path, cli):

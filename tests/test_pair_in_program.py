@@ -154,7 +154,7 @@ def test_the_earlier_launch_finds_its_memory_as_it_was(in_program, earlier):
     )
     update = "small.update(), FAKE.machine.drain()"
     done = in_program(NAMES, first, update, first, update, FOUND.format(earlier), second)
-    assert (set(done.stdout.split()), "may have changed" in done.words) == ({"1"}, False), done.stderr
+    assert (set(done.stdout.split()), "behind its arguments put back" in done.words) == ({"1"}, True), done.stderr
 
 
 def test_memory_that_the_later_launch_has_too_is_left_as_it_is_and_that_is_said(in_program):
@@ -171,6 +171,24 @@ def test_inputs_are_not_saved_in_room_that_the_program_may_need(in_program):
         NAMES, "FAKE.array(69 << 30)", f"FAKE.array({400 * MIB}).read(name='scan')", "small.update()", LOOKUP
     )
     assert "later launches may have changed" in done.result.workloads[1]["spec"], done.stderr
+
+
+def test_the_copies_of_all_streams_together_leave_most_of_the_room(in_program):
+    launches = (
+        "big = FAKE.array(1 << 30)\nfor _ in range(32): big.read(FAKE.cuStreamCreateWithPriority(1, 0), name='scan')"
+    )
+    free = "print(FAKE.cuMemGetInfo()[0] >> 30, flush=True)"
+    done = in_program(NAMES, launches, free, f"FAKE.observe = lambda launch: launch.name == 'scan' and {free}", LOOKUP)
+    meanwhile, *_, in_experiments = map(int, done.stdout.split())
+    assert (meanwhile, in_experiments) == (51, 68)
+
+
+def test_nothing_from_before_a_reset_is_used(in_program):
+    reset = "FAKE.machine.drain(); FAKE.saved_copies.clear(); FAKE.cuCtxGetId = lambda context: 77"
+    places = "print(*FAKE.saved_copies, flush=True)"
+    assert "another context" in in_program(NAMES, LOOKUP, reset, SCAN).words
+    before, after = in_program(NAMES, LOOKUP, places, reset, LOOKUP, places, SCAN).stdout.split()
+    assert before != after
 
 
 def test_long_experiments_are_not_silent(tmp_path, caplog):

@@ -200,7 +200,7 @@ def test_in_one_run_launches_take_turns_at_the_parts(measure):
     assert result["contended"].grid("victim")[READS].kind == "estimate"
     partly = {each.name for each in result if "partly-tagged" in (finding.code for finding in each.findings)}
     assert (partly, "took turns at the 2 parts" in words(result)) == ({"round"}, True)  # which has one launch
-    assert [each.grid("victim")[READS].median * 32 / MIB for each in result.select("round")] == [32, 16] * 3
+    assert [each.grid("victim")[READS].median * 32 / MIB for each in result.select("round")] == [32, 16, 16, 32, 32, 16]
 
 
 TWINS = """
@@ -249,3 +249,32 @@ def test_no_window_is_spent_far_behind_a_pointer_into_a_pool():
     assert sorted(windows_at_pointers(pieces, 100, [])) == [(10, 110), (5000, 5100)]
     whole = AddressRange(20_000, 20_250)
     assert sorted(windows_at_pointers([whole], 100, [whole])) == [(20_000, 20_100), (20_100, 20_200), (20_200, 20_250)]
+
+
+@pytest.mark.parametrize("period", [2, 3, 4])
+def test_turns_follow_no_period_of_the_programs(measure, period):
+    rounds = [number % period == 1 for number in range(period * 60)]
+    result = measure(TWO_INPUTS.replace("FAKE.nvtx", "str").format(rounds=rounds), "--victim", "lookup", metrics=None)
+    assert parts(result) == {
+        "alone": (pytest.approx(3 * (len(rounds) - 60), rel=0.04), 100),
+        "contended": (pytest.approx(3 * 60, rel=0.04), 0),
+    }
+    assert "partly-tagged" not in codes(result)
+
+
+def test_uneven_turns_are_not_scaled_up(measure):
+    result = measure(TWO_INPUTS.format(rounds=[False] * 3), "--victim", "lookup", metrics=None)
+    assert (parts(result), "partly-tagged" in codes(result)) == ({"alone": (4, 100)}, True)  # 32, 16 and 16 MiB
+    assert result["alone"].evidence["windowed_pct"] == pytest.approx(100 / 3)
+
+
+def test_a_launch_that_had_its_output_tagged_is_pointed_to_further_runs(measure):
+    program = TWO_INPUTS.replace("reads=reads, laps", "reads=reads[:1], writes=reads[1:], laps").format(rounds=[False])
+    hit_rate = measure(program, "--victim", "lookup", metrics=None)["program"].grid("victim")[HIT]
+    assert (hit_rate.median, "--replay application tags all" in hit_rate.reason) == (None, True)
+
+
+def test_a_victim_by_stream_says_that_it_leaves_a_graphs_launches_out(measure):
+    graph = "FAKE.launch_graph(FAKE.graph_of(lambda stream: table.read(stream, name='lookup'), first), first)"
+    [omission] = measure(TWINS + graph, "--victim-stream", 3, metrics=None).omissions
+    assert "left out the launches that were made while a graph was captured" in omission.message

@@ -29,6 +29,7 @@ _UNTAGGED = (
     "none of its reads was tagged: it reads nothing, loads by TMA (as cuBLAS's GEMMs do), reaches its data through "
     "a table of pointers, or has a window of its own"
 )
+_OTHER_PART = f"{_UNTAGGED}, or reads only another part of its data than was tagged. --replay application tags all"
 
 
 def with_earlier_parts(counts: Mapping[str, float], earlier: Mapping[str, float]) -> dict[str, float]:
@@ -46,13 +47,15 @@ def with_own_reads(each: Range, windowed_share: float | None, turns: int = 1) ->
     if not victim and not tagged:
         return each
     evidence: dict[str, Any] = {"attribution": METHOD if tagged else None}
+    has_other_parts = 0 < (windowed_share or 0) < 1 and _HITS not in each
+    untagged = _OTHER_PART if has_other_parts else _UNTAGGED
     if not tagged:
-        evidence["rejected"] = {METHOD: _UNTAGGED}
+        evidence["rejected"] = {METHOD: untagged}
     elif victim and not each.grid(OTHERS).kernels and (reads := each[SM_READS].median):
         evidence["coverage_pct"] = 100 * turns * tagged / reads
     if windowed_share is not None:
         evidence["windowed_pct"] = 100 * windowed_share
-    own = _figures(each, turns) if tagged else {name: Value((), "", "derived", _UNTAGGED) for name in OWN_METRICS}
+    own = _figures(each, turns) if tagged else {name: Value((), "", "derived", untagged) for name in OWN_METRICS}
     victim = replace(victim or Grid(VICTIM), metrics=own, attribution=evidence["attribution"])
     others = (grid for grid in each.grids if grid.name != VICTIM and grid.duration_ns.values)
     return replace(each, grids=(victim, *others), evidence={**each.evidence, **evidence})

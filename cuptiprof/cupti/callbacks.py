@@ -66,6 +66,7 @@ class LaunchCall:
     parameters: int = 0  # the address of the struct from which the driver takes its arguments
     pointers: int = 0  # the address of its kernel's arguments' addresses
     extra: int = 0  # or that of a list which leads to them all in one buffer
+    correlation: int = 0  # as its kernel's activity record has it
 
     @property
     def values(self) -> tuple[int, int]:
@@ -392,4 +393,5 @@ def _intercepted(function: str, data: Any, *, during_capture: bool) -> LaunchCal
         during_capture=during_capture,
         pointers=parameters.kernelParams or 0,
         extra=getattr(parameters, "extra", None) or 0,
+        correlation=data.correlationId,
     )

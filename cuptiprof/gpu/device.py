@@ -81,6 +81,11 @@ def largest_window(ordinal: int) -> int:
     return max(device_attribute(ordinal, "MAX_ACCESS_POLICY_WINDOW_SIZE") - _WINDOW_MARGIN, 0)
 
 
+def context_id(context: object) -> int:
+    """Unlike its handle, it is never used twice."""
+    return int(call("cuCtxGetId", context))
+
+
 def current_context() -> int:
     """That of the calling thread, or 0. It does not start the driver."""
     status, context = driver.attempt("cuCtxGetCurrent")
@@ -148,7 +153,7 @@ class Gpu:
         self._previous = call("cuCtxGetCurrent")
         borrowed = int(self._previous) and current_ordinal() == device.ordinal
         self.context = self._previous if borrowed else _primary_context(device.ordinal)
-        self.context_id = int(call("cuCtxGetId", self.context))  # unlike the handle, never used twice
+        self.context_id = context_id(self.context)
         with ExitStack() as undo:
             call("cuCtxSetCurrent", self.context)
             undo.callback(self._leave)

@@ -42,6 +42,7 @@ class _State:
     entries: dict[LaunchKey, _Entry] = field(default_factory=dict)
     stages: int = 1
     victims_parts: int = 1  # each of which has all passes, in each repeat
+    program_start: int | None = None
     cuts: Cuts = field(default_factory=Cuts)
     pass_of: dict[str, int] = field(default_factory=dict)
     noise_floor: dict[str, float] = field(default_factory=dict)
@@ -72,6 +73,7 @@ class ByRun(Schedule):
         self._cut_otherwise: list[LaunchKey] = []
         self._repeats, self._is_last_pass = 0, False  # until the passes are known
         self.victims_part: int = self._run // state.stages % state.victims_parts
+        self.is_first_run, self.program_start = not self._run, state.program_start
 
     @property
     def is_done(self) -> bool:
@@ -103,9 +105,9 @@ class ByRun(Schedule):
     def _ask_for_runs(self) -> None:
         self.counters.log.update(runs=self._state.stages * self._state.victims_parts * self.counters.job.repeat)
 
-    def note_victims_parts(self, count: int) -> None:
-        if self._repeats and not self._run:
-            self._state.victims_parts = count
+    def note_victim(self, parts: int, program_start: int | None) -> None:
+        if self._repeats and self.is_first_run:
+            self._state.victims_parts, self._state.program_start = max(parts, 1), program_start
             self._ask_for_runs()
 
     @property

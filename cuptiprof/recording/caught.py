@@ -14,12 +14,12 @@ from cuptiprof.errors import Error, InputError
 from cuptiprof.events.filter import MOST_SEEN
 from cuptiprof.expressions import Expression
 from cuptiprof.gpu.arguments import each_argument, memory_behind
+from cuptiprof.gpu.device import context_id
 from cuptiprof.gpu.memory import AddressRange, AddressSet
 from cuptiprof.gpu.module import Grouping, KernelCall
 from cuptiprof.gpu.occupancy import program_kernel
 from cuptiprof.names.demangle import demangle, is_collective, plain_name
 from cuptiprof.recording.inputs import InputSaver, SavedInputs
-from cuptiprof.recording.waits import stream_of
 from cuptiprof.workloads.spec import Launch
 
 
@@ -39,7 +39,7 @@ class Caught:
 
     def __init__(self, launch: LaunchCall) -> None:
         assert launch.symbol
-        self.name, self.context, shape = plain_name(launch.symbol), launch.context, launch.shape
+        self.name, self.context_id, shape = plain_name(launch.symbol), context_id(launch.context), launch.shape
         kernel = program_kernel(launch.kernel, launch.symbol)
         grid, block = (shape[0], shape[1], shape[2]), (shape[3], shape[4], shape[5])
         arguments = each_argument(kernel, *launch.values)
@@ -47,7 +47,8 @@ class Caught:
         self._sizes = [len(each) for each in arguments]
         self._memory = self._memory_now()
         self._inputs: SavedInputs | None = None
-        self.may_be_changed = False  # its inputs, by the program's later launches
+        self.is_followed = False  # by another launch that the program made
+        self._has_its_inputs = False  # as it found them, as far as its arguments point to them
 
     def _memory_now(self) -> list[AddressRange]:
         return memory_behind(self._sizes, self._call.pointers, 0)
@@ -58,21 +59,25 @@ class Caught:
 
     def save_inputs(self, saver: InputSaver, launch: LaunchCall) -> None:
         with suppress(Error):
-            self._inputs = saver.save(self._memory, launch.stream, stream_of(launch, launch.stream))
+            self._inputs = saver.save(self._memory, launch)
 
     def put_inputs_back(self, later: Caught, known: KnownMemory) -> None:
         """Leaves the memory of the later launch alone, be it shared or given to another array since."""
         if self._inputs:
-            taken = AddressSet(known.narrowed(later._memory, with_workspaces=True))
-            self._inputs.put_back(besides=taken)
-            self.may_be_changed &= any(map(taken.overlaps, known.narrowed(self._memory)))
+            own, taken = (AddressSet(known.narrowed(each._memory, with_workspaces=True)) for each in (self, later))
+            self._inputs.put_back(own, besides=taken)
+            self._has_its_inputs = not any(map(taken.overlaps, own.ranges))
 
     def as_work(self, known: KnownMemory) -> Launch:
         return Launch(lambda stream: self._call(stream), data=[_Bytes(each) for each in known.narrowed(self._memory)])
 
     def __str__(self) -> str:
-        later = ", whose inputs later launches may have changed" if self.may_be_changed else ""
-        return f"the program's {self.name}<<<{self._call.grid}, {self._call.block}>>>{later}"
+        launch = f"the program's {self.name}<<<{self._call.grid}, {self._call.block}>>>"
+        if not self.is_followed:
+            return launch
+        if self._has_its_inputs:
+            return f"{launch}, with only the memory behind its arguments put back as it was before later launches"
+        return f"{launch}, whose inputs later launches may have changed"
 
 
 def _grouping(launch: LaunchCall) -> Grouping:
@@ -90,7 +95,7 @@ class PairCatcher:
         """`skip` is the number of matching launches to pass over first."""
         self._patterns, self._skip = patterns, skip
         self._sides_of: dict[str, list[str]] = {}  # by symbol
-        self._saver = InputSaver()
+        self.saver = InputSaver()
         self.caught: dict[str, Caught] = {}  # the earlier first
         self.seen: dict[str, None] = {}  # the first few names
         self.obstacle: str | None = None  # the latest, to a launch that matched
@@ -107,7 +112,7 @@ class PairCatcher:
                 self.seen[plain_name(symbol)] = None
         if not (sides := self._sides_of[symbol]):
             for each in self.caught.values():
-                each.may_be_changed = True
+                each.is_followed = True
             return
         if self._skip:
             self._skip -= 1
@@ -126,14 +131,14 @@ class PairCatcher:
             return
         self.caught = {**{name: each for name, each in self.caught.items() if name != side}, side: caught}
         if not in_graph and not self.has_both(launch.context):
-            caught.save_inputs(self._saver, launch)
+            caught.save_inputs(self.saver, launch)
 
     def has_both(self, context: int) -> bool:
         """Whether both can be launched in that context, which is current. Drops one that never can."""
         if len(self.caught) < len(self._patterns):
             return False
         for side in (VICTIM, ENEMY):
-            if (each := self.caught[side]).context != context or not each.has_its_memory:
+            if (each := self.caught[side]).context_id != context_id(context) or not each.has_its_memory:
                 self.obstacle = f"the {side}'s memory had been freed by then, or belongs to another context"
                 del self.caught[side]
         return len(self.caught) == len(self._patterns)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from cuptiprof.cupti.callbacks import DriverCall, LaunchCall, Subscriber, functions_named
 from cuptiprof.errors import Error
 from cuptiprof.gpu import driver
+from cuptiprof.gpu.device import context_id
 from cuptiprof.gpu.graph import empty_graph
 from cuptiprof.gpu.graph_copy import GraphCopy
 from cuptiprof.gpu.graph_nodes import KernelNode, Node, Opaque
@@ -54,7 +55,7 @@ class Graphs:
 
     def stand_in(self) -> int | None:
         """Returns an empty graph, to take the place of one whose `nodes` the caller launches."""
-        context = int(driver.call("cuCtxGetId", driver.call("cuCtxGetCurrent")))
+        context = context_id(driver.call("cuCtxGetCurrent"))
         if context not in self._empty:
             empty = empty_graph()
             with self._subscriber.replacing_graphs(empty):

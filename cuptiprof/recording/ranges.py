@@ -24,11 +24,13 @@ from cuptiprof.recording.single_launch import CAPTURE
 from cuptiprof.recording.turns import NO_TURN
 from cuptiprof.recording.victim import Victim
 from cuptiprof.recording.victim_choice import VictimChoice
+from cuptiprof.recording.victim_parts import VictimParts
 from cuptiprof.recording.waits import Waits
 from cuptiprof.result import GRAPH
 
 _PROFILER_RANGE = "profiler range"
 _MOST_NAMED = 100
+_BEGAN_LATE = "Another process had the counters at first, so the totals of `program` begin with launch {:,}."
 _KEPT_BY_VICTIM = Hazard("another process on this GPU launched the victim first. Choose one with --process")
 
 
@@ -47,9 +49,10 @@ class RangeCounter(Method):
         self._threads: dict[OpenRange, int] = {}  # that pushed each open one
         self._ended_in_capture: list[OpenRange] = []
         self._profiler_range: OpenRange | None = None
-        self._program_has_begun = self._lacks_turn = False
+        self._program_start: int | None = None  # the launches before its range, while that is open
+        self._lacks_turn = self._recording.whole_program and not schedule.is_first_run and schedule.program_start != 0
         pattern, stream = self._recording.victim, self._recording.victim_stream
-        self._victim = Victim(VictimChoice(pattern, stream), schedule.victims_part) if pattern else None
+        self._victim = Victim(VictimChoice(pattern, stream), VictimParts(schedule.victims_part)) if pattern else None
         self._counters.assemble = self._victim.assemble if self._victim else assemble
         self._program: OpenRange | None = None
         self._waits = Waits() if self._recording.whole_program else None
@@ -65,7 +68,7 @@ class RangeCounter(Method):
     def stop(self) -> None:
         self._make_cuts(at_edge=True)
         if self._victim:
-            self._schedule.note_victims_parts(self._victim.most_parts)
+            self._schedule.note_victim(self._victim.parts.most, self._program_start)
             if message := self._victim.choice.complaint():
                 self._counters.log.omit(message)
 
@@ -96,16 +99,26 @@ class RangeCounter(Method):
 
     def _count_program(self, launch: LaunchCall, *, is_victims: bool) -> None:
         """Of the processes on a GPU, the first to launch the victim gets its counters, and keeps them."""
-        counters = self._counters
-        if not self._program_has_begun and (is_victims or not self._lacks_turn) and counters.in_chosen_context():
-            self._lacks_turn = not counters.acquire(wait=is_victims)
-        if not self._program_has_begun and not self._lacks_turn:
-            self._program_has_begun = True
+        if self._program_start is None and self._takes_turn(is_victims=is_victims):
+            self._lacks_turn, self._program_start = False, self._launches
             self._program = self._begin((PROGRAM,), PROGRAM, {})  # it stays open until the process ends
+            if self._launches:
+                self._counters.log.omit(_BEGAN_LATE.format(self._launches + 1))
+        self._lacks_turn = self._program_start is None
         if is_victims and self._lacks_turn:
             self._schedule.skipped.add_launch(plain_name(launch.symbol or GRAPH), _KEPT_BY_VICTIM)
         elif is_victims:
-            counters.keep_turn()
+            self._counters.keep_turn()
+
+    def _takes_turn(self, *, is_victims: bool) -> bool:
+        """Processes race, so a later run goes by where the first began. Then no other wants the counters."""
+        schedule, counters = self._schedule, self._counters
+        if schedule.is_first_run:
+            is_due = is_victims or not self._lacks_turn
+        else:
+            is_due = schedule.program_start is not None and self._launches >= schedule.program_start
+        waits = is_victims or not schedule.is_first_run
+        return is_due and (counters.acquire(wait=waits) if counters.in_chosen_context() else not self._lacks_turn)
 
     def on_call(self, call: DriverCall) -> None:
         """Cuts a piece where the victim has run and the program has waited for everything, which changes nothing."""
@@ -132,7 +145,7 @@ class RangeCounter(Method):
 
     def on_any_return(self) -> None:
         if self._victim:
-            self._victim.after()
+            self._victim.parts.after()
 
     def on_scope(self, scope: Scope, *, ends: bool) -> None:
         if self._recording.unit is not Unit.SCOPE:
@@ -161,7 +174,7 @@ class RangeCounter(Method):
         while self._ended_in_capture:
             self._end(self._ended_in_capture.pop(0))
         has_no_victim = self._victim and self._recording.whole_program and not self._victim.has_launches
-        if has_no_victim and self._counters.is_turn_wanted:
+        if has_no_victim and self._schedule.is_first_run and self._counters.is_turn_wanted:
             self._give_ranges_up()
 
     def _matches(self, scope: Scope) -> bool:
@@ -209,7 +222,8 @@ class RangeCounter(Method):
         counters = self._counters
         if not counters.session and not counters.in_chosen_context():
             return
-        if not self._lacks_turn and counters.acquire(wait=not self._recording.whole_program):
+        waits = not (self._recording.whole_program and self._schedule.is_first_run)
+        if not self._lacks_turn and counters.acquire(wait=waits):
             counters.resume()
         else:
             self._give_ranges_up()
@@ -221,7 +235,7 @@ class RangeCounter(Method):
             counters.leave(each, keep=False)
             if each.path != (PROGRAM,):
                 self._schedule.skipped.add_range(each.path[-1], NO_TURN)
-        self._program_has_begun, self._lacks_turn = False, self._recording.whole_program
+        self._program_start, self._lacks_turn = None, self._recording.whole_program
 
     def _before_an_edge(self, *, staying_open: int) -> None:
         """Holds other threads off, since work that ran between two pieces would be missing from the open ranges."""

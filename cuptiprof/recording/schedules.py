@@ -31,6 +31,8 @@ class Schedule:
     has_all_passes = True  # a range is whole as soon as it is read out
     images: KeyedImages | None = None  # that earlier runs have left
     victims_part: int | None = None  # of its data, which this run tags. None if there is no other run
+    is_first_run = True
+    program_start: int | None = None  # in a later one: the launches before the first run's range of the whole program
 
     def __init__(self, counters: Counters, recording: Recording, launch_filter: LaunchFilter) -> None:
         self.counters, self.recording, self.filter = counters, recording, launch_filter
@@ -80,8 +82,8 @@ class Schedule:
     def note_measured(self) -> None:
         """Hears that a launch has been replayed, or is being counted."""
 
-    def note_victims_parts(self, count: int) -> None:
-        """Hears how many windows it takes to cover the data of any of the victim's launches."""
+    def note_victim(self, parts: int, program_start: int | None) -> None:
+        """Hears at the end into how many parts its data fell, and from which launch on the program was counted."""
 
     def begin_step(self) -> None:
         """Hears that an iteration of the work's loop begins."""

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import replace
-from functools import cached_property
 
 from cuptiprof.analysis.contention import VICTIM
 from cuptiprof.analysis.intervals import Span
@@ -12,87 +11,37 @@ from cuptiprof.analysis.tagged_kernels import ALONE, COMPANY, CONTENDED, MIXED, 
 from cuptiprof.cupti.callbacks import LaunchCall
 from cuptiprof.engine.assemble import Measured, assemble
 from cuptiprof.engine.grids import GridInfo, Ready, Run
-from cuptiprof.engine.windows import LaunchWindows, windows_at_pointers
-from cuptiprof.gpu.arguments import is_whole_allocation
-from cuptiprof.gpu.device import current_ordinal, largest_window
-from cuptiprof.gpu.memory import AddressSet
 from cuptiprof.metrics.plan import Plan
 from cuptiprof.recording.nesting import OpenRange
 from cuptiprof.recording.victim_choice import VictimChoice
+from cuptiprof.recording.victim_parts import VictimParts
 from cuptiprof.result import Range
 
 
 class Victim:
-    """Gives each chosen launch a window. A launch that is captured keeps it, so a graph's kernels are tagged too.
+    """Gives each chosen launch a window. A launch that is captured keeps it, so a graph's kernels are tagged too."""
 
-    A window holds only so much, so a launch's data may have several parts. Each is tagged in runs of its own, or if the
-    program runs only once, in launches that take turns.
-    """
-
-    def __init__(self, choice: VictimChoice, part: int | None) -> None:
-        """`part` is the one for this run, or None if there is no other run."""
-        self.choice, self._part = choice, part
-        self._launches: Counter[str] = Counter()  # of each symbol
-        self._parts: dict[str, set[int]] = defaultdict(set)  # the numbers of parts that each one's launches had
-        self._shares: dict[str, float] = {}  # the least of each one's data that its parts have held together
-        self._windows = LaunchWindows()
+    def __init__(self, choice: VictimChoice, parts: VictimParts) -> None:
+        self.choice, self.parts = choice, parts
+        self.has_launches = False
         self.has_run = False  # perhaps, since the caller last cleared this
-
-    @property
-    def has_launches(self) -> bool:
-        return bool(self._launches)
-
-    @property
-    def most_parts(self) -> int:
-        return max((count for counts in self._parts.values() for count in counts), default=0) or 1
 
     def before(self, launch: LaunchCall) -> bool:
         """Returns whether it is the victim's, or a graph that may have captured one of those."""
-        if not launch.symbol or not self.choice.takes(launch):
-            may_have_it = not launch.symbol and self.has_launches
-            self.has_run |= may_have_it
-            return may_have_it
-        shares = self._tag(launch, self._launches[launch.symbol])
-        self._launches[launch.symbol] += 1
-        self._parts[launch.symbol].add(len(shares))
-        self._shares[launch.symbol] = min(sum(shares), self._shares.get(launch.symbol, 1))
-        self.has_run = True
-        return True
-
-    def _tag(self, launch: LaunchCall, number: int) -> list[float]:
-        """Returns the share of its data in each part that gets tagged, in this launch or in others.
-
-        A part that is never read would make turns uneven. So only further runs reach far into an allocation.
-        """
-        data = self._windows.data_of(launch)
-        whole = [] if self._part is None else list(filter(is_whole_allocation, data))
-        windows, part = windows_at_pointers(data, self._window_bytes, whole), self._part
-        if part is None:
-            windows = windows[:1] if launch.during_capture else windows  # every launch of the graph has that one
-            part = number % max(len(windows), 1)
-        joined, is_tagged = AddressSet(data), self._windows.before(launch, windows, part)
-        return [joined.bytes_inside(window) / joined.size for window in windows if is_tagged]
-
-    @cached_property
-    def _window_bytes(self) -> int:
-        return largest_window(current_ordinal())
-
-    def after(self) -> None:
-        self._windows.after()
+        if is_chosen := self.choice.takes(launch):
+            self.parts.before(launch)
+            self.has_launches = True
+        may_be_it = is_chosen or (not launch.symbol and self.has_launches)
+        self.has_run |= may_be_it
+        return may_be_it
 
     def assemble(self, measured: Measured, plan: Plan) -> Range:
         """Returns the range, with a grid for the victim's kernels and one for the others if the victim ran in it."""
         runs = [self._parted(run) for run in measured.runs]
-        own = Counter(record.name for run in runs for record in run.records[VICTIM])
-        if own:
+        if own := [record for run in runs for record in run.records[VICTIM]]:
             grids = [GridInfo(VICTIM, ready=Ready.UNKNOWN), GridInfo(OTHERS, ready=Ready.UNKNOWN)]
             measured = replace(measured, grids=grids, runs=runs)
-        share = min((self._shares[name] for name in own if name in self._shares), default=None)
-        counts = {count for name in own for count in self._parts.get(name, ())} if self._part is None else set()
-        turns = max(counts, default=0) or 1
-        if share is not None and (len(counts) > 1 or min(own.values()) < turns):  # so they cannot be scaled up
-            share, turns = share / turns, 1
-        return with_own_reads(assemble(measured, plan), share, turns)
+        return with_own_reads(assemble(measured, plan), *self.parts.coverage(own))
 
     def _parted(self, run: Run) -> Run:
         records = list(run.all_records())

@@ -19,6 +19,7 @@ class VictimChoice:
         self._matches: dict[str, bool] = {}  # for each symbol that has been seen
         self._streams: dict[Stream, int] = {}
         self._first_kernels: list[str] = []  # of each of those
+        self._has_captured = False  # a launch that matches
         self._stream_id: int | None = None  # of the chosen one, as its records have it
 
     def _has_name(self, symbol: str) -> bool:
@@ -30,8 +31,11 @@ class VictimChoice:
         """A launch that is being captured has no stream yet, since its graph can be launched on any."""
         if not launch.symbol or not self._has_name(launch.symbol):
             return False
-        if not self._number or launch.during_capture:
-            return not self._number
+        if not self._number:
+            return True
+        if launch.during_capture:
+            self._has_captured = True
+            return False
         if (stream := stream_of(launch, launch.stream)) not in self._streams:
             self._first_kernels.append(plain_name(launch.symbol)[:60])
             self._streams[stream] = len(self._first_kernels)
@@ -44,12 +48,16 @@ class VictimChoice:
         return bool(record.shape and record.name) and self._has_name(record.name) and is_on_its_stream
 
     def complaint(self) -> str | None:
-        """Returns what to tell the user if kernels ran, and none was taken."""
+        """Returns what to tell the user if kernels ran and none was taken, or if some could not be."""
         if self._matches and not any(self._matches.values()):
             names = some(list(dict.fromkeys(plain_name(symbol)[:60] for symbol in self._matches)), 8)
             return f"--victim {shown(self._pattern.text)} matches no kernel that ran. Name one of these: {names}."
+        if self._has_captured:
+            return (
+                "--victim-stream left out the launches that were made while a graph was captured, since a graph can "
+                "run on any stream. Choose those with --victim alone."
+            )
         if self._matches and (self._number or 0) > len(self._streams):
-            streams = [f"{number} (from {name} on)" for number, name in enumerate(self._first_kernels, 1)]
-            cure = f"Name one of these: {some(streams, 8)}." if streams else "A graph's kernels go by name alone."
-            return f"--victim-stream {self._number} is no stream that had such a kernel. {cure}"
+            streams = some([f"{number} (from {name} on)" for number, name in enumerate(self._first_kernels, 1)], 8)
+            return f"--victim-stream {self._number} is no stream that had such a kernel. Name one of these: {streams}."
         return None

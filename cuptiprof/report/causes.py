@@ -91,6 +91,7 @@ def across(points: Sequence[ContentionPoint]) -> Iterator[Block]:
     """A row for each point of a sweep."""
     if not (names := list(dict.fromkeys(each.cause for point in points for each in point.contended.causes))):
         return
+    names.sort(key=lambda name: name == causes.UNEXPLAINED)  # since only a later point may have some cause
     rows = []
     for point in points:
         times = {each.cause: each.ns.median for each in point.contended.causes}

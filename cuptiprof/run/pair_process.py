@@ -143,6 +143,7 @@ class PairProcess:
             earlier, later = caught.values()
             earlier.put_inputs_back(later, known)
             gpu.wait()
+            self._catcher.saver.close(context)
         result = measure(replace(job, device=current_ordinal()))
         return replace(
             result, workloads=tuple({**each, "spec": str(caught[each["name"]])} for each in result.workloads)

@@ -43,7 +43,7 @@ EDITS = [
     ]
 ]
 
-WHY, VICTIM = "experiments/contention/why.py", "recording/victim.py"
+WHY, VICTIM = "experiments/contention/why.py", "recording/victim_parts.py"
 EDITS += [
     Edit(f"slowdown: {what}", file, old, new, tests)
     for tests, own in {
@@ -60,17 +60,24 @@ EDITS += [
         ],
         ("run_victim",): [
             ("turns are not scaled up", "analysis/tagged_kernels.py", "turns * sectors", "sectors"),
-            ("one launch is scaled up", VICTIM, " or min(own.values()) < turns", ""),
+            ("one launch is scaled up", VICTIM, "<= _UNEVEN", "<= 99"),
             (
                 "earlier parts are forgotten",
                 "recording/by_run.py",
                 "if self.victims_part else own",
                 "if False else own",
             ),
+            ("turns go by a period", VICTIM, "int(number // parts * _GOLDEN % 1 * parts)", "0"),
             ("turns reach into a pool", VICTIM, "[] if self._part is None else list", "list"),
             ("another stream's records are the victim's", "recording/victim_choice.py", " and is_on_its_stream", ""),
         ],
         ("commands",): [
+            (
+                "a later run begins where it likes",
+                "recording/ranges.py",
+                "self._launches >= schedule.program_start",
+                "True",
+            ),
             (
                 "a process without the victim keeps the counters",
                 "recording/ranges.py",
@@ -79,6 +86,7 @@ EDITS += [
             ),
         ],
         ("pair_in_program",): [
+            ("each stream's copy has room of its own", "recording/inputs.py", "if taken + size >", "if size >"),
             ("inputs are not put back", "run/pair_process.py", "earlier.put_inputs_back(later, known)", "pass"),
             ("the later launch's inputs are overwritten", CAUGHT, "besides=taken", "besides=AddressSet([])"),
         ],
