@@ -281,7 +281,7 @@ def test_a_later_run_counts_the_same_process_from_the_same_launch(python, victim
         data, is_first = fake.array(1 << 20), rank == {first}
         None if is_first else wait_for(f"begun{{run}}")
         for name in ("fill", *["lookup" if rank in {victims} else "scan"] * 2):
-            data.read(name=name)
+            fake.nvtx("step") if rank else None, data.read(name=name), fake.nvtx() if rank else None
         open(f"begun{{run}}" if is_first else f"through{{run}}", "w"), wait_for(f"through{{run}}")
     """
     result, _ = measure("--victim", "lookup", "--replay", "application", "--repeat", "2", *ranks(python, code))

@@ -60,6 +60,11 @@ def test_the_latest_victim_before_the_enemy_is_measured_and_the_program_is_ended
     assert "victim: the program's lookup<<<(8, 1, 1), (32, 1, 1)>>>" in done.words
 
 
+def test_source_goes_with_a_programs_launches(in_program):
+    done = in_program([*NAMES, "--source"], LOOKUP, SCAN)
+    assert (done.returncode, "source" in done.result["together"].evidence) == (0, True), done.stderr
+
+
 def test_split_ends_the_shell_around_it_too(in_program):
     shell = ("sh", "-c", '"$@"; echo shell went on', "sh")
     done = in_program(NAMES, SCAN, LOOKUP, command="split", launcher=shell)

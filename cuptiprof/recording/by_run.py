@@ -170,6 +170,8 @@ class ByRun(Schedule):
         self._state.extra.update(self._extra)
         for key in self._awaited:
             del self._state.entries[key]
+        if self.recording.whole_program and self._state.program_start is None:  # it has left the counters to another
+            self._state.entries.clear()
         if self._path:
             self.images.file.close()
             self._path.write_bytes(pickle.dumps(self._state))

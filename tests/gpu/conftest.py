@@ -16,7 +16,7 @@ from cuptiprof.gpu.partition import partitions
 BUILDS = {
     "native": [],
     "blas": ["-lcublas", "-cudart=shared"],
-    "chasers": [],
+    "chasers": ["-lineinfo"],
     "streams": [],
     "family": ["-lcuda"],
     "graphs": [],

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from pytest import approx
-from support.tools import MIB, ROOT, run_cli
+from support.tools import MIB, ROOT, TESTS, run_cli
 
 import cuptiprof
 
@@ -48,6 +48,13 @@ def test_contend_takes_the_programs_own_launches_explains_them_and_ends_it(built
     assert len(re.findall(r"^victim \d+\.\d{6}$", done.stderr, re.MULTILINE)) == 5  # its rounds alone
     assert alone["l2.read_sectors"].median == approx(32 * 8 * 10240, rel=0.01)
     assert (alone["l2.read_hit_pct"].median > 90, together["l2.read_hit_pct"].median < 10) == (True, True)
+
+
+def test_source_finds_the_line_at_which_the_programs_victim_loses_its_time(built, tmp_path):
+    names = ("--victim", "victim", "--enemy", "enemy", "--repeat", 2)
+    _, result = in_program(tmp_path, "contend", "--source", *names, "--", built / "chasers")
+    first, *_ = result["together"].grid("victim").lines
+    assert "__ldcg" in (TESTS / "programs/chasers.cu").read_text().splitlines()[first.line - 1]
 
 
 def test_the_kernels_may_be_in_a_graph(built, tmp_path):
