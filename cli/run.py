@@ -59,7 +59,7 @@ def run(**given: Any) -> int:
 
 
 def _import_report(job: Job[Any]) -> None:
-    """That takes a tenth of a short program's time, which is better spent while it runs."""
+    """Is called while the command runs, so that the report need not wait for these."""
     for name in ("export.rows", "report.contents", "report.terminal"):
         import_module(f"cuptiprof.{name}")
     if job.selection.is_sampled:

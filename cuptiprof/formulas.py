@@ -12,6 +12,7 @@ from cuptiprof.chips import Family
 Terms = Mapping[str, int]  # a sum of counters, each with a sign or a weight
 
 SM_READS = "lts__t_sectors_srcunit_tex_op_read.sum"
+SM_READ_REQUESTS = "lts__t_requests_srcunit_tex_op_read.sum"
 SM_READ_HITS = "lts__t_sectors_srcunit_tex_op_read_lookup_hit.sum"
 SM_READ_MISSES = "lts__t_sectors_srcunit_tex_op_read_lookup_miss.sum"
 DELIVERED, CODE_FETCHES = "lrc__lts2lrc_sectors_op_read.sum", "lts__t_sectors_srcunit_gcc.sum"
@@ -175,7 +176,7 @@ PORTABLE: dict[str, Formula] = {
         error="an estimate; on GH100 it was within 0.5 points of l2.read_hit_pct on eight workloads",
         otherwise=Formula(
             "percent", "l2.read_hit_pct, estimated in one pass",
-            {"lts__t_requests_srcunit_tex_op_read_lookup_hit.sum": 1}, {"lts__t_requests_srcunit_tex_op_read.sum": 1},
+            {"lts__t_requests_srcunit_tex_op_read_lookup_hit.sum": 1}, {SM_READ_REQUESTS: 1},
             100, error="a rough estimate, by requests; on GH100, exact for scans and otherwise up to 35 points high")),
     "l2.write_sectors": Formula("sector", "Sectors that SMs wrote to L2", {SM_WRITES: 1}),
     "l2.far_hit_sectors": Formula(

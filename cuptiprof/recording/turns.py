@@ -30,6 +30,7 @@ class Turn:
     def __init__(self, gpu: str, timeout: float, yield_counters: Callable[[], object]) -> None:
         """`yield_counters` is called from another thread while a process waits, until it leads to `give_up`."""
         self._address = f"\0cuptiprof-{gpu}"
+        self._kept_address = f"{self._address}-kept"
         self._yield_counters = yield_counters
         # The holder may be waiting for our part of a collective, and must get it before its own time-out.
         self._patience = min(_LONGEST_WAIT_SECONDS, timeout / 2)
@@ -76,11 +77,11 @@ class Turn:
         if self._socket and not self._keeping:
             self._keeping = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
             with suppress(OSError):  # the last holder's is still closing
-                self._keeping.bind(f"{self._address}-kept")
+                self._keeping.bind(self._kept_address)
 
     def _is_kept(self) -> bool:
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as asking:
-            return not asking.connect_ex(f"{self._address}-kept")
+            return not asking.connect_ex(self._kept_address)
 
     def claim(self) -> bool:
         """Takes the turn if it is free."""

@@ -17,8 +17,8 @@ class VictimChoice:
     def __init__(self, pattern: Expression, stream: int | None) -> None:
         self._pattern, self._number = pattern, stream
         self._matches: dict[str, bool] = {}  # for each symbol that has been seen
-        self._streams: dict[Stream, int] = {}
-        self._first_kernels: list[str] = []  # of each of those
+        self._streams: dict[Stream, str] = {}  # in order, each with its first such kernel
+        self._chosen: Stream | None = None
         self._has_captured = False  # a launch that matches
         self._stream_id: int | None = None  # of the chosen one, as its records have it
 
@@ -37,11 +37,10 @@ class VictimChoice:
             self._has_captured = True
             return False
         if (stream := stream_of(launch, launch.stream)) not in self._streams:
-            self._first_kernels.append(plain_name(launch.symbol)[:60])
-            self._streams[stream] = len(self._first_kernels)
-            if self._streams[stream] == self._number:
-                self._stream_id = identifiers(launch.context, launch.stream).get("stream")
-        return self._streams[stream] == self._number
+            self._streams[stream] = plain_name(launch.symbol)[:60]
+            if len(self._streams) == self._number:
+                self._chosen, self._stream_id = stream, identifiers(launch.context, launch.stream).get("stream")
+        return stream == self._chosen
 
     def took(self, record: Activity) -> bool:
         is_on_its_stream = not self._number or (record.stream is not None and record.stream == self._stream_id)
@@ -58,6 +57,6 @@ class VictimChoice:
                 "run on any stream. Choose those with --victim alone."
             )
         if self._matches and (self._number or 0) > len(self._streams):
-            streams = some([f"{number} (from {name} on)" for number, name in enumerate(self._first_kernels, 1)], 8)
+            streams = some([f"{number} (from {name} on)" for number, name in enumerate(self._streams.values(), 1)], 8)
             return f"--victim-stream {self._number} is no stream that had such a kernel. Name one of these: {streams}."
         return None

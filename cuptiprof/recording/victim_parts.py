@@ -79,8 +79,9 @@ class VictimParts:
 
     def coverage(self, records: Sequence[Activity]) -> Coverage:
         """Of those launches of the victim's."""
-        turns = [(each.name, turn) for each in records if (turn := self._turn_of(each))]
-        others = [self._shares[each.name] for each in records if each.name in self._shares and not self._turn_of(each)]
+        found = [(each.name, self._turn_of(each)) for each in records]
+        turns = [(name, turn) for name, turn in found if turn]
+        others = [self._shares[name] for name, turn in found if not turn and name in self._shares]
         counts = {len(turn.shares) for _, turn in turns}
         if len(counts) == 1 and not others and _are_even(turns, count := counts.pop()):
             return Coverage(min(sum(turn.shares) for _, turn in turns), count)

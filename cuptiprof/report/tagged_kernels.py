@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from cuptiprof.analysis.attribution import HIT, READS
 from cuptiprof.analysis.contention import VICTIM, grid_named
-from cuptiprof.analysis.tagged_kernels import MIXED, PROGRAM
+from cuptiprof.analysis.tagged_kernels import ANY_KERNEL, MIXED, PROGRAM
 from cuptiprof.report import cells
 from cuptiprof.report.document import Block, Heading, Table, Text
 from cuptiprof.result import Range, Result
@@ -24,7 +24,7 @@ def describe(result: Result, *, full: bool) -> Iterator[Block]:
     if not found:
         return
     name, stream = found[0].settings.victim, found[0].settings.victim_stream
-    chosen = name if not stream else f"stream {stream}" if name == "." else f"{name} on stream {stream}"
+    chosen = name if not stream else f"stream {stream}" if name == ANY_KERNEL else f"{name} on stream {stream}"
     yield Heading(f"The victim's own L2 reads: {chosen}")
     header = ("range", "hit rate", "hits", "misses", "busy", "overlap")
     yield Table(header, [_row(each) for each in (found if full else found[:_MOST_ROWS])])

@@ -41,7 +41,6 @@ _ONLY_EXACT = {
     "fetch_granularity": "--fetch-granularity",
 }
 _EXACT_BY_DEFAULT = ("set", "step", "nvtx", "kernel", "launch_skip", "launch_count", "invocation")  # these go with it
-_ANY_KERNEL = "."
 _WITHOUT_REPLAY = "--replay application, --step, --set one-pass and --nvtx each measure without replaying a launch."
 _FASTER = (
     "Each launch is being replayed. --step NAME, --replay application and --set one-pass replay none, and are far "
@@ -185,7 +184,7 @@ def with_default_set(given: Keywords) -> dict[str, Any]:
     """Returns `run`'s options, with the set `sampled` unless one of them asks for exact counters."""
     is_exact = any(_is_given(given[name]) for name in (*_ONLY_EXACT, *_EXACT_BY_DEFAULT))
     if given["victim_stream"] is not None and given["victim"] is None:
-        return {**given, "victim": _ANY_KERNEL}
+        return {**given, "victim": tagged_kernels.ANY_KERNEL}
     return {**given} if is_exact else {**given, "set": (SAMPLED,)}
 
 

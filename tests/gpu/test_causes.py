@@ -6,7 +6,7 @@ from support.tools import TESTS
 
 import cuptiprof
 from cuptiprof.experiments.contention import holding, runner
-from cuptiprof.experiments.contention.mode import READ_REQUESTS
+from cuptiprof.formulas import SM_READ_REQUESTS
 
 CHASE = "chase:size=0.125L2,blocks=8,threads=32,reps=4"
 BLOCKS = TESTS / "kernels/sums.cu"
@@ -83,7 +83,7 @@ def test_a_victim_that_scattered_reads_evict_is_explained():
 
 
 def test_paced_scatters_its_reads_at_their_rates():
-    metrics = ["l2.read_sectors", "dram.read_bytes", READ_REQUESTS]
+    metrics = ["l2.read_sectors", "dram.read_bytes", SM_READ_REQUESTS]
     [measured] = cuptiprof.profile(
         "paced:scatter=on,l2_read=600GB/s,dram_read=400GB/s,reps=200", metrics=metrics, repeat=2
     )

@@ -13,6 +13,7 @@ from cuptiprof.engine.job import Job, Mode
 from cuptiprof.errors import InputError, shown
 from cuptiprof.experiments.contention.sides import as_side, read_pair
 from cuptiprof.experiments.launcher import check_sms
+from cuptiprof.formulas import SM_READ_REQUESTS
 from cuptiprof.gpu.device import Device
 from cuptiprof.gpu.partition import MOST_SMS
 from cuptiprof.keywords import Keywords
@@ -24,7 +25,6 @@ from cuptiprof.workloads.spec import PythonSpec, Spec
 
 # What `--why` counts of the enemy. The first four are in the order of a stand-in's rates.
 TRAFFIC = ("l2.read_sectors", "l2.write_sectors", "dram.read_bytes", "dram.write_bytes")
-READ_REQUESTS = "lts__t_requests_srcunit_tex_op_read.sum"
 INSTRUCTIONS = "sm__inst_executed.sum"
 
 
@@ -97,7 +97,7 @@ class ContentionMode(Mode):
         if not self.why:
             return [*totals, split]
         of_enemy = Selection((*TRAFFIC, *[INSTRUCTIONS] * self.share_sms), explained=False)
-        return [*totals, split, make_plan(chip, of_enemy, also=[READ_REQUESTS])]
+        return [*totals, split, make_plan(chip, of_enemy, also=[SM_READ_REQUESTS])]
 
     def settings(self, device: Device | None) -> dict[str, int]:
         return {"gap_ns": self.gap_ns, "persist_bytes": self.persist_bytes(device)}

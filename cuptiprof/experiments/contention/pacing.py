@@ -10,6 +10,7 @@ from cuptiprof.launch_metrics import WARP
 from cuptiprof.units import SECTOR_BYTES
 from cuptiprof.workloads.stand_ins import LAP_NS, SCATTERED_READS, Rates, chunks_a_lap, least_near_bytes
 
+LEAST_RATE = 1e9  # bytes a second. A stand-in leaves out what is slower
 _SHARED_WARPS, _OWN_WARPS = 16, 32  # in an SM at most: a quarter of one that is shared, or all that fit
 _UNQUEUED_READ_NS = 1000
 _EAGER_STEP_NS = 200  # less than any read takes
@@ -34,7 +35,7 @@ class Pacing:
 
     def workload(self, setup: Setup) -> str:
         device, rates = setup.session.device, Rates(*(self.haste * each for each in astuple(self.rates)))
-        options = [f"{name}={rate / 1e9:.0f}GB/s" for name, rate in asdict(rates).items() if rate >= 1e9]
+        options = [f"{name}={rate / 1e9:.0f}GB/s" for name, rate in asdict(rates).items() if rate >= LEAST_RATE]
         if self.kept_bytes > least_near_bytes(device.l2_bytes):
             options.append(f"size={self.kept_bytes // 1024}KiB")
         if not self.evicts and (rates.dram_read or rates.dram_write):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from cuptiprof.analysis.contention import ENEMY, ContentionPoint, grid_named
 from cuptiprof.cupti.records import Activity
 from cuptiprof.engine.collectors.ranges import Collector
-from cuptiprof.experiments.contention.mode import INSTRUCTIONS, READ_REQUESTS, TRAFFIC
+from cuptiprof.experiments.contention.mode import INSTRUCTIONS, TRAFFIC
 from cuptiprof.experiments.contention.pair import Setup, run_once
 from cuptiprof.experiments.contention.scenarios import (
     CLOCKED_ALONE,
@@ -17,6 +17,7 @@ from cuptiprof.experiments.contention.scenarios import (
     ENEMY_ALONE,
     ENEMY_AS_WRITTEN,
 )
+from cuptiprof.formulas import SM_READ_REQUESTS
 from cuptiprof.result import Range
 from cuptiprof.units import SECTOR_BYTES
 from cuptiprof.workloads.stand_ins import Rates
@@ -46,7 +47,7 @@ def profile_enemy(setup: Setup, collector: Collector, point: ContentionPoint) ->
     per_second = _pace(point) * 1e9 / (grid_named(alone, ENEMY).duration_ns.median or 1)
     rates = Rates(*(per_second * _bytes(alone, name) for name in TRAFFIC))
     kept_reads = max(_bytes(first, "dram.read_bytes") - _bytes(again, "dram.read_bytes"), 0)
-    requests = alone[READ_REQUESTS].median if READ_REQUESTS in alone else None
+    requests = alone[SM_READ_REQUESTS].median if SM_READ_REQUESTS in alone else None
     if scatters := (alone["l2.read_sectors"].median or 0) < _SCATTERED_SECTORS * (requests or 0):
         fetched_sectors = max(setup.session.fetch_granularity / SECTOR_BYTES, 1)
         rates = replace(rates, dram_read=min(rates.dram_read / fetched_sectors, rates.l2_read))

@@ -14,7 +14,7 @@ from cuptiprof.analysis.contention import ENEMY, VICTIM, ContentionPoint, grid_n
 from cuptiprof.engine.collectors.ranges import Collector, TimeCollector
 from cuptiprof.experiments.contention.enemies import EnemyCapped
 from cuptiprof.experiments.contention.latency import LatencyProbe
-from cuptiprof.experiments.contention.pacing import Pacing, most_warps
+from cuptiprof.experiments.contention.pacing import LEAST_RATE, Pacing, most_warps
 from cuptiprof.experiments.contention.pair import Pair, Setup, run_once
 from cuptiprof.experiments.contention.point import PointMeasurement
 from cuptiprof.experiments.contention.profile import EnemyProfile
@@ -77,7 +77,7 @@ class _Ladder:
         self._add(causes.L2_BANDWIDTH, hitting)
         self._add(causes.DRAM_BANDWIDTH, replace(hitting, rates=rates, evicts=False))
         self._add(causes.L2_CAPACITY, replace(hitting, rates=rates, kept_bytes=kept_bytes))
-        if not self.flood and max(rates.flows) >= 1e9 and causes.leaves_much(self._point, self.tried):
+        if not self.flood and max(rates.flows) >= LEAST_RATE and causes.leaves_much(self._point, self.tried):
             self._add_queues()
 
     def _shadow(self) -> Spec | str | None:
