@@ -158,10 +158,21 @@ def test_a_wait_for_sms_is_met_by_priority(fake):
 def test_a_wait_for_blocks_is_found_where_the_enemy_is_bound_by_them(fake, laps, floods):
     fake.machine.block_ns, small, large = 0.6, fake.array(MIB), fake.array(MIB)
     enemy = Launch(lambda stream: large.read(stream, name="fill", laps=laps, shape=(1 << 18, 1, 1, 128, 1, 1)))
-    result, times = explain(Launch(small.read), enemy)
+    result, times = explain(Launch(small.read), enemy, cache="keep")  # so that the enemy asks nothing of DRAM
     assert ("for_blocks_ns" in result["together"].causes[-2].evidence) == floods
     assert ("Try fewer blocks in the enemy" in words(result)) == floods
     assert not floods or share_of_the_enemys(times, "waiting") == pytest.approx(1, abs=0.02)
+
+
+def test_an_enemy_that_takes_blocks_fast_but_lets_the_victims_through_is_charged_no_wait(fake):
+    """Its blocks last a little longer than it takes to hand them out. It slows the victim by its queues."""
+    fake.machine.interference["queue"] = 0.01
+    data, shape = fake.array(256 * MIB), (1 << 18, 1, 1, 32, 1, 1)
+    enemy = Launch(lambda stream: data.read(stream, shape=shape, queued_reads=400))
+    cuptiprof.contend(VICTIM, enemy, repeat=2)
+    fake.machine.block_ns = 0.9 * min(each.duration for each in fake.launches if each.shape[:6] == shape) / shape[0]
+    _, times = explain(VICTIM, enemy)
+    assert (max(times, key=times.get), share_of_the_enemys(times, "waiting")) == ("queues", pytest.approx(0, abs=0.01))
 
 
 def test_what_a_wait_for_blocks_takes_in_is_not_counted_twice(fake):
@@ -171,7 +182,7 @@ def test_what_a_wait_for_blocks_takes_in_is_not_counted_twice(fake):
     plain = fake.machine._slowness_beside
     fake.machine._slowness_beside = lambda others: plain([each for each in others if each.name != "fill"])
     enemy = Launch(lambda stream: large.read(stream, name="fill", shape=(1 << 18, 1, 1, 128, 1, 1)))
-    _, times = explain(Launch(small.read), enemy)
+    _, times = explain(Launch(small.read), enemy, cache="keep")  # so that the enemy asks nothing of DRAM
     assert list(times)[-2:] == ["waiting", "unexplained"]
     assert share_of_the_enemys(times, "l2-bandwidth") > 0.25
     assert share_of_the_enemys(times, "unexplained") == pytest.approx(0, abs=0.02)

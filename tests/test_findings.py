@@ -229,3 +229,11 @@ def test_verify_exits_1_on_wrong_counts(fake, cli):
     done = cli("verify", "--format", "json")
     assert done.code == 1
     assert "FAIL" in {outcome["verdict"] for outcome in json.loads(done.out)}
+
+
+def test_a_victim_that_its_enemy_keeps_out_is_not_called_alone():
+    short = recorded("contend-short")
+    victim, enemy = short["together"].grids
+    waited = replace(victim, latency_ns=Samples(tuple(3 * ns for ns in victim.duration_ns.samples)))
+    kept_out = replace(short, ranges=(*short.ranges[:2], replace(short["together"], grids=(waited, enemy))))
+    assert ["no-overlap" in codes(with_findings(each)) for each in (short, kept_out)] == [True, False]

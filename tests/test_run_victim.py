@@ -262,9 +262,15 @@ def test_turns_follow_no_period_of_the_programs(measure, period):
     assert "partly-tagged" not in codes(result)
 
 
-def test_uneven_turns_are_not_scaled_up(measure):
-    result = measure(TWO_INPUTS.format(rounds=[False] * 3), "--victim", "lookup", metrics=None)
-    assert (parts(result), "partly-tagged" in codes(result)) == ({"alone": (4, 100)}, True)  # 32, 16 and 16 MiB
+def test_a_ranges_parts_add_up_to_it_though_their_turns_were_uneven(measure):
+    result = measure(TWO_INPUTS.format(rounds=[False] * 3 + [True] * 3), "--victim", "lookup", metrics=None)
+    assert parts(result) == {"alone": (8, 100), "contended": (10, 0)}  # twice 32, 16 and 16 MiB; 32, 32 and 16
+    assert result["program"].grid("victim")[READS].median * 32 == 6 * 48 * MIB
+
+
+def test_counts_are_not_scaled_up_if_a_part_had_no_turn(measure):
+    result = measure(TWO_INPUTS.format(rounds=[True, False, False]), "--victim", "lookup", metrics=None)
+    assert (parts(result)["alone"], "partly-tagged" in codes(result["alone"])) == ((2, 100), True)  # 16 MiB, twice
     assert result["alone"].evidence["windowed_pct"] == pytest.approx(100 / 3)
 
 

@@ -29,7 +29,14 @@ class Trial:
     busy_ns: Samples
     clock_hz: float | None = None
     evidence: Mapping[str, Any] = field(default_factory=dict)
-    time_ns: float | None = None  # the median, with any wait
+
+
+class IdleVictim(NamedTuple):
+    """The times of blocks that last as long as the victim's beside the last stand-in, but do no work."""
+
+    text: str
+    alone_ns: float
+    contended_ns: float  # beside the real enemy
 
 
 class Latency(NamedTuple):
@@ -78,31 +85,40 @@ def by_clock(before: Trial, lowered: Trial | None, alone_hz: float | None, conte
 
 
 def all_causes(
-    point: ContentionPoint, tried: Sequence[Cause], flood: Trial | None = None, obstacle: str | None = None
+    point: ContentionPoint, tried: Sequence[Cause], idle: IdleVictim | None = None, obstacle: str | None = None
 ) -> tuple[Cause, ...]:
     """Their medians add up to the victim's time contended, less its time alone on the whole GPU.
 
-    A wait for a `flood` of blocks takes in whatever else slows the victim meanwhile. So it comes last, with the rest.
+    A wait for blocks takes in whatever else slows the victim meanwhile. So it comes last, and is only what it adds.
     """
-
-    def accounted(causes: Sequence[Cause]) -> float:
-        return (point.whole_gpu_time.median or 0) + sum(each.ns.median or 0 for each in causes)
-
     fewer_sms, waiting = _fewer_sms(point), _waiting(point)
     explained = [fewer_sms, waiting, *tried]
-    if flood:
-        for_blocks_ns = max((flood.time_ns or 0) - accounted(explained), 0)
-        evidence = {**waiting.evidence, **flood.evidence, "for_blocks_ns": for_blocks_ns}
+    if idle:
+        for_blocks_ns = _for_blocks_ns(point, idle)
+        evidence = {**waiting.evidence, "stand_in": idle.text, "for_blocks_ns": for_blocks_ns}
         explained = [fewer_sms, *tried, Cause(WAITING, _less(waiting.ns, -for_blocks_ns), evidence)]
-    rest = Cause(UNEXPLAINED, _less(point.times[1], accounted(explained)), {"obstacle": obstacle} if obstacle else {})
+    accounted_ns = (point.whole_gpu_time.median or 0) + sum(each.ns.median or 0 for each in explained)
+    rest = Cause(UNEXPLAINED, _less(point.times[1], accounted_ns), {"obstacle": obstacle} if obstacle else {})
     return (*explained, rest)
+
+
+def _for_blocks_ns(point: ContentionPoint, idle: IdleVictim) -> float:
+    """What the enemy adds to it, beyond the gaps that the real victim has shown."""
+    return idle.contended_ns - idle.alone_ns - (_waiting(point).ns.median or 0)
+
+
+def waits_much(point: ContentionPoint, idle: IdleVictim) -> bool:
+    return _for_blocks_ns(point, idle) > _MUCH_LEFT * _added_ns(point)
+
+
+def _added_ns(point: ContentionPoint) -> float:
+    return (point.times[1].median or 0) - (point.whole_gpu_time.median or 0)
 
 
 def leaves_much(point: ContentionPoint, tried: Sequence[Cause]) -> bool:
     """Whether a further experiment is called for."""
     found = all_causes(point, tried)
-    added_ns = sum(each.ns.median or 0 for each in found)
-    return largest(point, found) is not None and (found[-1].ns.median or 0) > _MUCH_LEFT * added_ns
+    return largest(point, found) is not None and (found[-1].ns.median or 0) > _MUCH_LEFT * _added_ns(point)
 
 
 def largest(point: ContentionPoint, causes: Sequence[Cause]) -> Cause | None:

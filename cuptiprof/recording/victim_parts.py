@@ -17,14 +17,13 @@ from cuptiprof.gpu.device import current_ordinal, largest_window
 from cuptiprof.gpu.memory import AddressSet
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
-_UNEVEN = 0.1  # by which a part's launches may differ from the mean, for counts to be scaled up
 
 
 class Coverage(NamedTuple):
     """Of the memory behind the arguments of a range's launches."""
 
     share: float | None  # that windows held
-    turns: int = 1  # the parts, if each launch had one of them and all had as many launches
+    turns: int = 1  # the parts, if each launch had one of them and every part had a turn
 
 
 class _Turn(NamedTuple):
@@ -56,7 +55,7 @@ class VictimParts:
         return largest_window(current_ordinal())
 
     def before(self, launch: LaunchCall) -> None:
-        """A part that is never read makes turns uneven, so only further runs reach far into an allocation.
+        """A part that is never read wastes its turns, so only further runs reach far into an allocation.
 
         A launch that is captured keeps its window in every launch of the graph.
         """
@@ -83,7 +82,7 @@ class VictimParts:
         turns = [(name, turn) for name, turn in found if turn]
         others = [self._shares[name] for name, turn in found if not turn and name in self._shares]
         counts = {len(turn.shares) for _, turn in turns}
-        if len(counts) == 1 and not others and _are_even(turns, count := counts.pop()):
+        if len(counts) == 1 and not others and _all_had_turns(turns, count := counts.pop()):
             return Coverage(min(sum(turn.shares) for _, turn in turns), count)
         return Coverage(min([*others, *(turn.shares[turn.part] for _, turn in turns)], default=None))
 
@@ -93,11 +92,7 @@ class VictimParts:
         return turns[place - 1] if place else None
 
 
-def _are_even(turns: Sequence[tuple[str, _Turn]], parts: int) -> bool:
-    """Whether each kernel had each part about as often."""
-    launches, of_parts = Counter(name for name, _ in turns), Counter((name, turn.part) for name, turn in turns)
-    return all(
-        abs(of_parts[name, part] * parts - count) <= _UNEVEN * count
-        for name, count in launches.items()
-        for part in range(parts)
-    )
+def _all_had_turns(turns: Sequence[tuple[str, _Turn]], parts: int) -> bool:
+    """Whether each kernel had each part at least once."""
+    had = {(name, turn.part) for name, turn in turns}
+    return len(had) == parts * len({name for name, _ in had})

@@ -28,8 +28,8 @@ _ACTIONS = {
     "split": "another split of the SMs (`cuptiprof split` times them all)",
 }
 _FLOOD = (
-    "The enemy takes blocks as fast as the GPU hands them out, so the victim's kernels wait for theirs, even on other "
-    "SMs. The causes above that wait would remain without it."
+    "The enemy's many short blocks keep the GPU's one scheduler busy, so the victim's kernels wait for theirs, even on "
+    "other SMs. The causes above that wait would remain without it."
 )
 _NO_HELP = 0.97
 _SLOW_PACE_PCT = 90
@@ -150,7 +150,7 @@ def _experiment(cause: Cause) -> str:
     if cause.cause == causes.CLOCK and (alone := evidence.get("alone_hz")) and (now := evidence.get("contended_hz")):
         return f"{'+ ' * ('stand_in' in evidence)}SMs at {now / 1e6:,.0f} MHz; alone, {alone / 1e6:,.0f}"
     if "for_blocks_ns" in evidence:
-        return "its gaps, + the enemy's blocks, empty"
+        return "its blocks, idle, beside the enemy"
     if cause.cause == causes.FEWER_SMS:
         return f"alone on {evidence['sms']} SMs" if "sms" in evidence else "it has all SMs"
     return str(evidence.get("obstacle") or _EXPERIMENTS.get(cause.cause, ""))

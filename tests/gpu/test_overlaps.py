@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from pytest import approx
-from support.tools import MIB, ROOT, TESTS, run_cli
+from support.tools import MIB, ROOT, TESTS, codes, run_cli
 
 import cuptiprof
 
@@ -76,15 +76,17 @@ def test_the_examples_gemm_is_found_to_wait_and_priority_helps(torch, tmp_path):
     together = result["together"]
     assert max(together.causes, key=lambda each: each.ns.median).cause == "waiting"
     assert together.evidence["remedy"]["latency_ns"]["median"] < together.grid("victim").time_ns.median
+    assert "no-overlap" not in codes(result)
 
 
 @pytest.mark.frameworks
 def test_the_examples_sum_has_its_own_misses(torch, tmp_path):
-    """Each of its 90 launches has the first 127 MiB of its array tagged."""
+    """Its 90 launches have the first 127 MiB of 2 GiB tagged, and more if stray bytes in an argument point there."""
     _, result = in_program(tmp_path, "run", "--victim", "reduce", EXAMPLE)
-    victim = result["program"].grid("victim")
-    assert victim["l2.read_hit_pct"].median < 5
-    assert victim["l2.read_sectors"].median * 32 == approx(90 * 127 * MIB, rel=0.05)
+    whole, *parts = (each.grid("victim") for each in result)
+    assert whole["l2.read_hit_pct"].median < 5
+    assert 0.95 * 127 * MIB < whole["l2.read_sectors"].median * 32 / 90 < 2048 * MIB
+    assert sum(each["l2.read_sectors"].median for each in parts) == approx(whole["l2.read_sectors"].median)
 
 
 def test_the_victims_hit_rates_alone_and_contended_are_apart(built, tmp_path):

@@ -220,7 +220,7 @@ EDITS = [
         "self._before = pacing, now",
         "_ = pacing, now",
     ),
-    Edit("pair: every enemy floods", "experiments/contention/shadow.py", "_FLOOD_SHARE = 0.8", "_FLOOD_SHARE = 0"),
+    Edit("pair: every victim waits", "analysis/causes.py", "idle) > _MUCH_LEFT * _added_ns(point)", "idle) > -1e9"),
     Edit(
         "pair: the limit picks the fastest victim",
         "analysis/sharing.py",

@@ -50,17 +50,12 @@ EDITS += [
         ("causes",): [
             ("the search for a queue's depth goes astray", WHY, "< wanted else", "> wanted else"),
             ("no stand-in scatters", WHY, "scatters=profile.scatters", "scatters=False"),
-            (
-                "a wait is added to the other causes",
-                "analysis/causes.py",
-                "0) - accounted(explained)",
-                "0) - accounted(explained[:2])",
-            ),
+            ("an idle victim's own time is a wait", "analysis/causes.py", " - idle.alone_ns", ""),
             ("DRAM's fetches are all asked for", "experiments/contention/profile.py", " / fetched_sectors", ""),
         ],
         ("run_victim",): [
             ("turns are not scaled up", "analysis/tagged_kernels.py", "turns * sectors", "sectors"),
-            ("one launch is scaled up", VICTIM, "<= _UNEVEN", "<= 99"),
+            ("one launch is scaled up", VICTIM, "len(had) == ", "len(had) <= "),
             (
                 "earlier parts are forgotten",
                 "recording/by_run.py",

@@ -36,8 +36,9 @@ def no_overlap(view: RangeView) -> Iterator[Remark]:
     if view.settings.victim:  # a program runs its kernels as it likes
         return
     if view.contended:
-        overlap = view.range.grid(VICTIM).overlap or 0
-        if overlap < _VICTIM_OVERLAP:
+        victim = view.range.grid(VICTIM)
+        is_kept_out = (victim.waiting_ns.median or 0) > (victim.duration_ns.median or 0)  # until the enemy has a gap
+        if (overlap := victim.overlap or 0) < _VICTIM_OVERLAP and not is_kept_out:
             yield Remark(
                 f"In the worst replay the enemy ran for {overlap:.0%} of the victim's time, so the victim was partly "
                 "alone. Give the enemy more work in each launch: there are gaps between short ones.",

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
 from cuptiprof.analysis import causes
 from cuptiprof.analysis.attribution import MISS
-from cuptiprof.analysis.causes import Latency, Trial
+from cuptiprof.analysis.causes import IdleVictim, Latency, Trial
 from cuptiprof.analysis.contention import ENEMY, VICTIM, ContentionPoint, grid_named
+from cuptiprof.cupti.records import Activity
 from cuptiprof.engine.collectors.ranges import Collector, TimeCollector
 from cuptiprof.experiments.contention.enemies import EnemyCapped
 from cuptiprof.experiments.contention.latency import LatencyProbe
@@ -19,8 +20,8 @@ from cuptiprof.experiments.contention.pair import Pair, Setup, run_once
 from cuptiprof.experiments.contention.point import PointMeasurement
 from cuptiprof.experiments.contention.profile import EnemyProfile
 from cuptiprof.experiments.contention.remedies import find_remedy
-from cuptiprof.experiments.contention.scenarios import CLOCKED_TOGETHER, UNTAGGED, Scenario
-from cuptiprof.experiments.contention.shadow import flood_of, resident_shadow_of, shadow_of
+from cuptiprof.experiments.contention.scenarios import CLOCKED_TOGETHER, UNTAGGED, VICTIM_ALONE, Scenario
+from cuptiprof.experiments.contention.shadow import idle_victim_of, resident_shadow_of, shadow_of
 from cuptiprof.gpu.driver import OutOfMemory
 from cuptiprof.result import Cause, Range
 from cuptiprof.workloads.spec import BuiltinSpec, Spec
@@ -42,7 +43,7 @@ def explained(setup: Setup, point: ContentionPoint, profile: EnemyProfile, count
         obstacle = f"the victim found no room beside the stand-in {ladder.stand_in}"
     except OutOfMemory:
         obstacle = "the GPU has no room for a stand-in's data"
-    found = causes.all_causes(point, ladder.tried, ladder.flood, obstacle)
+    found = causes.all_causes(point, ladder.tried, ladder.idle_victim, obstacle)
     worst = causes.largest(point, found)
     remedy = {"remedy": find_remedy(setup, collector, point, worst)} if worst else {}
     return replace(point.contended, causes=found, evidence={**point.contended.evidence, **remedy})
@@ -55,16 +56,14 @@ class _Ladder:
         self._real, self._setup = setup, setup.with_job(mode=replace(setup.job.mode, enemy_once=False))
         self._collector, self._point, self._profile = collector, point, profile
         self.tried: list[Cause] = []
-        self.flood: Trial | None = None  # beside as many empty blocks as the enemy has, if it is bound by those
+        self.idle_victim: IdleVictim | None = None  # if it showed a wait for blocks
         self.stand_in = ""  # the latest
+        self._victims_launches: Sequence[Activity] = ()  # beside that
 
     def climb(self) -> None:
         session, profile = self._setup.session, self._profile
         # The kernel that takes the clock would wait as the victim does, and so shift the victim's start.
-        if any(self._setup.partitions):
-            flood = flood_of(session, profile.launches)
-            self.flood = self._beside(flood, UNTAGGED) if flood else None
-        elif shadow := self._shadow():
+        if not any(self._setup.partitions) and (shadow := self._shadow()):
             alone = Trial(self._point.victims[0].duration_ns)
             self.tried.append(causes.added(causes.SM_SHARING, alone, self._beside(shadow, UNTAGGED)))
 
@@ -77,8 +76,10 @@ class _Ladder:
         self._add(causes.L2_BANDWIDTH, hitting)
         self._add(causes.DRAM_BANDWIDTH, replace(hitting, rates=rates, evicts=False))
         self._add(causes.L2_CAPACITY, replace(hitting, rates=rates, kept_bytes=kept_bytes))
-        if not self.flood and max(rates.flows) >= LEAST_RATE and causes.leaves_much(self._point, self.tried):
-            self._add_queues()
+        if causes.leaves_much(self._point, self.tried):
+            self.idle_victim = self._waiting_for_blocks()
+            if not self.idle_victim and max(rates.flows) >= LEAST_RATE:  # a probe would take that wait for a queue
+                self._add_queues()
 
     def _shadow(self) -> Spec | str | None:
         """The stand-in for what the enemy's blocks do to an SM that they share."""
@@ -99,6 +100,17 @@ class _Ladder:
         now = self._beside(pacing)
         self.tried.append(causes.added(cause, self._before, replace(now, evidence={**now.evidence, **evidence})))
         self._pacing, self._before = pacing, now
+
+    def _waiting_for_blocks(self) -> IdleVictim | None:
+        """All partitions share one scheduler of blocks. A victim that needs nothing else shows what that costs."""
+        own_sms, setup = self._real.partitions[0], replace(self._real, persist_bytes=0)
+        if not own_sms or not (idle := idle_victim_of(setup.session, self._victims_launches, own_sms.sm_count)):
+            return None
+        self.stand_in = idle.text
+        ranges = run_once(setup.with_side(VICTIM, idle), self._collector, VICTIM_ALONE, UNTAGGED).ranges
+        times = (grid_named(ranges[scenario], VICTIM).time_ns.median or 0 for scenario in (VICTIM_ALONE, UNTAGGED))
+        found = IdleVictim(idle.text, *times)
+        return found if causes.waits_much(self._point, found) else None
 
     def _add_queues(self) -> None:
         """At the same rates, an enemy with more reads in flight makes every other read wait for longer.
@@ -149,5 +161,5 @@ class _Ladder:
         evidence: dict[str, object] = {"stand_in": self.stand_in}
         if isinstance(stand_in, Pacing) and (busy_ns := grid_named(together, ENEMY).duration_ns.median):
             evidence["pace_pct"] = 100 * stand_in.haste * samples.amount * LAP_NS / busy_ns
-        victim = grid_named(together, VICTIM)
-        return Trial(victim.duration_ns, samples.clock_hz, evidence, victim.time_ns.median)
+        self._victims_launches = samples.measured.runs[-1].records[VICTIM]
+        return Trial(grid_named(together, VICTIM).duration_ns, samples.clock_hz, evidence)

@@ -367,7 +367,7 @@ class Driver:
             work |= {"state": state, "abort_flag": flags + 4}
             work["action"] = lambda launch: self.machine.store(flags, 1, launch.start)  # it is ready
         if kind == "spin":
-            return {**work, "lap_ns": values[1] * max(values[0], SPIN_BURST_NS)} if work["laps"] else {}
+            return {**work, "lap_ns": values[1] * max(values[0], SPIN_BURST_NS)}
         if kind == "paced":
             return {**work, **self._paced(values, math.prod(shape[:6]) // 32, function.scatters)}
         address, size = values[:2]
@@ -401,7 +401,7 @@ class Driver:
 
     def _other(self, function, values, stream):
         """A user's kernel reads every buffer that it is given, and writes those that it may."""
-        if function.name == "cuptiprof_pause":
+        if function.name in ("cuptiprof_pause", "hold"):
             return {"hold_ns": values[0]}
         if function.name == "cuptiprof_census":
             seen = {4 * sm: 1 for sm in self._sms.get(stream, range(SMS))}

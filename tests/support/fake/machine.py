@@ -70,6 +70,7 @@ class Launch(Step):
     patched: bool = False  # for a sass metric
     host_sectors: int = 0  # that it reads from pinned memory, besides `reads`
     hold_ns: int = EMPTY_NS
+    least_ns: int = 0  # until an enemy that floods the scheduler has started its last block
     on_sms: bool = True  # a copy goes through L2 too, but no SM asks for it
     state: int | None = None  # a built-in enemy's, as in enemy.ptx
     abort_flag: int | None = None
@@ -245,7 +246,7 @@ class Machine:
         fits = sum(each.footprint for each in (launch, *crowding)) <= self.cache.capacity
         launch.slowness = self._slowness_beside(beside)
         floods = [each for each in beside if each.end and each.duration == self._time_for_blocks(each) > 0]
-        launch.hold_ns += max((each.end - launch.start for each in floods), default=0)
+        launch.least_ns = max((each.end - launch.start for each in floods), default=0)
         launch.found = tuple(access.allocation.version for access in launch.reads)
         for access in launch.reads:
             first = round(access.sectors * self._use(launch, access))
@@ -289,7 +290,7 @@ class Machine:
         return round(self.block_ns * math.prod(launch.shape[:3]))
 
     def _time_of(self, launch):
-        return max(self._time_for_work(launch), self._time_for_blocks(launch))
+        return max(self._time_for_work(launch), self._time_for_blocks(launch), launch.least_ns)
 
     def _time_for_work(self, launch):
         if launch.lap_ns:
