@@ -26,10 +26,11 @@ def report(paths: tuple[str, ...], form: str, full: bool, by: str | None, merge:
     With --html, --plot or --trace, no table is printed.
     """
     from cuptiprof.analysis.kernel_summary import require_by_kernel
-    from cuptiprof.analysis.views import OF_A_TRACE, require_trace
+    from cuptiprof.analysis.views import require_trace
     from cuptiprof.errors import shown
     from cuptiprof.events import join
     from cuptiprof.result.file import load
+    from cuptiprof.result.settings import OF_A_TRACE
 
     exports = Exports(targets)
     exports.check(paths)

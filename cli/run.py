@@ -80,7 +80,7 @@ class CommandRun(Measurement):
         self.supervisor: Supervisor | None = None
 
     def _warn_of_shared_output(self) -> None:
-        from cuptiprof.engine.restore.guard import rank_count
+        from cuptiprof.ranks import rank_count
 
         pattern = self.keywords["output"]
         if pattern and "%" not in pattern and self.exports.journal() and rank_count() > 1 and not self.has_own_file:

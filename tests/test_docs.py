@@ -8,8 +8,9 @@ from support.docs import PAGES, commands
 from support.tools import ROOT
 
 import cuptiprof
-from cuptiprof.analysis.findings import NOT_MEASURED, NOT_SAMPLED, RULES, RUNS_DIFFER, THINNED
+from cuptiprof.analysis.findings import RULES
 from cuptiprof.formulas import PORTABLE
+from cuptiprof.result.omissions import NOT_MEASURED, NOT_SAMPLED, RUNS_DIFFER, THINNED
 from cuptiprof.workloads.catalog import BUILTINS
 
 RUNNABLE = [each for each in commands() if each[0][0] not in ("doctor", "verify")]

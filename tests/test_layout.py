@@ -108,6 +108,17 @@ print({"numpy", "cuda.bindings", "cupti", "cuptiprof.binaries.programs"} & set(s
     assert run_python(code) == "set()\n"
 
 
+def test_a_native_program_imports_no_c_module_while_cupti_is_being_loaded():
+    code = """
+import sys, cuptiprof.cupti.preload
+cuptiprof.cupti.preload.import_extensions()
+before = set(sys.modules)
+import cuptiprof.run.start
+print([name for name in set(sys.modules) - before if getattr(sys.modules[name], "__file__", "").endswith(".so")])
+"""
+    assert run_python(code) == "[]\n"
+
+
 def test_every_class_says_its_job():
     nodes = ((path.name, node) for path in SOURCES for node in ast.walk(ast.parse(path.read_text())))
     classes = [(name, node) for name, node in nodes if isinstance(node, ast.ClassDef)]

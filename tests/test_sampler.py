@@ -1,6 +1,7 @@
 """When the sampler takes its windows, on a clock that the test turns, and how it is started and told."""
 
 import threading
+from contextlib import closing
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -11,7 +12,7 @@ from cuptiprof.analysis.cover import Cover
 from cuptiprof.chips import family_of
 from cuptiprof.cupti import abi
 from cuptiprof.cupti.host import chip_names, find_chip
-from cuptiprof.cupti.sampling import BufferOverflow
+from cuptiprof.cupti.sampling import BufferOverflow, Sampler
 from cuptiprof.events.launch_notes import LAUNCH, PAUSE, LaunchNotes, claim
 from cuptiprof.events.log import MemoryLog
 from cuptiprof.metrics.sampled import SOURCES, plan_sampled
@@ -49,7 +50,7 @@ class Hardware:
         self._read_at = self._stopped_at = None
 
     def open(self, ordinal, chip, config, interval_ns, buffer_bytes):
-        self.interval_ns, self._read_at = interval_ns, None
+        self.interval_ns, self._read_at, self._room = interval_ns, None, None
         self.intervals.append(interval_ns)
         return self
 
@@ -75,13 +76,14 @@ class Hardware:
 
     def prepare(self, count):
         self.rooms.append(count)
-        self.now += count * self.preparing_ns
+        self.now += count * self.preparing_ns * (count != self._room)
+        self._room = count
 
     def discard(self):
         return self._take(16)
 
     def decode(self):
-        self.decodes += 1
+        self.decodes, self._room = self.decodes + 1, None
         if self.decodes == self.overflows_at:
             raise BufferOverflow
         decoded = self._take(self.rooms[-1])
@@ -320,3 +322,13 @@ def test_a_sampler_that_dies_is_a_finding(tmp_path, monkeypatch):
     LaunchNotes(tmp_path / "sampler", "gpu").wait_for_sampler(10**6, may_be_brief=False)  # which its death ends
     [finding] = process.finish().omissions.values()
     assert finding.message.endswith("The sampler ended with status 1. out of luck")
+
+
+def test_room_that_is_still_empty_is_not_made_again(fake, monkeypatch):
+    plan, emptied = plan_sampled(find_chip("GH100", sampling=True)), []
+    monkeypatch.setattr(abi, "sampling_data_reset", lambda *arguments: emptied.append(len(emptied)))
+    with closing(Sampler(0, plan.chip, plan.config, 10 * US)) as sampler:
+        sampler.prepare(100), sampler.prepare(100), sampler.start(), sampler.halt()
+        assert emptied == [0]
+        sampler.decode(), sampler.prepare(100), sampler.prepare(200)
+        assert emptied == [0, 1, 2]

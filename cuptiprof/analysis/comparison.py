@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from cuptiprof.analysis.contention import ENEMY, TOGETHER, VICTIM
-from cuptiprof.analysis.findings import THINNED, TUNING
+from cuptiprof.analysis.findings import TUNING
 from cuptiprof.analysis.kernel_summary import is_sampled, require_by_kernel
 from cuptiprof.analysis.range_view import BUSY, LATENCY, RangeView, distinct_values_of, values_of
 from cuptiprof.analysis.sum_by_kernel import LAUNCHES, steps_of, summed_by_kernel
 from cuptiprof.errors import InputError, shown, some
 from cuptiprof.formulas import counts_all_clients
 from cuptiprof.result import Grid, Range, RangeSettings, Result, Samples, Value
+from cuptiprof.result.omissions import THINNED
 from cuptiprof.units import SECTOR_BYTES
 
 Verdict = Literal["same", "higher", "lower", "unsure"]

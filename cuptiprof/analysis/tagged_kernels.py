@@ -15,7 +15,6 @@ from cuptiprof.result import Grid, Range, Value
 METHOD = "victim-window"
 PROGRAM = "program"  # the range over all of it
 ALONE, CONTENDED, MIXED = COMPANY = "alone", "contended", "mixed"  # the parts of that
-ANY_KERNEL = "."  # the pattern, where only a stream is given
 OTHERS = "others"  # the grid of a range's other kernels
 _READS, _HITS = TWINS[SM_READS], TWINS[SM_READ_HITS]
 _REQUESTS, _REQUEST_HITS = (name.replace("_sectors_", "_requests_") for name in (_READS, _HITS))

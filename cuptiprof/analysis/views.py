@@ -16,8 +16,6 @@ if TYPE_CHECKING:  # these load numpy, which only a traced result needs
     from cuptiprof.analysis.program.overlaps import OverlapRow
     from cuptiprof.result.events import Events
 
-OF_A_TRACE = ("gap", "overlap")  # the views that need all of a program's launches
-
 
 def trace_of(result: Result) -> Events | None:
     """Returns its launches, if they are those of one run at the program's own pace."""

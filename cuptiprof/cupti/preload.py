@@ -7,15 +7,24 @@ import functools
 import os
 import threading
 from contextlib import suppress
+from importlib import import_module
 
 from cuptiprof.cupti.library import HOST_LIBRARY, chosen, mapped
 from cuptiprof.errors import UnavailableError
+
+_WITH_EXTENSIONS = "datetime fcntl hashlib json mmap pickle queue socket statistics tempfile uuid zstandard"
 
 
 @functools.cache
 def was_loaded_before() -> bool:
     """Whether the process had a libcupti before `preload`."""
     return bool(mapped())
+
+
+def import_extensions() -> None:
+    """Imports the C modules that recording needs. After `preload` they would wait for the loader, and so would all."""
+    for name in _WITH_EXTENSIONS.split():
+        import_module(name)
 
 
 def preload() -> threading.Thread:

@@ -62,6 +62,7 @@ class Sampler:
         self._is_configured = self._is_running = self._has_had_first = False
         self._read_at = self._stopped_at = 0
         self._memory = self._other_memory = self._prepared = abi.Image(0)
+        self._room: int | None = None  # in samples, while the prepared image is still empty
         self._bin: abi.Image | None = None  # an empty image that is too small for any use but `discard`
         self._handle = abi.sampling_enable(ordinal).pPmSamplingObject
 
@@ -128,7 +129,9 @@ class Sampler:
 
     def prepare(self, count: int) -> None:
         """Makes room for the next `decode`, which takes a third as long as decoding that many samples."""
-        self._memory, self._prepared = self._empty_image(count, self._memory)
+        if count != self._room:
+            self._memory, self._prepared = self._empty_image(count, self._memory)
+            self._room = count
 
     def decode(self) -> Decoded:
         """Returns the samples so far, less any beyond the room that was prepared. They outlast one more `decode`."""
@@ -154,7 +157,7 @@ class Sampler:
 
     def _decode_into(self, data: abi.Image) -> bool:
         """Returns whether there was room for all."""
-        self._read_at = time.monotonic_ns()
+        self._read_at, self._room = time.monotonic_ns(), None if data is self._prepared else self._room
         status, decoded = abi.sampling_decode.attempt(self._handle, data.address, data.size)
         if status == OUT_OF_MEMORY or decoded.overflow:
             raise BufferOverflow

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 from cuptiprof import keywords, limits
 from cuptiprof.cupti.host import Chip, on_any_chip
 from cuptiprof.engine.cache import KEEP, POLICIES, CachePolicy
-from cuptiprof.engine.restore.guard import SAFE_WITHOUT_RESTORE, rank_count
+from cuptiprof.engine.restore import SAFE_WITHOUT_RESTORE
 from cuptiprof.errors import InputError, UnavailableError
 from cuptiprof.events.filter import FilterRules
 from cuptiprof.gpu import driver
@@ -21,6 +21,7 @@ from cuptiprof.keywords import Keywords
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
 from cuptiprof.metrics.sets import SETS
 from cuptiprof.metrics.subjects import SUBJECT_SETS
+from cuptiprof.ranks import rank_count
 from cuptiprof.units import parse_seconds
 
 if TYPE_CHECKING:  # `run` reads a job before it starts the command, and should not wait for all that a job can use

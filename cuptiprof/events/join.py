@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from operator import itemgetter
 
-from cuptiprof.analysis.findings import NOT_SAMPLED, THINNED
 from cuptiprof.events.filter import FilterRules, LaunchFilter
 from cuptiprof.events.log import MemoryLog, Window
 from cuptiprof.result import Finding, Process, Range, Result
 from cuptiprof.result.combining import numbered, summary
+from cuptiprof.result.omissions import NOT_SAMPLED, THINNED
 from cuptiprof.units import format_time
 
 _NOTEWORTHY = 0.25  # of the windows

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cuptiprof import limits, scratch
-from cuptiprof.analysis.findings import NOT_MEASURED, NOT_SAMPLED, with_findings
 from cuptiprof.cupti.records import Records
 from cuptiprof.errors import Error
 from cuptiprof.events.nvtx_filter import Around
@@ -22,6 +21,7 @@ from cuptiprof.events.thinning import is_kept
 from cuptiprof.result import Finding, Point, Process, Range, RangeSettings, Result, Timeline
 from cuptiprof.result.combining import summary
 from cuptiprof.result.journal import Journal
+from cuptiprof.result.omissions import NOT_MEASURED, NOT_SAMPLED
 
 SUFFIX = ".log"
 _NO_FAILURE = ".0"  # ends the name of an empty file beside a log. After a failed write, its error number does
@@ -201,6 +201,8 @@ class MemoryLog(Log):
             case Counted(part, orders):
                 self.described = replace(part, ranges=())
                 if part.ranges:
+                    from cuptiprof.analysis.findings import with_findings  # which a trace should not wait for
+
                     self.counted.append(Counted(with_findings(part), orders))
             case Omission(key, None):
                 self.omissions.pop(key, None)

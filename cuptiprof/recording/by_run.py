@@ -7,7 +7,6 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from cuptiprof.analysis.findings import RUNS_DIFFER
 from cuptiprof.analysis.tagged_kernels import with_earlier_parts
 from cuptiprof.cupti.keyed import KeyedImages, Slot
 from cuptiprof.engine.assemble import Counts, Measured, in_pass_order
@@ -20,6 +19,7 @@ from cuptiprof.recording.cuts import Cuts
 from cuptiprof.recording.nesting import OpenRange
 from cuptiprof.recording.options import Recording
 from cuptiprof.recording.schedules import Schedule
+from cuptiprof.result.omissions import RUNS_DIFFER
 
 
 @dataclass

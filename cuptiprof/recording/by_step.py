@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
-from cuptiprof.analysis.findings import RUNS_DIFFER
 from cuptiprof.cupti.callbacks import LaunchCall
 from cuptiprof.engine.assemble import Measured, in_pass_order
 from cuptiprof.engine.grids import Run
@@ -25,6 +24,7 @@ from cuptiprof.recording.options import Recording
 from cuptiprof.recording.pace import Gaps, Places, tracing_gaps
 from cuptiprof.recording.schedules import Schedule
 from cuptiprof.result.data import UNLIKE_STEPS
+from cuptiprof.result.omissions import RUNS_DIFFER
 
 _TRIES = 3  # a program may compile, tune or capture in its first few steps
 _CUT_SHORT = "the program ended before the step that would have counted it"

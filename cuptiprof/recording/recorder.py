@@ -21,14 +21,9 @@ from cuptiprof.cupti.nvtx import Edge, NvtxCall
 from cuptiprof.engine.restore.guard import MemoryGuard, watched, writing
 from cuptiprof.events.filter import LaunchFilter
 from cuptiprof.names.demangle import OWN_PREFIX
-from cuptiprof.recording.by_run import ByRun
-from cuptiprof.recording.by_step import ByStep
 from cuptiprof.recording.counters import Counters
-from cuptiprof.recording.graphs import Graphs
-from cuptiprof.recording.launches import LaunchCounter
 from cuptiprof.recording.method import Method
 from cuptiprof.recording.options import Recording
-from cuptiprof.recording.ranges import RangeCounter
 from cuptiprof.recording.schedules import ReplayLaunch, Schedule, WarmUp
 from cuptiprof.recording.scopes import Scope, Scopes, is_a_library
 from cuptiprof.recording.tracing import Tracing
@@ -97,20 +92,30 @@ class Recorder:
         self.subscriber.count_references()
 
     def _new_method(self) -> Method:
+        """Imports only the one that it needs, since a program waits for that inside its first call of CUDA."""
         if not self._job.by_kernel or not self.subscriber:
+            from cuptiprof.recording.ranges import RangeCounter
+
             return RangeCounter(self._counters, self.scopes, self.subscriber, self._hold_other_threads)
         if self._job.traces:
             return Tracing(self._counters, self.scopes, self.subscriber)
+        from cuptiprof.recording.graphs import Graphs
+        from cuptiprof.recording.launches import LaunchCounter
+
         self.graphs = Graphs(self.subscriber)
         return LaunchCounter(self._counters, self.scopes, self.graphs, self._guard)
 
     def _new_schedule(self, recording: Recording, launch_filter: LaunchFilter) -> Schedule:
         arguments = self._counters, recording, launch_filter
         if recording.rerun:
+            from cuptiprof.recording.by_run import ByRun
+
             return ByRun(*arguments)
         if not self._job.counts_launches or not self.subscriber:
             return Schedule(*arguments)
         if self._job.by_step:
+            from cuptiprof.recording.by_step import ByStep
+
             return ByStep(*arguments, self.subscriber.hear_launches)
         return WarmUp(*arguments) if recording.is_warm_up else ReplayLaunch(*arguments)
 

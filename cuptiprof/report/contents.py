@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from cuptiprof.analysis.contention import contention_points
 from cuptiprof.analysis.kernel_summary import has_many_launches, is_by_kernel, is_sampled
-from cuptiprof.analysis.views import OF_A_TRACE, has_all_launches, require_trace, trace_of
+from cuptiprof.analysis.views import has_all_launches, require_trace, trace_of
 from cuptiprof.report import (
     cells,
     contention,
@@ -23,7 +23,7 @@ from cuptiprof.report import (
 )
 from cuptiprof.report.document import Block, Text
 from cuptiprof.result import Result
-from cuptiprof.result.settings import COUNTER, CUDA_EVENTS
+from cuptiprof.result.settings import COUNTER, CUDA_EVENTS, OF_A_TRACE
 from cuptiprof.units import format_time
 
 if TYPE_CHECKING:

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from cuptiprof.analysis.attribution import HIT, READS
 from cuptiprof.analysis.contention import VICTIM, grid_named
-from cuptiprof.analysis.tagged_kernels import ANY_KERNEL, MIXED, PROGRAM
+from cuptiprof.analysis.tagged_kernels import MIXED, PROGRAM
 from cuptiprof.report import cells
 from cuptiprof.report.document import Block, Heading, Table, Text
 from cuptiprof.result import Range, Result
+from cuptiprof.result.settings import ANY_KERNEL
 from cuptiprof.units import format_time
 
 _MOST_ROWS = 40

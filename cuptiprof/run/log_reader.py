@@ -12,7 +12,6 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-from cuptiprof.analysis.findings import NOT_MEASURED, RUNS_DIFFER
 from cuptiprof.engine.job import Job
 from cuptiprof.events.filter import MOST_SEEN
 from cuptiprof.events.join import join
@@ -20,6 +19,7 @@ from cuptiprof.events.log import SUFFIX, Event, FollowedLog, MemoryLog, Status
 from cuptiprof.names.demangle import plain_name
 from cuptiprof.result import Finding, Process, Result
 from cuptiprof.result.journal import Journal
+from cuptiprof.result.omissions import NOT_MEASURED, RUNS_DIFFER
 from cuptiprof.run import shim
 from cuptiprof.run.config import RunConfig
 from cuptiprof.run.mode import ProgramMode

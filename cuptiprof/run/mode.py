@@ -7,12 +7,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from cuptiprof import keywords
-from cuptiprof.analysis import tagged_kernels
-from cuptiprof.analysis.views import OF_A_TRACE
 from cuptiprof.cupti.host import Chip
 from cuptiprof.engine.cache import DEFAULTS
 from cuptiprof.engine.job import Job, Mode, read_selection
-from cuptiprof.engine.restore.guard import rank_count
 from cuptiprof.errors import InputError
 from cuptiprof.events.filter import FilterRules
 from cuptiprof.expressions import Expression
@@ -20,7 +17,9 @@ from cuptiprof.gpu.device import Device
 from cuptiprof.keywords import Keywords
 from cuptiprof.metrics.plan import Plan, Selection, make_plan
 from cuptiprof.metrics.sets import SAMPLED, TIME
+from cuptiprof.ranks import rank_count
 from cuptiprof.recording.options import Recording, StepName, Unit
+from cuptiprof.result.settings import ANY_KERNEL, OF_A_TRACE
 from cuptiprof.run.command import Command, Start
 
 _ABOUT_NVTX = ("record_nvtx", "nvtx", "nvtx_include", "nvtx_exclude")
@@ -169,6 +168,8 @@ class ProgramMode(Mode):
 
 
 def _with_victim(chip: Chip, selection: Selection, *, once: bool) -> Plan:
+    from cuptiprof.analysis import tagged_kernels  # which the bare command should not wait for
+
     counters = tagged_kernels.ONE_PASS_COUNTERS if once else tagged_kernels.EXACT_COUNTERS
     if not all(name in chip for name in counters):
         raise InputError(f"--victim needs L2 reads by eviction class, which {chip.name} does not count. Leave it out.")
@@ -184,7 +185,7 @@ def with_default_set(given: Keywords) -> dict[str, Any]:
     """Returns `run`'s options, with the set `sampled` unless one of them asks for exact counters."""
     is_exact = any(_is_given(given[name]) for name in (*_ONLY_EXACT, *_EXACT_BY_DEFAULT))
     if given["victim_stream"] is not None and given["victim"] is None:
-        return {**given, "victim": tagged_kernels.ANY_KERNEL}
+        return {**given, "victim": ANY_KERNEL}
     return {**given} if is_exact else {**given, "set": (SAMPLED,)}
 
 

@@ -12,7 +12,6 @@ from dataclasses import replace
 from typing import Any
 
 from cuptiprof import files, scratch
-from cuptiprof.analysis.findings import RUNS_DIFFER
 from cuptiprof.cupti import target
 from cuptiprof.cupti.host import on_any_chip, works_without_driver
 from cuptiprof.cupti.library import chosen
@@ -27,6 +26,7 @@ from cuptiprof.metrics.sections import is_identifier
 from cuptiprof.recording.options import Unit
 from cuptiprof.result import Process, Result
 from cuptiprof.result.journal import Journal
+from cuptiprof.result.omissions import RUNS_DIFFER
 from cuptiprof.run import child, shim
 from cuptiprof.run.command import Start
 from cuptiprof.run.config import RunConfig

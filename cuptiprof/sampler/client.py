@@ -15,7 +15,7 @@ _PATIENCE_SECONDS = 10.0  # for its last window, which takes a second at most
 _FIRST_INTERVAL_NS = 40_000  # which reaches a third of a second without a break
 _START = """
 import sys
-sys.path[:] = sys.argv[3:]
+sys.prefix, *sys.path = sys.argv[3:]  # which spares it the time that `site` takes
 from cuptiprof.gpu.driver import start_early
 start_early(None)
 from cuptiprof.cupti.preload import preload
@@ -35,7 +35,7 @@ class SamplerProcess:
         self._folder = folder
         with claim(folder) as claimed:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _START, folder, str(first_interval_ns), *import_path()],
+                [sys.executable, "-S", "-c", _START, folder, str(first_interval_ns), sys.prefix, *import_path()],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,

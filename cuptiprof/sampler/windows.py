@@ -64,6 +64,7 @@ class Windows:
         self._first_interval_ns = first_interval_ns
         self._holding = ExitStack()
         self._open(first_interval_ns)
+        self._sampler.prepare(_BURST_SAMPLES)  # while the program is still starting
 
     def _open(self, interval_ns: int) -> None:
         """Opens a sampler in place of the last, since one's interval cannot be changed."""

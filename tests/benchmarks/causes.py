@@ -126,8 +126,59 @@ def fp32_gemm():
     return lambda: left @ right
 
 
-TUNING = list(product((decode, causal_attention, elementwise), (gemm, prefill, scale, fill)))
-FRESH = [
+def batch_norm():
+    images, mean, variance = new(32, 128, 28, 28), new(128), new(128).abs()
+    return lambda: torch.nn.functional.batch_norm(images, mean, variance)
+
+
+def running_sum():
+    rows = new(2048, 4096)
+    return lambda: rows.cumsum(-1)
+
+
+def small_gemm():
+    left, right = new(512, 2048), new(2048, 2048)
+    return lambda: left @ right
+
+
+def top_k():
+    logits = new(64, 32768)
+    return lambda: logits.topk(50)
+
+
+def loss():
+    logits, labels = new(1024, 32768), torch.randint(32768, (1024,), device="cuda")
+    return lambda: torch.nn.functional.cross_entropy(logits, labels)
+
+
+def cast():
+    return new(128 << 20).float
+
+
+def scatter():
+    """Rows of 512 bytes, to random places in 256 MiB."""
+    source, target = new(2, 1 << 19, 256)
+    places = torch.randperm(1 << 19, device="cuda")
+    return lambda: target.index_copy_(0, places, source)
+
+
+def activation():
+    hidden = new(8192, 16384)
+    return lambda: gelu(hidden)
+
+
+def batched_gemm():
+    left, right = new(2, 256, 512, 512)
+    return lambda: left @ right
+
+
+def concatenate():
+    keys, latest = new(8, 32, 4096, 128), new(8, 32, 1, 128)
+    return lambda: torch.cat((keys, latest), 2)
+
+
+TUNING = [
+    *product((decode, causal_attention, elementwise), (gemm, prefill, scale, fill)),
     (norm, total),
     (norm, lookup),
     (gemv, softmax),
@@ -138,6 +189,18 @@ FRESH = [
     (sort, softmax),
     (convolution, transpose),
     (softmax, fp32_gemm),
+]
+FRESH = [
+    (batch_norm, cast),
+    (batch_norm, scatter),
+    (running_sum, activation),
+    (running_sum, batched_gemm),
+    (small_gemm, cast),
+    (small_gemm, scatter),
+    (top_k, activation),
+    (top_k, concatenate),
+    (loss, batched_gemm),
+    (loss, concatenate),
 ]
 
 

@@ -14,8 +14,6 @@ from cuptiprof.result import Finding, Range, Result
 Rule = Callable[[RangeView], Iterable[Remark]]
 
 # The codes are stable: programs may test for them.
-# Of a result's omissions:
-NOT_MEASURED, NOT_SAMPLED, RUNS_DIFFER, THINNED = "not-measured", "not-sampled", "runs-differ", "thinned"
 TUNING: dict[str, tuple[Literal["warning"], Rule]] = {  # faults of the work, which put no number in doubt
     "uncoalesced": ("warning", tuning.uncoalesced),
     "bank-conflicts": ("warning", tuning.bank_conflicts),

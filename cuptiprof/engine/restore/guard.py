@@ -7,9 +7,7 @@ from __future__ import annotations
 
 import functools
 import gc
-import os
 import re
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -22,6 +20,7 @@ from cuptiprof.engine.restore.writable import Allocations
 from cuptiprof.errors import Error
 from cuptiprof.gpu import graph
 from cuptiprof.gpu.device import Device
+from cuptiprof.ranks import rank_count
 
 # Driver functions, by the start of their names. cuLibraryLoadData is left out: it puts nothing on the GPU yet, and the
 # runtime calls it with a lock held, for which a thread of CuPy's may be waiting while it holds Python.
@@ -38,18 +37,7 @@ _ROLES = {
     "writes": r"Memcpy|Memset|Launch(Kernel|Coop)|GraphLaunch|Stream(WriteValue|BatchMemOp)|PointerGetAttribute",
 }
 _UNREPEATABLE_NODES = {"MEM_ALLOC", "MEM_FREE", "HOST", "EXT_SEMAS_SIGNAL", "EXT_SEMAS_WAIT"}
-SAFE_WITHOUT_RESTORE = 'A range outside replays(), with set="one-pass", runs the work once and restores nothing.'
 _POLL_SECONDS = 0.001
-_RANK_COUNTS = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
-
-
-def rank_count() -> int:
-    """How many processes this one may exchange GPU data with, itself included."""
-    counts = [int(os.environ[name]) for name in _RANK_COUNTS if os.environ.get(name, "").isdecimal()]
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        counts.append(distributed.get_world_size())
-    return max(counts, default=1)
 
 
 class Hazard(NamedTuple):

@@ -9,8 +9,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from enum import Enum, auto
 
 from cuptiprof.cupti.status import MULTIPLE_SUBSCRIBERS, CuptiError
+from cuptiprof.engine.restore import SAFE_WITHOUT_RESTORE
 from cuptiprof.engine.restore.arrays import pool_frees
-from cuptiprof.engine.restore.guard import SAFE_WITHOUT_RESTORE, MemoryGuard
+from cuptiprof.engine.restore.guard import MemoryGuard
 from cuptiprof.engine.restore.program_state import ProgramState
 from cuptiprof.engine.restore.restorer import Restorer
 from cuptiprof.engine.restore.threads import other_threads

@@ -42,9 +42,10 @@ def boot() -> None:
 
 
 def _attach(caller: str | None, *, first: bool, native: bool) -> None:
-    from cuptiprof.cupti.preload import preload
+    from cuptiprof.cupti.preload import import_extensions, preload
 
     if first and native:
+        import_extensions()
         preload()
     from cuptiprof.run.start import attach
 
