@@ -32,7 +32,7 @@ class Trial:
 
 
 class IdleVictim(NamedTuple):
-    """The times of blocks that last as long as the victim's beside the last stand-in, but do no work."""
+    """The times of blocks that last as long as the victim's do alone, but do no work."""
 
     text: str
     alone_ns: float
@@ -94,7 +94,7 @@ def all_causes(
     fewer_sms, waiting = _fewer_sms(point), _waiting(point)
     explained = [fewer_sms, waiting, *tried]
     if idle:
-        for_blocks_ns = _for_blocks_ns(point, idle)
+        for_blocks_ns = _for_blocks_ns(point, tried, idle)
         evidence = {**waiting.evidence, "stand_in": idle.text, "for_blocks_ns": for_blocks_ns}
         explained = [fewer_sms, *tried, Cause(WAITING, _less(waiting.ns, -for_blocks_ns), evidence)]
     accounted_ns = (point.whole_gpu_time.median or 0) + sum(each.ns.median or 0 for each in explained)
@@ -102,13 +102,13 @@ def all_causes(
     return (*explained, rest)
 
 
-def _for_blocks_ns(point: ContentionPoint, idle: IdleVictim) -> float:
-    """What the enemy adds to it, beyond the gaps that the real victim has shown."""
-    return idle.contended_ns - idle.alone_ns - (_waiting(point).ns.median or 0)
+def _for_blocks_ns(point: ContentionPoint, tried: Sequence[Cause], idle: IdleVictim) -> float:
+    """What the enemy adds to its time, beyond what the other causes add to the real victim's."""
+    return idle.contended_ns - idle.alone_ns - sum(each.ns.median or 0 for each in (_waiting(point), *tried))
 
 
-def waits_much(point: ContentionPoint, idle: IdleVictim) -> bool:
-    return _for_blocks_ns(point, idle) > _MUCH_LEFT * _added_ns(point)
+def waits_much(point: ContentionPoint, tried: Sequence[Cause], idle: IdleVictim) -> bool:
+    return _for_blocks_ns(point, tried, idle) > _MUCH_LEFT * _added_ns(point)
 
 
 def _added_ns(point: ContentionPoint) -> float:

@@ -50,6 +50,7 @@ EDITS += [
         ("causes",): [
             ("the search for a queue's depth goes astray", WHY, "< wanted else", "> wanted else"),
             ("no stand-in scatters", WHY, "scatters=profile.scatters", "scatters=False"),
+            ("a wait is added to the other causes", "analysis/causes.py", "(_waiting(point), *tried)", "()"),
             ("an idle victim's own time is a wait", "analysis/causes.py", " - idle.alone_ns", ""),
             ("DRAM's fetches are all asked for", "experiments/contention/profile.py", " / fetched_sectors", ""),
         ],

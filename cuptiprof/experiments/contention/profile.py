@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from cuptiprof.analysis.contention import ENEMY, ContentionPoint, grid_named
+from cuptiprof.analysis.contention import ENEMY, VICTIM, ContentionPoint, grid_named
 from cuptiprof.cupti.records import Activity
 from cuptiprof.engine.collectors.ranges import Collector
 from cuptiprof.experiments.contention.mode import INSTRUCTIONS, TRAFFIC
@@ -34,6 +34,7 @@ class EnemyProfile:
     scatters: bool  # its reads
     kept_bytes: float  # of its data stay in L2 from one launch to the next
     launches: Sequence[Activity]  # of one call, alone
+    victims_launches: Sequence[Activity]  # the same
     instructions: float  # of warps, in one call. They are counted only where SMs are shared
     alone_hz: float | None  # the SMs' clock while the victim runs
     contended_hz: float | None
@@ -59,6 +60,7 @@ def profile_enemy(setup: Setup, collector: Collector, point: ContentionPoint) ->
         scatters=scatters,
         kept_bytes=kept_reads + kept_writes,
         launches=outcome.samples[ENEMY_AGAIN].measured.runs[-1].records[ENEMY],
+        victims_launches=outcome.samples[CLOCKED_ALONE].measured.runs[-1].records[VICTIM],
         instructions=(again[INSTRUCTIONS].median or 0) if INSTRUCTIONS in again else 0,
         alone_hz=outcome.samples[CLOCKED_ALONE].clock_hz,
         contended_hz=outcome.samples[CLOCKED_TOGETHER].clock_hz,

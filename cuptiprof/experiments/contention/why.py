@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -11,7 +11,6 @@ from cuptiprof.analysis import causes
 from cuptiprof.analysis.attribution import MISS
 from cuptiprof.analysis.causes import IdleVictim, Latency, Trial
 from cuptiprof.analysis.contention import ENEMY, VICTIM, ContentionPoint, grid_named
-from cuptiprof.cupti.records import Activity
 from cuptiprof.engine.collectors.ranges import Collector, TimeCollector
 from cuptiprof.experiments.contention.enemies import EnemyCapped
 from cuptiprof.experiments.contention.latency import LatencyProbe
@@ -58,7 +57,6 @@ class _Ladder:
         self.tried: list[Cause] = []
         self.idle_victim: IdleVictim | None = None  # if it showed a wait for blocks
         self.stand_in = ""  # the latest
-        self._victims_launches: Sequence[Activity] = ()  # beside that
 
     def climb(self) -> None:
         session, profile = self._setup.session, self._profile
@@ -103,14 +101,16 @@ class _Ladder:
 
     def _waiting_for_blocks(self) -> IdleVictim | None:
         """All partitions share one scheduler of blocks. A victim that needs nothing else shows what that costs."""
-        own_sms, setup = self._real.partitions[0], replace(self._real, persist_bytes=0)
-        if not own_sms or not (idle := idle_victim_of(setup.session, self._victims_launches, own_sms.sm_count)):
+        own_sms, launches = self._real.partitions[0], self._profile.victims_launches
+        if not own_sms or not (idle := idle_victim_of(self._real.session, launches, own_sms.sm_count)):
             return None
+        # A wait varies widely, so it gets as many runs as the real pair had in all its passes.
+        setup = replace(self._real, persist_bytes=0).with_job(repeat=len(self._point.times[1].samples))
         self.stand_in = idle.text
         ranges = run_once(setup.with_side(VICTIM, idle), self._collector, VICTIM_ALONE, UNTAGGED).ranges
         times = (grid_named(ranges[scenario], VICTIM).time_ns.median or 0 for scenario in (VICTIM_ALONE, UNTAGGED))
         found = IdleVictim(idle.text, *times)
-        return found if causes.waits_much(self._point, found) else None
+        return found if causes.waits_much(self._point, self.tried, found) else None
 
     def _add_queues(self) -> None:
         """At the same rates, an enemy with more reads in flight makes every other read wait for longer.
@@ -161,5 +161,4 @@ class _Ladder:
         evidence: dict[str, object] = {"stand_in": self.stand_in}
         if isinstance(stand_in, Pacing) and (busy_ns := grid_named(together, ENEMY).duration_ns.median):
             evidence["pace_pct"] = 100 * stand_in.haste * samples.amount * LAP_NS / busy_ns
-        self._victims_launches = samples.measured.runs[-1].records[VICTIM]
         return Trial(grid_named(together, VICTIM).duration_ns, samples.clock_hz, evidence)
