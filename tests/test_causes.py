@@ -202,6 +202,13 @@ def test_deep_queues_are_matched_by_what_a_probe_sees(fake, queued_reads, scatte
     assert "Reads queue behind the enemy's" in words(result)
 
 
+def test_a_queue_that_no_stand_in_can_match_stays_unexplained(fake):
+    fake.machine.interference["queue"] = 4 / 50_000
+    data = fake.array(256 * MIB)
+    _, times = explain(VICTIM, Launch(lambda stream: data.read(stream, queued_reads=50_000)))
+    assert ("queues" in times, max(times, key=times.get)) == (False, "unexplained")
+
+
 def test_a_stand_in_that_evicts_less_than_the_enemy_is_said_to(fake, monkeypatch):
     monkeypatch.setattr("cuptiprof.workloads.stand_ins._FAR_L2_SIZES", Fraction(1, 4))
     result, times = explain(VICTIM, "stream:size=256M")

@@ -40,7 +40,7 @@ class IdleVictim(NamedTuple):
 
 
 class Latency(NamedTuple):
-    """The nanoseconds of one read that hits in L2, and of one that goes to DRAM."""
+    """The nanoseconds that a warp waits for reads that hit in L2, and for reads that go to DRAM."""
 
     l2: float
     dram: float

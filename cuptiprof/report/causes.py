@@ -70,7 +70,7 @@ def _queues(latencies: Mapping[str, Mapping[str, float]]) -> str:
         for name in ("alone", "contended", "stand_in")
     )
     return (
-        f"Reads queue behind the enemy's. One from L2 and one from DRAM take {alone} ns alone, {contended} beside it, "
+        f"Reads queue behind the enemy's. A warp waits for L2 and for DRAM {alone} ns alone, {contended} beside it, "
         f"and {stand_in} beside the stand-in. With fewer threads at once, the enemy would queue fewer."
     )
 

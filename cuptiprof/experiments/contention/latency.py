@@ -11,10 +11,11 @@ from cuptiprof.engine.collectors.ranges import Collector
 from cuptiprof.experiments.contention.pair import Setup, run_once
 from cuptiprof.experiments.contention.scenarios import UNTAGGED, VICTIM_ALONE, Scenario
 
-_BLOCKS = 16  # of one thread, so that the probe adds no load of its own
+_BLOCKS = 16  # few, so that the probe adds no load of its own
+_LANES = 8  # of a block. A warp waits for its slowest read, and queues differ more in that than in their mean
 _USUAL_READ_NS = 600
 _LEAST_READS, _MOST_READS = 256, 2048  # of each thread
-_LINE_BYTES, _ROW_BYTES = 128, 1024
+_LINE_BYTES, _APART_BYTES = 128, 256
 _REPEATS = 2
 
 
@@ -36,8 +37,9 @@ class LatencyProbe:
     def _latency(self, setup: Setup, scenario: Scenario) -> Latency:
         """An enemy can turn all of L2 over in microseconds. So to hit, each thread has only two lines."""
         setup = replace(setup, persist_bytes=0).with_job(repeat=_REPEATS, cache=COLD)
-        hitting = f"size={2 * _BLOCKS * _LINE_BYTES},reps={self._reads // 2}"
-        missing = f"size={self._reads * _BLOCKS * _ROW_BYTES},stride={_ROW_BYTES}"
-        probes = (setup.with_side(VICTIM, f"chase:blocks={_BLOCKS},threads=1,{each}") for each in (hitting, missing))
+        chase, threads = f"chase:blocks={_BLOCKS},threads={_LANES}", _BLOCKS * _LANES
+        hitting = f"size={2 * threads * _LINE_BYTES},reps={self._reads // 2}"
+        missing = f"size={self._reads * threads * _APART_BYTES},stride={_APART_BYTES}"
+        probes = (setup.with_side(VICTIM, f"{chase},{each}") for each in (hitting, missing))
         ranges = (run_once(each, self._collector, scenario).ranges[scenario] for each in probes)
         return Latency(*((grid_named(each, VICTIM).duration_ns.median or 0) / self._reads for each in ranges))

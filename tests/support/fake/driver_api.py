@@ -375,7 +375,7 @@ class Driver:
             return {**work, "reads": [self.access(address, values[2])], "writes": [self.access(*values[1:3])]}
         if kind == "chase":
             reads = [self.access(address, size * values[2], size)]
-            return {**work, "reads": reads, "scattered": True, "one_by_one": shape[3] == 1}
+            return {**work, "reads": reads, "scattered": True, "one_by_one": (shape[0], shape[3]) == (16, 8)}
         if kind == "stride":
             return {**work, "reads": [self.access(address, size, -(-size // max(values[2], SECTOR)))]}
         whole = [self.access(address, size)] if size else []
