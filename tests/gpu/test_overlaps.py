@@ -81,11 +81,11 @@ def test_the_examples_gemm_is_found_to_wait_and_priority_helps(torch, tmp_path):
 
 @pytest.mark.frameworks
 def test_the_examples_sum_has_its_own_misses(torch, tmp_path):
-    """Its 90 launches have the first 127 MiB of 2 GiB tagged, and more if stray bytes in an argument point there."""
+    """Its 90 launches take turns at three windows. Two, of 127 MiB each, lie in the array that it reads."""
     _, result = in_program(tmp_path, "run", "--victim", "reduce", EXAMPLE)
     whole, *parts = (each.grid("victim") for each in result)
     assert whole["l2.read_hit_pct"].median < 5
-    assert 0.95 * 127 * MIB < whole["l2.read_sectors"].median * 32 / 90 < 2048 * MIB
+    assert whole["l2.read_sectors"].median * 32 == approx(90 * 2 * 127 * MIB, rel=0.05)
     assert sum(each["l2.read_sectors"].median for each in parts) == approx(whole["l2.read_sectors"].median)
 
 
