@@ -41,7 +41,8 @@ device = click.option("--device", type=int, metavar="N", help="The GPU, counted 
 chip = click.option("--chip", metavar="NAME", help="A chip such as GH100, in place of this machine's GPU.")
 full = click.option("--full", is_flag=True, help="Show every range in detail, however many there are.")
 by = click.option(
-    "--by", type=choice("kernel", "range", "gap", "overlap", "launch"), help="What each row is of.")
+    "--by", type=choice("kernel", "op", "module", "line", "range", "gap", "overlap", "launch"),
+    help="What each row is of.")
 
 source = click.option(
     "--source", is_flag=True, help="Also find each source line's share of the time, stalls and wasted accesses.")
@@ -105,6 +106,7 @@ of_program = _all_of(
                  help="By kernel, whether a CUDA graph's kernels are counted one by one.  [default: kernels]"),
     click.option("--record-nvtx", is_flag=True, help="Keep the NVTX ranges around each launch in the result."),
     by,
+    click.option("--no-stacks", is_flag=True, help="Take no call stacks, and so find no ops, modules or lines."),
     click.option("--runs-may-differ", is_flag=True, help="With --replay application, keep what all runs share."),
     click.option("--any-status", is_flag=True, help="With --replay application, go on after a run that fails."),
 )

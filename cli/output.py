@@ -54,7 +54,7 @@ def print_result(
     if form == "table":
         print_blocks(contents.describe(result, full=full, by=by, width=_width()), stream)
     else:
-        (stream or sys.stdout).write(_json(result, by) if form == "json" else to_csv(_rows(result, by)))
+        (stream or sys.stdout).write(_json(result, by, full) if form == "json" else to_csv(_rows(result, by, full)))
 
 
 def print_results(results: Mapping[str, Result], form: str, *, full: bool, by: str | None = None) -> None:
@@ -63,9 +63,11 @@ def print_results(results: Mapping[str, Result], form: str, *, full: bool, by: s
     from cuptiprof.report.document import Heading
 
     if form == "json":
-        print(f"[{','.join(_json(each, by) for each in results.values())}]")
+        print(f"[{','.join(_json(each, by, full) for each in results.values())}]")
     elif form == "csv":
-        sys.stdout.write(to_csv({"file": name, **row} for name, each in results.items() for row in _rows(each, by)))
+        sys.stdout.write(
+            to_csv({"file": name, **row} for name, each in results.items() for row in _rows(each, by, full))
+        )
     else:
         paired = by == "launch" if by else comparisons.fit_side_by_side(results)
         blocks = list(comparisons.side_by_side(results)) if paired else []
@@ -78,7 +80,7 @@ def print_results(results: Mapping[str, Result], form: str, *, full: bool, by: s
         print_blocks(blocks)
 
 
-def _json(result: Result, by: str | None) -> str:
+def _json(result: Result, by: str | None, full: bool) -> str:
     from cuptiprof.export import summaries
     from cuptiprof.result import file as result_file
 
@@ -86,13 +88,13 @@ def _json(result: Result, by: str | None) -> str:
         return result_file.dumps(result)
     if by == "launch":  # so traced launches are ranges too, not columns
         return result_file.dumps(replace(result, ranges=tuple(result.ranges)))
-    return json.dumps(summaries.as_data(result, by), indent=1, allow_nan=False) + "\n"
+    return json.dumps(summaries.as_data(result, by, full=full), indent=1, allow_nan=False) + "\n"
 
 
-def _rows(result: Result, by: str | None) -> Iterable[Mapping[str, Any]]:
+def _rows(result: Result, by: str | None, full: bool) -> Iterable[Mapping[str, Any]]:
     from cuptiprof.export import rows, summaries
 
-    return rows.flatten(result) if by is None or by == "launch" else summaries.flatten(result, by)
+    return rows.flatten(result) if by is None or by == "launch" else summaries.flatten(result, by, full=full)
 
 
 def complain(message: str) -> None:

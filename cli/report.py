@@ -25,12 +25,10 @@ def report(paths: tuple[str, ...], form: str, full: bool, by: str | None, merge:
     Several files stand side by side, except that the tables and pages of one job's ranks are merged.
     With --html, --plot or --trace, no table is printed.
     """
-    from cuptiprof.analysis.kernel_summary import require_by_kernel
-    from cuptiprof.analysis.views import require_trace
+    from cuptiprof.analysis import views
     from cuptiprof.errors import shown
     from cuptiprof.events import join
     from cuptiprof.result.file import load
-    from cuptiprof.result.settings import OF_A_TRACE
 
     exports = Exports(targets)
     exports.check(paths)
@@ -39,10 +37,7 @@ def report(paths: tuple[str, ...], form: str, full: bool, by: str | None, merge:
     results = dict(zip(names if len(set(names)) == len(names) else paths, map(load, paths), strict=True))
     parts = list(results.values())
     for path, result in zip(paths, parts, strict=True):
-        if by == "kernel":
-            require_by_kernel(result, shown(path, 200))
-        elif by and by in OF_A_TRACE:
-            require_trace(result, by, shown(path, 200))
+        views.require(result, by, shown(path, 200))
     if merge and (obstacle := join.obstacle_to_merging(parts)):
         raise click.UsageError(f"These files cannot be merged: {obstacle}. Leave --merge out to set them side by side.")
     if merge or (form == "table" and len(parts) > 1 and join.are_ranks_of_one_job(parts)):

@@ -103,6 +103,7 @@ class Translation:
 
     def _launches(self) -> Iterator[str]:
         given = self._given
+        yield "--no-stacks"
         if "disable-profiler-start-stop" not in given:
             yield from ("--profile-from-start", "on" if given.switch("profile-from-start", default=True) else "off")
         for option in ("nvtx-include", "nvtx-exclude"):

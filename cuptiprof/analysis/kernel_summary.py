@@ -1,12 +1,13 @@
-"""A row for each kernel name, or for each range's path."""
+"""A row for each kernel name, op, module or line, or for each range's path."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from cuptiprof.analysis import roofline
+from cuptiprof.analysis.owners import Part, rows_by
 from cuptiprof.analysis.range_view import family_in, kernel_time
 from cuptiprof.analysis.ranks import is_outermost
 from cuptiprof.analysis.roofline import Bound
@@ -17,6 +18,7 @@ from cuptiprof.formulas import FLOPS
 from cuptiprof.loads import TENSOR_PIPE
 from cuptiprof.result import GRAPH, Grid, Range, Result, Samples
 from cuptiprof.result.groups import Group, groups
+from cuptiprof.result.settings import OF_OWNERS
 
 FEW_LAUNCHES = 8  # up to this many, a row for each says more than a summary
 L2_HIT, L2_HIT_ESTIMATE = "l2.read_hit_pct", "l2.read_hit_estimate_pct"
@@ -48,20 +50,38 @@ def require_by_kernel(result: Result, called: str = "This result", otherwise: st
         )
 
 
-def summarize(result: Result, by: str) -> list[SummaryRow]:
-    if by not in ("kernel", "range"):
-        raise InputError(f"A result cannot be summed up by {shown(by)}. Give 'kernel' or 'range'.")
+def has_owners(result: Result) -> bool:
+    return bool(result.events and result.events.owners) or any(each.owner for each in result.measured_ranges)
+
+
+def require_owners(result: Result, by: str, called: str = "This result") -> None:
+    if result.ranges and not has_owners(result):
+        raise InputError(
+            f"{called} has no call stacks, so its {by}s are not known. Measure again with record(), or by kernel with "
+            "`cuptiprof run` and neither --no-stacks nor --set time."
+        )
+
+
+def summarize(result: Result, by: str, *, full: bool = False) -> list[SummaryRow]:
+    """`full` unfolds the modules that repeat."""
+    if by not in ("kernel", "range", *OF_OWNERS):
+        raise InputError(f"A result cannot be summed up by {shown(by)}. Give kernel, op, module, line or range.")
+    if by in OF_OWNERS:
+        require_owners(result, by)
     if is_sampled(result):
         from cuptiprof.analysis.program.summary import summarize_sampled  # which loads numpy
 
-        return summarize_sampled(result, by)
-    return by_kernel(result) if by == "kernel" else by_range(result)
+        return summarize_sampled(result, by, full=full)
+    return by_range(result) if by == "range" else by_kernel(result, by, full=full)
 
 
-def by_kernel(result: Result) -> list[SummaryRow]:
+def by_kernel(result: Result, by: str = "kernel", *, full: bool = False) -> list[SummaryRow]:
+    """Or by what owns the launches."""
     require_by_kernel(result)
-    named = launches_by_name(result)
-    return _rows(result, named.items(), named.values())
+    parts, row = list(parts_of(result)), _row if by == "kernel" else _sum_of_kernels
+    whole_ns = total(Sums([part.launches for part in parts]).times)
+    rows = rows_by(by, parts, lambda name, work: row(name, work, whole_ns, result), full=full)
+    return sorted(rows, key=lambda each: -(each.time_ns or 0))
 
 
 def by_range(result: Result) -> list[SummaryRow]:
@@ -72,15 +92,22 @@ def by_range(result: Result) -> list[SummaryRow]:
     return _rows(result, named, outermost, sums_kernels=is_by_kernel(result))
 
 
+def parts_of(result: Result) -> Iterator[Part]:
+    """Yields each launch, or group of traced ones, with its `Work`."""
+    for group in groups(result, by_name=True):
+        # Inside a graph, a grid's own name also has its place among its like.
+        named = [
+            (grid.facts.get("kernel", grid.name), Work(grid.duration_ns, grid.duration_ns, UNCOUNTED))
+            for grid in _kernels_inside(group.first)
+        ]
+        for name, work in named or [(group.first.name, _launches(group))]:
+            yield Part(group.first.owner, name, work.time_ns.median or 0, work)
+
+
 def launches_by_name(result: Result) -> dict[str, list[Work]]:
     found = defaultdict(list)
-    for group in groups(result, by_name=True):
-        if kernels := _kernels_inside(group.first):
-            for grid in kernels:
-                name = grid.facts.get("kernel", grid.name)  # its own name also has its place among its like
-                found[name].append(Work(grid.duration_ns, grid.duration_ns, UNCOUNTED))
-        else:
-            found[group.first.name].append(_launches(group))
+    for part in parts_of(result):
+        found[part.kernel].append(part.launches)
     return found
 
 

@@ -1,4 +1,4 @@
-"""A row of the views by kernel and by range."""
+"""A row of the views by kernel, op, module, line and range."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from cuptiprof.analysis.records import Record
+from cuptiprof.analysis.records import PlacedRecord
 from cuptiprof.analysis.roofline import Bound
 
 OUTSIDE = "(no range)"  # the row of the launches that no range encloses
@@ -22,8 +22,11 @@ def name_of_path(path: tuple[str, ...]) -> str:
 
 
 @dataclass(frozen=True)
-class SummaryRow(Record):
-    """All the launches of one kernel, or in one range. None marks what was not measured."""
+class SummaryRow(PlacedRecord):
+    """All the launches of one kernel or owner, or in one range. None marks what was not measured.
+
+    Its op, source nodes and places are those that have the most of its time.
+    """
 
     name: str
     launches: int  # where ranges were measured whole: how often this one was
@@ -48,6 +51,10 @@ class SummaryRow(Record):
     dram_write_bytes: float | None = None
     tensor_pct: float | None = None
     time_by_bound: Mapping[Bound, float] = field(default_factory=dict)  # of a range whose kernels were measured singly
+    forward_ns: float | None = None  # the optimizer's time is in neither
+    backward_ns: float | None = None
+    op: str | None = None
+    nodes: tuple[str, ...] = ()
     # Only a sampled result has the rest.
     clock_hz: float | None = None
     l2_bytes: float | None = None

@@ -1,17 +1,19 @@
-"""The views of a result that have a row for each kernel, range, gap or overlap."""
+"""The views of a result that have a row for each kernel, owner, range, gap or overlap."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from cuptiprof.analysis.kernel_summary import summarize
+from cuptiprof.analysis.kernel_summary import is_sampled, require_by_kernel, require_owners, summarize
 from cuptiprof.analysis.records import Record
 from cuptiprof.analysis.roofline import peaks
 from cuptiprof.errors import InputError
 from cuptiprof.result import Result
+from cuptiprof.result.settings import OF_A_TRACE, OF_OWNERS
 
 if TYPE_CHECKING:  # these load numpy, which only a traced result needs
+    from cuptiprof.analysis.program.advice import Advice
     from cuptiprof.analysis.program.gaps import GapRow, Step
     from cuptiprof.analysis.program.overlaps import OverlapRow
     from cuptiprof.result.events import Events
@@ -62,5 +64,23 @@ def step(result: Result) -> Step | None:
     return main_step(events)
 
 
-def rows_of(result: Result, by: str) -> Sequence[Record]:
-    return gaps(result) if by == "gap" else overlaps(result) if by == "overlap" else summarize(result, by)
+def advice(result: Result) -> list[Advice]:
+    if not is_sampled(result) or not (events := trace_of(result)):
+        return []
+    from cuptiprof.analysis.program.advice import advise
+
+    return advise(result, events)
+
+
+def require(result: Result, by: str | None, called: str) -> None:
+    """Refuses a view that the result cannot give."""
+    if by == "kernel":
+        require_by_kernel(result, called)
+    elif by in OF_OWNERS:
+        require_owners(result, by, called)
+    elif by in OF_A_TRACE:
+        require_trace(result, by, called)
+
+
+def rows_of(result: Result, by: str, *, full: bool = False) -> Sequence[Record]:
+    return gaps(result) if by == "gap" else overlaps(result) if by == "overlap" else summarize(result, by, full=full)

@@ -35,10 +35,13 @@ class Recording:
 
 
 @refuses_unknown_keywords
-def record(*, device: int | None = None, timeout: float | str | None = None) -> AbstractContextManager[Recording]:
+def record(
+    *, device: int | None = None, timeout: float | str | None = None, stacks: bool = True
+) -> AbstractContextManager[Recording]:
     """Traces the code in a `with` block and samples its kernels' counters, as `cuptiprof run` does for a program.
 
     The code runs once, at its own pace. The block's end waits for its GPU work, for at most `timeout` seconds.
+    With `stacks=False`, launches get no op, module or line.
     """
     job = sampled_job(SampledMode(workloads=None), locals())
     job.check(None)

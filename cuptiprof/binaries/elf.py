@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import struct
+from mmap import mmap
 from typing import NamedTuple
 
-_SYMBOL_TABLE = 2
+SYMBOL_TABLE = 2
 
 
-class _Section(NamedTuple):
+class Section(NamedTuple):
     """The fields of a section header that are needed here."""
 
     name: int  # an offset among the sections' names
     kind: int
+    address: int
     offset: int
     size: int
     link: int  # for the symbol table: the section with its names
@@ -28,16 +30,19 @@ class Symbol(NamedTuple):
     value: int  # its offset in that section
 
 
+def sections_of(image: memoryview | mmap) -> list[Section]:
+    table, count = struct.unpack_from("<Q12xH", image, 40)
+    return [Section(*struct.unpack_from("<II8xQQQI", image, table + 64 * index)) for index in range(count)]
+
+
 class Elf:
     """A damaged file raises `struct.error`, `IndexError`, `OverflowError` or `ValueError`."""
 
     def __init__(self, image: memoryview) -> None:
-        (table,) = struct.unpack_from("<Q", image, 40)
-        count, names_index = struct.unpack_from("<HH", image, 60)
-        sections = [_Section(*struct.unpack_from("<II16xQQI", image, table + 64 * index)) for index in range(count)]
+        sections, (names_index,) = sections_of(image), struct.unpack_from("<H", image, 62)
         self.contents = [image[each.offset : each.offset + each.size] for each in sections]
         self.section_names = [self._text(names_index, each.name) for each in sections]
-        index = [each.kind for each in sections].index(_SYMBOL_TABLE)
+        index = [each.kind for each in sections].index(SYMBOL_TABLE)
         self._symbol_names = sections[index].link
         self.symbols = [Symbol(*fields) for fields in struct.iter_unpack("<IBBHQ8x", self.contents[index])]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 import sys
@@ -61,6 +62,13 @@ def identifiers(context: int, stream: int) -> dict[str, int]:
             "stream": int(binding().get_stream_id_ex(context, stream, 0)),
         }
     return {}
+
+
+def graph_id(executable: int) -> int:
+    """Returns what the records of an executable graph's kernels call it, or 0 where CUPTI cannot say."""
+    found = ctypes.c_uint32()
+    abi.status_of("cuptiGetGraphExecId", ctypes.c_void_p(executable), ctypes.byref(found))
+    return found.value
 
 
 class Tracer:

@@ -40,6 +40,12 @@ def default_clock() -> Any:
     return None
 
 
+def now_ns() -> int:
+    """Returns the time on the clock of the activity records."""
+    library = _library()
+    return time.clock_gettime_ns(c_int.in_dll(library, "cuptiprof_clock").value if library else time.CLOCK_REALTIME)
+
+
 def take_cubins() -> Iterator[bytes]:
     """Yields those that modules' callbacks have shown since the last time."""
     address = c_void_p.in_dll(library, "cuptiprof_latest_cubin").value if (library := _library()) else None

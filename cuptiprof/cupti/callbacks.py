@@ -103,6 +103,12 @@ class DriverCall:
         return int(self._data.context or 0)
 
     @property
+    def symbol(self) -> str | None:
+        """That of the kernel, if it launches one."""
+        is_kernel = self.function in LAUNCH_IDS and "Graph" not in self.function
+        return (self._data.symbolName or b"?").decode(errors="replace") if is_kernel else None
+
+    @property
     def launch(self) -> LaunchCall | None:
         is_launch = self.function.removesuffix("_ptsz") in _FIELDS
         return _intercepted(self.function, self._data, during_capture=False) if is_launch else None
@@ -207,9 +213,10 @@ class Subscriber:
     def listen_for(self, functions: Collection[str], listener: Callable[[DriverCall], None]) -> None:
         """Sets which functions a listener gets, a launch after `launch`. Each costs the program a call into Python."""
         if functions != self._listeners.get(listener):
-            listeners = {**self._listeners, listener: frozenset(functions)}  # a new one, as other threads read it
-            self._listeners = {each: wanted for each, wanted in listeners.items() if wanted}
-            self._enable()
+            with self._enabling:
+                listeners = {**self._listeners, listener: frozenset(functions)}  # a new one, as other threads read it
+                self._listeners = {each: wanted for each, wanted in listeners.items() if wanted}
+                self._enable()
 
     def call_at_driver_start(self, started: Callable[[], None]) -> None:
         """Call it inside cuInit. It is called at the end of that, while other threads' CUDA calls are still waiting."""

@@ -23,6 +23,7 @@ from cuptiprof.metrics.plan import Metric, Plan
 from cuptiprof.names.demangle import demangle, plain_name
 from cuptiprof.result import GRAPH, NO_REQUESTS, UNDEFINED, Grid, Point, Range, Samples, Value
 from cuptiprof.result.graph_counts import without_false_zeros
+from cuptiprof.result.owners import Owner
 
 Counts = Mapping[str, float]  # one repeat's counter values. NaN where there is none
 NOT_RETURNED = "CUPTI returned no value; under MIG, units shared with other instances cannot be read"
@@ -42,6 +43,7 @@ class Measured:
     runs: list[Run] = field(default_factory=list)  # one a replay, pass after pass
     missing: str = NOT_RETURNED  # the reason for a NaN
     observed: Observed | None = None  # with `--source`
+    owner: Owner | None = None
     order: int = 0  # the log's number for it, if it got one when it began
 
 
@@ -84,6 +86,7 @@ def without_lines(measured: Measured, plan: Plan) -> Range:
         counts=counts,
         grids=tuple(grids),
         evidence=evidence,
+        owner=measured.owner,
     )
     return without_false_zeros(each)
 

@@ -88,6 +88,7 @@ class Job(Generic[SomeMode]):
     filter: FilterRules
     embedded: bool = True  # in a program, which may measure again. The command line measures once
     source: bool = False  # source lines are wanted too
+    stacks: bool = True  # by kernel, each launch's op, module and line are
 
     @classmethod
     def read(cls, mode: SomeMode, given: Keywords) -> Job[SomeMode]:
@@ -107,6 +108,7 @@ class Job(Generic[SomeMode]):
             by_step=keywords.one_of("replay", given.get("replay"), ("kernel", "step")) == "step",
             filter=FilterRules.read(given),
             source=keywords.flag("source", given.get("source")),
+            stacks=keywords.one_of("stacks", given.get("stacks"), (True, False)) is not False,
         )
 
     def check(self, device: Device | None, capability: int | None = None) -> Points:

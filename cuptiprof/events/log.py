@@ -9,7 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from cuptiprof import limits, scratch
 from cuptiprof.cupti.records import Records
 from cuptiprof.errors import Error
 from cuptiprof.events.nvtx_filter import Around
+from cuptiprof.events.stacks import Look, Stacks
 from cuptiprof.events.thinning import is_kept
 from cuptiprof.result import Finding, Point, Process, Range, RangeSettings, Result, Timeline
 from cuptiprof.result.combining import summary
@@ -68,6 +69,7 @@ class TraceBuffer(NamedTuple):
     stretches: Sequence[Stretch]
     part: int = 0  # of a trace that is thinned out
     calls: bytes = b""  # a `TimedCall` for each
+    looks: Sequence[Look] = ()
 
 
 class Dropped(NamedTuple):
@@ -110,7 +112,8 @@ class Status(NamedTuple):
     killed: bool = False  # it ended the command, as --kill asks
 
 
-Event = Counted | Omission | TraceStart | TraceBuffer | Dropped | Window | Status | str  # text is a note for the user
+# Text is a note for the user.
+Event = Counted | Omission | TraceStart | TraceBuffer | Stacks | Dropped | Window | Status | str
 
 
 class Log(ABC):
@@ -168,6 +171,7 @@ class Trace:
     described: Result  # with no ranges
     buffers: list[TraceBuffer]
     dropped_until: int = 0
+    stacks: list[Stacks] = field(default_factory=list)
 
     def add(self, latest: TraceBuffer) -> None:
         """Also drops the parts that are no longer kept, less their stretches that hold for later launches."""
@@ -212,6 +216,8 @@ class MemoryLog(Log):
                 self.traces.append(Trace(event, self.described, []))
             case TraceBuffer():
                 self.traces[-1].add(event)
+            case Stacks():
+                self.traces[-1].stacks.append(event)
             case Dropped(end_ns):
                 self.traces[-1].dropped_until = max(self.traces[-1].dropped_until, end_ns)
             case Window():

@@ -89,7 +89,10 @@ def _transfers(trace: Trace, labels: Table[Label]) -> Iterator[Rows]:
         rows, distinct = of_kind(trace.buffers, kind, _COPY), Table[tuple[int, int, int]]()
         numbers = distinct.numbers(rows[["srcKind", "dstKind", "deviceId"]].tolist())
         own = labels.numbers(label(kind, *each) for each in distinct)[numbers]
-        yield _spans(own, rows["streamId"], rows["start"], rows["end"], rows["bytes"])
+        spans = _spans(own, rows["streamId"], rows["start"], rows["end"], rows["bytes"])
+        if kind == records.COPY:  # the other records have it elsewhere
+            spans["correlation"] = rows["correlationId"]
+        yield spans
 
 
 def _calls(trace: Trace, labels: Table[Label]) -> Iterator[Rows]:

@@ -15,6 +15,7 @@ from cuptiprof.events.filter import LaunchFilter
 from cuptiprof.events.gaps import idle_and_busy
 from cuptiprof.events.key import LaunchKey, Numbering
 from cuptiprof.events.log import Stretch, Trace, TraceBuffer
+from cuptiprof.events.owners import with_owners
 from cuptiprof.events.spans import kernel_records, untraced, with_spans
 from cuptiprof.events.windows import Traced
 from cuptiprof.names.demangle import OWN_PREFIX, plain_name
@@ -25,6 +26,7 @@ from cuptiprof.result.tables import ACTIVITY, Rows, ends
 _OF_A_KERNEL = ["name", *(part + axis for part in ("grid", "block") for axis in "XYZ")]
 _OF_A_KERNEL += ["registersPerThread", "staticSharedMemory", "dynamicSharedMemory"]
 _IDS = {"context": "contextId", "stream": "streamId", "graph": "graphId", "correlation": "correlationId"}
+_IN_ITS_GRAPH = 0xFFFFFFFF  # the part of a node's id that counts a graph's nodes as they were added
 
 
 def read_trace(trace: Trace) -> Traced:
@@ -44,7 +46,9 @@ def read_trace(trace: Trace) -> Traced:
     processes = (process and replace(process, device=device) for device in range(rows["origin"].max(initial=0) + 1))
     origins = tuple(Origin(each, point, settings=trace.described.shared_settings) for each in processes)
     events = Events(rows, tuple(kernels), tuple(scopes), origins)
-    return Traced(trace, with_spans(events, trace, stretches, missing) if trace.start.repeat is None else events)
+    if trace.start.repeat is None:
+        events = with_spans(events, trace, stretches, missing)
+    return Traced(trace, with_owners(events, trace) if trace.stacks else events)
 
 
 def _launches(buffer: TraceBuffer, kernels: Table[Kernel]) -> Rows:
@@ -58,6 +62,7 @@ def _launches(buffer: TraceBuffer, kernels: Table[Kernel]) -> Rows:
     rows["start_ns"], rows["duration_ns"] = records["start"], records["end"] - records["start"]
     for column, field in _IDS.items():
         rows[column] = records[field]
+    rows["node"] = records["graphNodeId"] & _IN_ITS_GRAPH
     is_ours = numpy.array([each.symbol.startswith(OWN_PREFIX) for each in found], bool)
     return rows.compress(~is_ours[numbers])
 

@@ -57,7 +57,7 @@ def program_events(name: str, events: Events, first_pid: int) -> Iterator[Event]
 
 def _slices(lane: Lane, events: Events, origin: int) -> Iterator[Event]:
     """Perfetto drops a slice that partly overlaps another on its track, so one that waited starts after that."""
-    steps, launches, spans = lane.steps, lane.launches, lane.spans
+    steps, launches, spans = lane.steps, lane.launches, lane.spans_of(lambda label: label.kind in _TRACKS)
     step_starts, step_ends = steps or (numpy.empty(0, numpy.int64),) * 2
     labels = [events.labels[number] for number in spans["label"].tolist()]
     kernels = [(plain_name(each.symbol), {"grid": each.grid, "block": each.block}) for each in events.kernels]

@@ -43,7 +43,8 @@ class EmbeddedRecorder:
         self._job, self._collector, self._session, self._results = job, collector, collector.session, results
         unit = Unit.LAUNCH if job.by_kernel else Unit.SCOPE
         cache = DEFAULTS["single launches" if job.counts_launches else "ranges that run once"]
-        self._recording = Recording(unit, cache, _WITHOUT_REPLAY, _FASTER)
+        has_owners = job.embedded and (job.counts_launches or bool(sampler))
+        self._recording = Recording(unit, cache, _WITHOUT_REPLAY, _FASTER, takes_stacks=has_owners and job.stacks)
         if sampler:
             self._recording = replace(
                 self._recording, settings={"all_launches": True}, sampler=sampler, may_be_brief=True

@@ -23,8 +23,11 @@ from cuptiprof.recording.counters import Counters
 from cuptiprof.recording.graphs import Graphs, as_launch
 from cuptiprof.recording.method import Method
 from cuptiprof.recording.nesting import OpenRange
+from cuptiprof.recording.schedules import Schedule
 from cuptiprof.recording.scopes import Scopes
+from cuptiprof.recording.stacks.each_launch import EachLaunch
 from cuptiprof.result import GRAPH
+from cuptiprof.result.owners import Owner
 
 _IN_GRAPH = "their graph {}, so a filter cannot see its kernels. Filter for 'graph launch' to measure graphs whole"
 
@@ -32,9 +35,12 @@ _IN_GRAPH = "their graph {}, so a filter cannot see its kernels. Filter for 'gra
 class LaunchCounter(Method):
     """Hears every launch of the program's, and counts it, replays it or lets it pass."""
 
-    def __init__(self, counters: Counters, scopes: Scopes, graphs: Graphs, guard: MemoryGuard) -> None:
+    def __init__(
+        self, counters: Counters, scopes: Scopes, graphs: Graphs, guard: MemoryGuard, owners: EachLaunch
+    ) -> None:
         super().__init__(counters, scopes)
-        self._graphs, self._guard = graphs, guard
+        self._graphs, self._guard, self._owners = graphs, guard, owners
+        self._owner: Owner | None = None  # of the launch under way
         self._described: dict[object, GridInfo] = {}
         self._with_lines: set[object] = set()  # the kinds of launch that have had their lines taken
         self._under_way: OpenRange | None = None
@@ -42,12 +48,17 @@ class LaunchCounter(Method):
         self._replaying: Generator[None, None, None] | None = None  # it waits for the launch under way
         self._alone = ExitStack()
 
+    def start(self, schedule: Schedule) -> None:
+        super().start(schedule)
+        self._owners.set_wanted(self._recording.takes_stacks)
+
     def before_launch(self, launch: LaunchCall) -> bool:
         if not launch.during_capture and self.wants_work:
             self.before_work()
         if single_launch.only_goes_into_graph(launch):
             return False
         self._guard.allocations.note_launch(launch)
+        self._owner = self._owners.of_launch(launch)
         if launch.symbol:
             self._begin(launch, self._key(launch))
         else:
@@ -139,10 +150,12 @@ class LaunchCounter(Method):
     ) -> None:
         self._counters.kernels.session.gpu.wait()  # as the graph would for its own last launch, on any stream
         waiting, nothing = deque(nodes), self._graphs.stand_in() or 0
+        captured, of_graph = self._owners.of_nodes(graph, list(keys)), self._owner
         try:
             graph.replace_graph(nothing)
             while waiting:
                 if isinstance(node := waiting[0], KernelNode):
+                    self._owner = captured[node] or of_graph
                     self._begin(as_launch(node, graph), keys[node])
                 launch_first(waiting, graph.stream)
                 self.after_launch(succeeded=True)
@@ -204,7 +217,7 @@ class LaunchCounter(Method):
             counters.read_out()
             if counters.cache.empties:
                 counters.measuring(counters.kernels.make_room)
-        self._under_way = OpenRange(path, self._describe(launch), key, evidence)
+        self._under_way = OpenRange(path, self._describe(launch), key, evidence, owner=self._owner)
         self._schedule.note_counted(key, launch)
         counters.enter(self._under_way)
         counters.resume()
@@ -232,7 +245,8 @@ class LaunchCounter(Method):
                 skipped.add_launch(path[-1], hazard, has_one_run=bool(measured))
             elif job.source:
                 self._with_lines.add(kind)
-            counters.add([replace(each, path=path, evidence=each.evidence | evidence) for each in measured])
+            owned = (replace(each, path=path, owner=self._owner) for each in measured)
+            counters.add([replace(each, evidence=each.evidence | evidence) for each in owned])
             self._schedule.note_measured()
 
     def _go_on(self, replaying: Generator[None, None, None], *, succeeded: bool) -> None:

@@ -17,6 +17,7 @@ from cuptiprof.engine.grids import GridInfo, Run
 from cuptiprof.engine.loop import Loop
 from cuptiprof.events.key import LaunchKey
 from cuptiprof.formulas import counts_behind, is_additive
+from cuptiprof.result.owners import Owner
 
 _NOT_ADDITIVE = "this metric cannot be added up over nested ranges that ran once; use replays(), or a .sum metric"
 _NO_WORK = "the range ended before the program gave the GPU any work"
@@ -31,12 +32,13 @@ class OpenRange:
     key: LaunchKey  # what it is known by in the program's other runs
     evidence: dict[str, Any] = field(default_factory=dict)
     order: int = 0  # in which it began, where that may differ from the order of ending
+    owner: Owner | None = None
     pieces: list[Measured] = field(default_factory=list)
     cuts: str = ""  # a digest of its pieces' keys
 
     def whole(self) -> Measured:
         """Returns the sum of its pieces. It has counts only if they are from the last pass."""
-        whole = Measured(self.path, [self.grid], evidence=dict(self.evidence), order=self.order)
+        whole = Measured(self.path, [self.grid], evidence=dict(self.evidence), owner=self.owner, order=self.order)
         if runs := [run for piece in self.pieces for run in piece.runs]:
             records = [record for run in runs for record in run.all_records()]
             elsewhere = [kernel for run in runs for kernel in run.elsewhere]

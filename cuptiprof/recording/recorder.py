@@ -101,9 +101,11 @@ class Recorder:
             return Tracing(self._counters, self.scopes, self.subscriber)
         from cuptiprof.recording.graphs import Graphs
         from cuptiprof.recording.launches import LaunchCounter
+        from cuptiprof.recording.stacks.each_launch import EachLaunch
 
         self.graphs = Graphs(self.subscriber)
-        return LaunchCounter(self._counters, self.scopes, self.graphs, self._guard)
+        owners = EachLaunch(self.subscriber, self._counters.log, self.scopes)
+        return LaunchCounter(self._counters, self.scopes, self.graphs, self._guard, owners)
 
     def _new_schedule(self, recording: Recording, launch_filter: LaunchFilter) -> Schedule:
         arguments = self._counters, recording, launch_filter

@@ -24,6 +24,9 @@ from cuptiprof.recording.method import Method
 from cuptiprof.recording.notifier import Notifier
 from cuptiprof.recording.schedules import Schedule
 from cuptiprof.recording.scopes import Scopes
+from cuptiprof.recording.stacks.bursts import Bursts
+from cuptiprof.recording.stacks.finder import OwnerFinder
+from cuptiprof.recording.stacks.host import HostLooks
 from cuptiprof.result.settings import ACTIVITY_RECORDS
 
 _TICK_SECONDS = 0.05
@@ -41,6 +44,8 @@ class Tracing(Method):
         super().__init__(counters, scopes)
         self._tracer: activity.Tracer | None = None
         self._notifier: Notifier | None = None
+        self._bursts: Bursts | None = None
+        self._looks: HostLooks | None = None
         self._subscriber = subscriber
         self._ticking: threading.Thread | None = None
         self._logging = threading.Lock()
@@ -55,6 +60,9 @@ class Tracing(Method):
         self._launching = {os.getpid()}  # the main thread, and those that were heard to launch
         self._bytes = 0  # of all the records so far
         self._has_context = False  # whose work `stop` can wait for
+        if self._recording.takes_stacks:  # already, since a program's first launch may go into a graph
+            finder = OwnerFinder(self._counters.log, self._scopes)
+            self._bursts, self._looks = Bursts(self._subscriber, finder), HostLooks(finder)
         if self._counters.session:
             self._begin()
 
@@ -85,6 +93,8 @@ class Tracing(Method):
         self._latest = self._present()
         self._stretches.append(self._latest)
         counters.measuring(self._start_tracer)
+        if self._bursts:
+            self._bursts.begin(calls)
 
     def _start_tracer(self) -> None:
         session = self._counters.collector.session
@@ -152,8 +162,11 @@ class Tracing(Method):
             begun, part = [self._stretches.popleft() for _ in range(len(self._stretches))], self._part
             calls = self._subscriber.take_calls()
             self._bytes += len(records.data) + len(calls) + _STRETCH_BYTES * len(begun)
+            looks = self._looks.take() if self._looks else ()
+            if self._bursts and (stacks := self._bursts.take()):
+                self._counters.log.write(stacks)
             if is_kept(part, part):
-                self._counters.log.write(TraceBuffer(records, begun, part, calls))
+                self._counters.log.write(TraceBuffer(records, begun, part, calls, looks))
                 return
             self._stretches.extendleft(reversed(still_holding(begun, records)[-_MOST_STRETCHES // 2 :]))
             if last := records.last_kernel:
@@ -162,11 +175,14 @@ class Tracing(Method):
     def _tick(self, ended: threading.Event) -> None:
         """Keeps the sampler informed, and has CUPTI hand its buffers over now and then."""
         for tick in itertools.count(1):
-            if ended.wait(_TICK_SECONDS) or not (tracer := self._tracer):
+            has_ended = self._looks.wait(ended, _TICK_SECONDS) if self._looks else ended.wait(_TICK_SECONDS)
+            if has_ended or not (tracer := self._tracer):
                 return
             with suppress(Error):
                 if (notifier := self._notifier) and is_worth_sampling(self._part, self._bytes):
                     notifier.renew()
+                    if self._bursts:
+                        self._bursts.check()
                 elif notifier:
                     notifier.pause()
                 if tick % _TICKS_A_FLUSH == 0:
@@ -199,6 +215,8 @@ class Tracing(Method):
 
     def abandon(self) -> None:
         tracer, self._tracer, self._notifier = self._tracer, None, None
+        if self._bursts:
+            self._bursts.close()
         if tracer and not self._counters.collector.session.gpu.forked:
             self._ended.set()
             if self._ticking:

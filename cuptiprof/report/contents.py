@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cuptiprof.analysis.contention import contention_points
-from cuptiprof.analysis.kernel_summary import has_many_launches, is_by_kernel, is_sampled
+from cuptiprof.analysis.kernel_summary import has_many_launches, is_by_kernel, is_sampled, summarize
 from cuptiprof.analysis.views import has_all_launches, require_trace, trace_of
 from cuptiprof.report import (
+    advice,
     cells,
     contention,
     idle,
     notices,
+    owners,
     processes,
     ranges,
     source,
@@ -23,7 +25,7 @@ from cuptiprof.report import (
 )
 from cuptiprof.report.document import Block, Text
 from cuptiprof.result import Result
-from cuptiprof.result.settings import COUNTER, CUDA_EVENTS, OF_A_TRACE
+from cuptiprof.result.settings import COUNTER, CUDA_EVENTS, OF_A_TRACE, OF_OWNERS
 from cuptiprof.units import format_time
 
 if TYPE_CHECKING:
@@ -42,7 +44,7 @@ _CACHE_WORDS = {"cold": "cold cache", "warm": "warm cache", "keep": "cache as fo
 def describe(result: Result, *, full: bool = False, by: str | None = None, width: int = 80) -> list[Block]:
     """With `full`, every range gets its own tables, however many there are.
 
-    `by` is "kernel", "range", "gap", "overlap" or "launch". Without it, many launches are summed up by kernel.
+    `by` is a view, such as "kernel". Without it, many launches are summed up by kernel.
     A sampled result's names are shortened for its table to fit `width`.
     """
     watched = bool(result.shared_settings.duration_ns)
@@ -55,6 +57,7 @@ def describe(result: Result, *, full: bool = False, by: str | None = None, width
         *over_time,
         *tables(result, full=full, by=by, width=width),
         *notices.describe(result, summed=summed, full=full),
+        *(advice.describe(result, width) if _view(result, by) == "kernel" else ()),
     ]
 
 
@@ -123,6 +126,9 @@ def tables(result: Result, *, full: bool = False, by: str | None = None, width: 
         yield from _of_trace(result, events, by, width, full=full)
         if is_sampled(result) or by in OF_A_TRACE:  # which have no tables for each launch
             return
+    elif by in OF_OWNERS:
+        yield from owners.describe(by, summarize(result, by, full=full), totals.rates, None, width, full=full)
+        return
     elif summed:
         yield from totals.describe(result, by, full=full)
     yield from processes.describe(result)

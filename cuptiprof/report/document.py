@@ -48,6 +48,7 @@ class Code:
     """Lines to be copied, which are never wrapped."""
 
     text: str
+    attached: bool = False  # whether it belongs to the text before it, so that no space parts them
 
 
 Block = Heading | Text | Table | Notice | Code

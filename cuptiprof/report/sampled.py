@@ -7,16 +7,18 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from cuptiprof.analysis.kernel_summary import summarize
 from cuptiprof.analysis.program import lanes
 from cuptiprof.analysis.program.figures import NO_WINDOW, OVERLAPS, TOO_SHORT
 from cuptiprof.analysis.program.summary import summarize_sampled
 from cuptiprof.analysis.summary_row import OUTSIDE, SummaryRow
 from cuptiprof.names import shortening
-from cuptiprof.report import cells, steps, totals
+from cuptiprof.report import cells, owners, steps, totals
 from cuptiprof.report.document import Block, Code, Heading, Table, Text
 from cuptiprof.report.totals import Columns
 from cuptiprof.result import Result
 from cuptiprof.result.events import Events
+from cuptiprof.result.settings import OF_OWNERS
 from cuptiprof.units import format_time
 
 _DOUBTFUL, _DOUBTFUL_POINTS = 0.1, 5  # an uncertainty is shown from that share of a rate, or so many points
@@ -32,9 +34,14 @@ _WIDE = 100  # characters
 
 
 def describe(result: Result, events: Events, by: str, width: int, *, full: bool) -> Iterator[Block]:
-    rows, step_count = summarize_sampled(result, by), lanes.step_count(events)
+    rows, step_count = summarize(result, by, full=full), lanes.step_count(events)
+    if by in OF_OWNERS:
+        yield from owners.describe(by, rows, lambda shown: _main_figures(shown, width), step_count, width, full=full)
+        return
     shown, rest = totals.shown_and_rest(rows, full=full)
-    figures = _times(shown, step_count) | _main_figures(shown, width)
+    figures = totals.main_owners(shown) | _times(shown, step_count) | _main_figures(shown, width)
+    if width < _WIDE and "op" in figures:  # the bound says when the tensor cores matter
+        figures.pop("tensor", None)
     yield _table(by, shown, rows, figures, width, [_rest(rest, by, step_count)] if rest else [])
     if full:
         yield from (_table(by, shown, rows, further, width) for further in (_traffic(shown), _loads(shown)) if further)

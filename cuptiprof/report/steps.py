@@ -10,7 +10,7 @@ from cuptiprof.analysis.kernel_summary import is_sampled
 from cuptiprof.analysis.program.gaps import GapRow, Step, by_gap, step_of
 from cuptiprof.analysis.program.lanes import Lane, lanes, step_count
 from cuptiprof.names import shortening
-from cuptiprof.report import cells, idle, processes
+from cuptiprof.report import cells, idle, places, processes
 from cuptiprof.report.document import Block, Table, Text
 from cuptiprof.result import Result
 from cuptiprof.result.events import Events
@@ -50,9 +50,11 @@ def _one_step(lane: Lane, step: Step) -> Iterator[Block]:
     waits = f" The host waits {format_time(step.wait_ns)} for the GPU." if step.wait_ns else ""
     yield Text(f"It is the mean of {steps} of {launches}.{waits}", quiet=True)
     yield Text(f"Start-up took {format_time(step.start_up_ns)}.", quiet=True)
+    if step.is_slowed:
+        yield Text("Taking call stacks slowed the host in these steps. Run more of them, or give --no-stacks.")
     if step.between_ns > _NOTABLE_SHARE * step.count * step.time_ns:
         yield Text(f"Between them, steps that stalled or did other work took {format_time(step.between_ns)}.")
-    outside = lane.launches[~numpy.isin(lane.places, lane.steady_places)]
+    outside = lane.launches[~numpy.isin(lane.places, lane.steady_places) & (lane.launches["heard"] == 0)]
     if (outside_ns := int(outside["duration_ns"].sum())) > _MUCH_OUTSIDE * step.count * step.kernel_ns:
         yield Text(f"Kernels outside the steady steps took {format_time(outside_ns)}. --full has the whole run.")
 
@@ -91,6 +93,8 @@ def describe_gaps(events: Events, *, brief: bool, full: bool = False) -> Iterato
 
     def line(row: GapRow) -> list[str]:
         detail = f"before {short[row.before]}" if row.before else row.detail
+        if row.place:
+            detail = places.with_text(row.place) if row.before else f"{detail}, {places.with_text(row.place)}"
         share = cells.percent(100 * row.time_ns / whole_ns)
         return [row.cause, per_step(row.count, steps), format_time(row.time_ns / (steps or 1)), share, detail]
 

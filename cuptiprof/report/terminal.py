@@ -21,9 +21,9 @@ def to_text(blocks: Iterable[Block], width: int = 80, *, colour: bool = False) -
     lines: list[str] = []
     previous: Block | None = None
     for block in blocks:
-        continues = isinstance(previous, Heading) or (
-            isinstance(block, Text) and not isinstance(previous, Notice | Code)
-        )
+        is_set_off = isinstance(previous, Notice) or (isinstance(previous, Code) and not previous.attached)
+        is_attached = block.attached if isinstance(block, Code) else isinstance(block, Text) and not is_set_off
+        continues = isinstance(previous, Heading) or is_attached
         if previous and (isinstance(block, Heading) or not continues):
             lines.append("")
         lines += _lines(block, width)

@@ -11,7 +11,7 @@ from cuptiprof.analysis.summary_row import OUTSIDE, SummaryRow
 from cuptiprof.analysis.sums import total
 from cuptiprof.analysis.views import trace_of
 from cuptiprof.names import shortening
-from cuptiprof.report import cells, idle, ranges
+from cuptiprof.report import cells, idle, places, ranges
 from cuptiprof.report.document import Block, Table, Text
 from cuptiprof.result import Result, Value
 from cuptiprof.units import format_time
@@ -20,6 +20,7 @@ MOST_ROWS = 15
 _MOST_METRICS = 6
 _WIDTH = 100
 _LEAST_FOR_NAMES, _MOST_FOR_NAMES = 32, 64
+_MOST_FOR_OPS = 16
 _PARTS = {"dram": "DRAM", "l2": "L2", "l1": "L1", "compute": "compute", "issue": "instruction issue"}
 _TIME_BY_BOUND, _MOST_BOUNDS = "time by bound", 2
 RANGES_SUM_KERNELS = Text("A range's time is the sum of its kernels', with those of the ranges inside it.", quiet=True)
@@ -32,9 +33,11 @@ def describe(result: Result, by: str, *, full: bool) -> Iterator[Block]:
     named = _named_metrics(result, rows)
     heads = metric_heads(result, list(named)) if len(named) <= _MOST_METRICS else {}
     extra = {head: [_metric(row, name, named[name]) for row in shown] for name, head in heads.items()}
-    figures = _times(result, shown) | _rates(shown)
+    figures = _times(result, shown) | rates(shown)
     if len(figures) <= 3:
         figures["mean"] = [cells.number(row.mean_ns, format_time) for row in shown]
+    if by == "kernel":
+        figures = main_owners(shown) | figures
     if room_for_names(figures | extra) > _LEAST_FOR_NAMES:
         figures, extra = figures | extra, {}
     labels = name_column(by, shown, rows, room_for_names(figures))
@@ -66,6 +69,12 @@ def name_column(by: str, shown: Sequence[SummaryRow], rows: Sequence[SummaryRow]
     return {by: [short[row.name] for row in shown]}
 
 
+def main_owners(rows: Sequence[SummaryRow]) -> Columns:
+    """The column of each kernel's main op, or where it has none its line."""
+    names = [cells.clipped(row.op or places.innermost(row), _MOST_FOR_OPS) for row in rows]
+    return {"op" if any(row.op for row in rows) else "line": names} if any(names) else {}
+
+
 def known(columns: Columns) -> Columns:
     """Less the columns that no row has."""
     return {head: column for head, column in columns.items() if set(column) - {cells.MISSING}}
@@ -74,7 +83,8 @@ def known(columns: Columns) -> Columns:
 def table(columns: Columns, last_rows: Sequence[Sequence[str]] = ()) -> Table:
     rows = [*zip(*columns.values(), strict=True), *([*row, *[""] * (len(columns) - len(row))] for row in last_rows)]
     align = "".join(
-        "l" if not at or head in ("bound", _TIME_BY_BOUND, "verdict") else "r" for at, head in enumerate(columns)
+        "l" if not at or head in ("op", "line", "bound", _TIME_BY_BOUND, "verdict") else "r"
+        for at, head in enumerate(columns)
     )
     return Table(list(columns), rows, align, folds=True)
 
@@ -111,7 +121,7 @@ def _times(result: Result, rows: Sequence[SummaryRow]) -> Columns:
     }
 
 
-def _rates(rows: Sequence[SummaryRow]) -> Columns:
+def rates(rows: Sequence[SummaryRow]) -> Columns:
     whole_percent = "{:.0f}%".format
     columns = {
         "DRAM GB/s": [cells.number(row.dram_bytes_per_second, _gigabytes) for row in rows],

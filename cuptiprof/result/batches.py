@@ -15,6 +15,7 @@ import numpy
 from cuptiprof.errors import shown
 from cuptiprof.result.data import Process
 from cuptiprof.result.events import Events, Kernel, Origin, Table
+from cuptiprof.result.owners import Owner, Place
 from cuptiprof.result.settings import INHERITED, RangeSettings
 from cuptiprof.result.tables import (
     ACTIVITY,
@@ -32,6 +33,7 @@ from cuptiprof.result.tables import (
 _ROWS = 1 << 16  # of each table, in a batch
 _LATEST_NS, _MOST = 1 << 62, 1 << 50  # of any other column, so that sums of them do not overflow
 _TABLES = {"activity": ACTIVITY, "spans": SPANS, "counts": COUNTS, "samples": SAMPLES}
+_OWNERS_TEXTS, _OWNERS_PLACES = ("op", "module", "folded", "stage"), ("place", "library")
 Columns = dict[str, list[int]]  # one that is left out is all zeros
 
 
@@ -57,6 +59,19 @@ class _LabelColumns:
 
 
 @dataclass(frozen=True)
+class _OwnerColumns:
+    """The fields of `Owner`. Each text is a place in `names`, and each `Place` one in `places`."""
+
+    op: tuple[int | None, ...] = ()
+    module: tuple[int | None, ...] = ()
+    folded: tuple[int | None, ...] = ()
+    stage: tuple[int, ...] = ()
+    place: tuple[int | None, ...] = ()
+    library: tuple[int | None, ...] = ()
+    nodes: tuple[tuple[int, ...], ...] = ()
+
+
+@dataclass(frozen=True)
 class Batch:
     """Some rows of each table, and the entries that they refer to."""
 
@@ -71,6 +86,8 @@ class Batch:
     origins: tuple[Origin, ...] = ()
     labels: _LabelColumns = field(default_factory=_LabelColumns)
     processes: tuple[Process | None, ...] = ()
+    owners: _OwnerColumns = field(default_factory=_OwnerColumns)
+    places: tuple[Place, ...] = ()
 
 
 def as_batches(events: Events) -> Iterator[dict[str, Any]]:
@@ -97,7 +114,27 @@ def _entries(events: Events) -> dict[str, Any]:
         "process": processes.numbers(each.process for each in events.labels).tolist(),
     }
     of_labels = {"labels": labels, "processes": list(processes)} if events.labels else {}
-    return {"names": list(names), "kernels": kernels, "scopes": scopes, "origins": events.origins, **of_labels}
+    rest = {**of_labels, **_of_owners(events.owners, names)} if events.owners else of_labels
+    return {"names": list(names), "kernels": kernels, "scopes": scopes, "origins": events.origins, **rest}
+
+
+def _of_owners(owners: Sequence[Owner], names: Table[str]) -> dict[str, Any]:
+    places = Table[Place]()
+    tables: dict[str, Table[Any]] = dict.fromkeys(_OWNERS_TEXTS, names) | dict.fromkeys(_OWNERS_PLACES, places)
+    columns: dict[str, Any] = {
+        name: [None if value is None else table.number(value) for value in map(attrgetter(name), owners)]
+        for name, table in tables.items()
+    }
+    columns["nodes"] = [names.numbers(each.nodes).tolist() for each in owners]
+    return {"owners": columns, "places": list(places)}
+
+
+def _owners(batches: Sequence[Batch], names: Mapping[int, str]) -> Iterator[Owner]:
+    places = dict(enumerate(place for batch in batches for place in batch.places))
+    tables: list[Mapping[int, Any]] = [*[names] * len(_OWNERS_TEXTS), *[places] * len(_OWNERS_PLACES)]
+    for *numbers, nodes in _listed(batches, "owners", (*_OWNERS_TEXTS, *_OWNERS_PLACES, "nodes")):
+        values: list[Any] = [None if at is None else table[at] for table, at in zip(tables, numbers, strict=True)]
+        yield replace(Owner(*values), nodes=tuple(names[node] for node in nodes))
 
 
 def _as_columns(rows: Rows) -> Columns:
@@ -118,6 +155,7 @@ def from_batches(batches: Sequence[Batch], shared: RangeSettings) -> Events | No
         scopes = tuple(tuple(names[name] for name in scope) for batch in batches for scope in batch.scopes)
         listed = _listed(batches, "labels", Label._fields)
         labels = tuple(Label(names[kind], names[name], processes[process]) for kind, name, process in listed)
+        owners = tuple(_owners(batches, names))
     except KeyError as error:
         raise ValueError(f"events has no name {error}") from None
     origins = [origin for batch in batches for origin in batch.origins]
@@ -125,11 +163,11 @@ def from_batches(batches: Sequence[Batch], shared: RangeSettings) -> Events | No
     if not len(tables["activity"]):
         return None
     lengths = {"kernel": len(kernels), "scope": len(scopes), "origin": len(origins), "label": len(labels)}
-    _check_places(tables, {**lengths, "counts": len(tables["counts"]) + 1})
+    _check_places(tables, {**lengths, "counts": len(tables["counts"]) + 1, "owner": len(owners) + 1})
     _check_meaning(tables, labels)
     if tables["activity"]["sample"][0]:
         raise ValueError("events begins with a repeat")
-    return Events(kernels=kernels, scopes=scopes, origins=tuple(origins), labels=labels, **tables)
+    return Events(kernels=kernels, scopes=scopes, origins=tuple(origins), labels=labels, owners=owners, **tables)
 
 
 def _listed(batches: Sequence[Batch], table: str, fields: Sequence[str]) -> Iterator[tuple[Any, ...]]:

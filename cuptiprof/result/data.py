@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from cuptiprof.errors import InputError, shown
 from cuptiprof.files import PathLike
+from cuptiprof.result.owners import Owner
 from cuptiprof.result.settings import INHERITED, RangeSettings
 from cuptiprof.units import parse_number
 from cuptiprof.version import VERSION
 
 if TYPE_CHECKING:
-    from cuptiprof.result.display import GapRow, OverlapRow, Step, SummaryRow
+    from cuptiprof.result.display import Advice, GapRow, OverlapRow, Step, SummaryRow
     from cuptiprof.result.events import Events, Origin
 
     Kind = Literal["measured", "derived", "estimate"]
@@ -223,6 +224,7 @@ class Range:
     settings: RangeSettings = INHERITED
     process: Process | None = None  # from `run`
     causes: tuple[Cause, ...] = ()  # from `contend --why`, in the order in which they were added
+    owner: Owner | None = None  # of a single launch
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -386,6 +388,24 @@ class Result:
 
         return display.as_summary(self, "range")
 
+    def by_op(self) -> list[SummaryRow]:
+        """A row for each op that launched kernels, longest total first."""
+        from cuptiprof.result import display
+
+        return display.as_summary(self, "op")
+
+    def by_module(self, *, full: bool = False) -> list[SummaryRow]:
+        """A row for each PyTorch module's own kernels, longest total first. `full` unfolds the layers that repeat."""
+        from cuptiprof.result import display
+
+        return display.as_summary(self, "module", full=full)
+
+    def by_line(self) -> list[SummaryRow]:
+        """A row for each line of the user's code and each library's line inside it, longest total first."""
+        from cuptiprof.result import display
+
+        return display.as_summary(self, "line")
+
     def by_gap(self) -> list[GapRow]:
         """A row for each cause of the time in which no kernel ran, longest first. The result must be of a trace."""
         from cuptiprof.result import display
@@ -404,6 +424,13 @@ class Result:
         from cuptiprof.result import display
 
         return display.as_step(self)
+
+    @property
+    def advice(self) -> list[Advice]:
+        """At most three things to change, with the most time at stake first. It needs a sampled program's `step`."""
+        from cuptiprof.result import display
+
+        return display.as_advice(self)
 
     def __str__(self) -> str:
         from cuptiprof.result import display

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from cuptiprof.result.data import Result
 
 if TYPE_CHECKING:
+    from cuptiprof.analysis.program.advice import Advice as Advice
     from cuptiprof.analysis.program.gaps import GapRow as GapRow
     from cuptiprof.analysis.program.gaps import Step as Step
     from cuptiprof.analysis.program.overlaps import OverlapRow as OverlapRow
@@ -32,10 +33,10 @@ def as_rows(result: Result) -> list[dict[str, Any]]:
     return list(rows.flatten(result))
 
 
-def as_summary(result: Result, by: str) -> list[SummaryRow]:
+def as_summary(result: Result, by: str, *, full: bool = False) -> list[SummaryRow]:
     from cuptiprof.analysis import kernel_summary
 
-    return kernel_summary.summarize(result, by)
+    return kernel_summary.summarize(result, by, full=full)
 
 
 def as_gaps(result: Result) -> list[GapRow]:
@@ -54,3 +55,9 @@ def as_step(result: Result) -> Step | None:
     from cuptiprof.analysis import views
 
     return views.step(result)
+
+
+def as_advice(result: Result) -> list[Advice]:
+    from cuptiprof.analysis import views
+
+    return views.advice(result)

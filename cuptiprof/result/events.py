@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from cuptiprof.names.demangle import demangle, plain_name
 from cuptiprof.result.data import Finding, Grid, Point, Process, Range, Samples, Value
+from cuptiprof.result.owners import Owner
 from cuptiprof.result.settings import INHERITED, RangeSettings
 from cuptiprof.result.tables import ACTIVITY, COUNTS, MOST_BESIDE, NOT_SAMPLED, SAMPLES, SPANS, Label, Numbers, Rows
 
@@ -53,6 +54,9 @@ class Table(Generic[Entry]):
     def __iter__(self) -> Iterator[Entry]:
         return iter(self._numbers)
 
+    def number(self, entry: Entry) -> int:
+        return self._numbers.setdefault(entry, len(self._numbers))
+
     def numbers(self, entries: Iterable[Entry]) -> Numbers:
         known = self._numbers
         return numpy.array([known.setdefault(entry, len(known)) for entry in entries], numpy.int64)
@@ -70,6 +74,7 @@ class Events:
     spans: Rows = field(default_factory=lambda: numpy.empty(0, SPANS))  # copies, fills, the host's calls and ranges
     counts: Rows = field(default_factory=lambda: numpy.empty(0, COUNTS))  # of the launches that were sampled
     samples: Rows = field(default_factory=lambda: numpy.empty(0, SAMPLES))  # some of those that the counts are from
+    owners: tuple[Owner, ...] = ()
 
     @classmethod
     def concatenate(cls, parts: Sequence[Events]) -> Events:
@@ -93,7 +98,16 @@ class Events:
             rows["label"] = numpy.concatenate(
                 [labels.numbers(part.labels)[getattr(part, name)["label"]] for part in parts]
             )
-        return cls(activity, labels=tuple(labels), **tables)
+        owners: Table[Owner] = Table()
+        renumbered = [numpy.concatenate([[0], 1 + owners.numbers(part.owners)]) for part in parts]
+        for name, rows in (("activity", activity), ("spans", tables["spans"])):
+            own = zip(renumbered, parts, strict=True)
+            rows["owner"] = numpy.concatenate([numbers[getattr(part, name)["owner"]] for numbers, part in own])
+        return cls(activity, labels=tuple(labels), owners=tuple(owners), **tables)
+
+    def owner(self, number: int) -> Owner | None:
+        """Takes a value of the column `owner`."""
+        return self.owners[number - 1] if number else None
 
     def sorted_by_process(self, key: Callable[[Process | None], tuple[int, int]]) -> Events:
         """Rows with equal keys keep their order."""
@@ -214,6 +228,7 @@ class TracedRanges(Sequence[Range]):
             metrics=self._sampled_metrics(last),
             grids=(Grid(name, (demangle(kernel.symbol),), times, facts=facts, latency_ns=times),),
             evidence={key: last[key] for key in ("idle_ns", "busy_ns", "start_ns", "correlation")},
+            owner=events.owner(last["owner"]),
             **vars(origin),
         )
 

@@ -25,7 +25,7 @@ _BEGINNING_BYTES = 200
 _GZIP = b"\x1f\x8b"
 _MOST_DIGITS = 100  # beyond any count, and few enough for arithmetic never to overflow
 _ALL_ZEROS = str.maketrans("123456789", "0" * 9)
-_IF_PRESENT = ("process", "causes")  # keys that are left out if they are empty
+_IF_PRESENT = ("process", "causes", "owner")  # keys that are left out if they are empty
 _AGAIN = "Copy it again, or measure again."
 
 

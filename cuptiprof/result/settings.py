@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 
 ACTIVITY_RECORDS, CUDA_EVENTS, COUNTER = "activity records", "CUDA events", "the GPU's counter"  # the clocks
 ANY_KERNEL = "."  # as `victim`, where only a stream is given
+OF_OWNERS = ("op", "module", "line")  # the views that need stacks
 OF_A_TRACE = ("gap", "overlap")  # the views that need all of a program's launches
 
 

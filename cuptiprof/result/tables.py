@@ -15,7 +15,8 @@ Numbers = NDArray[numpy.int64]
 Reals = NDArray[numpy.float64]
 Flags = NDArray[numpy.bool_]
 
-COPY, FILL, CALL, RANGE, UNTRACED = SPAN_KINDS = "copy", "fill", "call", "range", "untraced"  # of a label
+# The kinds of a span's label. A look is a moment, at which the host was at its owner's line.
+COPY, FILL, CALL, RANGE, UNTRACED, LOOK = SPAN_KINDS = "copy", "fill", "call", "range", "untraced", "look"
 GPU = "gpu"  # the kind of a sample's label
 MOST_BESIDE = 0.1  # of a launch's time beside other kernels, for it to count as having run alone
 NOT_SAMPLED = -1  # in place of an amount that the chip cannot sample
@@ -35,13 +36,15 @@ ACTIVITY = _columns(
     (
         *("kernel", "scope", "origin"),  # places in the tables of `Events`
         "counts",  # one more than its place there, or 0 if it was not sampled
+        "owner",  # one more than its place among the owners, or 0 if it has none
+        "heard",  # 1 if its own stack was taken, which slowed the host
         "sample",  # 0 begins a launch, and the rows up to the next 0 are its repeats
-        *("context", "stream", "graph", "correlation"),  # CUPTI's ids
+        *("context", "stream", "graph", "node", "correlation"),  # CUPTI's ids
     ),
     ("start_ns", "duration_ns", "idle_ns", "busy_ns", "beside_ns"),  # the last, beside another stream's kernels
 )
-# A lane is a stream, a thread or a depth. Only a call has a correlation, which is 0 where it is not known.
-SPANS = _columns(("label", "lane", "correlation"), ("start_ns", "duration_ns", "bytes"))
+# A lane is a stream, a thread or a depth. A correlation is that of the driver call, or 0.
+SPANS = _columns(("label", "lane", "correlation", "owner"), ("start_ns", "duration_ns", "bytes"))
 # Of the time in which a launch was sampled, `blurred_ns` is how much it owes to samples that had other work too.
 COUNTS = _columns((), ("sampled_ns", "blurred_ns", "interval_ns", *AMOUNTS, *ERRORS))
 SAMPLES = _columns(("label",), ("start_ns", "duration_ns", *AMOUNTS))

@@ -19,7 +19,7 @@ from cuptiprof.metrics.plan import Plan, Selection, make_plan
 from cuptiprof.metrics.sets import SAMPLED, TIME
 from cuptiprof.ranks import rank_count
 from cuptiprof.recording.options import Recording, StepName, Unit
-from cuptiprof.result.settings import ANY_KERNEL, OF_A_TRACE
+from cuptiprof.result.settings import ANY_KERNEL, OF_A_TRACE, OF_OWNERS
 from cuptiprof.run.command import Command, Start
 
 _ABOUT_NVTX = ("record_nvtx", "nvtx", "nvtx_include", "nvtx_exclude")
@@ -204,7 +204,7 @@ def _unit(given: Keywords) -> Unit:
     if (selection := read_selection(given)).is_sampled:
         _check_sampled(given, selection)
         return Unit.LAUNCH
-    by_kernel = given["per_kernel"] or given["replay"] == "kernel" or given["by"] in ("kernel", "launch")
+    by_kernel = given["per_kernel"] or given["replay"] == "kernel" or given["by"] in ("kernel", "launch", *OF_OWNERS)
     of_kernels = by_kernel or any(given[name] is not None for name in ("kernel", "invocation", "step"))
     if given["victim"] is not None and of_kernels:
         raise InputError("--victim keeps kernels running together, and by kernel each runs alone. Give one of the two.")
@@ -246,6 +246,7 @@ def _recording(given: Keywords, command: Command) -> Recording:
         },
         names_scopes=names_scopes,
         keeps_nvtx=unit is Unit.SCOPE or any(given[name] for name in _ABOUT_NVTX),
+        takes_stacks=unit is Unit.LAUNCH and not given["no_stacks"] and (selection.is_sampled or not traces),
         step=step,
         whole_graphs=given["graphs"] == "whole",
         victim=victim,
@@ -260,6 +261,9 @@ def _check_views(given: Keywords, recording: Recording) -> None:
             f"--by {given['by']} needs a trace of all the launches. Leave out the options that ask for exact counters, "
             "measure ranges or choose launches."
         )
+    if given["by"] in OF_OWNERS and not recording.takes_stacks:
+        option = "--no-stacks" if given["no_stacks"] else "--set time"
+        raise InputError(f"--by {given['by']} needs the launches' call stacks, and {option} takes none. Leave it out.")
     if given["trace"] and not (recording.unit is Unit.LAUNCH and read_selection(given).times_alone):
         raise InputError(
             "--trace shows launches at the program's own pace. Leave out the options that ask for exact counters or "

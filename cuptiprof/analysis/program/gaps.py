@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy
 
 from cuptiprof.analysis.cover import Cover
+from cuptiprof.analysis.owners import commonest, main_places
 from cuptiprof.analysis.program.lanes import Lane, is_wait, lanes
-from cuptiprof.analysis.records import Record
+from cuptiprof.analysis.records import PlacedRecord, Record
 from cuptiprof.names.demangle import plain_name
 from cuptiprof.result.events import Events
-from cuptiprof.result.tables import CALL, COPY, FILL, Label, Numbers, ends, is_untraced
+from cuptiprof.result.owners import Owner
+from cuptiprof.result.tables import CALL, COPY, FILL, LOOK, Flags, Label, Numbers, Rows, ends, is_untraced
 
 Cause = Literal["copy", "launch", "host"]
 _QUEUED_NS = 4_000  # the longest gap between kernels that were both waiting on the GPU
 _LAUNCH_NS = 250_000  # and the longest that a framework takes from one launch to its next
+_STACK_NS, _SLOWED_SHARE = 50_000, 0.05  # what taking one costs the host, and from what share of a step that matters
 QUEUED, LATE, ELSEWHERE = "between queued kernels", "the next launch came late", "the host's own work"
 
 
 @dataclass(frozen=True)
-class GapRow(Record):
+class GapRow(PlacedRecord):
     """The time without a kernel that has one cause."""
 
     cause: Cause
@@ -31,8 +34,18 @@ class GapRow(Record):
     before: str | None  # the kernel that ended a gap of the host's own work
     time_ns: int
     count: int
-    file: str | None = None
-    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Gap:
+    """The same in one process, with one owner: that of the copy or the call, or else where the host was seen most."""
+
+    cause: Cause
+    detail: str
+    before: str | None
+    owner: Owner | None
+    time_ns: int
+    count: int
 
 
 @dataclass(frozen=True)
@@ -49,20 +62,27 @@ class Step(Record):
     launches: float
     start_up_ns: int  # from its first work until the first of them
     between_ns: int  # in all, in steps between them that stalled or did other work
+    is_slowed: bool = False  # by taking stacks in these steps, there being too few others
 
 
 def by_gap(events: Events) -> list[GapRow]:
     """Returns the gaps of the steady steps, or with no loop of the whole run, most time first."""
-    times: Counter[tuple[Cause, str, str | None]] = Counter()
-    counts = times.copy()
-    for lane in lanes(events):
-        for key, lengths in _gaps(lane, events):
-            times[key] += int(lengths.sum())
-            counts[key] += int(numpy.count_nonzero(lengths))
-    return [GapRow(*key, time_ns, counts[key]) for key, time_ns in times.most_common() if time_ns]
+    alike = defaultdict(list)
+    for gap in (gap for lane in lanes(events) for gap in gaps_of(lane, events)):
+        alike[gap.cause, gap.detail, gap.before, gap.owner and gap.owner.place].append(gap)
+    rows = (
+        GapRow(
+            *key[:3],
+            time_ns=sum(gap.time_ns for gap in gaps),
+            count=sum(gap.count for gap in gaps),
+            **main_places((gap.owner, gap.time_ns) for gap in gaps),
+        )
+        for key, gaps in alike.items()
+    )
+    return sorted(rows, key=lambda row: -row.time_ns)
 
 
-def _gaps(lane: Lane, events: Events) -> Iterator[tuple[tuple[Cause, str, str | None], Numbers]]:
+def gaps_of(lane: Lane, events: Events) -> Iterator[Gap]:
     after = lane.launches[lane.launches["idle_ns"] > 0]
     if lane.steps:
         after = after[lane.steps.has(after["start_ns"] - 1)]
@@ -73,14 +93,47 @@ def _gaps(lane: Lane, events: Events) -> Iterator[tuple[tuple[Cause, str, str | 
         unexplained = after["idle_ns"] - lane.cover_of(explaining.__contains__).within(starts, after["start_ns"])
         if label.kind == CALL:  # a call that waits for earlier kernels is not what parts them
             unexplained = numpy.where(left <= _QUEUED_NS, left, unexplained)
-        yield (cause, detail, None), left - unexplained
-        left = unexplained
+        lengths, left = left - unexplained, unexplained
+        owners = _longest_inside(lane.spans_of([label].__contains__), starts, after["start_ns"])
+        for number in numpy.unique(owners[lengths > 0]).tolist():
+            yield Gap(cause, detail, None, events.owner(number), *_time_and_count(lengths[owners == number]))
+
+    looks = lane.spans_of(lambda label: label.kind == LOOK)
+    looks = looks[lane.cover_of(explaining.__contains__).within(looks["start_ns"], looks["start_ns"] + 1) == 0]
     is_queued, is_long = after["idle_ns"] <= _QUEUED_NS, left > _LAUNCH_NS
-    yield ("launch", QUEUED, None), left[is_queued]
-    yield ("launch", LATE, None), left[~is_queued & ~is_long]
+    rest: list[tuple[Cause, str, str | None, Flags]] = [("launch", LATE, None, ~is_queued & ~is_long)]
     for kernel in numpy.unique(after["kernel"][is_long]):
-        name = plain_name(events.kernels[kernel].symbol)
-        yield ("host", ELSEWHERE, name), left[is_long & (after["kernel"] == kernel)]
+        rest.append(
+            ("host", ELSEWHERE, plain_name(events.kernels[kernel].symbol), is_long & (after["kernel"] == kernel))
+        )
+    if left[is_queued].any():  # for which the host is not to blame
+        yield Gap("launch", QUEUED, None, None, *_time_and_count(left[is_queued]))
+    for cause, detail, before, are_these in rest:
+        if left[are_these].any():
+            seen = Cover(starts[are_these], after["start_ns"][are_these]).within(
+                looks["start_ns"], looks["start_ns"] + 1
+            )
+            owner = _most_seen([events.owners[number - 1] for number in looks["owner"][seen > 0].tolist() if number])
+            yield Gap(cause, detail, before, owner, *_time_and_count(left[are_these]))
+
+
+def _time_and_count(lengths: Numbers) -> tuple[int, int]:
+    return int(lengths.sum()), int(numpy.count_nonzero(lengths))
+
+
+def _longest_inside(spans: Rows, starts: Numbers, stops: Numbers) -> Numbers:
+    """Returns, for each gap, the owner of the span with the most time in it."""
+    owners, most = numpy.zeros((2, len(starts)), numpy.int64)
+    for number in numpy.unique(spans["owner"]):
+        own = spans[spans["owner"] == number]
+        inside = Cover(own["start_ns"], ends(own)).within(starts, stops)
+        owners[inside > most], most = number, numpy.maximum(inside, most)
+    return owners
+
+
+def _most_seen(looks: Sequence[Owner]) -> Owner | None:
+    place = main_places((each, 1) for each in looks)["place"]
+    return commonest((each, 1) for each in looks if each.place == place)
 
 
 def _explanations(lane: Lane) -> Iterator[tuple[Label, Cause, str]]:
@@ -105,6 +158,9 @@ def step_of(lane: Lane) -> Step | None:
 
     kernel_ns, busy_ns = mean(Cover(starts[0], stops[0])), mean(Cover(*map(numpy.concatenate, (starts, stops))))
     earlier, later = steps.ends[:-1], steps.starts[1:]
+    heard = launches[launches["heard"] > 0]
+    was_left_out = numpy.searchsorted(heard["start_ns"], earlier) < numpy.searchsorted(heard["start_ns"], later)
+    stacks_ns = _STACK_NS * len(numpy.unique(heard["correlation"][steps.has(heard["start_ns"])]))
     return Step(
         count=count,
         time_ns=time_ns / count,
@@ -115,11 +171,16 @@ def step_of(lane: Lane) -> Step | None:
         wait_ns=mean(lane.cover_of(is_wait)),
         launches=len(lane.steady_places) / count,
         start_up_ns=int(steps.starts[0] - numpy.concatenate(starts).min()),
-        between_ns=int((later - earlier - lane.cover_of(is_untraced).within(earlier, later)).sum()),
+        between_ns=int((later - earlier - lane.cover_of(is_untraced).within(earlier, later))[~was_left_out].sum()),
+        is_slowed=min(stacks_ns, time_ns - busy_ns * count) > _SLOWED_SHARE * time_ns,
     )
 
 
-def main_step(events: Events) -> Step | None:
-    """Returns the step of the process that ran kernels for longest, among those that have a loop."""
+def main_lane(events: Events) -> Lane | None:
+    """Returns the process that ran kernels for longest, among those that have a loop."""
     looping = [lane for lane in lanes(events) if lane.steps]
-    return step_of(max(looping, key=lambda lane: lane.launches["duration_ns"].sum())) if looping else None
+    return max(looping, key=lambda lane: lane.launches["duration_ns"].sum(), default=None)
+
+
+def main_step(events: Events) -> Step | None:
+    return step_of(lane) if (lane := main_lane(events)) else None

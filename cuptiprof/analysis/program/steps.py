@@ -14,6 +14,7 @@ from cuptiprof.analysis.cover import Cover
 from cuptiprof.result.tables import Flags, Numbers, Rows
 
 _LEAST_STEPS = 4
+_LEAST_UNHEARD = 3  # steps. With fewer, those whose stacks were taken count too
 _ALIKE = 0.1  # how far a step's number of launches may be from the usual one
 _MOSTLY = 0.75
 _RICH_KERNELS = 8  # in a step. With fewer, it may be one of a benchmark's loops, unless it is nearly all the work
@@ -65,7 +66,8 @@ def find_steps(rows: Rows, names: Numbers, waits: Numbers, untraced: Cover) -> S
             loop = max(loop, other, key=lambda each: each.kernel_ns)
         elif _is_step_within(other, loop, rows, waits):
             loop = other
-    return _steady(rows["start_ns"][loop.firsts], loop.is_usual)
+    was_heard = numpy.diff(numpy.concatenate([[0], numpy.cumsum(rows["heard"])])[loop.firsts]) > 0
+    return _steady(rows["start_ns"][loop.firsts], loop.is_usual, was_heard)
 
 
 def _cuts(rows: Rows, names: Numbers) -> Iterator[Numbers]:
@@ -124,9 +126,11 @@ def _is_step_within(inner: _Loop, outer: _Loop, rows: Rows, waits: Numbers) -> b
     return outer.launches > (most + 1) * inner.launches
 
 
-def _steady(times: Numbers, is_usual: Flags) -> Steps | None:
-    """Leaves out the steps that warm up, and one or two that stall, as for a compiler."""
+def _steady(times: Numbers, is_usual: Flags, was_heard: Flags) -> Steps | None:
+    """Leaves out the steps that warm up, those whose stacks were taken, and one or two that stall."""
     lengths = numpy.diff(times)
+    if (is_usual & ~was_heard).sum() >= _LEAST_UNHEARD:
+        is_usual = is_usual & ~was_heard
     usual_ns = numpy.median(lengths[is_usual])
     is_steady = is_usual & (lengths > 0)
     is_warm = lengths[1 : len(lengths) // 2] <= _WARM * usual_ns

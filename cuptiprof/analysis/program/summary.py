@@ -1,4 +1,4 @@
-"""The rows of a sampled result: by kernel or by range, over the steady steps where there is a loop."""
+"""The rows of a sampled result: by kernel, owner or range, over the steady steps where there is a loop."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from collections.abc import Iterator
 import numpy
 
 from cuptiprof.analysis import roofline
+from cuptiprof.analysis.owners import Part, rows_by
 from cuptiprof.analysis.program.estimates import Estimates
 from cuptiprof.analysis.program.figures import Figures, figures_of, has_all_arithmetic
-from cuptiprof.analysis.program.kinds import split_by
+from cuptiprof.analysis.program.kinds import numbered, split_by
 from cuptiprof.analysis.program.lanes import lanes
 from cuptiprof.analysis.summary_row import SummaryRow, name_of_path, paths_that_count, with_bounds_of_kernels
 from cuptiprof.names.demangle import plain_name
@@ -24,32 +25,54 @@ _FIELDS = {"tensor": "tensor_pct", "warps": "occupancy_pct", "active": "sms_acti
 _estimates: weakref.WeakKeyDictionary[Events, Estimates] = weakref.WeakKeyDictionary()
 
 
-def summarize_sampled(result: Result, by: str, *, whole_run: bool = False) -> list[SummaryRow]:
-    """Returns the rows, longest first."""
+def summarize_sampled(result: Result, by: str, *, whole_run: bool = False, full: bool = False) -> list[SummaryRow]:
+    """Returns the rows, longest first. `full` unfolds the modules that repeat."""
     events = result.events
     assert events
     places = numpy.concatenate([lane.places if whole_run else lane.steady_places for lane in lanes(events)])
     whole_ns, dram_peak = int(events.activity["duration_ns"][places].sum()), roofline.peaks(result).get("dram")
-    if len(events.counts) and events not in _estimates:
-        _estimates[events] = Estimates(events, numpy.concatenate([lane.steady_places for lane in lanes(events)]))
-    named, row = (_by_kernel, _row) if by == "kernel" else (_by_range, _sum_of_kernels)
-    rows = [row(name, events, launches, whole_ns, dram_peak) for name, launches in named(events, places)]
+
+    def row(name: str, parts: list[Numbers]) -> SummaryRow:
+        launches = numpy.sort(numpy.concatenate(parts))
+        return (_row if by == "kernel" else _sum_of_kernels)(name, events, launches, whole_ns, dram_peak)
+
+    if by == "range":
+        rows = [row(name, parts) for name, parts in _by_range(events, places)]
+    else:
+        rows = rows_by(by, parts_of(events, places), row, full=full)
     return sorted(rows, key=lambda row: -(row.time_ns or 0))
 
 
-def _by_kernel(events: Events, places: Numbers) -> Iterator[tuple[str, Numbers]]:
-    for launches in split_by(places, events.name_numbers[places]):
-        yield plain_name(events.kernels[events.activity["kernel"][launches[0]]].symbol), launches
+def parts_of(events: Events, places: Numbers) -> list[Part]:
+    """Sorts those rows of the activity by their kernel's name and their owner."""
+    rows, found = events.activity, []
+    for own in split_by(places, numbered(events.name_numbers[places], rows["owner"][places])):
+        kernel, owner = rows[["kernel", "owner"]][own[0]].tolist()
+        name = plain_name(events.kernels[kernel].symbol)
+        found.append(Part(events.owner(owner), name, int(rows["duration_ns"][own].sum()), own))
+    return found
 
 
-def _by_range(events: Events, places: Numbers) -> Iterator[tuple[str, Numbers]]:
+def row_of(result: Result, launches: Numbers) -> SummaryRow:
+    """Returns the figures of some launches of one kernel."""
+    assert result.events
+    return _row("", result.events, launches, 0, roofline.peaks(result).get("dram"))
+
+
+def _estimates_of(events: Events) -> Estimates:
+    if events not in _estimates:
+        _estimates[events] = Estimates(events, numpy.concatenate([lane.steady_places for lane in lanes(events)]))
+    return _estimates[events]
+
+
+def _by_range(events: Events, places: Numbers) -> Iterator[tuple[str, list[Numbers]]]:
     """A range includes those inside it."""
     found = defaultdict(list)
     for launches in split_by(places, events.activity["scope"][places].astype(numpy.int64)):
         path = events.scopes[events.activity["scope"][launches[0]]]
         for enclosing in paths_that_count(path):
             found[enclosing].append(launches)
-    return ((name_of_path(path), numpy.concatenate(parts)) for path, parts in found.items())
+    return ((name_of_path(path), parts) for path, parts in found.items())
 
 
 def _sum_of_kernels(name: str, events: Events, launches: Numbers, whole_ns: int, dram_peak: float | None) -> SummaryRow:
@@ -60,7 +83,7 @@ def _sum_of_kernels(name: str, events: Events, launches: Numbers, whole_ns: int,
 
 def _row(name: str, events: Events, launches: Numbers, whole_ns: int, dram_peak: float | None) -> SummaryRow:
     time_ns = int(events.activity["duration_ns"][launches].sum())
-    amounts = _estimates[events].of(launches) if len(events.counts) else None
+    amounts = _estimates_of(events).of(launches) if len(events.counts) else None
     figures = figures_of(amounts, time_ns, dram_peak) if amounts else Figures(reason=NO_SAMPLES)
     values, mean_ns = figures.values, time_ns / len(launches)
     loads = {part: values[part] for part in roofline.PARTS if part in values}

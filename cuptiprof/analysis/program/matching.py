@@ -1,0 +1,89 @@
+"""Finds, for each call whose stack was not taken, the one at the same place in a step whose stack was.
+
+Both kinds are a text, with a character for each kind of call. A program repeats itself, so its text follows that of the
+calls that were heard, round and round. Where shapes vary it strays, as a library picks other kernels, and is led back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+import numpy
+
+from cuptiprof.result.tables import Numbers
+
+END, NO_MATCH = "\0", -1  # the first follows each burst of heard calls
+_SURE = 4  # calls in a row that must agree, for a place to be taken as found
+_LENGTHS = (1024, 256, 64, 16, _SURE)  # of the stretches that are searched for
+_MOST_STRAYED = 4  # calls
+_DETOURS = sorted(product(range(_MOST_STRAYED + 1), repeat=2), key=lambda pair: (max(pair), -min(pair)))[1:]
+_MOST_SEARCHES = 20_000
+
+
+def matches(calls: str, heard: str, owners: str, known: Numbers) -> Numbers:
+    """Returns each call's place in `heard`, or `NO_MATCH`.
+
+    `owners` has a character for the owner of each heard call. `known` has the places of the calls that were heard.
+    """
+    found, again = known.copy(), dict(_loops(owners))
+    edges = numpy.flatnonzero(numpy.diff(known == NO_MATCH, prepend=False, append=False))
+    searches = _MOST_SEARCHES
+    for at, end in edges.reshape(-1, 2).tolist():
+        place = int(known[at - 1]) + 1 if at else 0
+        while at < end:
+            place = again.get(place, place)
+            if length := _agreeing(calls, at, heard, place, end - at):
+                found[at : at + length] = numpy.arange(place, place + length)
+                at, place = at + length, place + length
+            elif detour := _detour(calls[at : at + 2 * _SURE + _MOST_STRAYED], heard, place, again):
+                strayed, passed = detour
+                for step in range(min(strayed, end - at)):  # one that was added goes with the call before it
+                    found[at + step] = place + min(step, passed - 1) if passed else found[at - 1] if at else NO_MATCH
+                at, place = at + strayed, place + passed
+            elif (searches := searches - 1) > 0 and (other := _search(calls, at, heard, place)) != NO_MATCH:
+                place = other
+            else:
+                at += 1
+    return found
+
+
+def _loops(owners: str) -> Iterator[tuple[int, int]]:
+    """Yields the end of each burst, and the earliest place from which its last steps would go on as before."""
+    start = 0
+    while (end := owners.find(END, start)) != -1:
+        for length in (*_LENGTHS, 1):
+            if end - length > start and (earlier := owners.find(owners[end - length : end], start, end - 1)) != -1:
+                yield end, earlier + length
+                break
+        start = end + 1
+
+
+def _agreeing(calls: str, at: int, heard: str, place: int, most: int) -> int:
+    """Returns how many calls from there on are like the heard ones."""
+    length = 0
+    for step in (*_LENGTHS, 1):
+        while length + step <= most and heard.startswith(calls[at + length : at + length + step], place + length):
+            length += step
+    return length
+
+
+def _detour(ahead: str, heard: str, place: int, again: dict[int, int]) -> Sequence[int] | None:
+    """Returns the fewest calls, and heard calls, to pass over for the two to agree again."""
+    expected = heard[place : place + _MOST_STRAYED + _SURE].partition(END)[0]
+    before_end = len(expected)
+    if place + before_end in again:
+        expected += heard[again[place + before_end] :][:_SURE]
+    for strayed, passed in _DETOURS:
+        following = ahead[strayed : strayed + _SURE]
+        if len(following) == _SURE and passed <= before_end and expected.startswith(following, passed):
+            return strayed, passed
+    return None
+
+
+def _search(calls: str, at: int, heard: str, place: int) -> int:
+    """Returns where the longest stretch from there on was heard: next after `place` if it can, and else last."""
+    for length in _LENGTHS:
+        if len(wanted := calls[at : at + length]) == length and (last := heard.rfind(wanted)) != -1:
+            return heard.find(wanted, place) if last >= place else last
+    return NO_MATCH

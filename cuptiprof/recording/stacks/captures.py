@@ -1,0 +1,60 @@
+"""The owners of a CUDA graph's kernels, which are those of the launches that were captured into it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from cuptiprof.cupti.callbacks import (
+    BEGINS_CAPTURE,
+    ENDS_CAPTURE,
+    LAUNCH_IDS,
+    DriverCall,
+    Subscriber,
+    functions_named,
+)
+from cuptiprof.events.stacks import Captured
+from cuptiprof.recording.stacks.finder import OwnerFinder
+from cuptiprof.result.owners import Owner
+
+_MAKES, _UPDATES = "cuGraphInstantiate", "cuGraphExecUpdate"
+_MOST_LAUNCHES = 300_000  # that are heard in all
+
+
+class Captures:
+    """Hears launches while a graph is being captured. `made` gets each executable graph's handle and launches."""
+
+    def __init__(self, subscriber: Subscriber, finder: OwnerFinder, made: Callable[[int, Captured], None]) -> None:
+        self._subscriber, self._finder, self._made = subscriber, finder, made
+        self._open: dict[int, list[tuple[str, Owner | None]]] = {}  # by the stream that began each
+        self._of_graph: dict[int, Captured] = {}
+        self._left = _MOST_LAUNCHES
+        self._functions = functions_named((*BEGINS_CAPTURE, ENDS_CAPTURE, _MAKES, _UPDATES))
+        self._listen()
+
+    def close(self) -> None:
+        self._left = 0
+        self._listen()
+
+    def _listen(self) -> None:
+        wanted = self._functions.union(LAUNCH_IDS if self._open else ())
+        self._subscriber.listen_for(wanted if self._left > 0 else (), self._on_call)
+
+    def _on_call(self, call: DriverCall) -> None:
+        if call.function in LAUNCH_IDS:
+            if call.succeeded and (symbol := call.symbol):
+                self._left -= 1
+                launch = symbol, self._finder.find(symbol)
+                for launches in list(self._open.values()):
+                    launches.append(launch)
+            return
+        if call.function.startswith(_UPDATES):  # such a program may capture in every step, and would be slowed in all
+            self._left = 0
+        elif call.succeeded and call.function.startswith(BEGINS_CAPTURE):
+            self._open[call.argument(0)] = []
+        elif call.succeeded and call.function.startswith(_MAKES):
+            self._made(call.output(0), self._of_graph.get(call.argument(1), ()))
+        elif not call.entering and call.function.startswith(ENDS_CAPTURE):
+            launches = self._open.pop(call.argument(0), [])
+            if call.succeeded and call.argument(1):
+                self._of_graph[call.output(1)] = launches
+        self._listen()

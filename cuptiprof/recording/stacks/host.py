@@ -1,0 +1,47 @@
+"""Looks at where a Python program's launching thread is, now and then, to give the GPU's gaps their lines."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections import deque
+
+from cuptiprof.cupti.callback_filter import now_ns
+from cuptiprof.events.stacks import Look
+from cuptiprof.recording.stacks import frames as python
+from cuptiprof.recording.stacks.finder import OwnerFinder
+from cuptiprof.result.owners import Owner
+
+_LOOK_SECONDS = 0.01
+_ON_TIME_SECONDS = 0.0005
+_MOST_LOOKS = 10_000  # that wait for a buffer, which never comes while nothing is launched
+
+
+class HostLooks:
+    """Runs on a thread of cuptiprof's."""
+
+    def __init__(self, finder: OwnerFinder) -> None:
+        self._finder = finder
+        self._looks: deque[Look] = deque(maxlen=_MOST_LOOKS)
+
+    def wait(self, ended: threading.Event, seconds: float) -> bool:
+        """Does what `ended.wait` does, and looks meanwhile."""
+        looks = max(round(seconds / _LOOK_SECONDS), 1)
+        for _ in range(looks):
+            due = time.monotonic() + seconds / looks
+            if ended.wait(seconds / looks):
+                return True
+            # In between, the thread has kept us waiting until its next call, which is not where it spent that time.
+            if not _ON_TIME_SECONDS < time.monotonic() - due < sys.getswitchinterval():
+                self._look()
+        return False
+
+    def take(self) -> list[Look]:
+        return [self._looks.popleft() for _ in range(len(self._looks))]
+
+    def _look(self) -> None:
+        time_ns = now_ns()
+        if frames := python.of_program(sys._current_frames().get(self._finder.thread or 0)):
+            place, library = python.places(python.positions(frames))
+            self._looks.append(Look(time_ns, Owner(stage=python.stage_of(frames), place=place, library=library)))
