@@ -12,7 +12,6 @@ from support.tools import MIB, codes
 import cuptiprof
 from cuptiprof.analysis.roofline import sampled_bound
 from cuptiprof.events import thinning
-from cuptiprof.recording import tracing
 from cuptiprof.recording.recorder import Recorder
 from cuptiprof.result import file as result_file
 
@@ -220,8 +219,7 @@ def test_options_that_do_not_go_together(fake, run, cli, line, words):
 @pytest.fixture
 def long_run(watch, monkeypatch):
     """400 steps, in parts of about six."""
-    for module in (thinning, tracing):
-        monkeypatch.setattr(module, "PART_BYTES", 216 * 9 * 8)
+    monkeypatch.setattr(thinning, "PART_BYTES", 216 * 9 * 8)
     code = STEPS.replace("range(12)", "range(400)").replace("137 *", "0 *") + "    FAKE._hand_over_records(0)\n"
     return lambda ending="", *options: watch(code + ending, *options)
 

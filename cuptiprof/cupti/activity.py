@@ -119,6 +119,11 @@ class Tracer:
             if not self._pauses and os.getpid() == self._process:
                 self._call("activity_enable", self._kinds[0])
 
+    def switch(self, *, is_on: bool) -> None:
+        """Turns all its kinds off or on again, from any thread. It holds no GIL, for which a callback may wait."""
+        for kind in self._kinds:
+            abi.call("cuptiActivityEnable" if is_on else "cuptiActivityDisable", int(kind))
+
     def context_id(self, context: int) -> int:
         return int(self._call("get_context_id", context))
 

@@ -73,9 +73,9 @@ class TraceBuffer(NamedTuple):
 
 
 class Dropped(NamedTuple):
-    """A buffer that is not logged, since its part of the trace is not kept."""
+    """A buffer that is not logged, since its part of the trace is not kept, or a pause in tracing."""
 
-    end_ns: int  # of its last kernel
+    end_ns: int  # of its last kernel, or of the pause so far
 
 
 def still_holding(stretches: Sequence[Stretch], records: Records) -> list[Stretch]:

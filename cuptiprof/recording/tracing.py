@@ -10,13 +10,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from cuptiprof.cupti import activity, other_tools
+from cuptiprof.cupti.callback_filter import now_ns
 from cuptiprof.cupti.callbacks import DriverCall, LaunchCall, Subscriber
 from cuptiprof.cupti.host_calls import slow_functions
 from cuptiprof.cupti.records import Records
 from cuptiprof.errors import Error, UnavailableError
 from cuptiprof.events.log import Dropped, Stretch, TraceBuffer, TraceStart, still_holding
 from cuptiprof.events.nvtx_filter import Around
-from cuptiprof.events.thinning import PART_BYTES, is_kept, is_worth_sampling
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import current_context
 from cuptiprof.recording.counters import Counters
@@ -27,6 +27,7 @@ from cuptiprof.recording.scopes import Scopes
 from cuptiprof.recording.stacks.bursts import Bursts
 from cuptiprof.recording.stacks.finder import OwnerFinder
 from cuptiprof.recording.stacks.host import HostLooks
+from cuptiprof.recording.thinner import Thinner
 from cuptiprof.result.settings import ACTIVITY_RECORDS
 
 _TICK_SECONDS = 0.05
@@ -48,7 +49,7 @@ class Tracing(Method):
         self._looks: HostLooks | None = None
         self._subscriber = subscriber
         self._ticking: threading.Thread | None = None
-        self._logging = threading.Lock()
+        self._logging, self._switching = threading.Lock(), threading.Lock()
         self._correlation = 0  # of the latest rare call
         subscriber.listen_for({_RARE_CALL}, self._on_rare_call)
 
@@ -56,9 +57,8 @@ class Tracing(Method):
         super().start(schedule)
         self._steps, self._in_step = 0, False
         self._stretches: deque[Stretch] = deque()  # that have yet to be logged
-        self._is_thinned = bool(self._recording.sampler and self._recording.settings.get("all_launches"))
+        self._thinner = Thinner(is_on=bool(self._recording.sampler and self._recording.settings.get("all_launches")))
         self._launching = {os.getpid()}  # the main thread, and those that were heard to launch
-        self._bytes = 0  # of all the records so far
         self._has_context = False  # whose work `stop` can wait for
         if self._recording.takes_stacks:  # already, since a program's first launch may go into a graph
             finder = OwnerFinder(self._counters.log, self._scopes)
@@ -152,20 +152,16 @@ class Tracing(Method):
             names = self._scopes.names(of_any_thread=True, among=self._launching if recording.sampler else None)
         return Stretch(0, True, self._steps, around, names)
 
-    @property
-    def _part(self) -> int:
-        return self._bytes // PART_BYTES if self._is_thinned else 0
-
     def _log(self, records: Records) -> None:
         """Is called on CUPTI's threads, and on ours."""
         with self._logging:
-            begun, part = [self._stretches.popleft() for _ in range(len(self._stretches))], self._part
-            calls = self._subscriber.take_calls()
-            self._bytes += len(records.data) + len(calls) + _STRETCH_BYTES * len(begun)
+            begun, part = [self._stretches.popleft() for _ in range(len(self._stretches))], self._thinner.part
+            calls, is_kept = self._subscriber.take_calls(), self._thinner.is_kept
+            self._thinner.add(len(records.data) + len(calls) + _STRETCH_BYTES * len(begun))
             looks = self._looks.take() if self._looks else ()
             if self._bursts and (stacks := self._bursts.take()):
                 self._counters.log.write(stacks)
-            if is_kept(part, part):
+            if is_kept:
                 self._counters.log.write(TraceBuffer(records, begun, part, calls, looks))
                 return
             self._stretches.extendleft(reversed(still_holding(begun, records)[-_MOST_STRETCHES // 2 :]))
@@ -179,7 +175,8 @@ class Tracing(Method):
             if has_ended or not (tracer := self._tracer):
                 return
             with suppress(Error):
-                if (notifier := self._notifier) and is_worth_sampling(self._part, self._bytes):
+                self._pause_or_resume(tracer)
+                if (notifier := self._notifier) and self._thinner.is_worth_sampling:
                     notifier.renew()
                     if self._bursts:
                         self._bursts.check()
@@ -187,8 +184,24 @@ class Tracing(Method):
                     notifier.pause()
                 if tick % _TICKS_A_FLUSH == 0:
                     tracer.flush(unfinished=False)
+                    self._note_pause()
                 if len(self._stretches) > _MOST_STRETCHES:
                     self._log(Records(b"", {}, {}))
+
+    def _pause_or_resume(self, tracer: activity.Tracer, *, must_trace: bool = False) -> None:
+        with self._switching:
+            if self._thinner.is_due or (must_trace and self._thinner.is_paused):
+                tracer.flush(unfinished=True)
+                self._log(Records(b"", {}, {}))  # which drops the calls and the looks of the pause
+                self._note_pause()
+                tracer.switch(is_on=True)
+                self._thinner.resume()
+            elif self._has_context and not self._subscriber.capturing and self._thinner.pause():
+                tracer.switch(is_on=False)
+
+    def _note_pause(self) -> None:
+        if self._thinner.is_paused:
+            self._counters.log.write(Dropped(now_ns()))
 
     def before_context_ends(self) -> None:
         self._drain(self._counters.job.timeout)
@@ -205,6 +218,7 @@ class Tracing(Method):
         self._has_context = False
         if not self._tracer:
             return
+        self._pause_or_resume(self._tracer, must_trace=True)
         if session := self._counters.session:
             session.gpu.settle(seconds)
             if session.gpu.busy:
