@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from cuptiprof.analysis.records import PlacedRecord
@@ -76,3 +76,10 @@ def with_bounds_of_kernels(row: SummaryRow, kernels: Iterable[tuple[Bound | None
     longest_first = dict(sorted(times.items(), key=lambda each: -each[1]))
     main = next((bound for bound, time_ns in longest_first.items() if row.time_ns and time_ns > row.time_ns / 2), None)
     return replace(row, bound=main, time_by_bound=longest_first)
+
+
+def sum_of_times(rows: Sequence[SummaryRow]) -> SummaryRow:
+    """Returns a row with only the launches and the times of all these."""
+    sums = (sum(row[key] or 0 for row in rows) for key in ("launches", "time_ns", "share_pct", "backward_ns"))
+    launches, time_ns, share_pct, backward_ns = sums
+    return SummaryRow("", launches, time_ns, share_pct, None, None, None, None, None, backward_ns=backward_ns)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from cuptiprof.analysis.owners import OF_KERNEL
-from cuptiprof.analysis.summary_row import SummaryRow
+from cuptiprof.analysis.summary_row import SummaryRow, sum_of_times
 from cuptiprof.names import shortening
 from cuptiprof.report import cells, places, totals
 from cuptiprof.report.document import Block, Table, Text
@@ -14,7 +14,7 @@ from cuptiprof.report.totals import Columns
 from cuptiprof.result.owners import Place
 from cuptiprof.units import format_time
 
-_KERNEL_LENGTH = 32
+_LEAST_FOR_NAMES, _WIDE = 28, 100  # characters
 _INSIDE = "  > "  # begins a library's line, below the user's line that calls it
 _BESIDE_A_LINE = ("DRAM GB/s", "tensor", "FLOP/s")
 Figures = Callable[[Sequence[SummaryRow]], Columns]
@@ -26,12 +26,12 @@ def describe(
     """`counters` gives those columns for some rows. Times are of one step, if there are `steps`."""
     shown, rest = totals.shown_and_rest(rows, full=full)
     if by == "line":
-        yield _lines(shown, rows, counters, steps)
+        yield _lines(shown, rows, counters, steps, width)
     else:
         columns = _times(shown, rows, steps) | counters(shown)
-        while len(columns) > 5 and totals.room_for_names(columns, width, 0) < _KERNEL_LENGTH - 4:
+        while len(columns) > 4 and totals.room_for_names(columns, width, 0) < _LEAST_FOR_NAMES:
             columns.popitem()
-        names = _short_names(by, rows, totals.room_for_names(columns, width, _KERNEL_LENGTH - 4))
+        names = _short_names(by, rows, totals.room_for_names(columns, width, _LEAST_FOR_NAMES))
         yield totals.table({by: [names[row.name] for row in shown]} | columns)
     if rest:
         share = cells.percent(sum(row.share_pct or 0 for row in rest))
@@ -68,16 +68,18 @@ def _short_names(by: str, rows: Sequence[SummaryRow], room: int) -> dict[str, st
         names |= {OF_KERNEL + kernel: OF_KERNEL + short[kernel] for kernel in kernels}
     elif len({name.partition(".")[0] for name in names if "." in name}) == 1:
         names = {name: name.partition(".")[2] or name for name in names}
-    short = shortening.of_ranges(names.values(), room) if by == "op" else {}
-    return {name: short.get(text, text) for name, text in names.items()}
+    short = shortening.of_ranges(names.values(), room)
+    return {name: short[text] for name, text in names.items()}
 
 
-def _lines(shown: Sequence[SummaryRow], rows: Sequence[SummaryRow], counters: Figures, steps: int | None) -> Table:
+def _lines(
+    shown: Sequence[SummaryRow], rows: Sequence[SummaryRow], counters: Figures, steps: int | None, width: int
+) -> Table:
     """A line of the user's that calls into a library has its total, and below it the library's longest lines."""
     inside: dict[Place | str, list[SummaryRow]] = defaultdict(list)
     for row in rows:
         inside[row.place or row.name].append(row)
-    figures = {head: column for head, column in counters(shown).items() if head in _BESIDE_A_LINE}
+    figures = {head: column for head, column in counters(shown).items() if head in _BESIDE_A_LINE and width >= _WIDE}
     columns = _times(shown, rows, steps) | figures
     own_cells = {id(row): list(each) for row, each in zip(shown, zip(*columns.values(), strict=True), strict=True)}
     body = []
@@ -86,18 +88,12 @@ def _lines(shown: Sequence[SummaryRow], rows: Sequence[SummaryRow], counters: Fi
         if len(own) == 1 and id(own[0]) in own_cells:
             body.append([*own_cells[id(own[0])], label])
         elif listed := [row for row in own if id(row) in own_cells]:
-            body.append([*(each for [each] in _times([_sum(own)], rows, steps).values()), *[""] * len(figures), label])
+            body.append(
+                [*(each for [each] in _times([sum_of_times(own)], rows, steps).values()), *[""] * len(figures), label]
+            )
             body += ([*own_cells[id(row)], _INSIDE + _in_library(row)] for row in listed)
     return Table([*columns, "line"], body, "r" * len(columns) + "l", folds=True, trails=True, code=True)
 
 
 def _in_library(row: SummaryRow) -> str:
     return places.with_text(row.library) if row.library else "the line itself"
-
-
-def _sum(rows: Sequence[SummaryRow]) -> SummaryRow:
-    """Only of their times."""
-    time_ns, share_pct, backward_ns = (
-        sum(row[key] or 0 for row in rows) for key in ("time_ns", "share_pct", "backward_ns")
-    )
-    return SummaryRow("", 0, time_ns, share_pct, None, None, None, None, None, backward_ns=backward_ns)

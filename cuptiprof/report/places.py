@@ -26,3 +26,10 @@ def with_text(place: Place) -> str:
 def innermost(row: PlacedRecord) -> str:
     """Returns the name of its library's place if it has one, and else of the user's."""
     return name_of(place) if (place := row.library or row.place) else ""
+
+
+def both(row: PlacedRecord) -> str:
+    """Returns the user's place, with the library's if it has one, and else with its text."""
+    if row.place and row.library:
+        return f"{name_of(row.place)} > {name_of(row.library)}"
+    return with_text(row.place) if row.place else ""

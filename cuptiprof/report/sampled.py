@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from cuptiprof.analysis.kernel_summary import summarize
 from cuptiprof.analysis.program import lanes
 from cuptiprof.analysis.program.figures import NO_WINDOW, OVERLAPS, TOO_SHORT
 from cuptiprof.analysis.program.summary import summarize_sampled
-from cuptiprof.analysis.summary_row import OUTSIDE, SummaryRow
+from cuptiprof.analysis.summary_row import OUTSIDE, SummaryRow, sum_of_times
 from cuptiprof.names import shortening
 from cuptiprof.report import cells, owners, steps, totals
 from cuptiprof.report.document import Block, Code, Heading, Table, Text
@@ -40,9 +40,10 @@ def describe(result: Result, events: Events, by: str, width: int, *, full: bool)
         return
     shown, rest = totals.shown_and_rest(rows, full=full)
     figures = totals.main_owners(shown) | _times(shown, step_count) | _main_figures(shown, width)
-    if width < _WIDE and "op" in figures:  # the bound says when the tensor cores matter
-        figures.pop("tensor", None)
-    yield _table(by, shown, rows, figures, width, [_rest(rest, by, step_count)] if rest else [])
+    if width < _WIDE and next(iter(figures)) in OF_OWNERS:  # the bound says when the tensor cores matter
+        figures = {head: column for head, column in figures.items() if head not in ("count", "tensor")}
+    last_rows = [_rest(rest, by, step_count, figures)] if rest else []
+    yield _table(by, shown, rows, figures, width, last_rows)
     if full:
         yield from (_table(by, shown, rows, further, width) for further in (_traffic(shown), _loads(shown)) if further)
     elif any(cell.startswith("~") for column in figures.values() for cell in column):
@@ -78,13 +79,12 @@ def _times(rows: Sequence[SummaryRow], step_count: int | None) -> Columns:
     }
 
 
-def _rest(rows: Sequence[SummaryRow], by: str, step_count: int | None) -> list[str]:
+def _rest(rows: Sequence[SummaryRow], by: str, step_count: int | None, heads: Iterable[str]) -> list[str]:
     label = cells.counted(len(rows), f"more {by}")
     if by == "range":  # they may lie inside each other, and inside those above
         return [label]
-    launches, time_ns = sum(row.launches for row in rows), sum(row.time_ns or 0 for row in rows)
-    share = cells.percent(sum(row.share_pct or 0 for row in rows))
-    return [label, steps.per_step(launches, step_count), format_time(time_ns / (step_count or 1)), share]
+    times = _times([sum_of_times(rows)], step_count)
+    return [label, *(times[head][0] if head in times else "" for head in heads)]
 
 
 def _main_figures(rows: Sequence[SummaryRow], width: int) -> Columns:

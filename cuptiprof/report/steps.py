@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy
 
 from cuptiprof.analysis.kernel_summary import is_sampled
+from cuptiprof.analysis.owners import name_of
 from cuptiprof.analysis.program.gaps import GapRow, Step, by_gap, step_of
 from cuptiprof.analysis.program.lanes import Lane, lanes, step_count
 from cuptiprof.names import shortening
@@ -94,7 +95,7 @@ def describe_gaps(events: Events, *, brief: bool, full: bool = False) -> Iterato
     def line(row: GapRow) -> list[str]:
         detail = f"before {short[row.before]}" if row.before else row.detail
         if row.place:
-            detail = places.with_text(row.place) if row.before else f"{detail}, {places.with_text(row.place)}"
+            detail = places.both(row) if row.before else f"{detail}, {name_of(row.place)}"
         share = cells.percent(100 * row.time_ns / whole_ns)
         return [row.cause, per_step(row.count, steps), format_time(row.time_ns / (steps or 1)), share, detail]
 

@@ -14,13 +14,14 @@ from cuptiprof.names import shortening
 from cuptiprof.report import cells, idle, places, ranges
 from cuptiprof.report.document import Block, Table, Text
 from cuptiprof.result import Result, Value
+from cuptiprof.result.settings import OF_OWNERS
 from cuptiprof.units import format_time
 
 MOST_ROWS = 15
 _MOST_METRICS = 6
 _WIDTH = 100
 _LEAST_FOR_NAMES, _MOST_FOR_NAMES = 32, 64
-_MOST_FOR_OPS = 16
+_MOST_FOR_OPS = 13
 _PARTS = {"dram": "DRAM", "l2": "L2", "l1": "L1", "compute": "compute", "issue": "instruction issue"}
 _TIME_BY_BOUND, _MOST_BOUNDS = "time by bound", 2
 RANGES_SUM_KERNELS = Text("A range's time is the sum of its kernels', with those of the ranges inside it.", quiet=True)
@@ -41,7 +42,7 @@ def describe(result: Result, by: str, *, full: bool) -> Iterator[Block]:
     if room_for_names(figures | extra) > _LEAST_FOR_NAMES:
         figures, extra = figures | extra, {}
     labels = name_column(by, shown, rows, room_for_names(figures))
-    yield table(labels | figures, [_rest(rest, by)] if rest else [])
+    yield table(labels | figures, [_rest(rest, by, has_owners=next(iter(figures)) in OF_OWNERS)] if rest else [])
     if extra:
         yield table(labels | extra)
     yield from spelled_out(result, heads)
@@ -70,9 +71,13 @@ def name_column(by: str, shown: Sequence[SummaryRow], rows: Sequence[SummaryRow]
 
 
 def main_owners(rows: Sequence[SummaryRow]) -> Columns:
-    """The column of each kernel's main op, or where it has none its line."""
-    names = [cells.clipped(row.op or places.innermost(row), _MOST_FOR_OPS) for row in rows]
-    return {"op" if any(row.op for row in rows) else "line": names} if any(names) else {}
+    """The column of each kernel's main op, or where it has none its line. One line for all would say nothing."""
+    names = [cells.clipped((row.op or "").lstrip("_"), _MOST_FOR_OPS) or places.innermost(row) for row in rows]
+    return (
+        {"op" if any(row.op for row in rows) else "line": names}
+        if len(set(names)) > 1 or any(row.op for row in rows)
+        else {}
+    )
 
 
 def known(columns: Columns) -> Columns:
@@ -165,14 +170,15 @@ def _metric(row: SummaryRow, name: str, example: Value) -> str:
     return cells.short(replace(example, samples=(row.metrics.get(name),)))
 
 
-def _rest(rows: Sequence[SummaryRow], by: str) -> list[str]:
+def _rest(rows: Sequence[SummaryRow], by: str, *, has_owners: bool) -> list[str]:
     label = cells.counted(len(rows), f"more {by}")
     if by == "range":  # they may lie inside each other, and inside those above
         return [label]
     time_ns = total([row.time_ns for row in rows])
     share = total([row.share_pct for row in rows])
     launches = sum(row.launches for row in rows)
-    return [label, f"{launches:,}", cells.number(time_ns, format_time), cells.number(share, cells.percent)]
+    sums = [f"{launches:,}", cells.number(time_ns, format_time), cells.number(share, cells.percent)]
+    return [label, "", *sums] if has_owners else [label, *sums]
 
 
 def _caveats(result: Result, rows: Sequence[SummaryRow], by: str) -> Iterator[Block]:

@@ -30,6 +30,10 @@ class Owner:
     library: Place | None = None  # the innermost of the library that was called from there
     nodes: tuple[str, ...] = ()  # that torch.compile made the kernel from
 
+    @property
+    def innermost(self) -> Place | None:
+        return self.library or self.place
+
 
 def checksum_of(text: str) -> int:
     return zlib.crc32(text.strip().encode(errors="replace"))

@@ -223,6 +223,7 @@ def _recording(given: Keywords, command: Command) -> Recording:
     selection = read_selection(given)
     names_scopes = given["nvtx"] or given["by"] == "range" or whole_program or selection.is_sampled
     traces = unit is Unit.LAUNCH and selection.times_alone
+    wants_xlas_ranges = given["by"] in OF_OWNERS and not traces  # which name its ops, and would slow a traced step
     replays_launches = unit is Unit.LAUNCH and step is None and given["replay"] != "application"
     if step is not None:
         step = StepName(
@@ -245,7 +246,7 @@ def _recording(given: Keywords, command: Command) -> Recording:
             "victim_stream": given["victim_stream"],
         },
         names_scopes=names_scopes,
-        keeps_nvtx=unit is Unit.SCOPE or any(given[name] for name in _ABOUT_NVTX),
+        keeps_nvtx=unit is Unit.SCOPE or wants_xlas_ranges or any(given[name] for name in _ABOUT_NVTX),
         takes_stacks=unit is Unit.LAUNCH and not given["no_stacks"] and (selection.is_sampled or not traces),
         step=step,
         whole_graphs=given["graphs"] == "whole",

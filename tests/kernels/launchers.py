@@ -52,7 +52,7 @@ def make_step():
             output = captured(x)
 
     @torch.cuda.nvtx.range("step")
-    def step():
+    def step(model=captured):  # the graph does not keep its weights alive
         graph.replay()
         compiled(x).sum().backward()
         saving(x).sum().backward()

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy
 
 from cuptiprof.analysis.owners import Part, main_places
-from cuptiprof.analysis.program.gaps import ELSEWHERE, QUEUED, Gap, Step, gaps_of, main_lane, step_of
+from cuptiprof.analysis.program.gaps import QUEUED, Gap, Step, gaps_of, main_lane, step_of
 from cuptiprof.analysis.program.lanes import Lane, is_wait
 from cuptiprof.analysis.program.summary import parts_of, row_of
 from cuptiprof.analysis.records import PlacedRecord
@@ -26,6 +26,7 @@ MOST_ADVICE = 3
 _LEAST_SHARE = 0.05  # of a step
 _LEAST_CHAIN = 3  # kernels
 _IDLE_TENSOR_PCT = 1
+_HICCUP_NS = 3_000_000
 _HALF = 0.5
 
 
@@ -52,20 +53,29 @@ class _Program(NamedTuple):
 Stakes = Iterator[tuple[Owner | None, float]]  # times, each with what it is spent in
 
 
+def _is_of_pageable_copy(program: _Program, gap: Gap) -> bool:
+    """Besides the copy itself, the host then allocates, touches and frees its pages, at the same line."""
+    lines = {each.owner.innermost for each in program.gaps if each.owner and "pageable" in each.detail}
+    return "pageable" in gap.detail or (
+        gap.cause != "launch" and gap.owner is not None and gap.owner.innermost in lines
+    )
+
+
 def _host_gaps(program: _Program, *, in_loader: bool) -> Stakes:
+    """Leaves out the hiccups that any host has: those that are both rare and brief."""
     for gap in program.gaps:
-        if gap.detail == ELSEWHERE and in_loader == (gap.owner is not None and gap.owner.stage == LOADER):
+        matters = gap.count >= _HALF * program.step.count or gap.time_ns >= _HICCUP_NS * gap.count
+        is_loaders = gap.owner is not None and gap.owner.stage == LOADER
+        if gap.cause == "host" and matters and is_loaders == in_loader and not _is_of_pageable_copy(program, gap):
             yield gap.owner, gap.time_ns
 
 
-def _copies(program: _Program, *, pageable: bool) -> Stakes:
-    """The host stays inside the call of a pageable copy for longer than the copy takes."""
-    copies = [gap for gap in program.gaps if gap.cause == "copy" and gap.detail not in ("fill", "device to device")]
-    of_pageable = {gap.owner for gap in copies if "pageable" in gap.detail}
-    for gap in copies:
-        is_pageable = "pageable" in gap.detail or (gap.detail.startswith("inside") and gap.owner in of_pageable)
-        if is_pageable == pageable:
-            yield gap.owner, gap.time_ns
+def _pageable_copies(program: _Program) -> Stakes:
+    return ((gap.owner, gap.time_ns) for gap in program.gaps if _is_of_pageable_copy(program, gap))
+
+
+def _pinned_copies(program: _Program) -> Stakes:
+    return ((gap.owner, gap.time_ns) for gap in program.gaps if "pinned" in gap.detail)
 
 
 def _late_launches_ns(program: _Program) -> int:
@@ -143,11 +153,11 @@ RULES: dict[str, tuple[Callable[[_Program], Stakes], str]] = {
         "The GPU waits for the host's own work. Move that out of the step, or do it while kernels are queued.",
     ),
     "pageable-copy": (
-        lambda program: _copies(program, pageable=True),
+        _pageable_copies,
         "The GPU waits for a copy with pageable memory. Use a pinned buffer and non_blocking=True, or copy less often.",
     ),
     "copy": (
-        lambda program: _copies(program, pageable=False),
+        _pinned_copies,
         "The GPU waits for a copy. Make it on a second stream, a step ahead, or copy less.",
     ),
     "wait": (

@@ -12,6 +12,7 @@ from cuptiprof.analysis.cover import Cover
 from cuptiprof.analysis.program.steps import Steps, find_steps
 from cuptiprof.result import Process
 from cuptiprof.result.events import Events, Table
+from cuptiprof.result.owners import OPTIMIZER
 from cuptiprof.result.tables import CALL, Label, Numbers, Rows, ends, is_untraced, with_label
 
 _ALIKE = 0.9
@@ -74,4 +75,6 @@ def _lane(events: Events, process: Process | None, places: Numbers) -> Lane:
     if not all(origin.settings.all_launches for origin in events.origins if origin.process == process):
         return lane
     waits, untraced = numpy.sort(ends(lane.spans_of(is_wait))), lane.cover_of(is_untraced)
-    return replace(lane, steps=find_steps(lane.launches, events.name_numbers[places], waits, untraced))
+    are_named = numpy.array([False, *(bool(each.module) or each.stage == OPTIMIZER for each in events.owners)])
+    steps = find_steps(lane.launches, events.name_numbers[places], waits, untraced, are_named[lane.launches["owner"]])
+    return replace(lane, steps=steps)

@@ -16,7 +16,7 @@ from cuptiprof.result.tables import Numbers
 END, NO_MATCH = "\0", -1  # the first follows each burst of heard calls
 _SURE = 4  # calls in a row that must agree, for a place to be taken as found
 _LENGTHS = (1024, 256, 64, 16, _SURE)  # of the stretches that are searched for
-_MOST_STRAYED = 4  # calls
+_MOST_STRAYED, _FORESIGHT = 4, 48  # calls
 _DETOURS = sorted(product(range(_MOST_STRAYED + 1), repeat=2), key=lambda pair: (max(pair), -min(pair)))[1:]
 _MOST_SEARCHES = 20_000
 
@@ -36,7 +36,7 @@ def matches(calls: str, heard: str, owners: str, known: Numbers) -> Numbers:
             if length := _agreeing(calls, at, heard, place, end - at):
                 found[at : at + length] = numpy.arange(place, place + length)
                 at, place = at + length, place + length
-            elif detour := _detour(calls[at : at + 2 * _SURE + _MOST_STRAYED], heard, place, again):
+            elif detour := _detour(calls[at : at + _FORESIGHT], heard, place, again):
                 strayed, passed = detour
                 for step in range(min(strayed, end - at)):  # one that was added goes with the call before it
                     found[at + step] = place + min(step, passed - 1) if passed else found[at - 1] if at else NO_MATCH
@@ -69,16 +69,19 @@ def _agreeing(calls: str, at: int, heard: str, place: int, most: int) -> int:
 
 
 def _detour(ahead: str, heard: str, place: int, again: dict[int, int]) -> Sequence[int] | None:
-    """Returns the fewest calls, and heard calls, to pass over for the two to agree again."""
-    expected = heard[place : place + _MOST_STRAYED + _SURE].partition(END)[0]
+    """Returns how many calls, and how many heard calls, to pass over for the two to agree again for longest."""
+    expected = heard[place : place + _FORESIGHT].partition(END)[0]
     before_end = len(expected)
-    if place + before_end in again:
-        expected += heard[again[place + before_end] :][:_SURE]
-    for strayed, passed in _DETOURS:
-        following = ahead[strayed : strayed + _SURE]
-        if len(following) == _SURE and passed <= before_end and expected.startswith(following, passed):
-            return strayed, passed
-    return None
+    if (start := again.get(place + before_end)) is not None:
+        expected += heard[start : start + _FORESIGHT]
+
+    def agreeing(detour: Sequence[int]) -> int:
+        strayed, passed = detour
+        return _agreeing(ahead, strayed, expected, passed, min(len(ahead) - strayed, _FORESIGHT - _MOST_STRAYED))
+
+    possible = (each for each in _DETOURS if each[1] <= before_end and ahead[each[0] :][:1] == expected[each[1] :][:1])
+    best = max(possible, key=agreeing, default=None)
+    return best if best and agreeing(best) >= _SURE else None
 
 
 def _search(calls: str, at: int, heard: str, place: int) -> int:

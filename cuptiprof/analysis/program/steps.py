@@ -49,11 +49,14 @@ class _Loop(NamedTuple):
     kernels: int  # in one of them
 
 
-def find_steps(rows: Rows, names: Numbers, waits: Numbers, untraced: Cover) -> Steps | None:
-    """`rows` are one process's launches on one GPU, by their start. `waits` are the times at which its waits ended."""
+def find_steps(rows: Rows, names: Numbers, waits: Numbers, untraced: Cover, is_named: Flags) -> Steps | None:
+    """`rows` are one process's launches on one GPU, by their start. `waits` are the times at which its waits ended.
+
+    `is_named` marks the launches of a module or an optimizer, whose owners differ from layer to layer.
+    """
     earlier_ns = numpy.concatenate([[0], numpy.cumsum(rows["duration_ns"])])
     found = (_loop(rows, firsts, earlier_ns, untraced) for firsts in _cuts(rows, names))
-    loops = [each for each in found if each and _is_the_programs(each, rows, earlier_ns, waits)]
+    loops = [each for each in found if each and _is_the_programs(each, rows, earlier_ns, waits, is_named)]
     rich_from = max((each.firsts[0] for each in loops if each.kernels >= _RICH_KERNELS), default=0)
     loops = [each for each in loops if each.kernels >= _RICH_KERNELS or each.firsts[-1] > rich_from]  # no autotuner's
     if not loops:
@@ -104,14 +107,16 @@ def _loop(rows: Rows, firsts: Numbers, earlier_ns: Numbers, untraced: Cover) -> 
     )
 
 
-def _is_the_programs(loop: _Loop, rows: Rows, earlier_ns: Numbers, waits: Numbers) -> bool:
+def _is_the_programs(loop: _Loop, rows: Rows, earlier_ns: Numbers, waits: Numbers, is_named: Flags) -> bool:
     """Whether it may be the program's step, so that all before it is start-up. A model's layers repeat too."""
     pieces, all_ns = int(loop.is_usual.sum()), int(earlier_ns[-1])
     if loop.kernels < _RICH_KERNELS:
         return loop.kernel_ns >= _PLAIN_SHARE * all_ns and pieces >= _PLAIN_STEPS
     first, end = loop.firsts[len(loop.firsts) // 2 - 1 :][:2]
     has_graph = len(numpy.unique(rows["correlation"][first:end])) < end - first
-    may_be_layer = loop.launches <= _LAYER_LAUNCHES and pieces <= _MOST_LAYERS and not has_graph
+    named = rows["owner"][first:end][is_named[first:end]]
+    comes_again = len(named) > 0 and numpy.isin(named, rows["owner"][end : 2 * end - first]).all()
+    may_be_layer = loop.launches <= _LAYER_LAUNCHES and pieces <= _MOST_LAYERS and not has_graph and not comes_again
     is_most = loop.kernel_ns >= (all_ns - earlier_ns[loop.firsts[0]]) / 2
     return bool(is_most and (not may_be_layer or _is_waited_for(loop, rows, waits)))
 

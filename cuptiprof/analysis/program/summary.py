@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy
 
@@ -76,8 +77,13 @@ def _by_range(events: Events, places: Numbers) -> Iterator[tuple[str, list[Numbe
 
 
 def _sum_of_kernels(name: str, events: Events, launches: Numbers, whole_ns: int, dram_peak: float | None) -> SummaryRow:
-    kernels = (_row("", events, own, whole_ns, dram_peak) for own in split_by(launches, events.name_numbers[launches]))
+    """The clock differs from kernel to kernel, and the share of the tensor cores is of cycles, not of time."""
+    kernels = [_row("", events, own, whole_ns, dram_peak) for own in split_by(launches, events.name_numbers[launches])]
     row = _row(name, events, launches, whole_ns, dram_peak)
+    known = [(each.tensor_pct * each.time_ns, each.clock_hz) for each in kernels if each.tensor_pct and each.time_ns]
+    if row.tensor_pct and row.clock_hz and known:
+        tensor_hz = sum(busy * (clock_hz or 0) for busy, clock_hz in known) / sum(busy for busy, _ in known)
+        row = replace(row, tensor_pct=row.tensor_pct * tensor_hz / row.clock_hz)
     return with_bounds_of_kernels(row, ((each.bound, each.time_ns) for each in kernels))
 
 

@@ -23,10 +23,12 @@ class ForwardLaunches:
 
     def __init__(self) -> None:
         self.forget()
+        self._is_from_start = True
 
     def forget(self) -> None:
         """Call it once launches have gone unheard."""
         self._by_thread: dict[int, tuple[list[int], list[Owner]]] = {}
+        self._is_from_start = False  # else the latest node need not be that of the first launch that is heard
         self._forward_thread = 0
         self._latest: Owner | None = None
 
@@ -48,6 +50,6 @@ class ForwardLaunches:
             is_nested = any(source_of(frame).module == "torch.autograd" for frame in frames)
             thread = threading.get_ident() if is_nested else self._forward_thread
             numbers, owners = self._by_thread.get(thread, ([], []))
-            was_heard = numbers and numbers[0] - 1 <= number < numbers[-1]
+            was_heard = numbers and numbers[0] - self._is_from_start <= number < numbers[-1]
             self._latest = owners[bisect_right(numbers, number)] if was_heard else None
         return self._latest
