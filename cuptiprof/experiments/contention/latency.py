@@ -14,13 +14,16 @@ from cuptiprof.experiments.contention.scenarios import UNTAGGED, VICTIM_ALONE, S
 _BLOCKS = 16  # few, so that the probe adds no load of its own
 _LANES = 8  # of a block. A warp waits for its slowest read, and queues differ more in that than in their mean
 _USUAL_READ_NS = 600
-_LEAST_READS, _MOST_READS = 256, 2048  # of each thread
+_LEAST_READS, _MOST_READS = 256, 16_384  # of each thread. The most take 512 MiB
 _LINE_BYTES, _APART_BYTES = 128, 256
 _REPEATS = 2
 
 
 class LatencyProbe:
-    """Follows pointers for about as long as the victim runs, and so sees the same part of the enemy's work."""
+    """Follows pointers for about as long as the victim runs, and so sees the same part of the enemy's work.
+
+    Queues are deepest while an enemy's warps are still in step, so a shorter probe would overrate it.
+    """
 
     def __init__(self, collector: Collector, point: ContentionPoint) -> None:
         self._collector = collector
