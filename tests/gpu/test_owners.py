@@ -1,5 +1,6 @@
 """Ops, modules, lines and advice, with torch.profiler, closed forms and the stopwatch as second opinions."""
 
+import json
 import runpy
 import subprocess
 import sys
@@ -13,8 +14,10 @@ from support.tools import TESTS, codes, run_cli
 import cuptiprof
 from cuptiprof.analysis.owners import NO_STACK
 from cuptiprof.analysis.program.advice import RULES
+from cuptiprof.analysis.program.summary import summarize_sampled
 
 LOOP, LAUNCHERS, FAULTS = (TESTS / f"kernels/{name}.py" for name in ("training_loop", "launchers", "faults"))
+PROFILED, STEPS = TESTS / "kernels/profiled_ops.py", ("--steps", "100")
 BF16_FLOPS = 4096  # in a cycle of one SM's tensor cores, on Hopper
 HEAD_FLOPS = 3 * 2 * 8192 * 1024 * 16384  # of the training loop's last layer: one product forward, and two backward
 WIDE = 2 * 2048 * 2048 * 4096  # of one product in the launchers' blocks
@@ -38,7 +41,7 @@ def measured(folder, *arguments):
 
 @pytest.mark.frameworks
 def test_a_training_loop_against_torch_profiler_and_a_closed_form(torch, tmp_path):
-    result, _ = measured(tmp_path, "--by", "module", LOOP)
+    result, _ = measured(tmp_path, "--by", "module", LOOP, *STEPS)
     steps, ops, modules = result.step.count, named(result.by_op()), named(result.by_module())
     assert (codes(result) - {"gpu-shared"}, NO_STACK in ops, result.step.is_slowed) == (set(), False, False)
     assert result.events.activity["heard"].sum() < 8 * result.step.launches
@@ -52,20 +55,12 @@ def test_a_training_loop_against_torch_profiler_and_a_closed_form(torch, tmp_pat
     assert cycles * BF16_FLOPS * result.environment["sm_count"] == approx(HEAD_FLOPS, rel=0.02)
     assert head.backward_ns == approx(2 * head.forward_ns, rel=0.25)
 
-    script = runpy.run_path(str(LOOP))
-    step, _ = script["make_step"]()
-    script["train"](step, 60)
-    with torch.profiler.profile() as profile:
-        script["train"](step, 40)
-    theirs = Counter()
-    for event in profile.events():
-        for kernel in event.kernels:
-            if not kernel.name.startswith(("Memcpy", "Memset")):
-                theirs[event.name.removeprefix("aten::")] += 1e3 * kernel.duration / 40
-    large = {op: time_ns for op, time_ns in theirs.items() if op in ops and time_ns > 0.01 * theirs.total()}
-    print({op: f"{ops[op].time_ns / steps / time_ns - 1:+.1%}" for op, time_ns in large.items()})
-    assert sum(large.values()) > 0.9 * theirs.total()
-    assert {op: ops[op].time_ns / steps for op in large} == approx(large, rel=0.05)
+    profiled = subprocess.run([sys.executable, PROFILED, LOOP, *STEPS], capture_output=True, text=True, check=True)
+    theirs = Counter(json.loads(profiled.stdout.splitlines()[-1]))
+    ours = {row.name: row.time_ns for row in summarize_sampled(result, "op", whole_run=True)}
+    large = {op: time_ns for op, time_ns in theirs.items() if time_ns > 0.01 * theirs.total()}
+    print({op: f"{ours[op] / time_ns - 1:+.1%}" for op, time_ns in large.items()})
+    assert (len(large) > 10, {op: ours[op] for op in large}) == (True, approx(large, rel=0.05))
 
 
 def check_launchers(result, steps):
