@@ -27,16 +27,56 @@ NAME = st.lists(st.sampled_from([*PIECES, "\x1b", r"\x1b"]), max_size=12).map(""
         ("sum", "reduce<sum>"),
         ("adam", "multi_tensor_apply<FusedAdamMath>"),
         ("gemv", "gemvx"),
-        ("cutlass", "cutlass_80_tensorop_bf16_s..4x4_tn_align8"),
+        ("cutlass", "cutlass..s16816gemm_relu_bf16_64x64_64x4"),
         ("scale", "scale<float, 4>"),
         ("add", "vectorized_elementwise<add,BFloat16>"),
         ("add float", "vectorized_elementwise<add,float>"),
-        ("xmma", "sm90_xmma_gemm_bf16bf16_b..tn..128x128x64"),
-        ("xmma wide", "sm90_xmma_gemm_bf16bf16_b..tn..128x256x64"),
+        ("xmma", "sm90_xmma_gemm..tn_n_tilesize128x128x64"),
+        ("xmma wide", "sm90_xmma_gemm..128x256x64..5x_cublas"),
     ],
 )
 def test_a_librarys_names(key, short):
     assert shortening.of_kernels(NAMES.values(), 41)[NAMES[key]] == short
+
+
+LAMBDA = "at::native::%s(at::TensorIteratorBase&)::{lambda()#3}::operator()() const::{lambda(%s)#1}"
+VECTORIZED = "at::native::vectorized_elementwise_kernel<8, %s, std::array<char*, 2ul> >"
+STRIDED = "at::native::elementwise_kernel<128, 4, at::native::gpu_kernel_impl_nocast<%s>(int)::{lambda(int)#1}>"
+SOFTMAX = "at::native::cunn_SoftMax{0}<4, float, float, float, at::native::LogSoftMax{0}Epilogue>"
+FOREACH = "at::native::multi_tensor_apply_kernel<TensorListMetadata<1>, %sOpScalarFunctor<float, 1>, std::%s<float> >"
+CUDNN = "cudnn_generated_fort_native_sdpa_sm90_flash_%s_wgmma_f16_knob_26_64x64x64_1x4x1_cga1x1x1_kernel0_0"
+TRITON = "triton_poi_fused__scaled_dot_product_cudnn_attention__to_copy_add_cat_clone_where_%d"
+AT_80_COLUMNS = {
+    VECTORIZED % (LAMBDA % ("bfloat16_copy_kernel_cuda", "float")): "vectorized..<bfloat16_copy>",
+    VECTORIZED % (LAMBDA % ("pow_tensor_scalar_kernel", "float")): "pow_tensor_scalar",
+    STRIDED % (LAMBDA % ("direct_copy_kernel_cuda", "float")): "direct_copy<float>",
+    STRIDED % (LAMBDA % ("direct_copy_kernel_cuda", "c10::BFloat16")): "direct_copy<BFloat16>",
+    SOFTMAX.format("Forward"): "cunn_SoftMaxForward",
+    SOFTMAX.format("Backward"): "cunn_SoftMaxBackward",
+    FOREACH % ("Binary", "plus"): "multi_tensor_apply<plus>",
+    FOREACH % ("Binary", "divides"): "multi..<divides,Binary>",
+    FOREACH % ("Pointwise", "divides"): "multi..<divides,Pointwise>",
+    CUDNN % "fprop": "cudnn..sdpa..flash_fprop",
+    CUDNN % "bprop": "cudnn..sdpa..flash_bprop",
+    TRITON % 5: "triton..attention..where_5",
+    TRITON % 6: "triton..attention..where_6",
+    "nvjet_sm90_tst_256x128_64x4_1x2_h_bz_coopA_NNT": "nvjet..256x128..coopA_NNT",
+    "at::native::CatArrayBatchedCopy<at::native::OpaqueType<2u>, unsigned int, 4>": "CatArrayBatchedCopy",
+}
+
+
+def test_what_a_kernel_does_stays_whole_where_there_is_little_room():
+    assert shortening.of_kernels(AT_80_COLUMNS, 27) == AT_80_COLUMNS
+
+
+def test_the_direction_tells_two_apart_before_the_type_and_the_type_before_a_number():
+    name = "scan<Tile<%d>, %s, Tile<%s> >"
+    assert [*shortening.of_kernels([name % (1, "float", "Backward"), name % (2, "int", "Forward")], 20).values()] == [
+        "scan<Tile,Backward>",
+        "scan<Tile,Forward>",
+    ]
+    short = shortening.of_kernels([name % (1, "float", "Left"), name % (2, "int", "Right")], 20)
+    assert [*short.values()] == ["scan<Tile,float>", "scan<Tile,int>"]
 
 
 def test_a_namespace_stays_only_where_it_tells_two_apart():
@@ -51,7 +91,18 @@ def test_names_that_no_word_tells_apart_are_numbered():
 def test_what_is_no_template_is_only_cut():
     assert shortening.of_kernels(["<b>x</b>"], 32) == {"<b>x</b>": "<b>x</b>"}
     assert shortening.of_ranges(["a::b<c<d>>"], 32) == {"a::b<c<d>>": "a::b<c<d>>"}
-    assert [*shortening.of_ranges(["step/layer/attention"], 14).values()] == ["step/lay..tion"]
+
+
+@pytest.mark.parametrize(
+    ("path", "short"),
+    [
+        ("model.layers.*.post_attention_layernorm", "model..post_attention_layernorm"),
+        ("train/epoch/step/forward/encoder/attention", "train..forward/encoder/attention"),
+        ("train/" + "x" * 40 + "yz", "train/xxxxxxxxxxxxxx..xxxxxxxxyz"),
+    ],
+)
+def test_a_path_keeps_its_end(path, short):
+    assert shortening.of_ranges([path], 32) == {path: short}
 
 
 def test_nesting_of_any_depth():
@@ -104,6 +155,11 @@ def test_a_short_name_is_accepted_back_as_a_filter(most):
     for whole, short in shortening.of_kernels(NAMES.values(), most).items():
         found = picked(short, NAMES.values())
         assert whole in found and (found == [whole] or most < 38), short
+
+
+def test_a_name_without_its_wrapper_or_with_several_cuts_is_accepted_back():
+    for whole, short in AT_80_COLUMNS.items():
+        assert picked(short, AT_80_COLUMNS) == [whole], short
 
 
 def test_a_filter_stays_a_regular_expression():

@@ -3,51 +3,65 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import count, zip_longest
 
 from cuptiprof.errors import printable
-from cuptiprof.names.templates import CUT, SCOPE, gist
+from cuptiprof.names import words
+from cuptiprof.names.templates import CUT, SCOPE, data_type, gist, is_wrapper, without_filler
+from cuptiprof.names.words import WORD, Rank, rank_of
 
-_MOST_MARKS = 3
-_LEAST_STEM = 10  # characters
+_MOST_ROUNDS = 5
 _TEMPLATE = re.compile(r"[^<]*\w<")
-_TOKEN = re.compile(r"[^\W_]+")
 _CONSTANT = re.compile(r"\d+[ul]*|true|false")
-_LABEL_OF_SIZE = re.compile(r"^[a-z]{4,}(?=\d+x\d)")  # as in tilesize128x64
+_SYNTAX = frozenset({"const", "lambda", "operator", "unsigned"})
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Draft:
     """A short name in the making. Its marks are words of the whole name that tell it from its like."""
 
-    name: str
     whole: str  # as it is printed, with control characters spelled out
     stem: str
-    arguments: Sequence[str] | None = None  # for a template
-    marks: list[str] = field(default_factory=list)
+    operation: Sequence[str] | None = None  # a template has one or none
+    marks: tuple[str, ...] = ()
+    ranking: words.Ranking = words.by_meaning
 
     def written(self, most: int) -> str:
-        if self.arguments is None and not self.marks:
-            return _without_middle(self.stem, most)
-        if self.arguments is None:
-            ending = "".join(CUT + mark for mark in self.marks)
-            return _without_middle(self.stem[: max(most - len(ending), _LEAST_STEM)] + ending, most)
-        inside = ",".join(dict.fromkeys((*self.arguments, *self.marks)))
-        ending = f"<{_without_middle(inside, most - _LEAST_STEM - 2)}>" if inside else ""
-        return _without_middle(self.stem, most - len(ending)) + ending
+        """A wrapper's name gives way first, then the last marks, and only then what the kernel does."""
+        operation = self.operation[0] if self.operation and is_wrapper(self.stem) else None
+        for kept in range(len(self.marks), -1, -1):
+            marks = self.marks[:kept]
+            if len(in_full := self.stem + self._ending(self.stem, self.operation or (), marks)) <= most:
+                return in_full
+            ending = self._ending(self.stem, [operation] if operation else (), marks)
+            start = words.cut(self.stem, most - len(ending), marks, self.ranking)
+            if start and (marks or operation or len(start) > most // 2):  # or else a long word has been lost
+                return start + ending
+            if operation and len(unwrapped := operation + self._ending(operation, (), marks)) <= most:
+                return unwrapped
+        return words.cut(operation or "", most) or words.without_middle(operation or self.stem, most)
+
+    def _ending(self, stem: str, listed: Sequence[str], marks: Sequence[str]) -> str:
+        """Returns what follows that stem: the `listed` arguments, and the marks that neither has."""
+        shown = WORD.findall(" ".join((stem, *listed)))
+        added = [*listed, *(mark for mark in marks if mark not in shown)]
+        if self.operation is None:
+            return "".join(CUT + mark for mark in added)
+        return f"<{','.join(added)}>" if added else ""
 
 
 def of_kernels(names: Iterable[str], most: int) -> dict[str, str]:
     """For each C++ name, one of at most `most` characters that no other gets."""
-    return _distinct([_kernel_draft(name, most) for name in sorted(set(names))], most)
+    return _distinct({name: _kernel_draft(name, most) for name in sorted(set(names))}, most)
 
 
 def of_ranges(paths: Iterable[str], most: int) -> dict[str, str]:
     """The same for users' own text, which is only ever cut."""
-    return _distinct([_Draft(path, printable(path), printable(path)) for path in sorted(set(paths))], most)
+    drafts = {path: _Draft(printable(path), printable(path), ranking=words.by_place) for path in sorted(set(paths))}
+    return _distinct(drafts, most)
 
 
 def _kernel_draft(name: str, most: int) -> _Draft:
@@ -55,63 +69,62 @@ def _kernel_draft(name: str, most: int) -> _Draft:
     unscoped = SCOPE.sub("", whole)
     is_template = whole == name and _TEMPLATE.match(name)
     if not is_template or (len(unscoped) <= most and unscoped.count("<") == 1):
-        return _Draft(name, whole, unscoped or whole)
-    return _Draft(name, whole, *gist(name))
+        return _Draft(whole, unscoped or whole)
+    return _Draft(whole, *gist(name))
 
 
-def _distinct(drafts: Sequence[_Draft], most: int) -> dict[str, str]:
-    for alike in _groups(drafts, lambda draft: draft.written(most)):
-        if len(alike) > 1 and all(len(draft.whole) <= most for draft in alike):
-            for draft in alike:
-                draft.stem, draft.arguments = draft.whole, None
-        else:
-            _mark(alike, _MOST_MARKS)
-    groups = _groups(drafts, lambda draft: draft.written(most))
-    short = {alike[0].name: alike[0].written(most) for alike in groups if len(alike) == 1}
+def _distinct(drafts: dict[str, _Draft], most: int) -> dict[str, str]:
+    """A mark may push another word out, and so make a name like a third. That is why it takes rounds."""
+    short = {name: draft.written(most) for name, draft in drafts.items()}
+    for _ in range(_MOST_ROUNDS):
+        for alike in _clashes(short):
+            for name, draft in zip(alike, _told_apart([drafts[name] for name in alike], most), strict=True):
+                drafts[name], short[name] = draft, draft.written(most)
     taken = set(short.values())
-    for alike in (alike for alike in groups if len(alike) > 1):
+    for alike in _clashes(short):
         endings = (f" [{number}]" for number in count(1))
-        for draft in alike:
-            numbered = (draft.written(most - len(ending)) + ending for ending in endings)
-            short[draft.name] = next(name for name in numbered if name not in taken)
-            taken.add(short[draft.name])
+        for name in alike:
+            numbered = (drafts[name].written(most - len(ending)) + ending for ending in endings)
+            short[name] = next(text for text in numbered if text not in taken)
+            taken.add(short[name])
     return short
 
 
-def _groups(drafts: Iterable[_Draft], key: Callable[[_Draft], str]) -> list[list[_Draft]]:
+def _clashes(short: dict[str, str]) -> list[list[str]]:
     groups = defaultdict(list)
-    for draft in drafts:
-        groups[key(draft)].append(draft)
-    return list(groups.values())
+    for name, text in short.items():
+        groups[text].append(name)
+    return [alike for alike in groups.values() if len(alike) > 1]
 
 
-def _mark(alike: Sequence[_Draft], most_marks: int) -> None:
-    """Adds the first word in which they differ, and goes on among those that share it."""
-    if len(alike) < 2 or not most_marks or not (differing := _first_difference(alike)):
-        return
-    for draft in alike:
-        if word := differing[draft.whole]:
-            draft.marks.append(_LABEL_OF_SIZE.sub("", word))
-    for still_alike in _groups(alike, lambda draft: differing[draft.whole]):
-        _mark(still_alike, most_marks - 1)
+def _told_apart(alike: Sequence[_Draft], most: int) -> list[_Draft]:
+    if all(len(draft.whole) <= most for draft in alike):
+        return [_Draft(draft.whole, draft.whole) for draft in alike]
+    return [
+        replace(draft, marks=(*draft.marks, mark)) if mark and mark not in draft.marks else draft
+        for draft, mark in zip(alike, _differences(alike), strict=True)
+    ]
 
 
-def _first_difference(alike: Sequence[_Draft]) -> dict[str, str]:
-    """A type says more than a number or a namespace does, so those come second."""
-    for split in (_telling_words, _TOKEN.findall):
-        for words in zip_longest(*(split(draft.whole) for draft in alike), fillvalue=""):
-            if len(set(words)) > 1:
-                return {draft.whole: word for draft, word in zip(alike, words, strict=True)}
-    return {}
+def _differences(alike: Sequence[_Draft]) -> Sequence[str]:
+    """Returns a word for each, or nothing: its direction, else its data's type, else another word, else a number."""
+    own = [_telling_words(draft) for draft in alike]
+    holders = Counter(word for each in own for word in each)
+    rarest = [
+        min((word for word in each if holders[word] < len(alike)), key=lambda word: holders[word], default="")
+        for each in own
+    ]
+    directions = [next((word for word in each if rank_of(word) == Rank.DIRECTION), "") for each in own]
+    types = ["" if draft.operation is None else data_type(draft.whole) for draft in alike]
+    in_order = zip_longest(*([*map(without_filler, WORD.findall(draft.whole))] for draft in alike), fillvalue="")
+    return next((each for each in (directions, types, rarest, *in_order) if len(set(each)) > 1), [""] * len(alike))
 
 
-def _telling_words(name: str) -> list[str]:
-    return [word for word in _TOKEN.findall(SCOPE.sub("", name)) if not _CONSTANT.fullmatch(word)]
-
-
-def _without_middle(text: str, most: int) -> str:
-    if len(text) <= most:
-        return text
-    kept = max(most - len(CUT), 0)
-    tail = kept // 3
-    return text[: kept - tail] + CUT + text[len(text) - tail :]
+def _telling_words(draft: _Draft) -> list[str]:
+    """Those that say the most come first. A template's constants and namespaces say too little."""
+    if draft.operation is None:
+        found = WORD.findall(draft.stem)
+    else:
+        found = WORD.findall(without_filler(SCOPE.sub("", draft.whole)))
+        found = [word for word in found if word not in _SYNTAX and not _CONSTANT.fullmatch(word)]
+    return sorted(dict.fromkeys(found), key=lambda word: min(rank_of(word), Rank.PLAIN))

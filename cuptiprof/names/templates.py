@@ -14,15 +14,20 @@ _TOKEN = re.compile(r"\w+|::|[<>,(){}]")
 _WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*")
 # Words that could be in any kernel's name.
 _FILLER = re.compile(r"(?:kernel|impl|cuda|gpu|functor)\d*", re.IGNORECASE)
-_VALUE_OR_TYPE = re.compile(
-    r"\d\w*|true|false|void|bool|char|short|long|signed|unsigned|complex|"
-    r"_*(?:nv_)?(?:u?int|[bt]?float|double|half|fp)(?:\d\w*|_e\d\w*|_t)?",
+_TYPE = re.compile(
+    r"bool|char|short|long|complex|_*(?:nv_)?(?:u?int|[bt]?float|double|half|fp)(?:\d+(?:x\d+)?)?(?:_u?e\d\w*|_t)?",
     re.IGNORECASE,
 )
+_VALUE = re.compile(r"\d\w*|true|false|void|signed|unsigned")
 # Arguments that describe the data or the tuning, and not the operation.
 _PLUMBING = frozenset(
     {"array", "tuple", "traits", "metadata", "params", "policy", "config", "info", "calculator", "layout", "shape"}
+    | {"type", "iterator", "state", "strided", "cast"}
 )
+# An argument that has only these words says how the operation is applied, and another says what it is.
+_ADAPTER = frozenset({"a", "b", "unary", "binary", "ternary", "pointwise", "op", "scalar", "list", "tensor"})
+# A kernel that does whatever it is given.
+_WRAPPER = re.compile(r"elementwise|apply|launch|for_each|parallel|agent|transform(?!er)|^reduce$", re.IGNORECASE)
 
 
 @dataclass
@@ -43,6 +48,15 @@ def gist(name: str) -> tuple[str, Sequence[str] | None]:
         return stem, [without_filler(operation)] if operation else []
     # A name such as `Kernel2` only wraps the real one.
     return (operation, None) if operation else (kernel.scope or kernel.name or name, [])
+
+
+def is_wrapper(stem: str) -> bool:
+    return bool(_WRAPPER.search(stem))
+
+
+def data_type(name: str) -> str:
+    """The first type of a number that it names, or nothing."""
+    return next((token.strip("_") for token in _TOKEN.findall(name) if _TYPE.fullmatch(token)), "")
 
 
 def _parsed(name: str) -> _Term:
@@ -74,12 +88,12 @@ def _parsed(name: str) -> _Term:
 def _operation(arguments: Sequence[_Term], depth: int) -> str | None:
     """The innermost name in the first argument that has one: wrappers go around the operation."""
     for term in arguments if depth else ():
-        words = {word.lower() for word in _WORD.findall(term.name)}
-        if _VALUE_OR_TYPE.fullmatch(term.name) or not words.isdisjoint(_PLUMBING):
+        words = {word.lower() for word in _WORD.findall(without_filler(term.name))}
+        if _VALUE.fullmatch(term.name) or _TYPE.fullmatch(term.name) or not words.isdisjoint(_PLUMBING):
             continue
         if inner := _operation(term.arguments, depth - 1):
             return inner
-        if without_filler(term.name):
+        if words - _ADAPTER:
             return term.name
     return None
 
