@@ -23,8 +23,9 @@ def _element(block: Block) -> str:
             return f"<h3>{escape(text)}</h3>"
         case Text(text, quiet):
             return f'<p class="quiet">{escape(text)}</p>' if quiet else f"<p>{escape(text)}</p>"
-        case Code(text):
-            return '<pre class="scroll">' + "\n".join(map(escape, text.split("\n"))) + "</pre>"
+        case Code(text, attached):
+            kind = "scroll attached" if attached else "scroll"
+            return f'<pre class="{kind}">' + "\n".join(map(escape, text.split("\n"))) + "</pre>"
         case Notice(finding, where):
             level, place = escape(finding.level), f" ({escape(where)})" if where else ""
             title = f"<strong>{level}: {escape(finding.code)}</strong>{place}"

@@ -7,16 +7,24 @@ from dataclasses import replace
 from pathlib import Path
 
 from cuptiprof.analysis.contention import contention_points
-from cuptiprof.analysis.kernel_summary import has_many_launches, is_sampled, launches_by_name, ranges_around
+from cuptiprof.analysis.kernel_summary import (
+    has_many_launches,
+    has_owners,
+    is_by_kernel,
+    is_sampled,
+    launches_by_name,
+    ranges_around,
+)
 from cuptiprof.analysis.range_view import RangeView
 from cuptiprof.analysis.views import has_all_launches, overlaps
 from cuptiprof.export import figures, summary_figures
 from cuptiprof.export.drawing import draw
+from cuptiprof.export.flame import draw_flame
 from cuptiprof.export.flow import draw_flow
 from cuptiprof.export.markup import escape, to_html
 from cuptiprof.names import shortening
-from cuptiprof.report import cells, comparisons, contents, notices, source, sparklines, totals
-from cuptiprof.report.document import Block, Table, Text
+from cuptiprof.report import advice, cells, comparisons, contents, notices, source, sparklines, totals
+from cuptiprof.report.document import Block, Heading, Table, Text
 from cuptiprof.result import Range, Result
 from cuptiprof.result.groups import groups
 
@@ -24,6 +32,8 @@ _MOST_DRAWN = 3  # ranges
 _MOST_IN_DETAIL = 200
 _MOST_WORKLOADS = 40
 _NAME_LENGTH = 60
+_WIDTH = 116  # characters of a table, which then fits the page
+_ADVICE, _OWNERS = "What to change, with the time at stake in a step", "By module, op and line"
 # Settings that are too long, or that another one spells out.
 _UNLISTED = ("pass_of", "labels", "sections", "listed", "clock")
 _HEAD = """<!doctype html>
@@ -46,6 +56,7 @@ def to_page(results: Mapping[str, Result]) -> str:
     main = _grid(map(draw, charts), stacked=bool(first.timeline))
     paired = several and comparisons.fit_side_by_side(results)
     sections = {
+        _ADVICE: each(_advice),
         "Findings": each(lambda result: to_html(notices.describe(result)) or to_html([Text("None.", quiet=True)])),
         _main_title(first): main and main + to_html([_main_caption(first, charts)]),
         "Side by side": to_html(comparisons.side_by_side(results)) if paired else "",
@@ -53,10 +64,12 @@ def to_page(results: Mapping[str, Result]) -> str:
         "Memory flow": each(lambda result: "".join(draw_flow(RangeView(result, one)) for one in _featured(result))),
         "When each grid ran": each(_schedules),
         "Tables": each(_tables),
+        _OWNERS: each(_owners),
         "How it was measured": each(lambda result: to_html(_method(result))),
     }
     if all(map(is_sampled, results.values())):  # the answer comes first, and then what is known of the measurement
-        sections = {"Where the time goes": sections.pop("Tables"), _main_title(first): "", **sections}
+        tables = sections.pop("Tables")
+        sections = {_ADVICE: "", "Where the time goes": tables, _OWNERS: "", _main_title(first): "", **sections}
     title = escape(f"{len(results)} results" if several else ": ".join(dict.fromkeys((first.command, *results))))
     summary = each(lambda result: to_html(contents.summary(result)))
     style = Path(__file__).with_name("page.css").read_text()
@@ -113,18 +126,52 @@ def _schedules(result: Result) -> str:
 
 
 def _tables(result: Result) -> str:
-    brief = list(contents.tables(result))
-    folded = (
-        f"<details><summary>{title}</summary>{to_html(blocks)}</details>" for title, blocks in _details(result, brief)
-    )
-    return to_html(brief) + "".join(folded)
+    brief = list(contents.tables(result, width=_WIDTH))
+    return to_html(brief) + "".join(_folded(title, blocks) for title, blocks in _details(result, brief))
+
+
+def _folded(title: str, blocks: Iterable[Block]) -> str:
+    return f"<details><summary>{title}</summary>{to_html(blocks)}</details>"
+
+
+def _advice(result: Result) -> str:
+    """The section's title takes the place of its heading."""
+    return to_html(block for block in advice.describe(result, _WIDTH) if not isinstance(block, Heading))
+
+
+def _owners(result: Result) -> str:
+    """A program that is not PyTorch's has no modules and no ops, but it has lines."""
+    if not has_owners(result) or not is_by_kernel(result):
+        return ""
+    owners = [*(result.events.owners if result.events else ()), *(each.owner for each in result.measured_ranges)]
+    known = {
+        "module": any(each and each.module for each in owners),
+        "op": any(each and each.op for each in owners),
+        "line": True,
+    }
+    parts = [draw_flame(result)]
+    for by in filter(known.__getitem__, known):
+        brief, full = (list(_owner_table(result, by, full=full)) for full in (False, True))
+        parts.append(to_html([Heading(f"By {by}"), *brief]))
+        if full != brief:
+            parts.append(_folded(f"Every {by}", full))
+    return "".join(parts)
+
+
+def _owner_table(result: Result, by: str, *, full: bool) -> Iterable[Block]:
+    """Without the step and the gaps, which the page has already."""
+    if not result.events or not is_sampled(result):
+        return contents.tables(result, by=by, full=full, width=_WIDTH)
+    from cuptiprof.report import sampled  # which loads numpy
+
+    return sampled.describe(result, result.events, by, _WIDTH, full=full)
 
 
 def _details(result: Result, brief: Sequence[Block]) -> Iterator[tuple[str, Iterable[Block]]]:
     is_summed = has_many_launches(result)
     has_ranges = is_summed and any(ranges_around(group.first) for group in groups(result, by_scope=True))
     if is_sampled(result):
-        yield "Every kernel", contents.tables(result, full=True)
+        yield "Every kernel", contents.tables(result, full=True, width=_WIDTH)
         if has_all_launches(result):
             yield "Every gap", contents.tables(result, by="gap", full=True)
             if overlaps(result, most=1):
@@ -134,7 +181,10 @@ def _details(result: Result, brief: Sequence[Block]) -> Iterator[tuple[str, Iter
         return
     if has_ranges:
         yield "By range", totals.describe(result, "range", full=False)
-    if len(result.ranges) <= _MOST_IN_DETAIL and (full := list(contents.tables(result, full=True))) != brief:
+    if (
+        len(result.ranges) <= _MOST_IN_DETAIL
+        and (full := list(contents.tables(result, full=True, width=_WIDTH))) != brief
+    ):
         yield "Every range in full", full
     elif is_summed and len(launches_by_name(result)) > totals.MOST_ROWS + 1:
         yield "Every kernel", totals.describe(result, "kernel", full=True)
