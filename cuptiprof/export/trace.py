@@ -28,7 +28,7 @@ def to_trace(results: dict[str, Result]) -> str:
                 f"{name} has no timeline, so there is nothing to trace. Record one with `cuptiprof timeline`, or with "
                 "`cuptiprof run` and no option that asks for exact counters."
             )
-    return json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}, allow_nan=False)
+    return json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}, allow_nan=False, separators=(",", ":"))
 
 
 def _timeline_events(title: str, timeline: Timeline, process: int) -> Iterator[dict[str, Any]]:
