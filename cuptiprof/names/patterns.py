@@ -9,6 +9,7 @@ from cuptiprof.errors import InputError, shown
 from cuptiprof.expressions import Expression
 from cuptiprof.lexing import split_top_level
 from cuptiprof.names.templates import CUT, SCOPE, gist, without_filler
+from cuptiprof.names.words import LEAST_START, WORD
 
 _UNSAID = re.compile(r"^void |\(anonymous namespace\)::|<unnamed>::|\[abi:\w+\]|\bconst\b|\([\w ]+\)(?=-?\d)")
 _NUMBER = re.compile(r"\b(\d+)[ul]+\b", re.IGNORECASE)
@@ -16,8 +17,6 @@ _ORDINAL = re.compile(r" \[\d+\]$")  # tells apart kernels whose short names are
 _CXX_NAME = re.compile(r"(?:\(anonymous namespace\)::|<unnamed>::)?\w[\w :<>,.*&()\[\]{}#-]*")
 _LONGEST = 4096
 _NEVER_SHORTENED = 20  # characters, for which any table has room
-_LEAST_START = 5  # that a table keeps of a name
-_LEAST_PART = 4  # characters. Fewer are a word of their own, such as `nt`
 
 
 def split_parameters(demangled: str) -> tuple[str, str | None]:
@@ -44,22 +43,17 @@ def _canonical(text: str) -> str:
 
 
 def abbreviates(text: str, demangled: str) -> bool:
-    """Whether a table could show the kernel so, as in `vectorized_e..twise<Mul,AUnaryFunctor>`."""
+    """Whether a table could show the kernel so, as in `vectorized..<Mul,AUnary>` or `direct_copy<float>`."""
     name = split_parameters(demangled)[0]
     text, unscoped = _ORDINAL.sub("", text.strip()), SCOPE.sub("", name)
     if len(unscoped) <= _NEVER_SHORTENED and unscoped.count("<") < 2:
         return False
     stem, operation = gist(name)
-    if any(_is_cut_from(text, whole) for whole in (name, unscoped, stem)):
-        return True
+    stems = (stem, *(operation or ()))
     written, bracket, inside = text.removesuffix(">").partition("<")
-    if bracket and operation is not None:
-        is_its_stem = _is_cut_from(written, stem)
-        return is_its_stem and _are_marks_of(unscoped, inside) and _has_words(name, inside, is_cut=CUT in inside)
-    # Or else it is the start of the name, and then words from anywhere in it.
-    start, cut, marks = text.partition(CUT)
-    fits = len(start) >= _LEAST_START and any(whole.startswith(start) for whole in (unscoped, stem))
-    return bool(cut and fits) and _has_words(name, marks, is_cut=True)
+    if text != unscoped and bracket and any(_is_cut_from(written, each, name) for each in stems):
+        return _are_marks_of(unscoped, inside) and _has_words(name, inside)
+    return any(_is_cut_from(text, whole, name) for whole in (name, unscoped, *stems))
 
 
 def _are_marks_of(name: str, listed: str) -> bool:
@@ -71,22 +65,17 @@ def _are_marks_of(name: str, listed: str) -> bool:
     return in_order and has_fewer and len(set(marks)) == len(marks) and " " not in listed
 
 
-def _is_cut_from(text: str, whole: str) -> bool:
-    start, cut, end = text.partition(CUT)
-    return text == whole or (
-        bool(cut) and len(start) >= _LEAST_START and whole.startswith(start) and whole[len(start) :].endswith(end)
-    )
+def _is_cut_from(text: str, whole: str, name: str) -> bool:
+    """Whether it is the start of `whole`, and then either its end or words from anywhere in `name`."""
+    start, cut, rest = text.partition(CUT)
+    if not cut or len(start) < LEAST_START or not whole.startswith(start):
+        return text == whole
+    return whole[len(start) :].endswith(rest) or _has_words(name, rest)
 
 
-def _has_words(name: str, listed: str, *, is_cut: bool) -> bool:
-    """Where the list was cut, it has parts of words too. Each whole one must be in the name."""
-    names = re.findall(r"\w+", name)
-    words = {*names, *map(without_filler, names), *re.findall(r"[^\W_]+", name), *re.findall(r"\d+x\d[^\W_]*", name)}
-    wanted = re.findall(r"\w+", listed)
-    parts = [each for each in wanted if each not in words]
-    if parts and (not is_cut or (len(wanted) == 1 and len(parts[0]) < _LEAST_PART)):
-        return False
-    return bool(wanted) and all(any(part in word for word in words) for part in parts)
+def _has_words(name: str, listed: str) -> bool:
+    wanted = set(WORD.findall(listed))
+    return bool(wanted) and wanted <= {*WORD.findall(name), *WORD.findall(without_filler(name))}
 
 
 class KernelPattern(Expression):
