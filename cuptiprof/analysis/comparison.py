@@ -5,31 +5,40 @@ from __future__ import annotations
 import math
 import statistics
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from cuptiprof.analysis.contention import ENEMY, TOGETHER, VICTIM
 from cuptiprof.analysis.findings import TUNING
-from cuptiprof.analysis.kernel_summary import is_sampled, require_by_kernel
-from cuptiprof.analysis.range_view import BUSY, LATENCY, RangeView, distinct_values_of, values_of
-from cuptiprof.analysis.sum_by_kernel import LAUNCHES, steps_of, summed_by_kernel
+from cuptiprof.analysis.kernel_summary import has_owners, is_sampled, require_by_kernel, require_owners
+from cuptiprof.analysis.means import FEWEST_SAMPLES, Mean
+from cuptiprof.analysis.pairing import Pair, best_view, pairs_by
+from cuptiprof.analysis.range_view import BUSY, LATENCY, SPAN, RangeView, distinct_values_of, values_of
+from cuptiprof.analysis.sum_by_kernel import LAUNCHES, STEP, Summer, has_steps
 from cuptiprof.errors import InputError, shown, some
 from cuptiprof.formulas import counts_all_clients
 from cuptiprof.result import Grid, Range, RangeSettings, Result, Samples, Value
 from cuptiprof.result.omissions import THINNED
+from cuptiprof.result.settings import OF_OWNERS
 from cuptiprof.units import SECTOR_BYTES
 
 Verdict = Literal["same", "higher", "lower", "unsure"]
-FEWEST_SAMPLES = 3  # that say anything about noise
+View = Literal["kernel", "op", "module", "line"]
+_Named = tuple[str | None, str, Value]  # a grid, a metric and its value
+VIEWS = ("kernel", *OF_OWNERS)
 _NEGLIGIBLE_SHARE, _NEGLIGIBLE_POINTS, _NEGLIGIBLE_NS = 0.01, 0.5, 500
 _RESOLUTION = 3  # "same" needs samples that rule out a change of this many negligible ones
 _RANK_DEVIATIONS = 2.8  # one time in 200 by chance
+_DRIFT = 0.01  # of a step's time: allowed for what differs between two runs, which no step of either shows
 _MOST_BY_CHANCE = 0.03
 _CLEAR_GAP = 0.5  # of the distance between the medians
 _CLEAR_WAIT, _STOPWATCH_NS = 1.1, 5000
-SPREAD_OUT = "the samples are too spread out to tell; raise --repeat"
+_SPREAD_OUT = "the samples are too spread out to tell; raise --repeat"
 _TOO_FEW = f"fewer than {FEWEST_SAMPLES} samples cannot show the noise; raise --repeat"
+_STEPS_VARY = "the steps vary too much to tell; run more of them"
+_UNCERTAIN = "sampled bytes are too uncertain to tell; --set dram counts them"
+_FEW_STEPS = f"fewer than {FEWEST_SAMPLES} steady steps cannot show the noise; run the work in a longer loop"
 _ONE_RUN = "a timeline is one run, which cannot show the noise"
 
 
@@ -47,6 +56,8 @@ class Change:
     reason: str | None = None  # for "unsure"
     comparable: bool = True
     floor: float = 0  # a change that is no news, however small the value
+    by: str | None = None  # where launches were summed: "step", or the view that it is a row of
+    needs_name: bool = False  # a limit with no name is not on it, but on the step alone
 
     @property
     def difference(self) -> float | None:
@@ -69,25 +80,73 @@ class Comparison:
     warnings: Sequence[str]
     only_old: Sequence[Range]
     only_new: Sequence[Range]
-    per_step: bool = False  # the values are means over each result's steady steps
+    by: str | None = None  # the view that was asked for, or else that in which two sampled results pair up best
+
+    @property
+    def step(self) -> dict[str, Change]:
+        """The changes of the whole step, by metric. If there are any, all other values are of one step too."""
+        return {each.metric: each for each in self.changes if each.by == STEP}
 
 
-def compare(old: Result, new: Result, *, by: Literal["kernel"] | None = None) -> Comparison:
+def compare(old: Result, new: Result, *, by: View | None = None) -> Comparison:
     """What changed from one result to another. Ranges are paired by path, occurrence, sweep point and rank.
 
-    With `by="kernel"`, all the launches of one name are summed, and paired by that name. So it always is for two
-    sampled results, which are compared by one steady step if both have a loop.
+    `by` sums the launches of each kernel, op, module or line, and pairs the sums. Without it, two sampled results are
+    compared in every view that both can give. If both have a loop, their step comes first.
     """
-    if by not in (None, "kernel"):
-        raise InputError(f"Results cannot be compared by {shown(by)}. Give by='kernel', or leave it out.")
+    if by is not None and by not in VIEWS:
+        raise InputError(
+            f"Results cannot be compared by {shown(by)}. Give by='kernel', 'op', 'module' or 'line', or leave it out."
+        )
     for side, result in {"old": old, "new": new}.items():
         if not isinstance(result, Result):
             raise InputError(
                 f"The {side} result is {shown(result)}, not a Result. Open a file with cuptiprof.load(path)."
             )
-    per_step = bool(steps_of(old) and steps_of(new))
-    if by or are_sampled(old, new):
-        old, new = _by_kernel(old, "old", per_step=per_step), _by_kernel(new, "new", per_step=per_step)
+    return _of_sums(old, new, by) if by or (is_sampled(old) and is_sampled(new)) else _of_ranges(old, new)
+
+
+def _of_sums(old: Result, new: Result, by: str | None) -> Comparison:
+    per_step = has_steps(old) and has_steps(new)
+    before, after = _summer(old, "old", by, per_step=per_step), _summer(new, "new", by, per_step=per_step)
+    wanted = [by] if by else VIEWS if has_owners(old) and has_owners(new) else ["kernel"]
+    views = {view: pairs_by(view, before.parts, after.parts) for view in wanted}
+    found = {STEP: _of_ranges(before.step(), after.step())} if per_step else {}
+    found |= {view: _of_ranges(*_rows(view, pairs, before, after)) for view, pairs in views.items()}
+    return Comparison(
+        changes=[
+            replace(change, by=view, needs_name=per_step and not by and view != STEP)
+            for view, each in found.items()
+            for change in each.changes
+        ],
+        warnings=list(dict.fromkeys(warning for each in found.values() for warning in each.warnings)),
+        only_old=[alone for each in found.values() for alone in each.only_old],
+        only_new=[alone for each in found.values() for alone in each.only_new],
+        by=by or best_view(views),
+    )
+
+
+def _summer(result: Result, side: str, by: str | None, *, per_step: bool) -> Summer:
+    require_by_kernel(result, f"The {side} result", otherwise="compare without --by")
+    if by in OF_OWNERS:
+        require_owners(result, by, f"The {side} result")
+    if not per_step and any(each.code == THINNED for each in result.omissions):
+        raise InputError(
+            f"The {side} result has only parts of a long run, and the two have no steps to compare instead. "
+            "Measure shorter runs, or use --set time."
+        )
+    return Summer(result, per_step=per_step)
+
+
+def _rows(by: str, pairs: Mapping[str, Pair], before: Summer, after: Summer) -> tuple[Result, Result]:
+    """An owner that one result lacks did no work there. A kernel may only have another name, so it stays unpaired."""
+    aliases = {name: pair.aliases for name, pair in pairs.items()}
+    old = {name: pair.old for name, pair in pairs.items() if pair.old or by != "kernel"}
+    new = {name: pair.new for name, pair in pairs.items() if pair.new or by != "kernel"}
+    return before.rows(old, aliases), after.rows(new, aliases)
+
+
+def _of_ranges(old: Result, new: Result) -> Comparison:
     before, after = _by_key(old, "old"), _by_key(new, "new")
     pairs = [(before[key], each) for key, each in after.items() if key in before]
     warnings = [
@@ -103,22 +162,7 @@ def compare(old: Result, new: Result, *, by: Literal["kernel"] | None = None) ->
         warnings=warnings,
         only_old=[each for key, each in before.items() if key not in after],
         only_new=[each for key, each in after.items() if key not in before],
-        per_step=per_step,
     )
-
-
-def are_sampled(*results: Result) -> bool:
-    return all(map(is_sampled, results))
-
-
-def _by_kernel(result: Result, side: str, *, per_step: bool) -> Result:
-    require_by_kernel(result, f"The {side} result", otherwise="compare without --by")
-    if not per_step and any(each.code == THINNED for each in result.omissions):
-        raise InputError(
-            f"The {side} result has only parts of a long run, and the two have no steps to compare instead. "
-            "Measure shorter runs, or use --set time."
-        )
-    return summed_by_kernel(result, per_step=per_step)
 
 
 def _by_key(result: Result, side: str) -> dict[object, Range]:
@@ -191,11 +235,11 @@ def _first(names: Sequence[str]) -> str:
 
 
 def _changes(old: RangeView, new: RangeView) -> Iterator[Change]:
-    before = {(grid, name): value for grid, name, value in values_of(old.range)}
+    before = {(grid, name): value for grid, name, value in _with_margins(old.range, values_of(old.range))}
     # `contend` gives its enemy as much work as that run's victim needs.
     enemy_varies = new.contended and new.range.name in (ENEMY, TOGETHER) and not new.settings.enemy_once
-    too_few = _ONE_RUN if new.result.command == "timeline" else _TOO_FEW
-    for grid, name, value in distinct_values_of(new.range):
+    too_few = _ONE_RUN if new.result.command == "timeline" else _FEW_STEPS if new.settings.is_sampled else _TOO_FEW
+    for grid, name, value in _with_margins(new.range, distinct_values_of(new.range)):
         earlier = before.get((grid, name))
         if earlier is None and grid and name == LATENCY and (grid, BUSY) in before and _waited(new.range.grid(grid)):
             reason = "the old result does not have the wait for SMs; measure it again"
@@ -209,6 +253,12 @@ def _changes(old: RangeView, new: RangeView) -> Iterator[Change]:
             least = max(_noise_floor(side, name, value.unit) for side in (old, new))
             verdict, why = judge(earlier, value, least, too_few=too_few)
             yield Change(new.range, grid, name, value.unit, earlier, value, verdict, why, floor=least)
+
+
+def _with_margins(each: Range, values: Iterator[_Named]) -> Iterator[_Named]:
+    """Puts back the time of a sum, of which those values have only the samples."""
+    for grid, name, value in values:
+        yield grid, name, each.span_ns if name == SPAN and isinstance(each.span_ns, Mean) else value
 
 
 def unpaired(each: Range) -> Iterator[Change]:
@@ -237,34 +287,62 @@ def judge(old: Samples, new: Samples, least: float = 0, *, too_few: str = _TOO_F
     if old.median is None or new.median is None:
         return "unsure", "a value is missing"
     change, negligible = new.median - old.median, max(_NEGLIGIBLE_SHARE * abs(old.median), least)
-    (old_low, old_high), (new_low, new_high) = _median_bounds(old.values), _median_bounds(new.values)
-    low, high = new_low - old_high, new_high - old_low
+    low, high = _bounds_of_change(old, new)
     if abs(change) <= negligible and max(-low, high) <= _RESOLUTION * negligible:
         return "same", None
-    if min(len(old.values), len(new.values)) < FEWEST_SAMPLES:
+    if not shows_noise(old, new):
         return "unsure", too_few
     if abs(change) > negligible and shifted(old, new):
         return "higher" if change > 0 else "lower", None
-    return "unsure", SPREAD_OUT
+    return "unsure", why_not_shifted(old, new)
+
+
+def shows_noise(*sides: Samples) -> bool:
+    return all(isinstance(each, Mean) or len(each.values) >= FEWEST_SAMPLES for each in sides)
+
+
+def why_not_shifted(*sides: Samples) -> str:
+    if not (uncertain := [each for each in sides if isinstance(each, Mean) and each.margin]):
+        return _SPREAD_OUT
+    return _UNCERTAIN if uncertain[0].kind == "estimate" else _STEPS_VARY
 
 
 def shifted(old: Samples, new: Samples) -> bool:
-    """Whether the medians' intervals lie apart, or a rank test tells the samples apart."""
-    before, after = sorted(old.values), new.values
-    (old_low, old_high), (new_low, new_high) = _median_bounds(before), _median_bounds(after)
-    above = sum(bisect_left(before, each) + bisect_right(before, each) for each in after) / 2  # Mann and Whitney's U
-    pairs = len(before) * len(after)
-    deviation = math.sqrt(pairs * (len(before) + len(after) + 1) / 12)
-    gap = max(new_low - old_high, old_low - new_high)
+    """Whether the change's interval leaves 0 out, or a rank test tells the samples apart."""
+    low, high = _bounds_of_change(old, new)
+    gap = max(low, -high)
+    if isinstance(old, Mean) and isinstance(new, Mean):
+        drift = _DRIFT * (old.median or 0) if old.unit == "nanosecond" else 0
+        direction = math.copysign(1, low + high)
+        rise = _rise_in_rank([each + direction * drift for each in old.usual], new.usual)
+        return gap > drift or direction * rise > _RANK_DEVIATIONS
+    before, after = old.values, new.values
     # Three samples lie wholly above three others one time in ten by chance. So few must also leave a clear gap.
     by_chance = 2 / math.comb(len(before) + len(after), len(after)) if len(before) + len(after) < 20 else 0
     shift = abs(statistics.median(after) - statistics.median(before))
     least_gap = _CLEAR_GAP * shift if by_chance > _MOST_BY_CHANCE else 0
-    return gap > least_gap or abs(above - pairs / 2) > _RANK_DEVIATIONS * deviation
+    return gap > least_gap or abs(_rise_in_rank(before, after)) > _RANK_DEVIATIONS
 
 
-def _median_bounds(values: Sequence[float]) -> tuple[float, float]:
-    """A 95% interval for the median that assumes no distribution: of ten samples, the second to the ninth."""
-    ordered, count = sorted(values), len(values)
+def _rise_in_rank(old: Sequence[float], new: Sequence[float]) -> float:
+    """Returns how many standard deviations Mann and Whitney's U lies above what chance gives."""
+    before, pairs = sorted(old), len(old) * len(new)
+    above = sum(bisect_left(before, each) + bisect_right(before, each) for each in new) / 2
+    return (above - pairs / 2) / math.sqrt(pairs * (len(old) + len(new) + 1) / 12) if pairs else 0
+
+
+def _bounds_of_change(old: Samples, new: Samples) -> tuple[float, float]:
+    if isinstance(old, Mean) and isinstance(new, Mean):
+        change, margin = new.values[0] - old.values[0], math.hypot(old.margin, new.margin)
+        return change - margin, change + margin
+    (old_low, old_high), (new_low, new_high) = _bounds(old), _bounds(new)
+    return new_low - old_high, new_high - old_low
+
+
+def _bounds(samples: Samples) -> tuple[float, float]:
+    """A 95% interval. That of a median assumes no distribution: of ten samples, the second to the ninth."""
+    ordered, count = sorted(samples.values), len(samples.values)
+    if isinstance(samples, Mean):
+        return ordered[0] - samples.margin, ordered[0] + samples.margin
     dropped = max(math.floor((count + 1 - statistics.NormalDist().inv_cdf(0.975) * math.sqrt(count)) / 2) - 1, 0)
     return ordered[dropped], ordered[-1 - dropped]

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from cuptiprof.analysis.comparison import FEWEST_SAMPLES, SPREAD_OUT, Change, shifted, unpaired
+from cuptiprof.analysis.comparison import Change, shifted, shows_noise, unpaired, why_not_shifted
 from cuptiprof.analysis.range_view import BUSY, SPAN, called
+from cuptiprof.analysis.sum_by_kernel import ALIASES, STEP
 from cuptiprof.errors import InputError, shown
 from cuptiprof.result import Range
 from cuptiprof.units import parse_number, parse_seconds
 
 _LIMIT = re.compile(r"([^<>]+|.+:[^<>:]+)([<>])(=?)\s*([-+]?)\s*([^<>%+-][^<>%]*)(%?)")
+_LONGEST_NAME, _NEAREST = 80, 3
 _FORMS = "'dram.read_bytes>+5%', 'time>+20us' or, in points, 'together:l2.read_hit_pct<-3'"
 
 
@@ -23,7 +25,7 @@ class Threshold:
     """One `--fail-if` limit, parsed."""
 
     text: str
-    range: str  # globs
+    range: str  # globs. Empty where the limit names no range
     metric: str
     direction: int  # 1 for >, -1 for <
     inclusive: bool
@@ -33,16 +35,22 @@ class Threshold:
     unit: str | None  # "nanosecond" or "byte", where the amount was written with one
 
     def matches(self, change: Change) -> bool:
-        paths = ["/".join(change.range.path), change.range.name]
-        paths += [change.grid, *(f"{path}:{change.grid}" for path in paths)] if change.grid else []
         names = {change.metric.lower(), called(change.range, change.metric).lower()}
         if change.metric == BUSY:  # the host's gaps can hide a slower kernel, so a limit on time holds for it too
             names.add("time")
         if change.metric == SPAN:  # which tables call "time" where the two are the same
             names.add("span")
-        return (self.range in paths or any(fnmatchcase(path, self.range) for path in paths)) and any(
-            fnmatchcase(name, self.metric) for name in names
-        )
+        return self.is_on_range_of(change) and any(fnmatchcase(name, self.metric) for name in names)
+
+    def is_on_range_of(self, change: Change) -> bool:
+        if not self.range:
+            return not change.needs_name
+        if change.by == STEP:  # which no glob means
+            return self.range == STEP
+        paths = ["/".join(change.range.path), change.range.name]
+        paths += change.range.evidence[ALIASES] if change.by else []
+        paths += [change.grid, *(f"{path}:{change.grid}" for path in paths)] if change.grid else []
+        return self.range in paths or any(fnmatchcase(path, self.range) for path in paths)
 
     def exceeded_by(self, change: Change) -> bool:
         moved = change.percent if self.relative else change.difference
@@ -77,7 +85,7 @@ def parse_threshold(text: str, *, needs_sign: bool = True) -> Threshold:
     scope, _, metric = target.rpartition(":")
     return Threshold(
         text=text,
-        range=scope.strip() or "*",
+        range=scope.strip(),
         metric=metric.strip().lower(),
         direction=1 if operator == ">" else -1,
         inclusive=bool(equals),
@@ -101,13 +109,9 @@ def check(threshold: Threshold, changes: Sequence[Change], only_new: Sequence[Ra
     """
     matched = [change for change in changes if change.comparable and threshold.matches(change)]
     if all(change.difference is None for change in matched):
-        names = list(dict.fromkeys(each.metric for each in changes if each.comparable and each.difference is not None))
-        near = difflib.get_close_matches(threshold.metric[:200], names, 3, 0.3)
-        names = list(dict.fromkeys([*near, *names]))
-        having = ", ".join(names[:8]) or "no range in common. Ranges are paired by name, so give both the same"
         raise InputError(
             f"The limit {shown(threshold.text)} matches no value that both results have, so it could never fail.\n"
-            f"They have: {having}{', ...' * (len(names) > 8)}."
+            + _what_there_is(threshold, [each for each in changes if each.comparable and each.difference is not None])
         )
     if not threshold.signed and any(change.unit == "percent" for change in matched):
         raise _unsigned(threshold.text)
@@ -120,9 +124,34 @@ def check(threshold: Threshold, changes: Sequence[Change], only_new: Sequence[Ra
     missing = [(each, "a value is missing") for each in matched if each.difference is None]
     past = [(each, _doubt(threshold, each)) for each in matched if threshold.exceeded_by(each)]
     doubtful = [(each, why) for each, why in past if why]
+    is_on_step_alone = all(each.by == STEP for each in matched) and threshold.range in ("", STEP)
     new = [change for each in only_new for change in unpaired(each) if threshold.matches(change)]
+    if is_on_step_alone:  # which has the new kernels' work in it
+        new = []
     doubtful += [*missing, *((each, "only the new result has it") for each in new)]
     return Outcome(threshold, [each for each, why in past if not why], doubtful, len(matched) - len(missing))
+
+
+def _what_there_is(threshold: Threshold, changes: Sequence[Change]) -> str:
+    """Lists the metrics of the ranges that the limit names, or else the rows that it might have meant."""
+    named = [each for each in changes if threshold.is_on_range_of(each)]
+    if named or not (views := list(dict.fromkeys(each.by for each in changes if each.by and each.by != STEP))):
+        metrics = (called(each.range, each.metric) if each.by else each.metric for each in named or changes)
+        having = _nearest(threshold.metric, metrics)
+        return f"They have: {having or 'no range in common. Ranges are paired by name, so give both the same'}."
+    if threshold.range == STEP:
+        return "Only two sampled results that both have a loop have a step."
+    names = (name for each in changes for name in (each.range.name, *each.range.evidence[ALIASES]))
+    nearest = _nearest(threshold.range, (name[:_LONGEST_NAME] for name in names), _NEAREST)
+    kinds = " or ".join(filter(None, (", ".join(views[:-1]), views[-1])))
+    return f"No {kinds} in both is called {shown(threshold.range)}. They have: {nearest}"
+
+
+def _nearest(wanted: str, names: Iterable[str], most: int = 8) -> str:
+    distinct = list(dict.fromkeys(names))
+    near = difflib.get_close_matches(wanted[:200], distinct, _NEAREST, 0.3)
+    ordered = list(dict.fromkeys([*near, *distinct]))
+    return ", ".join(ordered[:most] + ["..."] * (len(ordered) > most))
 
 
 def _doubt(threshold: Threshold, change: Change) -> str | None:
@@ -131,5 +160,5 @@ def _doubt(threshold: Threshold, change: Change) -> str | None:
         return None
     if threshold.relative and abs(change.difference or 0) <= change.floor:
         return "it is within the GPU's noise floor"
-    few = min(len(change.old.values), len(change.new.values)) < FEWEST_SAMPLES
-    return None if few or shifted(change.old, change.new) else SPREAD_OUT
+    is_noise = shows_noise(change.old, change.new) and not shifted(change.old, change.new)
+    return why_not_shifted(change.old, change.new) if is_noise else None
