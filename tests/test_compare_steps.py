@@ -86,6 +86,8 @@ def test_the_step_is_the_mean_that_the_result_gives(ranks):
     assert step["span_ns"] == result.step.time_ns == 1.2 * 190 * US + 31 * US
     assert (step["kernels"], step["gaps"], step["launches"]) == (result.step.kernel_ns, result.step.gap_ns, 31)
     assert figures(result, result, "op")["mm"][0] == 120 * US
+    changes = {(each.range.name, each.metric): each for each in cuptiprof.compare(result, result).changes}
+    assert changes["mm", "span_ns"].new.usual == (100 * US,) * 10
 
 
 @pytest.mark.parametrize(
@@ -125,6 +127,7 @@ def wandering(number):
     ("old", "new", "verdict", "code"),
     [
         (lambda n: 1, lambda n: 1.003, "same", 0),
+        (lambda n: 1, lambda n: 1.008, "same", 0),  # which is over the noise floor
         (lambda n: 1, lambda n: 1.02, "higher", 1),
         (lambda n: 1 + n % 2 / 5, lambda n: 1.03 + n % 2 / 5, "higher", 1),
         (wandering, lambda n: 0.02 + wandering(n), "unsure", 0),
