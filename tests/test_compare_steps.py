@@ -79,7 +79,7 @@ def test_eager_against_compiled_leads_with_the_step_and_goes_on_by_op(compare):
     assert rows["fused copy_, mul"] == ["30 -> 1", "90 us", "10 us", "-80 us", "-88.9%", "lower"]
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("ranks", [1, 3])
 def test_the_step_is_the_mean_that_the_result_gives(ranks):
     result = sampled(EAGER, scale=lambda number: 3 if number % 10 == 5 else 1, ranks=ranks)
     step = {metric: each.new.median for metric, each in cuptiprof.compare(result, result).step.items()}
