@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy
 import pytest
@@ -12,6 +13,7 @@ from support.tools import MIB, codes
 import cuptiprof
 from cuptiprof.analysis.roofline import sampled_bound
 from cuptiprof.events import thinning
+from cuptiprof.recording import thinner, tracing
 from cuptiprof.recording.recorder import Recorder
 from cuptiprof.result import file as result_file
 
@@ -218,10 +220,10 @@ def test_options_that_do_not_go_together(fake, run, cli, line, words):
 
 @pytest.fixture
 def long_run(watch, monkeypatch):
-    """400 steps, in parts of about six."""
+    """400 steps, in parts of about six. Stacks would be taken in as many steps as the first five parts have."""
     monkeypatch.setattr(thinning, "PART_BYTES", 216 * 9 * 8)
     code = STEPS.replace("range(12)", "range(400)").replace("137 *", "0 *") + "    FAKE._hand_over_records(0)\n"
-    return lambda ending="", *options: watch(code + ending, *options)
+    return lambda ending="", *options: watch(code + ending, "--no-stacks", *options)
 
 
 def test_a_long_trace_keeps_parts_from_all_of_the_run_with_their_ranges(fake, long_run):
@@ -413,3 +415,21 @@ def test_record_of_nothing_and_of_bad_keywords(fake):
         cuptiprof.record(metrics="dram.read_bytes")
     with pytest.raises(cuptiprof.InputError, match="record"):
         cuptiprof.Profiler(set="sampled").__enter__()
+
+
+def test_a_long_run_is_not_traced_between_its_parts(fake, long_run, monkeypatch):
+    """The stand-in's clock is the program's, and each step has a tick."""
+    made, start = [], tracing.Tracing.start
+    monkeypatch.setattr(tracing.Tracing, "start", lambda *args: (made.append(args[0]), start(*args)))
+    monkeypatch.setattr(tracing, "_TICK_SECONDS", 1000)
+    monkeypatch.setattr(tracing, "now_ns", lambda: fake.machine.now)
+    monkeypatch.setattr(thinner, "time", SimpleNamespace(monotonic=lambda: fake.machine.now / 1e9))
+    monkeypatch.setattr(thinner, "_LEAST_PAUSE_SECONDS", 0.004)
+    fake.tick = lambda: made[0]._pause_or_resume(made[0]._tracer)
+    result = long_run("    FAKE.tick()\n")
+    launches, step = result.events.activity, result.step
+    assert sum(each.traced for each in fake.launches) < 0.7 * len(fake.launches)
+    assert (20 < step.count < 96, step.launches, step.time_ns) == (True, 9, approx(460_000, rel=0.06))
+    assert launches["start_ns"].max() > 0.85 * fake.machine.now and launches["idle_ns"].max() < 410_000
+    kept_ns, [thinned] = int((launches["idle_ns"] + launches["busy_ns"]).sum()), result.findings
+    assert kept_ns + thinned.data["untraced_ns"] == approx(fake.machine.now, rel=0.05)

@@ -41,12 +41,12 @@ def rows_by(
     """`by` is "kernel", "op", "module" or "line". `row` sums some parts' launches up under a name."""
     named: dict[tuple[str, object], list[Part]] = defaultdict(list)
     for part in parts:
-        name = _name(by, part, full=full)
+        name = row_name(by, part, full=full)
         named[name, by == "line" and _places(part.owner)].append(part)  # two files may have one name
     return [_with_owners(row(name, [each.launches for each in own]), own) for (name, _), own in named.items()]
 
 
-def _name(by: str, part: Part, *, full: bool) -> str:
+def row_name(by: str, part: Part, *, full: bool = False) -> str:
     if by == "kernel":
         return part.kernel
     if not (owner := part.owner):
@@ -56,12 +56,8 @@ def _name(by: str, part: Part, *, full: bool) -> str:
     if owner.stage == BACKWARD and not owner.place:
         return NO_FORWARD
     if by == "module":
-        return module_of(owner, full=full)
+        return (owner.module if full else owner.folded) or (OPTIMIZER if owner.stage == OPTIMIZER else NO_MODULE)
     return " > ".join(name_of(place) for place in _places(owner) if place) or NO_LINE
-
-
-def module_of(owner: Owner, *, full: bool) -> str:
-    return (owner.module if full else owner.folded) or (OPTIMIZER if owner.stage == OPTIMIZER else NO_MODULE)
 
 
 def name_of(place: Place) -> str:

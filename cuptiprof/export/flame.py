@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cuptiprof.analysis import kernel_summary
-from cuptiprof.analysis.owners import NO_FORWARD, NO_STACK, Part, module_of
+from cuptiprof.analysis.owners import Part, row_name
 from cuptiprof.export.markup import escape, to_html
 from cuptiprof.export.module_paths import nested_names
 from cuptiprof.names import shortening
@@ -76,7 +76,7 @@ def _tree(parts: Sequence[Part]) -> _Box:
     root = _Box()
     short = shortening.of_kernels((part.kernel for part in parts if not (part.owner and part.owner.op)), _NAME_LENGTH)
     for part in parts:
-        module, boxes = _module(part), [root]
+        module, boxes = row_name("module", part), [root]
         for depth, name in enumerate(nested_names(module), 1):
             boxes.append(boxes[-1].child(name, ".".join(module.split(".")[:depth])))
         op = (part.owner and part.owner.op) or short[part.kernel]
@@ -85,12 +85,6 @@ def _tree(parts: Sequence[Part]) -> _Box:
         for box in boxes:
             box.times[stage] += round(part.time_ns)
     return root
-
-
-def _module(part: Part) -> str:
-    if not (owner := part.owner):
-        return NO_STACK
-    return NO_FORWARD if owner.stage == BACKWARD and not owner.place else module_of(owner, full=False)
 
 
 def _placed(root: _Box) -> Iterator[tuple[_Box, int, int]]:

@@ -6,6 +6,7 @@ import itertools
 import os
 import threading
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -120,6 +121,7 @@ class Tracing(Method):
             self._launching.add(threading.get_native_id())
             if self.wants_work:
                 self._begin()
+            self._begin_stretch(lambda: launch.correlation)  # which has the ranges of a thread that is new
             if self._notifier:
                 self._notifier.on_launch(is_graph=not launch.symbol)
         return False
@@ -132,11 +134,18 @@ class Tracing(Method):
         self._in_step = False
 
     def catch_up(self) -> None:
-        """Begins a stretch if anything has changed. CUPTI numbers all calls in order, so one of ours marks it."""
+        self._begin_stretch(self._next_correlation)
+
+    def _begin_stretch(self, correlation: Callable[[], int]) -> None:
+        """Does so only if anything has changed."""
         if self._tracer and (present := self._present()) != self._latest:
             self._latest = present
-            driver.call(_RARE_CALL)
-            self._stretches.append(present._replace(correlation=self._correlation))
+            self._stretches.append(present._replace(correlation=correlation()))
+
+    def _next_correlation(self) -> int:
+        """CUPTI numbers all calls in order, so one of ours marks this moment."""
+        driver.call(_RARE_CALL)
+        return self._correlation
 
     def _on_rare_call(self, call: DriverCall) -> None:
         self._correlation = max(self._correlation, call.correlation)
@@ -194,6 +203,9 @@ class Tracing(Method):
                 tracer.flush(unfinished=True)
                 self._log(Records(b"", {}, {}))  # which drops the calls and the looks of the pause
                 self._note_pause()
+                with self._logging:
+                    while len(self._stretches) > 1:  # only the latest can hold for a launch that is traced
+                        self._stretches.popleft()
                 tracer.switch(is_on=True)
                 self._thinner.resume()
             elif self._has_context and not self._subscriber.capturing and self._thinner.pause():

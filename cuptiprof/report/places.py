@@ -9,10 +9,12 @@ from cuptiprof.analysis.owners import name_of
 from cuptiprof.analysis.records import PlacedRecord
 from cuptiprof.result.owners import Place, checksum_of
 
+_MOST_BYTES = 16 << 20  # of a file that may be source code
+
 
 def text_of(place: Place) -> str:
     """Returns nothing where the file is not there, or the line has been edited since it ran."""
-    if not place.line or not os.path.isfile(place.file):
+    if not place.line or not os.path.isfile(place.file) or os.path.getsize(place.file) > _MOST_BYTES:
         return ""
     linecache.checkcache(place.file)
     text = linecache.getline(place.file, place.line).strip()

@@ -82,7 +82,8 @@ class Compiled:
             self._nodes[graph] = {node.name: _kept_of(node.meta) for node in graph.graph.nodes}
             for node in self._nodes[graph].values():
                 if innermost := next(_positions(node), None):
-                    self._of_line[innermost[:2]].append(self._owner_of(node, frames, module))
+                    forward = self._owner_of(node, frames, module)  # a line does not say which layer it is of
+                    self._of_line[innermost[:2]].append(replace(forward, module=forward.folded))
         return self._nodes[graph]
 
     def _owner_of(self, node: _Node, frames: Sequence[FrameType], around: Any) -> Owner:

@@ -108,10 +108,13 @@ def stage_of(frames: Iterable[FrameType]) -> str:
     return next((stage for frame in frames if (stage := _STAGES.get(source_of(frame).module))), FORWARD)
 
 
-@functools.lru_cache(1 << 14)
 def _place(position: Position | None) -> Place | None:
     if not position:
         return None
     file, line, function, _ = position
-    whole = file if file.startswith("<") else os.path.abspath(file)
-    return Place(whole, line, function, checksum_of(linecache.getline(file, line)))
+    return _place_in(file if file.startswith(("<", "/")) else os.path.abspath(file), line, function)
+
+
+@functools.lru_cache(1 << 14)
+def _place_in(file: str, line: int, function: str) -> Place:
+    return Place(file, line, function, checksum_of(linecache.getline(file, line)))

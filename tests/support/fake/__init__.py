@@ -9,11 +9,14 @@ A test can make any call fail, play the host program, and afterwards see what th
 | `live`     | what has not been freed |
 """
 
+from pathlib import Path
+
 from cuptiprof.cupti import abi, activity, cubins, sass, target
 from cuptiprof.cupti.callback_filter import CallbackFilter
 from cuptiprof.engine import halves, session
 from cuptiprof.gpu import address_space, device, driver, module, partition, stream
 from cuptiprof.gpu.system import System
+from cuptiprof.recording.stacks import frames
 from cuptiprof.run import child
 from cuptiprof.sampler import client
 from support.fake.command import run_here
@@ -97,6 +100,8 @@ class Fake(Driver, Graphs, Cupti, Source):
         monkeypatch.setattr(child, "run_command", lambda *args: run_here(self, *args))
         monkeypatch.setattr(client, "SamplerProcess", lambda *args: Sampler(self, *args))
         monkeypatch.setattr(CallbackFilter, "take_calls", lambda own: self.on_models_clock(_TAKE_CALLS(own)))
+        for file in Path(__file__).parent.glob("*.py"):  # the stand-in's frames are no more the user's than CUDA's are
+            monkeypatch.setitem(frames._sources, str(file), frames.Source(frames.Whose.PYTHON, __name__))
         self.sampler_fails = None
         self.forget()
 

@@ -70,6 +70,7 @@ class Cupti:
         self._graphs, self._enabled = {}, set()
         self._automatic = self._in_pass = False
         self._orders, self._texts = itertools.count(1), {}
+        self._heard_launches = {}  # the id of each thread's that is under way
         self._call_times = {}  # of each slow call, by its function: the model's start and end
         self._real_cupti = abi.status_of
 
@@ -85,6 +86,9 @@ class Cupti:
         if name == "cuptiActivityEnableAndDump":
             return self._dump()
         if name in ("cuptiActivityEnable", "cuptiActivityDisable") and args[0] == 8:  # the GPU's own record
+            return 0
+        if name == "cuptiGetGraphExecId":
+            args[1]._obj.value = identifier(args[0].value)
             return 0
         if name in _DIRECT:
             return self._direct_call(_DIRECT[name], *args)
@@ -117,7 +121,11 @@ class Cupti:
         if self.has_been_automatic and self._watching is None:
             self.can_be_sampled.setdefault(launch.name, False)
         if self.tracing:
-            self._traced.append((self._graph_order if launch.in_graph else next(self._orders), launch))
+            self._traced.append((self._graph_order if launch.in_graph else self._order_of_call(), launch))
+
+    def _order_of_call(self):
+        """A launch has the id of the call that was heard for it, if there is one."""
+        return self._heard_launches.pop(threading.get_ident(), None) or next(self._orders)
 
     def cuptiDeviceGetChipName(self, params):
         params.pChipName = self.chip_name
@@ -181,7 +189,10 @@ class Cupti:
         rest = symbol.encode(), self.context, 0, None, (order := next(self._orders))
         was_enabled = (1, number) in self._enabled
         self._call_back(1, number, abi.CallbackData(0, None, *pointers, *rest))
+        if "Launch" in function and not self._in_pass:
+            self._heard_launches[threading.get_ident()] = order
         yield
+        self._heard_launches.pop(threading.get_ident(), None)
         if was_enabled and self._enabled and (1, number) not in self._enabled and "Launch" not in function:
             self._orders = itertools.repeat(order)
         self._call_back(1, number, abi.CallbackData(1, None, *pointers, *rest))
@@ -313,6 +324,7 @@ class Cupti:
         record.streamId, record.contextId, record.graphId = map(
             identifier, (launch.stream, launch.context, launch.in_graph)
         )
+        record.graphNodeId = record.graphId << 32 | launch.node
         if launch.on_sms:
             text = self._texts.setdefault(launch.name, ctypes.create_string_buffer(launch.name.encode()))
             record.name, record.sharedMemoryExecuted, record.registersPerThread = ctypes.addressof(text), 64 << 10, 40

@@ -1,5 +1,6 @@
 """The driver's graphs. A graph is a list of nodes, each of which runs after those that it names."""
 
+import ctypes
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 
@@ -29,11 +30,12 @@ class Graphs:
 
     def graph_of(self, work, stream=5):
         """As a program would: it captures what `work(stream)` launches, makes it executable, and destroys the graph."""
-        self.program_calls("cuStreamBeginCapture_v2")
+        self.program_calls("cuStreamBeginCapture_v2", stream)
         self.cuStreamBeginCapture(stream, 0)
         work(stream)
         source = self.cuStreamEndCapture(stream)
-        self.program_calls("cuStreamEndCapture")
+        made = ctypes.c_uint64(source)
+        self.program_calls("cuStreamEndCapture", stream, ctypes.addressof(made))
         executable = self.cuGraphInstantiate(source, 0)
         self.cuGraphDestroy(source)
         return executable
@@ -126,9 +128,9 @@ class Graphs:
 
     def run_graph(self, graph, stream):
         """Its kernels keep the SMs of the stream that they were captured on."""
-        self._graph_order = next(self._orders)
-        for node in map(self._objects.get, self._objects[graph]):
-            self.note_launch(node.name, stream, **node.work, in_graph=True)
+        self._graph_order = self._order_of_call()
+        for place, node in enumerate(map(self._objects.get, self._objects[graph])):
+            self.note_launch(node.name, stream, **node.work, in_graph=int(graph), node=place)
 
     def launch_node(self, config, function, *arguments):
         node, stream = self._objects[function.value], LaunchConfig.from_address(config.value).hStream

@@ -1,0 +1,150 @@
+"""Each rule of advice on a made-up step with that one fault, and the lines of gaps."""
+
+import json
+
+import pytest
+from pytest import approx
+from support.programs import MS, US, Program
+
+from cuptiprof.analysis.program.advice import RULES
+from cuptiprof.result.owners import LOADER, OPTIMIZER, Owner, Place
+from cuptiprof.result.tables import CALL, COPY, LOOK
+
+ELEMENTWISE = "at::native::vectorized_elementwise_kernel<4, {}>"
+FAULT, ELSEWHERE = 7, 3  # lines
+
+
+def at(line, **more):
+    return Owner(place=Place("/home/train.py", line, "main"), **more)
+
+
+def trained(fault, steps=20):
+    """Ten kernels of a millisecond, and the fault."""
+    program = Program()
+    for number in range(steps):
+        program.owner = at(ELSEWHERE, module="Model")
+        program.launches([f"kernel{at}" for at in range(10)], length=MS)
+        program.owner = at(FAULT)
+        fault(program, number)
+    return program.result()
+
+
+def on_host(program, length, stage="forward"):
+    for line in (FAULT, ELSEWHERE, FAULT, FAULT):
+        program.now += length // 4 - 1
+        program.owner = at(line, stage=stage)
+        program.span(LOOK, "the host", 0)
+        program.now += 1
+
+
+def pageable(program, _):
+    program.span(COPY, "device to pageable host", 3 * MS)
+    on_host(program, MS)
+
+
+def waits(program, _):
+    for _ in range(10):
+        program.span(CALL, "cuStreamSynchronize", 0, early=150 * US)
+        program.launch("after", 200 * US, gap=100 * US)
+
+
+def chain(program, _):
+    program.launches(map(ELEMENTWISE.format, "abc"), length=400 * US)
+    program.owner = at(ELSEWHERE)
+    program.launches(["other", *map(ELEMENTWISE.format, "ab")], length=900 * US)  # which are too few
+
+
+def optimizer(program, _, names=("_foreach_mul_", "_foreach_sqrt", "_foreach_addcdiv_")):
+    for name, length in zip(names, (MS, MS, 2 * MS), strict=True):
+        program.owner = at(FAULT, op=name, stage=OPTIMIZER)
+        program.launch(ELEMENTWISE.format(name), length)
+
+
+FAULTS = {
+    "loader": (lambda program, _: on_host(program, 4 * MS, LOADER), 4 * MS),
+    "host": (lambda program, _: on_host(program, 2 * MS), 2 * MS),
+    "pageable-copy": (pageable, 4 * MS),
+    "copy": (lambda program, _: program.span(COPY, "pinned host to device", MS), MS),
+    "wait": (waits, MS),
+    "launches": (lambda program, _: program.launches(["small"] * 100, gap=30 * US), 3 * MS),
+    "fuse": (chain, 1200 * US),
+    "optimizer": (optimizer, 2 * MS),
+    "unaligned": (lambda program, _: program.launch("cutlass_75_tensorop_s1688gemm_nn_align1", 5 * MS), 5 * MS),
+}
+
+
+@pytest.mark.parametrize("code", FAULTS)
+def test_a_fault_gets_its_advice_alone_with_its_line_and_its_time(code):
+    fault, at_stake_ns = FAULTS[code]
+    [advice] = trained(fault).advice
+    assert (advice.code, advice.line, advice.at_stake_ns) == (code, FAULT, approx(at_stake_ns, rel=0.01))
+    assert {*FAULTS, "tensor-cores"} == set(RULES)
+
+
+@pytest.mark.parametrize(("tensor", "issue", "codes"), [(0, 0.8, ["tensor-cores"]), (0.8, 0.8, []), (0, 0.1, [])])
+def test_a_gemm_is_advised_only_if_it_is_bound_by_other_arithmetic(measure, monkeypatch, tensor, issue, codes):
+    from support.fake import sampler
+
+    def amounts_of(launch, usual=sampler.amounts_of):
+        return usual(launch) | {"tensor_ns": tensor * launch.duration, "fma_ns": issue * launch.duration}
+
+    monkeypatch.setattr(sampler, "amounts_of", amounts_of)
+    code = "for _ in range(200): FAKE.array(32).read(name='sgemm', hold_ns=900_000), read(1)"
+    assert [each.code for each in measure(code, metrics=None).advice] == codes
+
+
+@pytest.mark.parametrize(
+    "harmless",
+    [
+        lambda program, _: None,
+        lambda program, _: on_host(program, 400 * US),
+        lambda program, number: number % 3 or on_host(program, 2 * MS),
+        lambda program, _: program.launches(["small"] * 400, gap=3 * US),
+        lambda program, _: optimizer(program, _, ["_fused_adamw_", "_fused_adam_", "_foreach_add_"]),
+        lambda program, _: program.launch("cutlass_80_tensorop_s16816gemm_nn_align8", 5 * MS),
+    ],
+    ids=["nothing", "a small gap", "hiccups", "queued kernels", "a fused optimizer", "an aligned GEMM"],
+)
+def test_a_tuned_step_gets_none(harmless):
+    result = trained(harmless)
+    assert (result.step.count, result.advice, "What to change" in str(result)) == (18, [], False)
+
+
+def test_the_first_screen_ends_with_the_three_that_have_most_at_stake(cli, tmp_path):
+    def faults(program, number):
+        for code in ("fuse", "unaligned", "copy", "optimizer", "loader"):
+            program.owner = at(FAULT)
+            FAULTS[code][0](program, number)
+
+    trained(faults).save(path := tmp_path / "r.json")
+    listed = json.loads(cli("report", path, "--by", "kernel", "--format", "json").out)["advice"]
+    assert [(each["code"], each["file"]) for each in listed] == [
+        (code, "/home/train.py") for code in ("unaligned", "loader", "optimizer")
+    ]
+    *_, last, line = cli("report", path).out.replace("\nfused", " fused").splitlines()
+    assert (last.startswith("3. 2 ms (7%): The optimizer"), line) == (True, "   train.py:7")
+
+
+def test_gaps_of_one_kind_are_rows_of_their_own_at_each_line():
+    def copies(program, _):
+        for line, length in ((FAULT, 2 * MS), (ELSEWHERE, MS)):
+            program.owner = at(line)
+            program.span(COPY, "pinned host to device", length)
+            program.launch("after")
+
+    first, second, *_ = trained(copies).by_gap()
+    assert [(row.line, row.time_ns, row.count) for row in (first, second)] == [
+        (FAULT, 36 * MS, 18),
+        (ELSEWHERE, 18 * MS, 18),
+    ]
+
+
+def test_a_few_layers_are_no_loop_but_a_few_steps_of_one_module_are():
+    def repeated(module):
+        program = Program()
+        for number in range(20):
+            program.owner = at(FAULT, module=module.format(number))
+            program.launches([f"kernel{at}" for at in range(10)])
+        return program.result().step
+
+    assert (repeated("Model.layers.{}"), repeated("Model").count) == (None, 18)
