@@ -67,3 +67,9 @@ def test_a_family_is_the_same_for_other_tiles():
     gemms = ("nvjet_sm90_tst_256x128_64x4_1x2_h_bz_coopA_TNT", "sm80_xmma_gemm_f32f32_tn_n_tilesize64x64x8")
     assert len({*map(family_of, gemms)}) == len({family_of("_Z3addILi4EEv"), family_of("_Z3addILi8EEv")}) == 1
     assert family_of("_Z3addILi4EEv") != family_of("_Z3mulILi4EEv")
+
+
+def test_a_helper_that_is_called_twice_goes_on_as_it_did_there():
+    one = [("h", "helper"), *[("g", "first")] * 6, ("h", "helper"), *[("g", "second")] * 6]
+    calls = one * 12
+    assert owners_found(calls[:50], calls[50:]) == [owner for _, owner in calls[50:]]

@@ -8,6 +8,7 @@ import subprocess
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from pytest import approx
@@ -23,8 +24,10 @@ from cuptiprof.events.log import MemoryLog
 from cuptiprof.recording import tracing
 from cuptiprof.recording.scopes import Scopes
 from cuptiprof.recording.stacks import bursts, frames
+from cuptiprof.recording.stacks.backward import ForwardLaunches
 from cuptiprof.recording.stacks.finder import OwnerFinder
 from cuptiprof.recording.stacks.host import HostLooks
+from cuptiprof.result.owners import Owner
 
 MODEL = """
 from builtins import torch
@@ -337,3 +340,13 @@ pop("TSL")
 """
     [launch] = measure(code, "--by", "op")
     assert (launch.owner.op, launch.owner.module, launch.owner.stage) == ("dot_general", "step.block0", "backward")
+
+
+def test_after_a_break_the_first_launch_is_not_taken_for_that_of_the_latest_node():
+    forward, (loss, ones) = ForwardLaunches(), (Owner("loss"), Owner("ones"))
+    node = SimpleNamespace(_sequence_nr=lambda: 4)
+    forward.add(5, loss, in_backward=False)
+    assert forward.of_node(node, ()) == loss
+    forward.forget()
+    forward.add(5, ones, in_backward=False)
+    assert forward.of_node(node, ()) is None

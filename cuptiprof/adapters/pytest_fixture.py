@@ -15,6 +15,7 @@ from cuptiprof.adapters.baselines import FOLDER, BaselinePaths
 
 _HOW_TO_UPDATE = "To replace it with this run's result, run pytest with --cuptiprof-update."
 _HOW_TO_REPLACE = "To replace it with this run's result, delete it and run pytest with --cuptiprof-save."
+View = Literal["kernel", "op", "module", "line"]
 
 
 class LimitWarning(UserWarning):
@@ -42,7 +43,7 @@ class GpuProfile:
         work: Any,
         *limits: str,
         baseline: cuptiprof.Result | str | os.PathLike[str] | None = None,
-        by: Literal["kernel"] | None = None,
+        by: View | None = None,
         name: str | None = None,
         **options: Any,
     ) -> cuptiprof.Result:
@@ -86,7 +87,7 @@ class GpuProfile:
         limits: Sequence[cuptiprof.Limit],
         result: cuptiprof.Result,
         path: Path,
-        by: Literal["kernel"] | None,
+        by: View | None,
         *,
         is_own: bool,
     ) -> None:
@@ -114,7 +115,7 @@ class GpuProfile:
         limits: Sequence[cuptiprof.Limit],
         result: cuptiprof.Result,
         baseline: cuptiprof.Result | None,
-        by: Literal["kernel"] | None,
+        by: View | None,
         *advice: str,
     ) -> None:
         checked = [limit.check(result, baseline, by=by) for limit in limits]
@@ -154,7 +155,7 @@ def _collecting(limits: Sequence[cuptiprof.Limit], options: dict[str, Any]) -> d
     return {**options, "metrics": names, "set": "memory" if len(names) < len(wanted) else None}
 
 
-def _differences(baseline: cuptiprof.Result, result: cuptiprof.Result, by: Literal["kernel"] | None) -> list[str]:
+def _differences(baseline: cuptiprof.Result, result: cuptiprof.Result, by: View | None) -> list[str]:
     """Why the two may not be comparable."""
     comparison = cuptiprof.compare(baseline, result, by=by)
     found = list(comparison.warnings)

@@ -34,8 +34,8 @@ def pairs_by(by: str, old: Sequence[Part], new: Sequence[Part]) -> dict[str, Pai
     """Returns the rows by name. `by` is "kernel", "op", "module" or "line"."""
     pairs: dict[str, Pair] = defaultdict(Pair)
     for part in new:
-        pairs[row_name(by, part, full=False)].new.append(part)
-    for name, part in _at_new_lines(old, new) if by == "line" else ((row_name(by, one, full=False), one) for one in old):
+        pairs[row_name(by, part)].new.append(part)
+    for name, part in _at_new_lines(old, new) if by == "line" else ((row_name(by, one), one) for one in old):
         pairs[name].old.append(part)
     for name, pair in pairs.items():
         if by == "module":  # as tables show it, without the model's class
@@ -112,7 +112,7 @@ def _at_new_lines(old: Sequence[Part], new: Sequence[Part]) -> Iterator[tuple[st
             yield NO_STACK, part
             continue
         place, library = (each and moved.get(each, each) for each in (owner.place, owner.library))
-        name = row_name("line", part._replace(owner=replace(owner, place=place, library=library)), full=False)
+        name = row_name("line", part._replace(owner=replace(owner, place=place, library=library)))
         has_lost_its_number = any(each not in moved and name_of(each) in taken for each in _places([part]))
         yield f"{name} (old)" if has_lost_its_number else name, part
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from cuptiprof.analysis import thresholds
-from cuptiprof.analysis.comparison import Change, compare
+from cuptiprof.analysis.comparison import Change, View, compare
 from cuptiprof.analysis.kernel_summary import require_by_kernel
 from cuptiprof.analysis.range_view import TIMES, called
 from cuptiprof.analysis.sum_by_kernel import LAUNCHES
@@ -49,9 +48,7 @@ class Limit:
         """The name or glob of what must be counted for it. None if times alone will do."""
         return None if self._threshold.metric in _FROM_THE_CLOCK else self._threshold.metric
 
-    def check(
-        self, result: Result, baseline: Result | None = None, *, by: Literal["kernel"] | None = None
-    ) -> CheckedLimit:
+    def check(self, result: Result, baseline: Result | None = None, *, by: View | None = None) -> CheckedLimit:
         """Medians decide a limit on a value. One on a change is not broken by noise. `by` is as in `compare`."""
         if self.needs_baseline and baseline is None:
             raise InputError(f"The limit {shown(self.text)} is on a change. Give a baseline, or leave its sign out.")

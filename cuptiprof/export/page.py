@@ -72,8 +72,13 @@ def to_page(results: Mapping[str, Result]) -> str:
         sections = {_ADVICE: "", "Where the time goes": tables, _OWNERS: "", _main_title(first): "", **sections}
     title = escape(f"{len(results)} results" if several else ": ".join(dict.fromkeys((first.command, *results))))
     summary = each(lambda result: to_html(contents.summary(result)))
-    style = Path(__file__).with_name("page.css").read_text()
     body = "\n".join(f"<section><h2>{name}</h2>\n{html}</section>" for name, html in sections.items() if html)
+    return framed(title, summary, body)
+
+
+def framed(title: str, summary: str, body: str) -> str:
+    """Returns a whole page. All three are HTML."""
+    style = Path(__file__).with_name("page.css").read_text()
     return (
         f"{_HEAD}\n<title>cuptiprof {title}</title><style>\n{style}</style></head>\n"
         f'<body><header><h1><span class="quiet">cuptiprof</span> {title}</h1>{summary}</header>\n'

@@ -60,14 +60,15 @@ def _times(shown: Sequence[SummaryRow], rows: Sequence[SummaryRow], steps: int |
 
 
 def _short_names(by: str, rows: Sequence[SummaryRow], room: int) -> dict[str, str]:
-    """A module's name loses the class of its model, if there is only one."""
+    """A module's name loses the class of its model, if there is only one and a name follows it."""
     names = {row.name: row.name for row in rows}
     if by == "op":
         kernels = [name.removeprefix(OF_KERNEL) for name in names if name.startswith(OF_KERNEL)]
         short = shortening.of_kernels(kernels, room - len(OF_KERNEL))
         names |= {OF_KERNEL + kernel: OF_KERNEL + short[kernel] for kernel in kernels}
     elif len({name.partition(".")[0] for name in names if "." in name}) == 1:
-        names = {name: name.partition(".")[2] or name for name in names}
+        inside = {name: name.partition(".")[2] for name in names}
+        names = {name: path if path[:1].isidentifier() else name for name, path in inside.items()}
     short = shortening.of_ranges(names.values(), room)
     return {name: short[text] for name, text in names.items()}
 
