@@ -148,3 +148,7 @@ def test_a_few_layers_are_no_loop_but_a_few_steps_of_one_module_are():
         return program.result().step
 
     assert (repeated("Model.layers.{}"), repeated("Model").count) == (None, 18)
+
+
+def test_a_graph_that_is_slow_to_launch_is_not_told_to_become_one():
+    assert trained(lambda program, _: program.span(CALL, "cuGraphLaunch", 2 * MS)).advice == []

@@ -43,7 +43,7 @@ def test_shapes_may_swap_kernels_and_add_some(seed):
     for kind, owner in step() * 30:
         later.append(("A" if kind == "a" and chance.random() < 0.5 else kind, owner))
         if owner.endswith(".12") and chance.random() < 0.5:
-            later.append(("k", owner))
+            later.append(("k", None))
     assert owners_found(step() * 3, later) == [owner for _, owner in later]
 
 

@@ -350,3 +350,62 @@ def test_after_a_break_the_first_launch_is_not_taken_for_that_of_the_latest_node
     forward.forget()
     forward.add(5, ones, in_backward=False)
     assert forward.of_node(node, ()) is None
+
+
+def test_a_rare_launch_or_copy_never_gets_its_neighbours_owner(watch, monkeypatch):
+    monkeypatch.setattr(tracing, "_TICK_SECONDS", 1000)
+    code = """
+for number in range(1, 60):
+    model(), torch.op("loss"), torch.backward()
+    FAKE.slow_call("cuMemcpyDtoH_v2", 10_000)
+    if number % 20 == 0:
+        read(8, "adam"), model.head(), read(8, "splitKreduce")
+        FAKE.slow_call("cuMemcpyDtoH_v2", 900_000)
+"""
+    result = watch(code)
+    assert {each.owner for each in result if each.name == "adam"} == {None}
+    spans = result.events.spans
+    assert spans["owner"][spans["duration_ns"] > 900_000].tolist() == [0, 0]
+
+
+def test_a_split_gemms_reduction_goes_with_it_even_if_it_was_never_heard(watch, monkeypatch):
+    monkeypatch.setattr(tracing, "_TICK_SECONDS", 1000)
+    result = watch(
+        "for n in range(40): model(), n > 30 and read(8, 'splitKreduce'), torch.op('loss'), torch.backward()"
+    )
+    assert {each.owner.module for each in result if each.name == "splitKreduce"} == {"Model.head"}
+
+
+def test_another_threads_copy_takes_neither_the_backward_pass_nor_the_looks(watch, monkeypatch):
+    made = []
+    monkeypatch.setattr(tracing, "HostLooks", lambda finder: made.append(finder) or HostLooks(finder))
+    copy = "in_a_thread(lambda: (read(8, 'prefetch'), FAKE.slow_call('cuMemcpyHtoD_v2')))"
+    result = watch(f"for _ in range(3): model(), {copy}, torch.backward()\n{copy}")
+    assert {each.owner.module for each in result if each.name == "d_gelu"} == {f"Model.layers.{at}" for at in range(3)}
+    assert made[0].thread == threading.get_ident()
+
+
+def test_two_models_of_one_class_and_a_module_that_layers_share(watch):
+    code = """
+other = Model()
+for _, block in other.layers.named_children():
+    block.shared = rotation
+model(), other()
+"""
+    result = watch(code)
+    assert [each.owner.module for each in result if each.name == "rotate"] == [
+        f"{model}.layers.{at}" for model in ("Model", "Model#2") for at in range(3)
+    ]
+
+
+def test_a_program_that_captures_in_every_step_is_soon_left_alone(measure):
+    code = """
+data = FAKE.array(64)
+for _ in range(20):
+    graph = FAKE.graph_of(lambda stream: data.read(stream))  # capture
+    FAKE.launch_graph(graph)
+    FAKE.program_calls("cuGraphExecDestroy", graph)
+"""
+    assert [each.owner.place.line == line_of("capture") for each in measure(code, metrics=None)] == [True] * 8 + [
+        False
+    ] * 12

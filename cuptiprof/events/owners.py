@@ -14,7 +14,7 @@ from cuptiprof.analysis.program.kinds import split_by
 from cuptiprof.analysis.program.matching import NO_MATCH, matches
 from cuptiprof.events.log import Trace
 from cuptiprof.events.stacks import GRAPH_LAUNCH, Captured, Stack, has_owner, owners_in_graph
-from cuptiprof.names.families import family_of
+from cuptiprof.names.families import ends_a_gemm, family_of
 from cuptiprof.result.events import Events, Table
 from cuptiprof.result.owners import Owner
 from cuptiprof.result.tables import CALL, LOOK, SPANS, Label, Numbers, Rows, has_label
@@ -72,7 +72,9 @@ def _owners_of_calls(
         known,
     )
     matched = owners.numbers(each and each.owner for each in heard)[places]  # no match is the last, which has none
-    return numpy.where(matched, matched, owners.numbers(_only_owners(texts, stacks))[names])
+    found = numpy.where(matched, matched, owners.numbers(_only_owners(texts, stacks))[names])
+    follows_gemm = numpy.array([*map(ends_a_gemm, texts)])[names] & (places == NO_MATCH)
+    return numpy.where(follows_gemm, numpy.roll(found, 1), found)
 
 
 def _text(numbers: Numbers) -> str:
@@ -80,11 +82,11 @@ def _text(numbers: Numbers) -> str:
 
 
 def _only_owners(names: Iterable[str], stacks: Iterable[Stack]) -> list[Owner | None]:
-    """Returns, for each name, the owner that it had whenever it was heard, if that was always the same."""
+    """Returns, for each kernel, the owner that it had whenever it was heard, if that was always the same."""
     met = defaultdict(set)
     for each in stacks:
         met[each.name].add(each.owner)
-    return [next(iter(met[name])) if len(met[name]) == 1 else None for name in names]
+    return [next(iter(met[name])) if len(met[name]) == 1 and not has_owner(name) else None for name in names]
 
 
 def _add_captured(events: Events, graphs: dict[int, Captured], owners: Table[Owner | None]) -> None:
@@ -97,6 +99,7 @@ def _add_captured(events: Events, graphs: dict[int, Captured], owners: Table[Own
         symbols = [events.kernels[kernel].symbol for kernel in rows["kernel"][own[firsts]]]
         captured = owners.numbers(owners_in_graph(symbols, graphs[int(rows["graph"][own[0]])]))[nodes]
         rows["owner"][own] = numpy.where(captured, captured, rows["owner"][own])
+        rows["heard"][own] |= rows["correlation"][own] == rows["correlation"][own[0]]  # its step may have the capture
 
 
 def _looks(trace: Trace, launches: Rows, labels: Table[Label], owners: Table[Owner | None]) -> Rows:

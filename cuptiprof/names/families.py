@@ -15,6 +15,11 @@ def is_gemm(name: str) -> bool:
     return bool(_GEMM.search(name))
 
 
+def ends_a_gemm(name: str) -> bool:
+    """Whether it adds up the parts of the GEMM before it, which cuBLAS splits for some shapes only."""
+    return "splitK" in name and not is_gemm(name)
+
+
 def is_unaligned(name: str) -> bool:
     """Whether it is the GEMM that cuBLAS falls back on for sizes that are no multiple of 16 bytes."""
     return is_gemm(name) and bool(_UNALIGNED.search(name))

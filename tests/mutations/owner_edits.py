@@ -39,7 +39,7 @@ EDITS = [
         (
             "a shared module stays with one caller",
             "recording/stacks/modules.py",
-            "(not outer or any(True for _ in each.parameters()))",
+            "(not outer or _has_parameters(each))",
             "True",
         ),
         ("a kernel's stub launched it", "recording/stacks/native.py", "name != plain_name(kernel) and ", ""),

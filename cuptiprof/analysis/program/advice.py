@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy
 
 from cuptiprof.analysis.owners import Part, main_places
-from cuptiprof.analysis.program.gaps import QUEUED, Gap, Step, gaps_of, main_lane, step_of
+from cuptiprof.analysis.program.gaps import LATE, Gap, Step, gaps_of, main_lane, step_of
 from cuptiprof.analysis.program.lanes import Lane, is_wait
 from cuptiprof.analysis.program.summary import parts_of, row_of
 from cuptiprof.analysis.records import PlacedRecord
@@ -81,7 +81,7 @@ def _pinned_copies(program: _Program) -> Stakes:
 def _late_launches_ns(program: _Program) -> int:
     if program.step.is_slowed:  # by cuptiprof
         return 0
-    return sum(gap.time_ns for gap in program.gaps if gap.cause == "launch" and gap.detail != QUEUED)
+    return sum(gap.time_ns for gap in program.gaps if gap.detail == LATE)
 
 
 def _spare_host_ns(program: _Program) -> float:
@@ -125,6 +125,7 @@ def _optimizer(program: _Program) -> Stakes:
         return str(part.owner and part.owner.op)
 
     own = (part for part in program.parts if part.owner and part.owner.stage == OPTIMIZER and not part.owner.nodes)
+    own = (part for part in own if not is_gemm(part.kernel))  # as Muon has
     ops = [list(parts) for name, parts in groupby(sorted(own, key=op), op) if not name.startswith("_fused")]
     for parts in sorted(ops, key=lambda parts: sum(part.time_ns for part in parts))[:-1]:
         yield from ((part.owner, part.time_ns) for part in parts)
@@ -172,7 +173,10 @@ RULES: dict[str, tuple[Callable[[_Program], Stakes], str]] = {
         _chains,
         "Chains of casts and elementwise kernels each pass over memory. Fuse them, as torch.compile does.",
     ),
-    "optimizer": (_optimizer, "The optimizer passes over the parameters many times. Give it fused=True."),
+    "optimizer": (
+        _optimizer,
+        "The optimizer passes over the parameters many times. Give it fused=True, or compile its step.",
+    ),
     "tensor-cores": (
         _without_tensor_cores,
         "GEMMs run without the tensor cores. Use bf16 or fp16, or allow TF32.",

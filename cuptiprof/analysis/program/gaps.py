@@ -11,6 +11,7 @@ import numpy
 
 from cuptiprof.analysis.cover import Cover
 from cuptiprof.analysis.owners import commonest, main_places
+from cuptiprof.analysis.program.kinds import split_by
 from cuptiprof.analysis.program.lanes import Lane, is_wait, lanes
 from cuptiprof.analysis.records import PlacedRecord, Record
 from cuptiprof.names.demangle import plain_name
@@ -95,8 +96,9 @@ def gaps_of(lane: Lane, events: Events) -> Iterator[Gap]:
             unexplained = numpy.where(left <= _QUEUED_NS, left, unexplained)
         lengths, left = left - unexplained, unexplained
         owners = _longest_inside(lane.spans_of([label].__contains__), starts, after["start_ns"])
-        for number in numpy.unique(owners[lengths > 0]).tolist():
-            yield Gap(cause, detail, None, events.owner(number), *_time_and_count(lengths[owners == number]))
+        explained = numpy.flatnonzero(lengths)
+        for own in filter(len, split_by(explained, owners[explained])):
+            yield Gap(cause, detail, None, events.owner(int(owners[own[0]])), *_time_and_count(lengths[own]))
 
     looks = lane.spans_of(lambda label: label.kind == LOOK)
     looks = looks[lane.cover_of(explaining.__contains__).within(looks["start_ns"], looks["start_ns"] + 1) == 0]
@@ -123,11 +125,13 @@ def _time_and_count(lengths: Numbers) -> tuple[int, int]:
 
 def _longest_inside(spans: Rows, starts: Numbers, stops: Numbers) -> Numbers:
     """Returns, for each gap, the owner of the span with the most time in it."""
-    owners, most = numpy.zeros((2, len(starts)), numpy.int64)
-    for number in numpy.unique(spans["owner"]):
-        own = spans[spans["owner"] == number]
-        inside = Cover(own["start_ns"], ends(own)).within(starts, stops)
-        owners[inside > most], most = number, numpy.maximum(inside, most)
+    first = numpy.searchsorted(stops, spans["start_ns"], "right")
+    count = numpy.maximum(numpy.searchsorted(starts, ends(spans)) - first, 0)
+    span = numpy.repeat(numpy.arange(len(spans)), count)
+    gap = numpy.arange(len(span)) - numpy.repeat(numpy.cumsum(count) - count - first, count)
+    inside = numpy.minimum(stops[gap], ends(spans)[span]) - numpy.maximum(starts[gap], spans["start_ns"][span])
+    owners, order = numpy.zeros(len(starts), numpy.int64), numpy.argsort(inside)
+    owners[gap[order]] = spans["owner"][span[order]]  # of several for one gap, the last stays
     return owners
 
 

@@ -38,8 +38,8 @@ def matches(calls: str, heard: str, owners: str, known: Numbers) -> Numbers:
                 at, place = at + length, place + length
             elif detour := _detour(calls[at : at + _FORESIGHT], heard, place, again):
                 strayed, passed = detour
-                for step in range(min(strayed, end - at)):  # one that was added goes with the call before it
-                    found[at + step] = place + min(step, passed - 1) if passed else found[at - 1] if at else NO_MATCH
+                swapped = min(strayed, passed, end - at)  # for other kernels. Any more were added, and have no match
+                found[at : at + swapped] = numpy.arange(place, place + swapped)
                 at, place = at + strayed, place + passed
             elif (searches := searches - 1) > 0 and (other := _search(calls, at, heard, place)) != NO_MATCH:
                 place = other

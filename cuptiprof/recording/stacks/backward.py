@@ -35,10 +35,13 @@ class ForwardLaunches:
     def add(self, next_number: int, owner: Owner, *, in_backward: bool) -> None:
         """The backward pass has forward launches of its own where it computes a checkpoint again."""
         thread = threading.get_ident()
-        if not in_backward:
-            self._forward_thread = thread
         numbers, owners = self._by_thread.setdefault(thread, ([], []))
-        if not numbers or numbers[-1] != next_number:
+        if numbers and next_number < numbers[-1]:  # a new thread has the id of one that ended
+            del numbers[:], owners[:]
+        has_made_a_node = bool(numbers) and next_number > numbers[-1]  # as a loader's or a logger's thread never has
+        if not in_backward and (has_made_a_node or not self._forward_thread):
+            self._forward_thread = thread
+        if has_made_a_node or not numbers:
             numbers.append(next_number)
             owners.append(owner)
         if len(numbers) > 2 * _MOST_KEPT:

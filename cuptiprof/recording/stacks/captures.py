@@ -16,7 +16,8 @@ from cuptiprof.events.stacks import Captured
 from cuptiprof.recording.stacks.finder import OwnerFinder
 from cuptiprof.result.owners import Owner
 
-_MAKES, _UPDATES = "cuGraphInstantiate", "cuGraphExecUpdate"
+_MAKES, _DISCARDS = "cuGraphInstantiate", ("cuGraphExecUpdate", "cuGraphExecDestroy")
+_MOST_DISCARDED = 8  # graphs. Then the program may be capturing in every step, and would be slowed in all
 _MOST_LAUNCHES = 300_000  # that are heard in all
 
 
@@ -27,8 +28,8 @@ class Captures:
         self._subscriber, self._finder, self._made = subscriber, finder, made
         self._open: dict[int, list[tuple[str, Owner | None]]] = {}  # by the stream that began each
         self._of_graph: dict[int, Captured] = {}
-        self._left = _MOST_LAUNCHES
-        self._functions = functions_named((*BEGINS_CAPTURE, ENDS_CAPTURE, _MAKES, _UPDATES))
+        self._left, self._discarded = _MOST_LAUNCHES, 0
+        self._functions = functions_named((*BEGINS_CAPTURE, ENDS_CAPTURE, _MAKES, *_DISCARDS))
         self._listen()
 
     def close(self) -> None:
@@ -37,7 +38,9 @@ class Captures:
 
     def _listen(self) -> None:
         wanted = self._functions.union(LAUNCH_IDS if self._open else ())
-        self._subscriber.listen_for(wanted if self._left > 0 else (), self._on_call)
+        self._subscriber.listen_for(
+            wanted if self._left > 0 and self._discarded < _MOST_DISCARDED else (), self._on_call
+        )
 
     def _on_call(self, call: DriverCall) -> None:
         if call.function in LAUNCH_IDS:
@@ -47,8 +50,8 @@ class Captures:
                 for launches in list(self._open.values()):
                     launches.append(launch)
             return
-        if call.function.startswith(_UPDATES):  # such a program may capture in every step, and would be slowed in all
-            self._left = 0
+        if call.function.startswith(_DISCARDS):
+            self._discarded += not call.entering
         elif call.succeeded and call.function.startswith(BEGINS_CAPTURE):
             self._open[call.argument(0)] = []
         elif call.succeeded and call.function.startswith(_MAKES):

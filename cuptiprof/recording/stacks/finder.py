@@ -13,6 +13,7 @@ from typing import Any
 
 from cuptiprof.cupti import interrupts
 from cuptiprof.events.log import Log
+from cuptiprof.events.stacks import has_owner
 from cuptiprof.recording.scopes import Scopes
 from cuptiprof.recording.stacks import frames as python
 from cuptiprof.recording.stacks.backward import ForwardLaunches
@@ -24,7 +25,7 @@ from cuptiprof.result.owners import BACKWARD, FORWARD, Owner
 UNLINKED = Owner(stage=BACKWARD)  # with its op, that of a backward launch whose forward pass was not heard
 _XLA_NAME = re.compile(r"Thunk:#name=([^,#]*)")
 _XLA_SCOPE = re.compile(r"(?:\w+\()*([^()]*)\)*")  # inside the transformations, as in transpose(jvp(block))
-_MOST_KEPT = 1 << 16
+_MOST_KEPT, _MOST_LEAD = 1 << 16, 32
 
 
 class OwnerFinder:
@@ -35,7 +36,8 @@ class OwnerFinder:
         self._native, self._modules = NativeStack(), Modules()
         self._compiled, self.forward = Compiled(self._modules), ForwardLaunches()
         self._known: dict[object, tuple[Owner, Owner]] = {}
-        self.thread = threading.main_thread().ident  # the latest to launch, outside the backward pass
+        self.thread = threading.main_thread().ident or 0  # with most of the latest launches, outside the backward pass
+        self._lead = 0  # that it has over the others
 
     def find(self, name: str) -> Owner | None:
         """`name` is the kernel's symbol, or else the driver function's."""
@@ -61,24 +63,29 @@ class OwnerFinder:
         module = self._modules.innermost(frames) if torch else None
         if node and module is None:
             around = replace(self.forward.of_node(node, frames) or UNLINKED, stage=BACKWARD)
-            return self._with_op(around, (name, node.name(), around), frames, None)[1]
+            return self._with_op(around, (name, type(node), around), frames, None)[1]
         path, stage = self._modules.path(module), BACKWARD if node else FORWARD
-        key = name, path, stage, *((id(frame.f_code), frame.f_lasti) for frame in frames)
+        key = name, path, stage, *map(_identity, frames)
         if not (owners := self._known.get(key)):
             place, library = python.places(python.positions(frames))
             stage = stage if path else python.stage_of(frames)
             whole, folded = path or (None, None)
             owners = self._with_op(Owner(None, whole, folded, stage, place, library), key, frames, module)
-        if not node:
-            self.thread = threading.get_ident()
+        if not node and not has_owner(name):
+            self._count_launch()
         if next_number := getattr(getattr(torch, "_autograd", None), "_get_sequence_nr", None):
             self.forward.add(next_number(), owners[0], in_backward=bool(node))
         return self._in_xla(owners[1])
 
+    def _count_launch(self) -> None:
+        if not self._lead:
+            self.thread = threading.get_ident()
+        self._lead = min(self._lead + (1 if self.thread == threading.get_ident() else -1), _MOST_LEAD)
+
     def _with_op(self, around: Owner, key: object, frames: Sequence[FrameType], module: Any) -> tuple[Owner, Owner]:
         """Returns the owner as the stack has it, which a backward pass inherits, and with its op and source nodes."""
         if around.stage == BACKWARD and frames:
-            key = key, *((id(frame.f_code), frame.f_lasti) for frame in frames)
+            key = key, *map(_identity, frames)
         if key not in self._known:
             if len(self._known) >= _MOST_KEPT:
                 self._known = {}
@@ -94,6 +101,11 @@ class OwnerFinder:
         *scopes, op = (_XLA_SCOPE.sub(r"\1", part) for part in found[1].split("/"))
         module, stage = ".".join(filter(None, scopes)) or None, BACKWARD if "transpose(" in found[1] else FORWARD
         return replace(owner, op=op, module=module, folded=module, stage=stage)
+
+
+def _identity(frame: FrameType) -> tuple[str, int, int]:
+    """A line's number takes longer to find, and the id of a notebook cell's code is soon used again."""
+    return frame.f_code.co_filename, frame.f_code.co_firstlineno, frame.f_lasti
 
 
 def _op_name(in_cpp: str | None) -> str | None:

@@ -53,7 +53,9 @@ _sources: dict[str, Source] = {}
 def source_of(frame: FrameType) -> Source:
     if not (known := _sources.get(file := frame.f_code.co_filename)):
         module = str(frame.f_globals.get("__name__"))
-        known = _sources[file] = Source(whose_is(file, module), module)
+        known = Source(whose_is(file, module), module)
+        if not file.startswith("<"):  # as <string>, which any module may have
+            _sources[file] = known
     return known
 
 
@@ -105,7 +107,15 @@ def places(inside_out: Iterable[Position]) -> tuple[Place | None, Place | None]:
 
 
 def stage_of(frames: Iterable[FrameType]) -> str:
-    return next((stage for frame in frames if (stage := _STAGES.get(source_of(frame).module))), FORWARD)
+    """What one of PyTorch's own optimizers calls outside PyTorch is a closure, which runs the model."""
+    has_left_framework = False
+    for whose, module in map(source_of, frames):
+        if stage := _STAGES.get(module):
+            return stage
+        if has_left_framework and module.startswith("torch.optim."):
+            break
+        has_left_framework |= whose is not Whose.FRAMEWORK
+    return FORWARD
 
 
 def _place(position: Position | None) -> Place | None:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 import threading
 import time
 from collections import deque
+from contextlib import suppress
+from types import FrameType
 
 from cuptiprof.cupti.callback_filter import now_ns
 from cuptiprof.events.stacks import Look
@@ -34,7 +37,8 @@ class HostLooks:
                 return True
             # In between, the thread has kept us waiting until its next call, which is not where it spent that time.
             if not _ON_TIME_SECONDS < time.monotonic() - due < sys.getswitchinterval():
-                self._look()
+                with suppress(OSError):  # as where the working directory has gone
+                    self._look()
         return False
 
     def take(self) -> list[Look]:
@@ -42,6 +46,18 @@ class HostLooks:
 
     def _look(self) -> None:
         time_ns = now_ns()
-        if frames := python.of_program(sys._current_frames().get(self._finder.thread or 0)):
+        if frames := python.of_program(_frame_of(self._finder.thread)):
             place, library = python.places(python.positions(frames))
             self._looks.append(Look(time_ns, Owner(stage=python.stage_of(frames), place=place, library=library)))
+
+
+def _frame_of(thread: int) -> FrameType | None:
+    """Before Python 3.12, a garbage collection can start inside this call and deadlock on the list of threads."""
+    may_collect = sys.version_info < (3, 12) and gc.isenabled()
+    if may_collect:
+        gc.disable()
+    try:
+        return sys._current_frames().get(thread)
+    finally:
+        if may_collect:
+            gc.enable()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -28,6 +29,7 @@ class Modules:
 
     def __init__(self) -> None:
         self._paths: dict[int, tuple[weakref.ref[Any], ModulePath]] = {}  # by id, since a module may have no hash
+        self._models: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()  # by their names
 
     def innermost(self, frames: Sequence[FrameType]) -> Any:
         """Returns that module, if there is one. From then on it has a `path`.
@@ -39,9 +41,9 @@ class Modules:
             return module
         caller = None
         for each in reversed(list(_called(frames))):
-            name, outer = type(getattr(each, COMPILED, each)).__name__, self.path(caller)
-            if not self.path(each) and (not outer or any(True for _ in each.parameters())):
-                self._learn(each, outer.child(name) if outer else ModulePath(name, name), set())
+            outer, own = self.path(caller), getattr(each, COMPILED, each)
+            if not self.path(each) and (not outer or _has_parameters(each)):
+                self._learn(each, self.path(own) or self._new_path(own, outer), set())
             caller = each if self.path(each) else caller
         return caller
 
@@ -49,8 +51,18 @@ class Modules:
         reference, path = self._paths.get(id(module), (None, None))
         return path if reference and module is not None and reference() is module else None
 
+    def _new_path(self, module: Any, outer: ModulePath | None) -> ModulePath:
+        """A second model of one class, as a teacher is beside its student, gets a number."""
+        kind = type(module).__name__
+        if outer:
+            return outer.child(kind)
+        names = (kind if number == 1 else f"{kind}#{number}" for number in itertools.count(1))
+        name = next(each for each in names if self.path(self._models.get(each)) != (each, each))
+        self._models[name] = module
+        return ModulePath(name, name)
+
     def _learn(self, module: Any, path: ModulePath, met: set[int]) -> None:
-        """A module that has two names gets the first."""
+        """A module that has two names gets the first, or with no parameters none."""
         met.add(id(module))
         self._paths[id(module)] = weakref.ref(module), path
         children = list(module.named_children())
@@ -61,6 +73,12 @@ class Modules:
                 folded = "*" if len(numbered) == 1 else f"*{type(child).__name__}"
             if id(child) not in met:
                 self._learn(child, path if name == COMPILED else path.child(name, folded), met)
+            elif not _has_parameters(child):
+                self._paths.pop(id(child), None)
+
+
+def _has_parameters(module: Any) -> bool:
+    return any(True for _ in module.parameters())
 
 
 def _called(frames: Sequence[FrameType]) -> Iterator[Any]:
