@@ -322,7 +322,7 @@ class Cupti:
         record = abi.KernelRecord(records.KERNEL) if launch.on_sms else abi.CopyRecord(1)
         record.correlationId, record.start, record.end = order, launch.start or 0, launch.end or 0
         record.streamId, record.contextId, record.graphId = map(
-            identifier, (launch.stream, launch.context, launch.in_graph)
+            identifier, (launch.stream, launch.context, launch.graph or launch.in_graph)
         )
         record.graphNodeId = record.graphId << 32 | launch.node
         if launch.on_sms:

@@ -130,7 +130,7 @@ class Graphs:
         """Its kernels keep the SMs of the stream that they were captured on."""
         self._graph_order = self._order_of_call()
         for place, node in enumerate(map(self._objects.get, self._objects[graph])):
-            self.note_launch(node.name, stream, **node.work, in_graph=int(graph), node=place)
+            self.note_launch(node.name, stream, **node.work, in_graph=True, graph=int(graph), node=place)
 
     def launch_node(self, config, function, *arguments):
         node, stream = self._objects[function.value], LaunchConfig.from_address(config.value).hStream

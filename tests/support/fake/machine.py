@@ -64,7 +64,8 @@ class Launch(Step):
     tagged: bool = False
     sms: int = SMS
     context: int = 0
-    in_graph: int = 0  # that graph's handle
+    in_graph: bool = False
+    graph: int = 0  # that one's handle
     node: int = 0  # and its place there
     fills_sms: bool = False  # no other grid's kernel can start until it has ended
     traced: bool = False
