@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from fractions import Fraction
+from types import SimpleNamespace
 
 import pytest
 from support.launches import table_rows
@@ -9,9 +10,11 @@ from support.tools import MIB, recorded, words
 
 import cuptiprof
 from cuptiprof import Cause, Launch, Samples
+from cuptiprof.analysis.causes import Latency
 from cuptiprof.cupti.records import Activity
 from cuptiprof.engine.job import Job
 from cuptiprof.experiments.contention import shadow
+from cuptiprof.experiments.contention.latency import LatencyProbe
 from cuptiprof.experiments.ranges import RangeMode
 
 VICTIM = "stream:size=4M,reps=50"
@@ -276,3 +279,15 @@ def test_paced_moves_what_its_rates_say(fake, scatter):
     [each] = cuptiprof.profile(work, metrics=["l2.read_sectors", "l2.write_sectors"], repeat=1)
     assert each.span_ns.median == pytest.approx(1e6, rel=0.01)
     assert [each[name].median * 32 / 1e6 for name in each.metrics] == pytest.approx([1600, 640], rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("victim_ns", "read_ns", "reads"),
+    [(300_000, 1500, 500), (2_400_000, 2300, 2048), (14_000_000, 1400, 10_000), (90_000_000, 1400, 16_384)],
+)
+def test_a_probe_is_lengthened_to_a_long_victims_time(monkeypatch, victim_ns, read_ns, reads):
+    lengths = []
+    monkeypatch.setattr(LatencyProbe, "_latency", lambda own, *_: lengths.append(own._reads) or Latency(200, read_ns))
+    probe = LatencyProbe(None, SimpleNamespace(times=(None, SimpleNamespace(median=victim_ns))))
+    probe.beside_real(None), probe.beside(None)
+    assert lengths[-2:] == [reads, reads]

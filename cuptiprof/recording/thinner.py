@@ -1,6 +1,6 @@
 """Keeps count of a long trace's parts, and says when those that are not kept need not be traced at all.
 
-CUPTI's own memory grows for as long as it traces, and a program runs faster without it.
+A program that is bound by its launches runs faster meanwhile.
 """
 
 from __future__ import annotations

@@ -1,6 +1,7 @@
 """Traces of any length, from a recorded one."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy
 
@@ -18,15 +19,22 @@ def lengthened(result, launches):
 
 
 def anonymous(result):
-    """Without the host's name, or the paths in a traced process's command."""
+    """Without the host's name, or the paths in a traced process's command and in owners."""
     result = replace(result, environment={**result.environment, "host": "recorded"})
 
     def plain(process):
         return process and replace(process, host="recorded", command=process.executable)
 
+    def short(owner):
+        places = {name: getattr(owner, name, None) for name in ("place", "library")}
+        named = {name: replace(each, file=Path(each.file).name) for name, each in places.items() if each}
+        return owner and replace(owner, **named)
+
     if not (events := result.events):
-        return replace(result, ranges=tuple(replace(each, process=plain(each.process)) for each in result))
+        ranges = (replace(each, process=plain(each.process), owner=short(each.owner)) for each in result)
+        return replace(result, ranges=tuple(ranges))
 
     origins = tuple(replace(each, process=plain(each.process)) for each in events.origins)
     labels = tuple(each._replace(process=plain(each.process)) for each in events.labels)
-    return replace(result, ranges=TracedRanges((), replace(events, origins=origins, labels=labels)))
+    events = replace(events, origins=origins, labels=labels, owners=tuple(map(short, events.owners)))
+    return replace(result, ranges=TracedRanges((), events))

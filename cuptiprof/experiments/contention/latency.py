@@ -14,21 +14,31 @@ from cuptiprof.experiments.contention.scenarios import UNTAGGED, VICTIM_ALONE, S
 _BLOCKS = 16  # few, so that the probe adds no load of its own
 _LANES = 8  # of a block. A warp waits for its slowest read, and queues differ more in that than in their mean
 _USUAL_READ_NS = 600
-_LEAST_READS, _MOST_READS = 256, 16_384  # of each thread. The most take 512 MiB
+_LEAST_READS, _MOST_AT_FIRST, _MOST_READS = 256, 2048, 16_384  # of each thread. The last take 512 MiB
 _LINE_BYTES, _APART_BYTES = 128, 256
 _REPEATS = 2
 
 
 class LatencyProbe:
-    """Follows pointers for about as long as the victim runs, and so sees the same part of the enemy's work.
-
-    Queues are deepest while an enemy's warps are still in step, so a shorter probe would overrate it.
-    """
+    """Follows pointers for about as long as the victim runs, and so sees the same part of the enemy's work."""
 
     def __init__(self, collector: Collector, point: ContentionPoint) -> None:
-        self._collector = collector
-        laps = round((point.times[1].median or 0) / _USUAL_READ_NS / 2)
-        self._reads = min(max(2 * laps, _LEAST_READS), _MOST_READS)
+        self._collector, self._victim_ns = collector, point.times[1].median or 0
+        self._reads = min(max(self._reads_in_victims_time(_USUAL_READ_NS), _LEAST_READS), _MOST_AT_FIRST)
+
+    def _reads_in_victims_time(self, read_ns: float) -> int:
+        return 2 * round(self._victim_ns / max(read_ns, 1) / 2)
+
+    def beside_real(self, setup: Setup) -> Latency:
+        """Also makes the probe longer from now on, if it saw under half of the victim's time.
+
+        A stand-in's queues are deepest at its start, so a short probe overrates it.
+        """
+        latency = self.beside(setup)
+        if (reads := self._reads_in_victims_time(latency.dram)) <= 2 * self._reads:
+            return latency
+        self._reads = min(reads, _MOST_READS)
+        return self.beside(setup)
 
     def beside(self, setup: Setup) -> Latency:
         """Of that setup's enemy."""

@@ -118,7 +118,7 @@ class _Ladder:
         The stand-in is chosen by the probe alone, and so whatever the victim then does beside it is evidence.
         """
         probe, miss_pct = LatencyProbe(self._collector, self._point), self._point.own(MISS)[1].median
-        real, paced = probe.beside(self._real), probe.beside(self._with(self._pacing))
+        real, paced = probe.beside_real(self._real), probe.beside(self._with(self._pacing))
         if not causes.is_slower(real, paced, miss_pct):
             return
         found = dict(self._latencies(probe, real.mean(miss_pct), miss_pct))
