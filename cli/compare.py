@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import sys
 from typing import TYPE_CHECKING
 
@@ -73,7 +72,7 @@ def compare(
         page = to_page(os.path.basename(old), os.path.basename(new), describe(_PAGE_WIDTH), details)
         files.write(files.expand_path(html), page)
     if form == "table":
-        output.print_blocks(describe(shutil.get_terminal_size().columns))
+        output.print_blocks(describe(output.terminal_width()))
     else:
         data = changes.as_data(found, outcomes)
         output.print_data(form, data, data["changes"], ())

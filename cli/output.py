@@ -26,10 +26,10 @@ def print_blocks(blocks: Iterable[Block], stream: TextIO | None = None) -> None:
 
     stream = stream or sys.stdout
     colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    print(to_text(blocks, _width(), colour=colour), file=stream)
+    print(to_text(blocks, terminal_width(), colour=colour), file=stream)
 
 
-def _width() -> int:
+def terminal_width() -> int:
     return max(shutil.get_terminal_size().columns, 40)
 
 
@@ -52,7 +52,7 @@ def print_result(
     from cuptiprof.report import contents
 
     if form == "table":
-        print_blocks(contents.describe(result, full=full, by=by, width=_width()), stream)
+        print_blocks(contents.describe(result, full=full, by=by, width=terminal_width()), stream)
     else:
         (stream or sys.stdout).write(_json(result, by, full) if form == "json" else to_csv(_rows(result, by, full)))
 
@@ -76,7 +76,7 @@ def print_results(results: Mapping[str, Result], form: str, *, full: bool, by: s
             if paired and not full:
                 blocks += [*contents.summary(each), *notices.describe(each)]
             else:
-                blocks += contents.describe(each, full=full, by=by, width=_width())
+                blocks += contents.describe(each, full=full, by=by, width=terminal_width())
         print_blocks(blocks)
 
 

@@ -30,6 +30,14 @@ class Cover:
         return covered
 
 
+def overlapping(starts: Numbers, ends: Numbers, slot_starts: Numbers, slot_ends: Numbers) -> tuple[Numbers, Numbers]:
+    """Returns the places of each span and each slot that it reaches into, by span. The slots must follow each other."""
+    first = numpy.searchsorted(slot_ends, starts, "right")
+    count = numpy.maximum(numpy.searchsorted(slot_starts, ends, "left") - first, 0)
+    span = numpy.repeat(numpy.arange(len(starts)), count)
+    return span, numpy.arange(len(span)) - numpy.repeat(numpy.cumsum(count) - count - first, count)
+
+
 def one_after_another(starts: Numbers, ends: Numbers, lanes: Numbers) -> Numbers:
     """Returns starts that come no earlier than the end of what ran before in the same lane.
 

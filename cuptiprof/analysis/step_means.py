@@ -11,17 +11,16 @@ from itertools import accumulate
 
 import numpy
 
-from cuptiprof.analysis.cover import Cover
 from cuptiprof.analysis.means import MOST_BATCHES, Mean, margin_of
 from cuptiprof.analysis.owners import Part
-from cuptiprof.analysis.program.gaps import main_lane
+from cuptiprof.analysis.program.gaps import busy_times, main_lane
 from cuptiprof.analysis.program.kinds import split_by
 from cuptiprof.analysis.program.lanes import Lane, lanes
 from cuptiprof.analysis.program.summary import parts_of, row_of
 from cuptiprof.analysis.range_view import SPAN
 from cuptiprof.analysis.sum_by_kernel import LAUNCHES
 from cuptiprof.result import Result, Value
-from cuptiprof.result.tables import COPY, FILL, Numbers, Rows, ends
+from cuptiprof.result.tables import Numbers
 
 _BYTES = {"dram.read_bytes": "dram_read_bytes", "dram.write_bytes": "dram_write_bytes"}
 
@@ -75,13 +74,7 @@ def step_values(result: Result) -> dict[str, Value]:
     lane = result.events and main_lane(result.events)
     assert lane and lane.steps
     steps, means = lane.steps, StepMeans(result, per_step=True, lane=lane)
-
-    def covered(*tables: Rows) -> Numbers:
-        starts, stops = [rows["start_ns"] for rows in tables], [ends(rows) for rows in tables]
-        return Cover(numpy.concatenate(starts), numpy.concatenate(stops)).within(*steps)
-
-    whole, kernels = steps.ends - steps.starts, covered(lane.launches)
-    busy = covered(lane.launches, lane.spans_of(lambda label: label.kind in (COPY, FILL)))
+    whole, (kernels, busy) = steps.ends - steps.starts, busy_times(lane, steps)
     times = {SPAN: whole, "kernels": kernels, "copies": busy - kernels, "gaps": whole - busy}
     others = {name: value for name, value in means.values([lane.steady_places]).items() if name != SPAN}
     return {name: means.mean(each, "nanosecond") for name, each in times.items()} | others

@@ -17,6 +17,10 @@ def to_html(blocks: Iterable[Block]) -> str:
     return "\n".join(map(_element, blocks))
 
 
+def folded(title: str, blocks: Iterable[Block]) -> str:
+    return f"<details><summary>{escape(title)}</summary>{to_html(blocks)}</details>"
+
+
 def _element(block: Block) -> str:
     match block:
         case Heading(text):

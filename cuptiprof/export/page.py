@@ -21,7 +21,7 @@ from cuptiprof.export import figures, summary_figures
 from cuptiprof.export.drawing import draw
 from cuptiprof.export.flame import draw_flame
 from cuptiprof.export.flow import draw_flow
-from cuptiprof.export.markup import escape, to_html
+from cuptiprof.export.markup import escape, folded, to_html
 from cuptiprof.names import shortening
 from cuptiprof.report import advice, cells, comparisons, contents, notices, source, sparklines, totals
 from cuptiprof.report.document import Block, Heading, Table, Text
@@ -33,7 +33,7 @@ _MOST_IN_DETAIL = 200
 _MOST_WORKLOADS = 40
 _NAME_LENGTH = 60
 _WIDTH = 116  # characters of a table, which then fits the page
-_ADVICE, _OWNERS = "What to change, with the time at stake in a step", "By module, op and line"
+_OWNERS = "By module, op and line"
 # Settings that are too long, or that another one spells out.
 _UNLISTED = ("pass_of", "labels", "sections", "listed", "clock")
 _HEAD = """<!doctype html>
@@ -56,7 +56,7 @@ def to_page(results: Mapping[str, Result]) -> str:
     main = _grid(map(draw, charts), stacked=bool(first.timeline))
     paired = several and comparisons.fit_side_by_side(results)
     sections = {
-        _ADVICE: each(_advice),
+        advice.TITLE: each(_advice),
         "Findings": each(lambda result: to_html(notices.describe(result)) or to_html([Text("None.", quiet=True)])),
         _main_title(first): main and main + to_html([_main_caption(first, charts)]),
         "Side by side": to_html(comparisons.side_by_side(results)) if paired else "",
@@ -69,7 +69,7 @@ def to_page(results: Mapping[str, Result]) -> str:
     }
     if all(map(is_sampled, results.values())):  # the answer comes first, and then what is known of the measurement
         tables = sections.pop("Tables")
-        sections = {_ADVICE: "", "Where the time goes": tables, _OWNERS: "", _main_title(first): "", **sections}
+        sections = {advice.TITLE: "", "Where the time goes": tables, _OWNERS: "", _main_title(first): "", **sections}
     title = escape(f"{len(results)} results" if several else ": ".join(dict.fromkeys((first.command, *results))))
     summary = each(lambda result: to_html(contents.summary(result)))
     body = "\n".join(f"<section><h2>{name}</h2>\n{html}</section>" for name, html in sections.items() if html)
@@ -132,11 +132,7 @@ def _schedules(result: Result) -> str:
 
 def _tables(result: Result) -> str:
     brief = list(contents.tables(result, width=_WIDTH))
-    return to_html(brief) + "".join(_folded(title, blocks) for title, blocks in _details(result, brief))
-
-
-def _folded(title: str, blocks: Iterable[Block]) -> str:
-    return f"<details><summary>{title}</summary>{to_html(blocks)}</details>"
+    return to_html(brief) + "".join(folded(title, blocks) for title, blocks in _details(result, brief))
 
 
 def _advice(result: Result) -> str:
@@ -159,7 +155,7 @@ def _owners(result: Result) -> str:
         brief, full = (list(_owner_table(result, by, full=full)) for full in (False, True))
         parts.append(to_html([Heading(f"By {by}"), *brief]))
         if full != brief:
-            parts.append(_folded(f"Every {by}", full))
+            parts.append(folded(f"Every {by}", full))
     return "".join(parts)
 
 

@@ -16,6 +16,11 @@ def number(value: float | None, form: Format = format_number) -> str:
     return MISSING if value is None else form(value)
 
 
+def mean_count(count: float) -> str:
+    """A mean over steps need not be whole."""
+    return f"{count:,.0f}" if abs(count) >= 10 else f"{count:.2g}"
+
+
 def percent(value: float) -> str:
     return f"{value:.1f}%"
 

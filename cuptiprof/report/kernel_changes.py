@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from cuptiprof.analysis.comparison import Change, Comparison
-from cuptiprof.analysis.owners import OF_KERNEL
 from cuptiprof.analysis.pairing import is_fused
 from cuptiprof.analysis.range_view import SPAN, called
 from cuptiprof.analysis.sum_by_kernel import ALIASES, LAUNCHES, STEP
@@ -15,7 +14,7 @@ from cuptiprof.analysis.sums import total
 from cuptiprof.analysis.thresholds import Outcome
 from cuptiprof.errors import some
 from cuptiprof.names import shortening
-from cuptiprof.report import cells, comparisons, ranges, totals
+from cuptiprof.report import cells, comparisons, owners, ranges, totals
 from cuptiprof.report.document import Block, Heading, Table, Text
 from cuptiprof.result import Range, Result
 from cuptiprof.units import format_time
@@ -88,7 +87,7 @@ def whole_views(comparison: Comparison, width: int) -> dict[str, list[Block]]:
 
 def _step(step: Mapping[str, Change]) -> Iterator[Block]:
     def cells_of(change: Change) -> tuple[str, ...]:
-        form = _count if change.metric == LAUNCHES else cells.format_for(change.unit)
+        form = cells.mean_count if change.metric == LAUNCHES else cells.format_for(change.unit)
         indent = "  " if change.metric in _PARTS_OF_A_STEP else ""
         return (
             indent + called(change.range, change.metric),
@@ -149,9 +148,7 @@ def _short_names(by: str, names: Sequence[str], room: int) -> dict[str, str]:
         return shortening.of_kernels(names, room)
     texts = {name: name for name in names}
     if by == "op":
-        kernels = [name.removeprefix(OF_KERNEL) for name in names if name.startswith(OF_KERNEL)]
-        short = shortening.of_kernels(kernels, room - len(OF_KERNEL))
-        texts |= {OF_KERNEL + kernel: OF_KERNEL + short[kernel] for kernel in kernels}
+        texts = owners.with_short_kernels(names, room)
         clipped = {name: _first_ops(name, room) for name in names if is_fused(name)}
         texts |= clipped if len(set(clipped.values())) == len(clipped) else {}
     else:
@@ -171,18 +168,13 @@ def _first_ops(fused: str, room: int) -> str:
 
 def _figures(rows: Sequence[_Row]) -> totals.Columns:
     return {
-        "launches": [" -> ".join(dict.fromkeys(map(_count, each.launches))) for each in rows],
+        "launches": [" -> ".join(dict.fromkeys(map(cells.mean_count, each.launches))) for each in rows],
         "old time": [cells.number(each.time_ns[0], format_time) if each.launches[0] else "" for each in rows],
         "new time": [cells.number(each.time_ns[1], format_time) if each.launches[1] else "" for each in rows],
         "change": [cells.number(each.gain_ns, _signed_time) for each in rows],
         "": [comparisons.moved(each.changes[SPAN]) if each.changes else "" for each in rows],
         "verdict": [each.verdict for each in rows],
     }
-
-
-def _count(launches: float) -> str:
-    """A mean over steps need not be whole."""
-    return f"{launches:,.0f}" if abs(launches) >= 10 else f"{launches:.2g}"
 
 
 def _unpaired(comparison: Comparison, short: Mapping[str, str]) -> Iterator[Block]:

@@ -59,13 +59,18 @@ def _times(shown: Sequence[SummaryRow], rows: Sequence[SummaryRow], steps: int |
     return columns
 
 
+def with_short_kernels(ops: Sequence[str], room: int) -> dict[str, str]:
+    """Returns each op's name, which is shortened as a kernel's if it is one."""
+    kernels = [name.removeprefix(OF_KERNEL) for name in ops if name.startswith(OF_KERNEL)]
+    short = shortening.of_kernels(kernels, room - len(OF_KERNEL))
+    return {name: name for name in ops} | {OF_KERNEL + kernel: OF_KERNEL + short[kernel] for kernel in kernels}
+
+
 def _short_names(by: str, rows: Sequence[SummaryRow], room: int) -> dict[str, str]:
     """A module's name loses the class of its model, if there is only one and a name follows it."""
     names = {row.name: row.name for row in rows}
     if by == "op":
-        kernels = [name.removeprefix(OF_KERNEL) for name in names if name.startswith(OF_KERNEL)]
-        short = shortening.of_kernels(kernels, room - len(OF_KERNEL))
-        names |= {OF_KERNEL + kernel: OF_KERNEL + short[kernel] for kernel in kernels}
+        names = with_short_kernels(list(names), room)
     elif len({name.partition(".")[0] for name in names if "." in name}) == 1:
         inside = {name: name.partition(".")[2] for name in names}
         names = {name: path if path[:1].isidentifier() else name for name, path in inside.items()}

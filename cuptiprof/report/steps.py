@@ -111,5 +111,4 @@ def busy_time(events: Events) -> int:
 
 
 def per_step(count: int, steps: int | None) -> str:
-    mean = count / (steps or 1)
-    return f"{mean:,.0f}" if mean >= 10 or mean.is_integer() else f"{mean:.2g}"
+    return cells.mean_count(count / (steps or 1))

@@ -73,11 +73,9 @@ def name_column(by: str, shown: Sequence[SummaryRow], rows: Sequence[SummaryRow]
 def main_owners(rows: Sequence[SummaryRow]) -> Columns:
     """The column of each kernel's main op, or where it has none its line. One line for all would say nothing."""
     names = [cells.clipped((row.op or "").lstrip("_"), _MOST_FOR_OPS) or places.innermost(row) for row in rows]
-    return (
-        {"op" if any(row.op for row in rows) else "line": names}
-        if len(set(names)) > 1 or any(row.op for row in rows)
-        else {}
-    )
+    if any(row.op for row in rows):
+        return {"op": names}
+    return {"line": names} if len(set(names)) > 1 else {}
 
 
 def known(columns: Columns) -> Columns:

@@ -53,25 +53,26 @@ class _Program(NamedTuple):
 Stakes = Iterator[tuple[Owner | None, float]]  # times, each with what it is spent in
 
 
-def _is_of_pageable_copy(program: _Program, gap: Gap) -> bool:
+def _of_pageable_copies(gaps: Sequence[Gap]) -> set[Gap]:
     """Besides the copy itself, the host then allocates, touches and frees its pages, at the same line."""
-    lines = {each.owner.innermost for each in program.gaps if each.owner and "pageable" in each.detail}
-    return "pageable" in gap.detail or (
-        gap.cause != "launch" and gap.owner is not None and gap.owner.innermost in lines
-    )
+    copies = {gap for gap in gaps if "pageable" in gap.detail}
+    lines = {gap.owner.innermost for gap in copies if gap.owner}
+    return copies | {gap for gap in gaps if gap.cause != "launch" and gap.owner and gap.owner.innermost in lines}
 
 
 def _host_gaps(program: _Program, *, in_loader: bool) -> Stakes:
     """Leaves out the hiccups that any host has: those that are both rare and brief."""
+    of_copies = _of_pageable_copies(program.gaps)
     for gap in program.gaps:
         matters = gap.count >= _HALF * program.step.count or gap.time_ns >= _HICCUP_NS * gap.count
         is_loaders = gap.owner is not None and gap.owner.stage == LOADER
-        if gap.cause == "host" and matters and is_loaders == in_loader and not _is_of_pageable_copy(program, gap):
+        if gap.cause == "host" and matters and is_loaders == in_loader and gap not in of_copies:
             yield gap.owner, gap.time_ns
 
 
 def _pageable_copies(program: _Program) -> Stakes:
-    return ((gap.owner, gap.time_ns) for gap in program.gaps if _is_of_pageable_copy(program, gap))
+    of_copies = _of_pageable_copies(program.gaps)
+    return ((gap.owner, gap.time_ns) for gap in program.gaps if gap in of_copies)
 
 
 def _pinned_copies(program: _Program) -> Stakes:

@@ -9,10 +9,11 @@ from typing import Literal
 
 import numpy
 
-from cuptiprof.analysis.cover import Cover
+from cuptiprof.analysis.cover import Cover, overlapping
 from cuptiprof.analysis.owners import commonest, main_places
 from cuptiprof.analysis.program.kinds import split_by
 from cuptiprof.analysis.program.lanes import Lane, is_wait, lanes
+from cuptiprof.analysis.program.steps import Steps
 from cuptiprof.analysis.records import PlacedRecord, Record
 from cuptiprof.names.demangle import plain_name
 from cuptiprof.result.events import Events
@@ -125,10 +126,7 @@ def _time_and_count(lengths: Numbers) -> tuple[int, int]:
 
 def _longest_inside(spans: Rows, starts: Numbers, stops: Numbers) -> Numbers:
     """Returns, for each gap, the owner of the span with the most time in it."""
-    first = numpy.searchsorted(stops, spans["start_ns"], "right")
-    count = numpy.maximum(numpy.searchsorted(starts, ends(spans)) - first, 0)
-    span = numpy.repeat(numpy.arange(len(spans)), count)
-    gap = numpy.arange(len(span)) - numpy.repeat(numpy.cumsum(count) - count - first, count)
+    span, gap = overlapping(spans["start_ns"], ends(spans), starts, stops)
     inside = numpy.minimum(stops[gap], ends(spans)[span]) - numpy.maximum(starts[gap], spans["start_ns"][span])
     owners, order = numpy.zeros(len(starts), numpy.int64), numpy.argsort(inside)
     owners[gap[order]] = spans["owner"][span[order]]  # of several for one gap, the last stays
@@ -143,24 +141,35 @@ def _most_seen(looks: Sequence[Owner]) -> Owner | None:
 def _explanations(lane: Lane) -> Iterator[tuple[Label, Cause, str]]:
     """Yields what can account for a gap. Of two at one time, the first is the cause."""
     labels = [lane.labels[number] for number in numpy.unique(lane.spans["label"])]
-    yield from ((each, "copy", each.name) for each in labels if each.kind in (COPY, FILL))
+    yield from ((each, "copy", each.name) for each in labels if _is_transfer(each))
     calls = [each for each in labels if each.kind == CALL and "Synchronize" not in each.name]
     for call in sorted(calls, key=lambda each: "Memcpy" not in each.name):
         cause: Cause = "copy" if "Memcpy" in call.name else "launch" if "GraphLaunch" in call.name else "host"
         yield call, cause, f"inside {call.name}"
 
 
+def busy_times(lane: Lane, steps: Steps) -> tuple[Numbers, Numbers]:
+    """Returns, for each step, the time in which a kernel ran, and that in which a kernel, a copy or a fill did."""
+    tables = lane.launches, lane.spans_of(_is_transfer)
+    starts, stops = [rows["start_ns"] for rows in tables], [ends(rows) for rows in tables]
+    any_work = Cover(numpy.concatenate(starts), numpy.concatenate(stops))
+    return Cover(starts[0], stops[0]).within(*steps), any_work.within(*steps)
+
+
+def _is_transfer(label: Label) -> bool:
+    return label.kind in (COPY, FILL)
+
+
 def step_of(lane: Lane) -> Step | None:
     if not (steps := lane.steps):
         return None
-    launches, transfers = lane.launches, lane.spans_of(lambda label: label.kind in (COPY, FILL))
-    count, time_ns = len(steps.starts), int((steps.ends - steps.starts).sum())
-    starts, stops = ([rows["start_ns"] for rows in (launches, transfers)], [ends(launches), ends(transfers)])
+    launches, count, time_ns = lane.launches, len(steps.starts), int((steps.ends - steps.starts).sum())
 
-    def mean(cover: Cover) -> float:
-        return int(cover.within(*steps).sum()) / count
+    def mean(times: Numbers) -> float:
+        return int(times.sum()) / count
 
-    kernel_ns, busy_ns = mean(Cover(starts[0], stops[0])), mean(Cover(*map(numpy.concatenate, (starts, stops))))
+    kernel_ns, busy_ns = map(mean, busy_times(lane, steps))
+    first_ns = lane.spans_of(_is_transfer)["start_ns"].min(initial=launches["start_ns"].min())
     earlier, later = steps.ends[:-1], steps.starts[1:]
     heard = launches[launches["heard"] > 0]
     was_left_out = numpy.searchsorted(heard["start_ns"], earlier) < numpy.searchsorted(heard["start_ns"], later)
@@ -172,9 +181,9 @@ def step_of(lane: Lane) -> Step | None:
         kernel_ns=kernel_ns,
         copy_ns=busy_ns - kernel_ns,
         gap_ns=time_ns / count - busy_ns,
-        wait_ns=mean(lane.cover_of(is_wait)),
+        wait_ns=mean(lane.cover_of(is_wait).within(*steps)),
         launches=len(lane.steady_places) / count,
-        start_up_ns=int(steps.starts[0] - numpy.concatenate(starts).min()),
+        start_up_ns=int(steps.starts[0] - first_ns),
         between_ns=int((later - earlier - lane.cover_of(is_untraced).within(earlier, later))[~was_left_out].sum()),
         is_slowed=min(stacks_ns, time_ns - busy_ns * count) > _SLOWED_SHARE * time_ns,
     )

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy
 from numpy.typing import NDArray
 
-from cuptiprof.analysis.cover import one_after_another
+from cuptiprof.analysis.cover import one_after_another, overlapping
 from cuptiprof.analysis.program.alignment import Samples
 from cuptiprof.result.tables import AMOUNTS, COUNTS, ERRORS, Flags, Numbers, Reals, Rows, set_matrix
 
@@ -88,10 +88,7 @@ def share_out(work: Work, samples: Samples) -> tuple[Numbers, Rows]:
 
 
 def _pieces(starts: Numbers, ends: Numbers, samples: Samples) -> _Pieces:
-    first = numpy.searchsorted(samples.ends, starts, "right")
-    count = numpy.maximum(numpy.searchsorted(samples.starts, ends, "left") - first, 0)
-    work = numpy.repeat(numpy.arange(len(starts)), count)
-    sample = numpy.arange(len(work)) - numpy.repeat(numpy.cumsum(count) - count - first, count)
+    work, sample = overlapping(starts, ends, samples.starts, samples.ends)
     return _Pieces(work, sample, _overlap(starts, ends, samples, work, sample))
 
 

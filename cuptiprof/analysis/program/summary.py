@@ -55,7 +55,7 @@ def parts_of(events: Events, places: Numbers) -> list[Part]:
 
 
 def row_of(result: Result, launches: Numbers) -> SummaryRow:
-    """Returns the figures of some launches of one kernel."""
+    """Returns the figures of those launches together. Its bound means something only if they are of one kernel."""
     assert result.events
     return _row("", result.events, launches, 0, roofline.peaks(result).get("dram"))
 
