@@ -102,8 +102,8 @@ LAUNCH_METRICS = {
     **{f"launch__grid_dim_{axis}": _fact("", "grid", at) for at, axis in enumerate("xyz")},
     **{f"launch__block_dim_{axis}": _fact("block", "block", at) for at, axis in enumerate("xyz")},
     "launch__registers_per_thread": _fact("register/thread", "registers"),
-    "launch__registers_per_thread_allocated": LaunchMetric(
-        "register/thread", lambda facts: _registers_of_a_warp(facts) / WARP),
+    "launch__registers_per_thread_allocated": LaunchMetric(  # as in ncu, a part-filled warp's go to the threads there
+        "register/thread", lambda facts: _registers_of_a_warp(facts) * _warps(facts) // _threads(facts)),
     "launch__shared_mem_per_block": LaunchMetric("byte/block", _shared),
     "launch__shared_mem_per_block_allocated": LaunchMetric("byte/block", _shared_allocated),
     **{

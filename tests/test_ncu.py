@@ -12,6 +12,7 @@ from support.tools import DATA
 import cuptiprof
 from cuptiprof.cli.ncu import arguments
 from cuptiprof.cli.ncu.paths import claim_output
+from cuptiprof.launch_metrics import launch_value
 from cuptiprof.ncu_rep.naming import BY_NAME
 
 PROGRAM = """
@@ -433,6 +434,7 @@ def test_names_that_only_ncus_report_has(ncu):
     rows = ncu(f"--csv -c 1 --metrics {names},derived__lts__lts2xbar_bytes.sum.per_second,{port} app.py").rows
     found = {row["Metric Name"]: float(row["Metric Value"]) for row in rows}
     assert found["launch__registers_per_thread_allocated"] == 40
+    assert launch_value("launch__registers_per_thread_allocated", {"registers": 32, "block": (1, 1, 1)}) == 1024
     assert found["sass__inst_executed_per_opcode"] == found["smsp__inst_executed.sum"]
     assert found["derived__lts__lts2xbar_bytes.sum.per_second"] == pytest.approx(32 * found[port], abs=0.2)
 

@@ -4,6 +4,7 @@ import itertools
 import statistics
 
 import pytest
+import zstandard
 from pytest import approx
 from support.fake import counts
 from support.tools import MIB, codes
@@ -85,6 +86,19 @@ def test_a_rate_over_pieces_is_worked_out_from_their_counts(fake):
         data.read()
     hits, lookups = (f"l1tex__t_sectors_pipe_lsu_mem_global_op_ld{part}.sum" for part in ("_lookup_hit", ""))
     assert prof.result["step"][rate].median == approx(100 * counts.weight(hits) / counts.weight(lookups))
+
+
+def test_a_replayed_launch_is_not_compressed_and_has_idle_grids_only_until_they_are_counted(fake, monkeypatch):
+    monkeypatch.delattr(zstandard, "compress")
+    fake.image_order = list  # so that the launch has another place where no idle grids come first
+    metrics = [L2_SECTORS, DRAM, SM_READS, SM_READ_HITS, "sm__throughput.avg.pct_of_peak_sustained_elapsed"]
+    with cuptiprof.Profiler(per_kernel=True, metrics=metrics, repeat=1) as prof, prof.range("step"):
+        fake.array(MIB).read()
+    [launch], pass_of = prof.result, prof.result.settings["pass_of"]
+    idle = [each for each in fake.counted if each.launches[0].name == "cuptiprof_idle"]
+    assert 1 + idle[-1].pass_index == max(pass_of[L2_SECTORS], pass_of[DRAM]) < prof.result.settings["passes"]
+    assert set(prof.result.environment["noise_floor"]) == {L2_SECTORS, DRAM}
+    assert [launch[name].median is None for name in metrics] == [False] * len(metrics)
 
 
 def test_the_noise_floor_is_the_idle_grids_and_stays_out_of_the_ranges(fake):

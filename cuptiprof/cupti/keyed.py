@@ -33,24 +33,37 @@ class Slot(NamedTuple):
 
 @dataclass
 class KeyedImages:
-    """The counter images of all the runs so far, and each range's places in them. They wait compressed in a file."""
+    """The counter images of all the runs so far, and each range's places in them. They wait compressed in a file.
+
+    Compressing an image can take longer than its pass. So with `is_replayed` the newest batch is held in memory, and
+    further passes of its ranges are added to it as they come.
+    """
 
     file: IO[bytes]
     ends: list[int] = field(default_factory=list)  # of each batch's image, in the file
     slots: dict[Hashable, list[Slot]] = field(default_factory=dict)
     next_key: Hashable = ""  # of the range that is about to be pushed
     any_pass_first: bool = False  # which spares going round the passes, but only the first has a range's time
+    is_replayed: bool = False  # a range's passes are of the same work, and are read before the images are cleared
     _rows: dict[Hashable, list[float]] = field(default_factory=dict)  # that have been worked out
+    _held: abi.Image = field(default_factory=lambda: abi.Image(0))
+    _held_places: Mapping[Hashable, int] = field(default_factory=dict)  # empty if no batch is held
     _unpacked: list[abi.Image] = field(default_factory=lambda: [abi.Image(0), abi.Image(0)])
 
     @classmethod
     def temporary(cls, scope: ExitStack) -> KeyedImages:
         return cls(scope.enter_context(tempfile.SpooledTemporaryFile(_IN_MEMORY)))
 
+    @property
+    def are_all_held(self) -> bool:
+        """Whether the ranges so far are of replayed work, and in one batch."""
+        return self.is_replayed and not self.ends
+
     def clear(self) -> None:
         self.slots.clear()
         self.ends.clear()
         self._rows.clear()
+        self._held_places = {}
 
     def add(
         self, chip: Chip, config: Config, pass_number: int, data: abi.Image, places: Mapping[Hashable, int]
@@ -58,11 +71,30 @@ class KeyedImages:
         if config.passes == 1:
             self._rows.update(zip(places, chip.evaluate(data, config.metrics, places.values()), strict=True))
             return
-        batch, start = len(self.ends), self.file.seek(self.ends[-1] if self.ends else 0)
-        self.ends.append(start + self.file.write(zstandard.compress(data.view, 1)))  # other passes' counters are zeros
+        if self.is_replayed and places.keys() <= self._held_places.keys():
+            _add_ranges(self._held, data, [(place, self._held_places[key]) for key, place in places.items()])
+            batch, places = len(self.ends), {key: self._held_places[key] for key in places}
+        else:
+            batch = self._keep(data, places)
         for key, place in places.items():
             self.slots.setdefault(key, []).append(Slot(pass_number, batch, place))
             self._rows.pop(key, None)
+
+    def _keep(self, data: abi.Image, places: Mapping[Hashable, int]) -> int:
+        """Returns the new batch's number."""
+        if self._held_places:
+            self._pack(self._held)
+        batch, self._held_places = len(self.ends), {}
+        if self.is_replayed and self.slots.keys().isdisjoint(places):
+            self._held, self._held_places = self._held.resized(data.size), places
+            self._held.view[:] = data.view
+        else:
+            self._pack(data)
+        return batch
+
+    def _pack(self, data: abi.Image) -> None:
+        start = self.file.seek(self.ends[-1] if self.ends else 0)
+        self.ends.append(start + self.file.write(zstandard.compress(data.view, 1)))  # other passes' counters are zeros
 
     def keep_one_pass(self, key: Hashable) -> None:
         """For a range whose passes may be of different work. The lowest is kept, since pass 0 has the time."""
@@ -84,20 +116,17 @@ class KeyedImages:
         return [self._rows.get(key, lacking) for key in keys]
 
     def _joined(self, batch: int, ranges: Iterable[Sequence[Slot]]) -> abi.Image:
-        """That batch's image, with its ranges' later passes added. Only two images are in memory at a time."""
+        """That batch's image, with its ranges' later passes added. Only two images are unpacked at a time."""
+        if batch == len(self.ends):
+            return self._held
         moves = defaultdict(list)
         for first, *later in ranges:
             for slot in later:
-                moves[slot.batch].append((slot.place, first.place))
+                if slot.batch != batch:
+                    moves[slot.batch].append((slot.place, first.place))
         joined = self._unpack(batch, 0)
-        combiner = abi.combiner_open(joined.address).pCounterDataCombiner
-        try:
-            for other, places in moves.items():
-                data = self._unpack(other, 1)
-                for source, target in places:
-                    abi.combiner_add(combiner, target, 1, data.address, source, 1)
-        finally:
-            abi.combiner_close.attempt(combiner)
+        for other, places in moves.items():
+            _add_ranges(joined, self._unpack(other, 1), places)
         return joined
 
     def _unpack(self, batch: int, place: int) -> abi.Image:
@@ -106,6 +135,16 @@ class KeyedImages:
         image = self._unpacked[place] = self._unpacked[place].resized(zstandard.frame_content_size(packed))
         zstandard.ZstdDecompressor().stream_reader(packed).readinto(image.view)
         return image
+
+
+def _add_ranges(target: abi.Image, source: abi.Image, places: Iterable[tuple[int, int]]) -> None:
+    """`places` has each range's place in the source, and in the target."""
+    combiner = abi.combiner_open(target.address).pCounterDataCombiner
+    try:
+        for in_source, in_target in places:
+            abi.combiner_add(combiner, in_target, 1, source.address, in_source, 1)
+    finally:
+        abi.combiner_close.attempt(combiner)
 
 
 class KeyedCollection:
@@ -122,9 +161,8 @@ class KeyedCollection:
         images: KeyedImages,
         wait: Callable[[], None],
         pass_of: Mapping[str, int],
-        most_ranges: int | None = None,
     ) -> None:
-        self._capacity = min(profiler.capacity, most_ranges or profiler.capacity)
+        self._capacity = profiler.capacity
         self._profiler, self._config, self._chip = profiler, profiler.config, chip
         self._images, self._wait = images, wait
         self.pass_of = dict(pass_of)
@@ -132,19 +170,17 @@ class KeyedCollection:
         self._data: abi.Image | None = None
         self._pass_number = 0
         self._batch: list[Hashable] = []  # a key for each range of the open batch; None for one that is not wanted
-        self._keys: list[Hashable] = []  # of all that this run has pushed
-
-    @property
-    def rows(self) -> list[list[float]]:
-        return self._images.rows(self._chip, self._config, self._keys)
+        self.keys: list[Hashable] = []  # of all that this run has pushed
 
     @property
     def room(self) -> int | None:
         """In the open batch, if there is one."""
         return self._capacity - len(self._batch) if self._data else None
 
-    def begin(self) -> None:
-        self._keys = []
+    def begin(self, most_ranges: int | None) -> None:
+        """Give the most ranges that the run can have, if that is known. A smaller image is quicker to clear."""
+        self._capacity = min(self._profiler.capacity, most_ranges or self._profiler.capacity)
+        self.keys = []
 
     def reserve(self, count: int = 1) -> None:
         """Opens a batch with room for the range `images.next_key`, in a pass that it still lacks."""
@@ -165,7 +201,7 @@ class KeyedCollection:
         return lacking if lacking and (taken or self._images.any_pass_first) else {0}
 
     def push(self) -> None:
-        self._keys.append(self._images.next_key)
+        self.keys.append(self._images.next_key)
         self._batch.append(self._images.next_key)
         if not self._profiler.automatic:
             self._profiler.push()

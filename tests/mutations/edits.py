@@ -107,8 +107,12 @@ EDITS = [
     Edit(
         "the idle grid's counts are taken for the work's",
         "engine/collectors/ranges.py",
-        "rows[self._idle_ranges :]",
-        "rows[: len(rows) - self._idle_ranges]",
+        "keys[self._idle_ranges :]",
+        "keys[: len(self._collection.keys) - self._idle_ranges]",
+    ),
+    Edit("every pass has idle grids", "engine/collectors/ranges.py", "self.images.are_all_held and", "False and"),
+    Edit(
+        "a held batch is joined by place", "cupti/keyed.py", "(place, self._held_places[key]) for", "(place, place) for"
     ),
     Edit("the noise floor is the largest sample", "engine/collectors/ranges.py", "statistics.median(", "max("),
     Edit("ranges are read in the image's order", "cupti/ranges.py", ", key=numbers.__getitem__", ""),

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from cuptiprof.cupti.keyed import KeyedImages
 from cuptiprof.cupti.ranges import RangeProfiler
-from cuptiprof.engine.assemble import Counts
 from cuptiprof.engine.cache import CachePolicy
 from cuptiprof.engine.collectors.clock import Clock, CounterClock
 from cuptiprof.engine.collectors.ranges import TIMES, RangeCollector, TimeCollector
@@ -23,7 +22,7 @@ _RANGES_OF_A_LAUNCH = 4  # at most: a flush, the kernel, and the clock's marker 
 # Room for a range costs 1.4 ms when the counters are taken, and a new batch 20 ms.
 _FEW, _MANY = 32, 256
 _MOST_SLOTS = 2048  # ranges times passes
-_MOST_IMAGE_BYTES = 128 << 20  # a range takes from 10 KB, to over 1 MB with FLOPs
+_MOST_IMAGE_BYTES = 128 << 20  # a range takes from 10 KB, to 3 MB with the full set
 _MISCOUNTED = (
     "The driver ran a kernel of its own among the program's, so a batch of counts could not be assigned to launches. "
     "From here on each launch gets a pushed range, which is slower."
@@ -92,14 +91,18 @@ class KernelCollector(RangeCollector):
                 self._collection.reserve()
                 self._collection.end()
 
-    def _profiler_for(self, ranges: int | None) -> tuple[RangeProfiler, int | None]:
+    def _profiler_for(self, ranges: int | None) -> RangeProfiler:
         if not self._profiler:
             context, config = self.session.context, self.plan.config
             self._profiler = RangeProfiler(context, config, self.capacity, automatic=self.automatic)
             if self.capacity > _FEW:
                 fitting = self.capacity * _MOST_IMAGE_BYTES // self._profiler.image_bytes(self.capacity)
                 self._profiler.capacity = min(self.capacity, max(fitting, _FEW))
-        return self._profiler, ranges and 2 * _RANGES_OF_A_LAUNCH * ranges  # a warm cache runs each launch twice
+        return self._profiler
+
+    def _most_in_a_pass(self, ranges: int, cache: CachePolicy) -> int:
+        """Unless L2 is just emptied, more may run between launches. One spare range shows a kernel of the driver's."""
+        return _RANGES_OF_A_LAUNCH * ranges * (1 if cache.empties and not cache.fills else 2) + 1
 
     def begin_pass(self, number: int, cache: CachePolicy) -> None:
         if cache.empties:
@@ -156,11 +159,6 @@ class KernelCollector(RangeCollector):
         runs = super().end_pass()
         self._counting = False
         return runs
-
-    def counts_of(self, keys: Sequence[Hashable]) -> list[Counts]:
-        """Returns the counts of those ranges, from whichever passes they have had."""
-        names, rows = self.plan.config.metrics, self.images.rows(self.plan.chip, self.plan.config, keys)
-        return [dict(zip(names, row, strict=True)) for row in rows]
 
 
 def new_collector(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from typing import Any, TypeVar
@@ -26,7 +26,7 @@ from cuptiprof.metrics.sets import TIME
 from cuptiprof.result import RangeSettings
 
 TIMES = -1  # in place of a pass's number: replays with the clock alone
-_NOISE_SAMPLES = 3
+_IDLE_KEYS = ("idle 0", "idle 1", "idle 2")
 _OPEN_ENDED = 128  # the batch size when the number of ranges is not known
 _MOST_SLOTS = 512  # ranges times passes. Each costs CUPTI 0.3 ms, 0.7 MB of host memory and 0.5 MB of device memory
 _LEAST_CAPACITY = 16
@@ -159,6 +159,7 @@ class RangeCollector(Collector):
         self.images = images or KeyedImages.temporary(session.scope)
         self._gauges = [name for name in (L2_SECTORS, *spellings("dram__bytes_read.sum")) if name in plan.units]
         self._profiler: RangeProfiler | None = None
+        self._expected: int | None = None  # ranges in each pass
         self._done = Counter[str]()  # the operations so far, by counter
         session.scope.callback(self.release)
 
@@ -176,28 +177,35 @@ class RangeCollector(Collector):
         if FP16_FLOPS in self.plan.peaks:  # whose count goes by the kernels' code
             with suppress(CuptiError):  # another tool has the callbacks
                 self._scope.enter_context(keeping_cubins())
-        self._numbers_ranges = ranges is not None  # else the caller gives each its key
+        self._expected = ranges
         if self._numbers_ranges or not self._runs_again:
             self.images.clear()
-        self._profiler, most = self._profiler_for(ranges and ranges + self._idle_ranges_wanted)
-        self._collection = KeyedCollection(
-            self._profiler, self.plan.chip, self.images, self._gpu.wait, self.pass_of, most
-        )
+        self.images.is_replayed = self._numbers_ranges
+        self._profiler = self._profiler_for(ranges and ranges + self._idle_ranges_wanted)
+        self._collection = KeyedCollection(self._profiler, self.plan.chip, self.images, self._gpu.wait, self.pass_of)
 
-    def _profiler_for(self, ranges: int | None) -> tuple[RangeProfiler, int | None]:
-        """Returns it, and the most ranges that a batch can need."""
+    @property
+    def _numbers_ranges(self) -> bool:
+        """Else the caller gives each its key."""
+        return self._expected is not None
+
+    def _profiler_for(self, ranges: int | None) -> RangeProfiler:
         self.images.any_pass_first = self._numbers_ranges
         capacity = max(min(ranges or _OPEN_ENDED, _MOST_SLOTS // self.plan.passes), _LEAST_CAPACITY)
         if self._profiler and capacity > 4 * self._profiler.capacity:
             self.release()
-        return self._profiler or RangeProfiler(self.session.context, self.plan.config, capacity), ranges
+        return self._profiler or RangeProfiler(self.session.context, self.plan.config, capacity)
+
+    def _most_in_a_pass(self, ranges: int, cache: CachePolicy) -> int:
+        """Returns how many of CUPTI's ranges a pass with that many may take."""
+        return ranges
 
     @property
     def _idle_ranges_wanted(self) -> int:
-        return _NOISE_SAMPLES if self._gauges and not self.noise_floor else 0
+        return len(_IDLE_KEYS) if self._gauges and not self.noise_floor else 0
 
     def begin_pass(self, number: int, cache: CachePolicy) -> None:
-        has_had_them = len(self.images.slots.get("idle 0", ())) > number  # in an earlier part of this run
+        has_had_them = len(self.images.slots.get(_IDLE_KEYS[0], ())) > number  # in an earlier part of this run
         self._idle_ranges, self._pushed = 0 if has_had_them else self._idle_ranges_wanted, 0
         self._counting = number != TIMES
         self._timing = not (self._times_apart and self._counting)
@@ -205,7 +213,7 @@ class RangeCollector(Collector):
         if not self._timing:
             self._pass_scope.enter_context(self.clock.paused())
         if self._counting:
-            self._collection.begin()
+            self._collection.begin(self._expected and self._most_in_a_pass(self._expected + self._idle_ranges, cache))
             self._count_idle_grids(cache)
 
     def _count_idle_grids(self, cache: CachePolicy) -> None:
@@ -213,8 +221,8 @@ class RangeCollector(Collector):
             return
         idle = idle_grid(self._gpu, self.session.kernels)
         idle(self.session.stream)
-        for number in range(self._idle_ranges):
-            self.images.next_key = f"idle {number}"
+        for key in _IDLE_KEYS:
+            self.images.next_key = key
             self._collection.reserve(self._room_for(1))
             cache.prepare(self.empty_cache)
             self._collection.push()
@@ -251,18 +259,28 @@ class RangeCollector(Collector):
     def end_pass(self) -> list[Run]:
         self._collection.end()
         self.pass_of = self._collection.pass_of
+        if self.images.are_all_held and len(floors := self._floors()) == len(self._gauges):
+            self.noise_floor.update(floors)  # and so the remaining passes need no idle grids
         self._gpu.wait()
         self._pass_scope.close()
         return self.clock.read() if self._timing else []
 
+    def _floors(self) -> dict[str, float]:
+        """Returns the idle grids' median counts, if this pass had such grids, for the gauges that have been counted."""
+        if not self._idle_ranges:
+            return {}
+        idle = self.counts_of(_IDLE_KEYS)
+        medians = {name: statistics.median(row[name] for row in idle) for name in self._gauges}
+        return {name: floor for name, floor in medians.items() if floor >= 0}  # NaN is not
+
+    def counts_of(self, keys: Sequence[Hashable]) -> list[Counts]:
+        """Returns the counts of those ranges, from whichever passes they have had."""
+        names, rows = self.plan.config.metrics, self.images.rows(self.plan.chip, self.plan.config, keys)
+        return [dict(zip(names, row, strict=True)) for row in rows]
+
     def read(self) -> list[Counts]:
-        names = self.plan.config.metrics
-        rows: list[Counts] = [dict(zip(names, row, strict=True)) for row in self._collection.rows]
-        idle, work = rows[: self._idle_ranges], rows[self._idle_ranges :]
-        for name in self._gauges if idle else ():
-            floor = statistics.median(row[name] for row in idle)
-            if floor >= 0:  # NaN is not
-                self.noise_floor[name] = floor
+        self.noise_floor.update(self._floors())
+        work = self.counts_of(self._collection.keys[self._idle_ranges :])
         for name, peak in self.plan.peaks.items() if work else ():
             self._done.update({each: sum(row[each] for row in work if row[each] > 0) for each in peak.counters})
             if (each_cycle := peak.each_cycle(work[-1], self._done)) > 0:
@@ -278,7 +296,7 @@ class TimeCollector(RangeCollector):
         return cls(session, make_plan(session.chip, Selection(sets=(TIME,))))
 
     def expect(self, ranges: int | None) -> None:
-        self._numbers_ranges = False
+        pass
 
     def begin_pass(self, number: int, cache: CachePolicy) -> None:
         self._counting, self._pushed = False, 0

@@ -58,6 +58,7 @@ class Cupti:
         self._work_of = {}  # each kernel that the program has launched, by its handle
         self.support = {}
         self.capacity = None
+        self.image_order = reversed  # of an image's ranges, so that they must be found by name
         self.far_share = 0
         self.tracing = False
         self.refuses_serial_records = True  # while it is tracing, as CUPTI 13.3 does not
@@ -396,7 +397,7 @@ class Cupti:
         self._inside.end, self._inside = self.machine.now, None
 
     def cuptiRangeProfilerStop(self, params):
-        """Each range of the image gets the counters of this pass. They are kept backwards, to be found by name."""
+        """Each range of the image gets the counters of this pass."""
         self.story.append(")")
         self._in_pass = False
         self.machine.drain()
@@ -406,7 +407,7 @@ class Cupti:
             self._image.value = len(self._images)
             self._images.append({})
         own = [name for name in self._counters if counts.pass_of(name, self._counters, self._passes) == self._pass]
-        for number, counted in reversed(self._pushed[: min(self.capacity, self._room)]):
+        for number, counted in self.image_order(self._pushed[: min(self.capacity, self._room)]):
             row = self._images[self._image.value].setdefault(number, {})
             assert row.keys().isdisjoint(own), "CUPTI would add this range to the one that had its name"
             row.update(dict.fromkeys(own, counted))
