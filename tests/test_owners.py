@@ -256,12 +256,11 @@ def test_a_run_without_stacks_refuses_those_views(watch, cli, option):
         assert (done.code, option.replace("=", " ") in done.err) == (2, True)
 
 
-def test_steps_that_were_all_slowed_by_their_stacks_say_so(watch, cli):
-    result = watch("for _ in range(6): train(1); FAKE.machine.now += 100_000")
-    assert (result.step.is_slowed, [each.code for each in result.advice if each.code in ("wait", "launches")]) == (
-        True,
-        [],
-    )
+@pytest.mark.parametrize(("gap_ns", "advised"), [(100_000, []), (400_000, []), (5_000_000, ["host"])])
+def test_steps_that_were_all_slowed_by_their_stacks_say_so_and_blame_only_long_gaps(watch, cli, gap_ns, advised):
+    result = watch(f"for _ in range(6): train(1); FAKE.machine.now += {gap_ns}")
+    of_host = [each.code for each in result.advice if each.code in ("wait", "launches", "host")]
+    assert (result.step.is_slowed, of_host) == (True, advised)
     assert "--no-stacks" in cli("report", "r.json").out
 
 

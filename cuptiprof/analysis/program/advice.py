@@ -61,8 +61,9 @@ def _of_pageable_copies(gaps: Sequence[Gap]) -> set[Gap]:
 
 
 def _is_hiccup(gap: Gap, step: Step) -> bool:
-    """Whether it is of the kind that any host has, which is both rare and brief."""
-    return gap.cause == "host" and gap.count < _HALF * step.count and gap.time_ns < _HICCUP_NS * gap.count
+    """Whether it is brief, and either as rare as those that any host has, or in a step that taking stacks slowed."""
+    is_brief = gap.cause == "host" and gap.time_ns < _HICCUP_NS * gap.count
+    return is_brief and (gap.count < _HALF * step.count or step.is_slowed)
 
 
 def _host_gaps(program: _Program, *, in_loader: bool) -> Stakes:
