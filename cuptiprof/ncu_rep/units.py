@@ -17,7 +17,7 @@ _UNITS = (
     (r"^launch__(shared_mem_config|persisting_l2_cache)_size", "byte"),
     (r"^launch__sm_count", "SM"),
     (r"registers_per_thread", "register/thread"),
-    (r"^launch__thread_count|^derived__avg_thread|^derived__.*_pred_on_x", "thread"),
+    (r"^launch__thread_count|^derived__avg_thread", "thread"),
     (r"^(launch|numa|nvlink)__|^sass__.*_per_opcode|_hit_rate|_per_warp_active$|__average_t_sector_", ""),
     (r"bank_conflicts|data_bank_(reads|writes)|__ops_path_|l1tex_+t_(requests|set_)|__issue_active_per", ""),
     (r"thread_inst_executed\w*_per_inst_executed", ""),
