@@ -45,7 +45,7 @@ def check_requests(result):
     assert sum(row.time_ns for row in modules.values() if row.name.startswith("Sequential")) > 0.95 * sum(
         row.time_ns for row in modules.values()
     )
-    assert codes(result) <= {"gpu-shared"}
+    assert [each.message for each in result.findings if each.code != "gpu-shared"] == []
 
 
 def has_free_counters():
