@@ -81,11 +81,14 @@ def test_the_examples_gemm_is_found_to_wait_and_priority_helps(torch, tmp_path):
 
 @pytest.mark.frameworks
 def test_the_examples_sum_has_its_own_misses(torch, tmp_path):
-    """Its 90 launches take turns at three windows. Two, of 127 MiB each, lie in the array that it reads."""
+    """Its 90 launches take turns at three windows of 127 MiB. One begins the array that it reads.
+
+    Another follows a stray pointer in its argument, and lies in that array or not as the addresses fall.
+    """
     _, result = in_program(tmp_path, "run", "--victim", "reduce", EXAMPLE)
     whole, *parts = (each.grid("victim") for each in result)
     assert whole["l2.read_hit_pct"].median < 5
-    assert whole["l2.read_sectors"].median * 32 == approx(90 * 2 * 127 * MIB, rel=0.05)
+    assert 0.95 < whole["l2.read_sectors"].median * 32 / (90 * 127 * MIB) < 2 * 1.05
     assert sum(each["l2.read_sectors"].median for each in parts) == approx(whole["l2.read_sectors"].median)
 
 
