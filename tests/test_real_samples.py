@@ -25,9 +25,11 @@ WEIGHT_BYTES = 2048 * 2048 * 2
 DECODING = {"64x16_64x16_2x1_v_bz_relubias": 4, "64x16_64x16_4x1_v_bz_splitK": 4, "64x16_64x16_4x1_v_bz_bias": 3}
 
 
-def rows(numbers, shift=0):
-    result, stored = recorded("server-launches"), numpy.load(DATA / "server-windows.npz")
+def rows(numbers, shift=0, lacking=None):
+    result, stored = recorded("server-launches"), dict(numpy.load(DATA / "server-windows.npz"))
     columns = stored["columns"].tolist()
+    if lacking:
+        stored["amounts0"].reshape(-1, len(columns))[100, columns.index(lacking)] = numpy.nan
     windows = [
         Window("gpu", "GH100", columns, (stored[f"times{at}"] + shift).tobytes(), stored[f"amounts{at}"].tobytes())
         for at in numbers
@@ -44,6 +46,13 @@ def test_a_gemm_of_16_rows_reads_its_weights(numbers, shift):
     for name, matrices in DECODING.items():
         [row] = (row for each, row in found.items() if name in each)
         assert (row.dram_read_bytes / row.launches, row.bound) == (approx(matrices * WEIGHT_BYTES, rel=0.025), "dram")
+
+
+@pytest.mark.parametrize("column", ["active_ns", "dispatches", "dram_read_bytes"])
+def test_a_sample_that_lacks_a_counter_costs_only_itself(column):
+    whole, found = rows(COARSE), rows(COARSE, lacking=column)
+    for name in (name for name in whole if any(part in name for part in DECODING)):
+        assert found[name].dram_read_bytes == approx(whole[name].dram_read_bytes, rel=0.01)
 
 
 def test_the_two_intervals_agree_within_their_uncertainties():

@@ -36,6 +36,7 @@ class Hardware:
     first_launch_ns: int = 0  # from its note to its start
     is_brief: bool = True
     overflows_at: int | None = None  # that decode
+    has_partial_samples: bool = False  # each window's first lacks its counters
     is_queued: bool = False  # all at once, so that the first launch alone is noted
 
     def __post_init__(self):
@@ -100,6 +101,8 @@ class Hardware:
         begun = numpy.diff(numpy.searchsorted(self.starts, edges))
         is_busy = numpy.searchsorted(self.starts, edges[1:]) > numpy.searchsorted(self.ends, edges[:-1], "right")
         rows = numpy.stack([100.0 * is_busy, begun], axis=1).tolist()
+        if self.has_partial_samples and rows:
+            rows[0] = [numpy.nan] * 2
         spans = list(zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True))
         return SimpleNamespace(
             spans=spans, values=lambda names, numbers: [rows[number][: len(names)] for number in numbers]
@@ -156,6 +159,11 @@ def test_every_launch_of_a_short_program_is_sampled(sample, starts):
     hardware, taken = sample(list(starts), 600 * US)
     assert seen(hardware, taken).all()
     assert hardware.intervals == [40 * US]
+
+
+def test_a_sample_that_lacks_its_counters_does_not_end_the_sampling(sample):
+    hardware, taken = sample(range(0, 3 * S, 100 * US), 90 * US, heard=256, has_partial_samples=True)
+    assert taken[-1].max() > hardware.ends[-1] - S
 
 
 @pytest.mark.parametrize("first_launch_ms", [0, 2, 6, 12, 18])
@@ -334,3 +342,16 @@ def test_room_that_is_still_empty_is_not_made_again(fake, monkeypatch):
         assert emptied == [0]
         sampler.decode(), sampler.prepare(100), sampler.prepare(200)
         assert emptied == [0, 1, 2]
+
+
+def test_the_scraps_of_a_full_image_are_left_out_of_the_next(fake, monkeypatch):
+    def times(handle, address, size, index):
+        """As on an H200: the scraps all have one old time."""
+        return SimpleNamespace(startTimestamp=index * US * (index > 3), endTimestamp=(index + 1) * US * (index > 3))
+
+    plan = plan_sampled(find_chip("GH100", sampling=True))
+    monkeypatch.setattr(abi, "sampling_times", times)
+    with closing(Sampler(0, plan.chip, plan.config, 10 * US)) as sampler:
+        sampler.prepare(100), sampler.start(), sampler.halt()
+        decoded = sampler.decode()
+    assert (decoded.first, decoded.spans[0]) == (4, (4 * US, 5 * US))

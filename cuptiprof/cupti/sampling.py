@@ -166,12 +166,17 @@ class Sampler:
         return bool(decoded.decodeStopReason != _IMAGE_FULL)
 
     def _decoded(self, data: abi.Image) -> Decoded:
-        """Leaves out the first after a start, which also holds all that was counted before."""
+        """Leaves out the first after a start, which also holds all that was counted before.
+
+        An image that filled up can leave scraps of its samples to the next. Those come first, and have no length.
+        """
         first = 0 if self._has_had_first else 1
         completed = abi.sampling_count(data.address, data.size).numCompletedSamples
         self._has_had_first |= completed > 0
         times = (abi.sampling_times(self._handle, data.address, data.size, index) for index in range(first, completed))
-        return Decoded([(each.startTimestamp, each.endTimestamp) for each in times], self._chip, data, first)
+        spans = [(each.startTimestamp, each.endTimestamp) for each in times]
+        scraps = next((number for number, (start, end) in enumerate(spans) if start < end), len(spans))
+        return Decoded(spans[scraps:], self._chip, data, first + scraps)
 
     def _overflow(self, elapsed: int, count: int, problem: str) -> InputError:
         enough = float(f"{2 * self.interval_ns * count / limits.TIMELINE_SAMPLES:.1g}")

@@ -131,9 +131,12 @@ def _clean_windows(
         starts, stops = numpy.frombuffer(window.times, numpy.int64).reshape(-1, 2).T
         is_traced = (stops > first) & (starts < last) & (stops > starts) & (missing.within(starts, stops) == 0)
         is_traced &= paused.within(starts, stops) < stops - starts  # a period's first and last launch need its edges
+        logged = numpy.frombuffer(window.amounts, numpy.float32).reshape(len(starts), -1)
+        lacking = numpy.isnan(logged).sum(axis=1)
+        is_traced &= lacking == lacking.min()  # or one sample without a counter would take it from all launches
         if not is_traced.any():
             continue
-        taken = numpy.frombuffer(window.amounts, numpy.float32).reshape(len(starts), -1)[is_traced].astype(float)
+        taken = logged[is_traced].astype(float)
         columns, nothing = dict(zip(window.columns, taken.T, strict=True)), numpy.full(len(taken), numpy.nan)
         amounts = numpy.stack([columns.get(name, nothing) for name in AMOUNTS], axis=1)
         samples = Samples(starts[is_traced], stops[is_traced], amounts)

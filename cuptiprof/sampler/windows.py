@@ -129,7 +129,7 @@ class Windows:
         self._ending.wait(_LOOK_SAMPLES * sampler.interval_ns / 1e9)
         sampler.halt()
         few = sampler.discard()
-        return any(active for [active] in few.values(self._plan.config.metrics[:1], range(len(few.spans))))
+        return any(active > 0 for [active] in few.values(self._plan.config.metrics[:1], range(len(few.spans))))
 
     def _change_interval(self) -> None:
         """A change leaves the GPU unsampled for long enough to miss a brief loop. So it is made amid work."""
@@ -206,9 +206,9 @@ class Windows:
             return
         active, dispatches = zip(*decoded.values(self._plan.config.metrics[:2], range(len(spans))), strict=True)
         busy = {number: end - start for number, (start, end) in enumerate(spans) if active[number] > 0}
-        launches = round(sum(dispatches))
+        launches = round(sum(count for count in dispatches if count > 0))  # a sample that lacks a counter has NaN
         self._launches = max(self._launches - launches, 0)
-        self._is_busy = any(active[-_MARGIN:])
+        self._is_busy = any(each > 0 for each in active[-_MARGIN:])
         self._last_wanted = time.monotonic()
         self._spent += max(len(busy) / len(spans), _LEAST_COST)
         self._empty_windows = 0 if busy else self._empty_windows + 1

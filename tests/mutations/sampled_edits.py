@@ -38,6 +38,9 @@ EDITS = [
             "if self._paused_at else sampler.backlog",
             "if False else sampler.backlog",
         ),
+        ("scraps are samples", "cupti/sampling.py", "enumerate(spans) if start < end", "enumerate(spans)"),
+        ("a partial sample ends the sampler", WINDOWS, "in dispatches if count > 0", "in dispatches"),
+        ("a partial sample is shared out", "events/windows.py", "lacking == lacking.min()", "True"),
         ("windows never grow rarer", WINDOWS, "self._spent += max(", "self._spent += 0.001 * max("),
         ("a thinned trace has no holes", "events/traces.py", "> 0] = 0", "> 0] += 0"),
         (
