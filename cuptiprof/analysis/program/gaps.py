@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from cuptiprof.analysis.cover import Cover, overlapping
 from cuptiprof.analysis.owners import commonest, main_places
 from cuptiprof.analysis.program.kinds import split_by
 from cuptiprof.analysis.program.lanes import Lane, is_wait, lanes
+from cuptiprof.analysis.program.memo import once_for_each
 from cuptiprof.analysis.program.steps import Steps
 from cuptiprof.analysis.records import PlacedRecord, Record
 from cuptiprof.names.demangle import plain_name
@@ -68,9 +68,6 @@ class Step(Record):
     is_slowed: bool = False  # by taking stacks in these steps, there being too few others
 
 
-_gaps: weakref.WeakKeyDictionary[Lane, list[Gap]] = weakref.WeakKeyDictionary()
-
-
 def by_gap(events: Events) -> list[GapRow]:
     """Returns the gaps of the steady steps, or with no loop of the whole run, most time first."""
     alike = defaultdict(list)
@@ -88,10 +85,9 @@ def by_gap(events: Events) -> list[GapRow]:
     return sorted(rows, key=lambda row: -row.time_ns)
 
 
+@once_for_each
 def gaps_of(lane: Lane, events: Events) -> list[Gap]:
-    if lane not in _gaps:
-        _gaps[lane] = list(_find_gaps(lane, events))
-    return _gaps[lane]
+    return list(_find_gaps(lane, events))
 
 
 def _find_gaps(lane: Lane, events: Events) -> Iterator[Gap]:
@@ -170,6 +166,7 @@ def _is_transfer(label: Label) -> bool:
     return label.kind in (COPY, FILL)
 
 
+@once_for_each
 def step_of(lane: Lane) -> Step | None:
     if not (steps := lane.steps):
         return None

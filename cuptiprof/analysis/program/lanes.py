@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,6 +9,7 @@ from functools import cached_property
 import numpy
 
 from cuptiprof.analysis.cover import Cover
+from cuptiprof.analysis.program.memo import once_for_each
 from cuptiprof.analysis.program.steps import Steps, find_steps
 from cuptiprof.result import Process
 from cuptiprof.result.events import Events, Table
@@ -17,7 +17,6 @@ from cuptiprof.result.owners import OPTIMIZER
 from cuptiprof.result.tables import CALL, Label, Numbers, Rows, ends, is_untraced, with_label
 
 _ALIKE = 0.9
-_known: weakref.WeakKeyDictionary[Events, list[Lane]] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +50,11 @@ def is_wait(label: Label) -> bool:
     )
 
 
+@once_for_each
 def lanes(events: Events) -> list[Lane]:
-    if events not in _known:
-        processes = Table[Process | None]()
-        numbers = processes.numbers(origin.process for origin in events.origins)[events.activity["origin"]]
-        _known[events] = [_lane(events, each, numpy.flatnonzero(numbers == at)) for at, each in enumerate(processes)]
-    return _known[events]
+    processes = Table[Process | None]()
+    numbers = processes.numbers(origin.process for origin in events.origins)[events.activity["origin"]]
+    return [_lane(events, each, numpy.flatnonzero(numbers == at)) for at, each in enumerate(processes)]
 
 
 def step_count(events: Events) -> int | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,6 +14,7 @@ from cuptiprof.analysis.program.estimates import Estimates
 from cuptiprof.analysis.program.figures import Figures, figures_of, has_all_arithmetic
 from cuptiprof.analysis.program.kinds import numbered, split_by
 from cuptiprof.analysis.program.lanes import lanes
+from cuptiprof.analysis.program.memo import once_for_each
 from cuptiprof.analysis.summary_row import SummaryRow, name_of_path, paths_that_count, with_bounds_of_kernels
 from cuptiprof.names.demangle import plain_name
 from cuptiprof.result import Result
@@ -23,7 +23,6 @@ from cuptiprof.result.tables import Numbers
 
 NO_SAMPLES = "no-samples"  # a row's reason where a finding of the result says why
 _FIELDS = {"tensor": "tensor_pct", "warps": "occupancy_pct", "active": "sms_active_pct"}
-_estimates: weakref.WeakKeyDictionary[Events, Estimates] = weakref.WeakKeyDictionary()
 
 
 def summarize_sampled(result: Result, by: str, *, whole_run: bool = False, full: bool = False) -> list[SummaryRow]:
@@ -60,10 +59,9 @@ def row_of(result: Result, launches: Numbers) -> SummaryRow:
     return _row("", result.events, launches, 0, roofline.peaks(result).get("dram"))
 
 
+@once_for_each
 def _estimates_of(events: Events) -> Estimates:
-    if events not in _estimates:
-        _estimates[events] = Estimates(events, numpy.concatenate([lane.steady_places for lane in lanes(events)]))
-    return _estimates[events]
+    return Estimates(events, numpy.concatenate([lane.steady_places for lane in lanes(events)]))
 
 
 def _by_range(events: Events, places: Numbers) -> Iterator[tuple[str, list[Numbers]]]:
