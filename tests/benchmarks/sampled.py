@@ -3,14 +3,14 @@
 It needs a GPU, PyTorch, nvcc and ncu, and prints a Markdown table. An argument sets the number of runs of each.
 """
 
-import os
 import re
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
+
+from whole_process import built
 
 TESTS = Path(__file__).parents[1]
 RUNS = int(sys.argv[1]) if sys.argv[1:] else 3
@@ -35,9 +35,7 @@ def row(*cells):
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-with tempfile.TemporaryDirectory() as folder:
-    os.environ.setdefault("PYTHONPYCACHEPREFIX", folder)  # as after `pip install`, which compiles to bytecode
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+with built("native") as native:
     row("what", "no profiler", "`cuptiprof run`", "against")
     row(*["---"] * 4)
     plain, ours, theirs = medians([sys.executable, *LOOP], [*RUN, *LOOP], [sys.executable, *LOOP, "--torch-profiler"])
@@ -46,8 +44,6 @@ with tempfile.TemporaryDirectory() as folder:
         row(name, f"{plain[place]:.2f} ms", slower[0], f"torch.profiler: {slower[1]}")
     row("that whole process", f"{plain[0]:.1f} s", f"{ours[0]:.1f} s", f"torch.profiler: {theirs[0]:.1f} s")
 
-    native = f"{folder}/native"
-    subprocess.run(["nvcc", "-arch=native", TESTS / "programs/native.cu", "-o", native], check=True)
     ncu = ["ncu", "--clock-control", "none", "--metrics", "dram__bytes_read.sum", native]
     [plain], [ours], [theirs] = medians([native], [*RUN, native], ncu, runs=RUNS + 2)
     against = f"ncu, one metric: {theirs:.2f} s, {theirs / ours:.2f}x"

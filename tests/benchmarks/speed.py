@@ -6,14 +6,13 @@ It needs a GPU, ncu, nvcc and PyTorch, takes about five minutes, and prints Mark
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import model
+from whole_process import median_seconds
 from work import METRICS, SIZE
 
 HERE = Path(__file__).parent
@@ -36,12 +35,7 @@ def run(*command):
 
 
 def wall(*command, runs=options.runs, expect=""):
-    times = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        assert expect in run(*command).replace(",", "")
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return median_seconds(list(map(str, command)), runs, lambda output: expect in output.replace(",", ""))
 
 
 def ncu(mode, ranges, **runs):

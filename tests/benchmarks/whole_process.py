@@ -24,7 +24,7 @@ def median_seconds(command, runs, is_right=lambda output: True):
     times = []
     for _ in range(runs):
         start = time.perf_counter()
-        output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+        output = subprocess.run(command, check=True, capture_output=True, text=True, timeout=600).stdout
         times.append(time.perf_counter() - start)
         assert is_right(output), output
     return statistics.median(times)
