@@ -99,6 +99,7 @@ def test_a_replayed_launch_is_not_compressed_and_has_idle_grids_only_until_they_
     assert 1 + idle[-1].pass_index == max(pass_of[L2_SECTORS], pass_of[DRAM]) < prof.result.settings["passes"]
     assert set(prof.result.environment["noise_floor"]) == {L2_SECTORS, DRAM}
     assert [launch[name].median is None for name in metrics] == [False] * len(metrics)
+    assert launch[SM_READS].median == SECTORS
 
 
 def test_the_noise_floor_is_the_idle_grids_and_stays_out_of_the_ranges(fake):
