@@ -81,6 +81,13 @@ def test_a_fault_gets_its_advice_alone_with_its_line_and_its_time(code):
     assert {*FAULTS, "tensor-cores"} == set(RULES)
 
 
+@pytest.mark.parametrize(("stage", "codes"), [(LOADER, ["loader"]), ("forward", [])])
+def test_in_steps_that_stacks_slowed_a_brief_gap_is_advised_only_if_it_is_the_loaders(stage, codes):
+    result = trained(lambda program, _: (program.launches(["small"] * 20), on_host(program, 2 * MS, stage)))
+    result.events.activity["heard"] = 1
+    assert (result.step.is_slowed, [each.code for each in result.advice]) == (True, codes)
+
+
 def test_a_step_that_is_bound_by_launches_has_the_hosts_hiccups_at_stake_too():
     def fault(program, number):
         program.launches(["small"] * 100, gap=30 * US)

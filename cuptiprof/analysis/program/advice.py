@@ -60,18 +60,21 @@ def _of_pageable_copies(gaps: Sequence[Gap]) -> set[Gap]:
     return copies | {gap for gap in gaps if gap.cause != "launch" and gap.owner and gap.owner.innermost in lines}
 
 
+def _is_loaders(gap: Gap) -> bool:
+    return gap.owner is not None and gap.owner.stage == LOADER
+
+
 def _is_hiccup(gap: Gap, step: Step) -> bool:
-    """Whether it is brief, and either as rare as those that any host has, or in a step that taking stacks slowed."""
+    """Whether it is brief, and either as rare as those that any host has, or perhaps the time of taking a stack."""
     is_brief = gap.cause == "host" and gap.time_ns < _HICCUP_NS * gap.count
-    return is_brief and (gap.count < _HALF * step.count or step.is_slowed)
+    return is_brief and (gap.count < _HALF * step.count or (step.is_slowed and not _is_loaders(gap)))
 
 
 def _host_gaps(program: _Program, *, in_loader: bool) -> Stakes:
     of_copies = _of_pageable_copies(program.gaps)
     for gap in program.gaps:
         matters = gap.cause == "host" and not _is_hiccup(gap, program.step)
-        is_loaders = gap.owner is not None and gap.owner.stage == LOADER
-        if matters and is_loaders == in_loader and gap not in of_copies:
+        if matters and _is_loaders(gap) == in_loader and gap not in of_copies:
             yield gap.owner, gap.time_ns
 
 
