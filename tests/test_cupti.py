@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from support.tools import DATA, ROOT, tool
 
-from cuptiprof.cupti import abi, callbacks, host, library, nvtx
+from cuptiprof.cupti import abi, calls, host, library, nvtx
 from cuptiprof.cupti.ranges import indices_in_order
 from cuptiprof.errors import InputError, UnavailableError
 from cuptiprof.formulas import FLOPS, PORTABLE, SM_READS, SM_SECTORS
@@ -28,14 +28,14 @@ def test_structs_match_the_headers(tmp_path):
     lines = ["#include <cstddef>", "#include <cupti.h>", *(f"#include <cupti_{name}.h>" for name in HEADERS)]
     lines.append("#include <nvperf_cuda_host.h>")
     lines.append("using namespace NV::Cupti::Checkpoint;")
-    lines += [f"static_assert(CUPTI_DRIVER_TRACE_CBID_{name} == {id_});" for name, id_ in callbacks.LAUNCH_IDS.items()]
+    lines += [f"static_assert(CUPTI_DRIVER_TRACE_CBID_{name} == {id_});" for name, id_ in calls.LAUNCH_IDS.items()]
     lines += [f"static_assert(CUPTI_CBID_NVTX_{name} == {id_});" for name, id_ in nvtx.NVTX_IDS.items()]
-    lines += [f"static_assert(CU_LAUNCH_ATTRIBUTE_{name} == {vars(callbacks)[name]});" for name in ATTRIBUTES]
+    lines += [f"static_assert(CU_LAUNCH_ATTRIBUTE_{name} == {vars(calls)[name]});" for name in ATTRIBUTES]
     plain += [
-        callbacks.LaunchConfig,
-        callbacks.LaunchAttribute,
-        callbacks.AccessGrant,
-        *callbacks.LAUNCH_PARAMETERS.values(),
+        calls.LaunchConfig,
+        calls.LaunchAttribute,
+        calls.AccessGrant,
+        *calls.LAUNCH_PARAMETERS.values(),
     ]
     for struct in [*plain, *(function.struct for function in functions)]:
         for name, _ in struct._fields_:

@@ -12,7 +12,7 @@ from support.scripts import BY_STEP, HITS, SECTORS, loop
 from support.tools import codes
 
 import cuptiprof
-from cuptiprof.cupti import callbacks
+from cuptiprof.cupti import calls
 from cuptiprof.gpu.graph_nodes import KernelNode
 
 
@@ -54,7 +54,7 @@ def test_an_exit_inside_a_step_is_no_difference_between_steps(measure):
 
 
 @pytest.mark.parametrize(
-    ("owner", "method"), [(KernelNode, "prepare"), (callbacks.LaunchCall, "replace_graph")], ids=["node", "graph"]
+    ("owner", "method"), [(KernelNode, "prepare"), (calls.LaunchCall, "replace_graph")], ids=["node", "graph"]
 )
 def test_after_an_interrupt_each_node_has_run_once(fake, monkeypatch, owner, method):
     def interrupted(*_):
@@ -106,7 +106,7 @@ def test_another_threads_graph_waits_while_the_counters_are_taken(fake, monkeypa
     "call",
     [
         ("cuMemcpyDtoH_v2", (ctypes.c_uint64 * 4)()),
-        ("cuLaunchKernel", callbacks.LAUNCH_PARAMETERS["cuLaunchKernel"](*[1] * 7), "other"),
+        ("cuLaunchKernel", calls.LAUNCH_PARAMETERS["cuLaunchKernel"](*[1] * 7), "other"),
     ],
     ids=["copy", "launch"],
 )

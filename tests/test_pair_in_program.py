@@ -12,7 +12,7 @@ import pytest
 from support.tools import MIB, TESTS, run_cli
 
 import cuptiprof
-from cuptiprof.cupti import callbacks
+from cuptiprof.cupti import calls
 from cuptiprof.gpu import arguments
 from cuptiprof.gpu.module import Grouping, Kernel
 from cuptiprof.recording import caught
@@ -214,11 +214,11 @@ def test_without_a_command_there_are_no_launches_to_pass_over(cli):
 
 
 def test_a_cluster_and_a_cooperative_launch_stay_so():
-    attributes = (callbacks.LaunchAttribute * 3)((6, b"", (1,)), (4, b"", (2, 1, 1)), (2, b"", (1,)))
-    config = callbacks.LaunchConfig(attrs=addressof(attributes), numAttrs=3)
+    attributes = (calls.LaunchAttribute * 3)((6, b"", (1,)), (4, b"", (2, 1, 1)), (2, b"", (1,)))
+    config = calls.LaunchConfig(attrs=addressof(attributes), numAttrs=3)
 
     def grouping(function):
-        return caught._grouping(callbacks.LaunchCall(function, (c_void_p(addressof(config)),), "k", (), 1))
+        return caught._grouping(calls.LaunchCall(function, (c_void_p(addressof(config)),), "k", (), 1))
 
     assert grouping("cuLaunchKernelEx_ptsz") == Grouping((2, 1, 1), True)
     assert (grouping("cuLaunchKernel"), grouping("cuLaunchCooperativeKernel")) == (Grouping(), Grouping(None, True))

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
 
-from cuptiprof.cupti.callbacks import LaunchCall
+from cuptiprof.cupti.calls import LaunchCall
 from cuptiprof.engine.restore.arrays import is_array, live_objects, on_gpu, pool_blocks
 from cuptiprof.errors import Error
 from cuptiprof.gpu.arguments import memory_behind, parameter_sizes

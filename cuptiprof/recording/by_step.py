@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
-from cuptiprof.cupti.callbacks import LaunchCall
+from cuptiprof.cupti.calls import LaunchCall
 from cuptiprof.engine.assemble import Measured, in_pass_order
 from cuptiprof.engine.grids import Run
 from cuptiprof.engine.progress import Progress

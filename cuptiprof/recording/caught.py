@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cuptiprof.analysis.contention import ENEMY, VICTIM
-from cuptiprof.cupti.callbacks import CLUSTER_DIMENSION, COOPERATIVE, LaunchCall
+from cuptiprof.cupti.calls import CLUSTER_DIMENSION, COOPERATIVE, LaunchCall
 from cuptiprof.engine.windows import KnownMemory
 from cuptiprof.errors import Error, InputError
 from cuptiprof.events.filter import MOST_SEEN

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from cuptiprof.cupti.callbacks import LaunchCall
+from cuptiprof.cupti.calls import LaunchCall
 from cuptiprof.engine.assemble import Measured, assemble
 from cuptiprof.engine.collectors.kernels import KernelCollector
 from cuptiprof.engine.collectors.ranges import RangeCollector

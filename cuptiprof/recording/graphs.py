@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 
-from cuptiprof.cupti.callbacks import DriverCall, LaunchCall, Subscriber, functions_named
+from cuptiprof.cupti.callbacks import Subscriber, functions_named
+from cuptiprof.cupti.calls import DriverCall, LaunchCall
 from cuptiprof.errors import Error
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import context_id

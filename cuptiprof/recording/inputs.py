@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cuptiprof.cupti.callbacks import LaunchCall
+from cuptiprof.cupti.calls import LaunchCall
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import context_id
 from cuptiprof.gpu.memory import AddressRange, AddressSet, Buffer

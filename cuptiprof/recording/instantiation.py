@@ -13,7 +13,8 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from cuptiprof.cupti.callbacks import DriverCall, Subscriber
+from cuptiprof.cupti.callbacks import Subscriber
+from cuptiprof.cupti.calls import DriverCall
 from cuptiprof.engine.restore.threads import start_in_background
 from cuptiprof.errors import Error
 from cuptiprof.gpu import driver

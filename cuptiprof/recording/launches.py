@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
-from cuptiprof.cupti.callbacks import LaunchCall
+from cuptiprof.cupti.calls import LaunchCall
 from cuptiprof.engine.grids import GridInfo
 from cuptiprof.engine.restore.guard import Hazard, MemoryGuard
 from cuptiprof.engine.restore.launch_restorer import LaunchRestorer

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cuptiprof.cupti.callbacks import DriverCall, LaunchCall
+from cuptiprof.cupti.calls import DriverCall, LaunchCall
 from cuptiprof.recording.counters import Counters
 from cuptiprof.recording.schedules import Schedule
 from cuptiprof.recording.scopes import Scope, Scopes

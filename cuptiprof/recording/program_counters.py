@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from cuptiprof.cupti import other_tools
-from cuptiprof.cupti.callbacks import LaunchCall
+from cuptiprof.cupti.calls import LaunchCall
 from cuptiprof.cupti.keyed import KeyedImages
 from cuptiprof.engine.collectors.kernels import new_collector
 from cuptiprof.engine.grids import GridInfo

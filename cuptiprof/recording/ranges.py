@@ -7,7 +7,8 @@ from typing import Any
 
 from cuptiprof import limits
 from cuptiprof.analysis.tagged_kernels import PROGRAM
-from cuptiprof.cupti.callbacks import DriverCall, LaunchCall, Subscriber
+from cuptiprof.cupti.callbacks import Subscriber
+from cuptiprof.cupti.calls import DriverCall, LaunchCall
 from cuptiprof.engine.assemble import Measured, assemble
 from cuptiprof.engine.grids import GridInfo
 from cuptiprof.engine.restore.guard import Hazard

@@ -10,15 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cuptiprof.cupti import interrupts
-from cuptiprof.cupti.callbacks import (
-    BEGINS_CAPTURE,
-    ENDS_CAPTURE,
-    RELEASES_CONTEXT,
-    DriverCall,
-    LaunchCall,
-    Subscriber,
-    functions_named,
-)
+from cuptiprof.cupti.callbacks import Subscriber, functions_named
+from cuptiprof.cupti.calls import BEGINS_CAPTURE, ENDS_CAPTURE, RELEASES_CONTEXT, DriverCall, LaunchCall
 from cuptiprof.cupti.nvtx import Edge, NvtxCall
 from cuptiprof.engine.restore.guard import MemoryGuard, watched, writing
 from cuptiprof.events.filter import LaunchFilter

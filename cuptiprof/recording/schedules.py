@@ -15,7 +15,7 @@ from cuptiprof.recording.options import Recording
 from cuptiprof.recording.skipped import Skipped
 
 if TYPE_CHECKING:
-    from cuptiprof.cupti.callbacks import LaunchCall
+    from cuptiprof.cupti.calls import LaunchCall
     from cuptiprof.cupti.keyed import KeyedImages
     from cuptiprof.recording.counters import Counters
 

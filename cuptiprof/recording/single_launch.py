@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cuptiprof.cupti.activity import identifiers
-from cuptiprof.cupti.callbacks import LaunchCall
+from cuptiprof.cupti.calls import LaunchCall
 from cuptiprof.engine.assemble import Measured, launch_facts
 from cuptiprof.engine.cache import KEEP, CachePolicy
 from cuptiprof.engine.collectors.kernels import KernelCollector

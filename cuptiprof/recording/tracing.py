@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cuptiprof.cupti import activity, other_tools
-from cuptiprof.cupti.callbacks import DriverCall, LaunchCall, Subscriber
+from cuptiprof.cupti.callbacks import Subscriber
+from cuptiprof.cupti.calls import DriverCall, LaunchCall
 from cuptiprof.cupti.host_calls import slow_functions
 from cuptiprof.cupti.library import library
 from cuptiprof.errors import Error, UnavailableError

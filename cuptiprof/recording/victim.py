@@ -8,7 +8,7 @@ from dataclasses import replace
 from cuptiprof.analysis.contention import VICTIM
 from cuptiprof.analysis.intervals import Span
 from cuptiprof.analysis.tagged_kernels import ALONE, COMPANY, CONTENDED, MIXED, OTHERS, with_own_reads
-from cuptiprof.cupti.callbacks import LaunchCall
+from cuptiprof.cupti.calls import LaunchCall
 from cuptiprof.engine.assemble import Measured, assemble
 from cuptiprof.engine.grids import GridInfo, Ready, Run
 from cuptiprof.metrics.plan import Plan

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cuptiprof.cupti.activity import identifiers
-from cuptiprof.cupti.callbacks import LaunchCall
+from cuptiprof.cupti.calls import LaunchCall
 from cuptiprof.cupti.records import Activity
 from cuptiprof.errors import shown, some
 from cuptiprof.expressions import Expression

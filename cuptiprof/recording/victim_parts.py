@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from cuptiprof.cupti.callbacks import LaunchCall
+from cuptiprof.cupti.calls import LaunchCall
 from cuptiprof.cupti.records import Activity
 from cuptiprof.engine.windows import LaunchWindows, windows_at_pointers
 from cuptiprof.gpu.arguments import is_whole_allocation

@@ -10,14 +10,8 @@ import threading
 from collections import defaultdict
 from typing import NamedTuple
 
-from cuptiprof.cupti.callbacks import (
-    LEGACY_STREAM,
-    PER_THREAD_STREAM,
-    DriverCall,
-    LaunchCall,
-    driver_functions,
-    functions_named,
-)
+from cuptiprof.cupti.callbacks import driver_functions, functions_named
+from cuptiprof.cupti.calls import LEGACY_STREAM, PER_THREAD_STREAM, DriverCall, LaunchCall
 
 _UNKNOWN = -1  # a stream for whose work only a wait for the whole context counts
 _WAITS_FOR_ALL, _WAITS_FOR_STREAM, _WAITS_FOR_EVENT = "cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize"

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from cuptiprof.cupti.callbacks import RETAINS_CONTEXT, DriverCall
+from cuptiprof.cupti.calls import RETAINS_CONTEXT, DriverCall
 from cuptiprof.engine.restore.threads import native_threads, starting_our_threads
 from cuptiprof.engine.session import import_slow_modules
 

@@ -10,7 +10,8 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from cuptiprof.cupti import interrupts
-from cuptiprof.cupti.callbacks import LaunchCall, Subscriber
+from cuptiprof.cupti.callbacks import Subscriber
+from cuptiprof.cupti.calls import LaunchCall
 from cuptiprof.engine.restore.guard import MemoryGuard
 from cuptiprof.engine.session import import_slow_modules
 from cuptiprof.engine.windows import KnownMemory

@@ -12,7 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from cuptiprof.cupti import interrupts, other_tools
-from cuptiprof.cupti.callbacks import DriverCall, functions_named
+from cuptiprof.cupti.callbacks import functions_named
+from cuptiprof.cupti.calls import DriverCall
 from cuptiprof.engine.job import Job
 from cuptiprof.engine.restore.guard import MemoryGuard
 from cuptiprof.errors import Error

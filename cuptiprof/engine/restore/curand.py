@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from cuptiprof.cupti.callbacks import DriverCall
+from cuptiprof.cupti.calls import DriverCall
 
 _SEEDS, _DRAWS = re.compile(r"_Z\d+generate_seed"), re.compile(r"_Z\d+gen_(sequenced|mtgp|mt19937|quasi)")
 

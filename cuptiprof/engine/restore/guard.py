@@ -14,7 +14,8 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
-from cuptiprof.cupti.callbacks import DriverCall, LaunchCall, Subscriber, driver_functions
+from cuptiprof.cupti.callbacks import Subscriber, driver_functions
+from cuptiprof.cupti.calls import DriverCall, LaunchCall
 from cuptiprof.engine.restore.threads import native_threads, other_threads
 from cuptiprof.engine.restore.writable import Allocations
 from cuptiprof.errors import Error

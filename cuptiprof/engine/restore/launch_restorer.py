@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
-from cuptiprof.cupti.callbacks import LaunchCall
+from cuptiprof.cupti.calls import LaunchCall
 from cuptiprof.engine.restore.guard import Hazard, MemoryGuard
 from cuptiprof.engine.restore.host_memory import HostCopy
 from cuptiprof.engine.restore.placement import Placement

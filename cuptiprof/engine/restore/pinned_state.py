@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
-from cuptiprof.cupti.callbacks import DriverCall
+from cuptiprof.cupti.calls import DriverCall
 from cuptiprof.engine.restore.host_memory import HostCopy
 from cuptiprof.gpu.memory import AddressRange, AddressSet
 

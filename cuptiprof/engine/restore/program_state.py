@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import accumulate
 from typing import Any
 
-from cuptiprof.cupti.callbacks import DriverCall
+from cuptiprof.cupti.calls import DriverCall
 from cuptiprof.engine.restore import arrays
 from cuptiprof.engine.restore.arrays import Array
 from cuptiprof.engine.restore.curand import CurandUse

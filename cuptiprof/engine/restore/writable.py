@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from cuptiprof.cupti.callbacks import LaunchCall
+from cuptiprof.cupti.calls import LaunchCall
 from cuptiprof.cupti.checkpoint import Checkpoint
 from cuptiprof.engine.restore.device_copy import DeviceCopy
 from cuptiprof.engine.restore.host_memory import other_writers

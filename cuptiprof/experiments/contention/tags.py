@@ -9,7 +9,8 @@ from functools import cached_property, partial
 
 from cuptiprof.analysis.contention import ENEMY, VICTIM
 from cuptiprof.binaries.rewrite import tag_loads
-from cuptiprof.cupti.callbacks import LaunchCall, Subscriber
+from cuptiprof.cupti.callbacks import Subscriber
+from cuptiprof.cupti.calls import LaunchCall
 from cuptiprof.cupti.status import MULTIPLE_SUBSCRIBERS, CuptiError
 from cuptiprof.engine.restore.program_restorer import Undo
 from cuptiprof.engine.restore.restorer import Restorer

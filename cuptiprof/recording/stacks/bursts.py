@@ -13,7 +13,8 @@ from collections import deque
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from cuptiprof.cupti.callbacks import LAUNCH_IDS, DriverCall, Subscriber, driver_functions
+from cuptiprof.cupti.callbacks import Subscriber, driver_functions
+from cuptiprof.cupti.calls import LAUNCH_IDS, DriverCall
 from cuptiprof.events.stacks import GRAPH_LAUNCH, Stack, has_owner
 from cuptiprof.recording.stacks.finder import UNLINKED, OwnerFinder
 from cuptiprof.result.owners import Owner

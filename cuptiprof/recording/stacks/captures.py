@@ -4,14 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from cuptiprof.cupti.callbacks import (
-    BEGINS_CAPTURE,
-    ENDS_CAPTURE,
-    LAUNCH_IDS,
-    DriverCall,
-    Subscriber,
-    functions_named,
-)
+from cuptiprof.cupti.callbacks import Subscriber, functions_named
+from cuptiprof.cupti.calls import BEGINS_CAPTURE, ENDS_CAPTURE, LAUNCH_IDS, DriverCall
 from cuptiprof.events.stacks import Captured
 from cuptiprof.recording.stacks.finder import OwnerFinder
 from cuptiprof.result.owners import Owner

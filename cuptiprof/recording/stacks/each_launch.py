@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from cuptiprof.cupti.callbacks import LaunchCall, Subscriber
+from cuptiprof.cupti.callbacks import Subscriber
+from cuptiprof.cupti.calls import LaunchCall
 from cuptiprof.events.log import Log
 from cuptiprof.events.stacks import GRAPH_LAUNCH, Captured, owners_in_graph
 from cuptiprof.gpu.graph_nodes import KernelNode

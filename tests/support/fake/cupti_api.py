@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
-from cuptiprof.cupti import abi, callback_filter, callbacks, nvtx, records
+from cuptiprof.cupti import abi, callback_filter, callbacks, calls, nvtx, records
 from support.fake import counts
 from support.fake.driver_api import MOST_POINTERS
 from support.fake.machine import HOST_NS
@@ -152,7 +152,7 @@ class Cupti:
     def launch(self, symbol, stream=0, shape=(1,) * 6, numbers=(), **work):
         """Launches a kernel as a program would: a subscriber is told first, and may launch it too."""
         self._announced.append(lambda: self.note_launch(symbol, stream, shape=shape, **work))
-        parameters = callbacks.LAUNCH_PARAMETERS["cuLaunchKernel"](len(self._announced), *shape, hStream=int(stream))
+        parameters = calls.LAUNCH_PARAMETERS["cuLaunchKernel"](len(self._announced), *shape, hStream=int(stream))
         self._work_of[parameters.f] = symbol, work
         parameters.sharedMemBytes = work.get("dynamic_shared_bytes", 0)
         accesses = (*work.get("reads", ()), *work.get("writes", ()))
@@ -176,9 +176,7 @@ class Cupti:
 
     def launch_in_vain(self, symbol):
         """The driver turns it down."""
-        with self.heard(
-            "cuLaunchKernel", callbacks.LAUNCH_PARAMETERS["cuLaunchKernel"](99, *(1,) * 6), symbol, status=1
-        ):
+        with self.heard("cuLaunchKernel", calls.LAUNCH_PARAMETERS["cuLaunchKernel"](99, *(1,) * 6), symbol, status=1):
             pass
 
     def launch_graph(self, graph, stream=0):

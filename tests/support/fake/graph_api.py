@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from cuda.bindings import driver as real
 
-from cuptiprof.cupti.callbacks import LaunchConfig
+from cuptiprof.cupti.calls import LaunchConfig
 
 
 @dataclass
