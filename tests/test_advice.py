@@ -88,13 +88,27 @@ def test_in_steps_that_stacks_slowed_a_brief_gap_is_advised_only_if_it_is_the_lo
     assert (result.step.is_slowed, [each.code for each in result.advice]) == (True, codes)
 
 
-def test_a_step_that_is_bound_by_launches_has_the_hosts_hiccups_at_stake_too():
+@pytest.mark.parametrize(("code", "wait_ns"), [("launches", 0), ("wait", 2 * MS)])
+@pytest.mark.parametrize("hiccups", [1, 3])
+def test_a_host_that_is_behind_has_its_hiccups_at_stake_too_however_many_a_step_has(code, wait_ns, hiccups):
     def fault(program, number):
-        program.launches(["small"] * 100, gap=30 * US)
-        program.launch("small", gap=2 * MS if number % 4 == 0 else US)
+        program.span(CALL, "cuStreamSynchronize", 0, early=wait_ns)
+        places = {(7 * number + 31 * each) % 100 for each in range(hiccups)}
+        for place in range(100):
+            program.launch("small", gap=730 * US if place in places else 30 * US)
 
     [advice] = trained(fault, steps=42).advice
-    assert (advice.code, advice.at_stake_ns) == ("launches", approx(3.5 * MS, rel=0.01))
+    assert (advice.code, advice.at_stake_ns) == (code, approx(3 * MS + hiccups * 700 * US, rel=0.01))
+
+
+def test_brief_work_of_the_host_in_each_step_is_advised_although_the_next_kernels_shape_varies():
+    def fault(program, number):
+        program.launch("embedding", blocks=1 + number % 5)
+        on_host(program, 2 * MS)
+        program.launch("embedding", blocks=1 + number % 5)
+
+    [advice] = trained(fault).advice
+    assert (advice.code, advice.line, advice.at_stake_ns) == ("host", FAULT, approx(2 * MS, rel=0.01))
 
 
 @pytest.mark.parametrize(("tensor", "issue", "codes"), [(0, 0.8, ["tensor-cores"]), (0.8, 0.8, []), (0, 0.1, [])])

@@ -65,9 +65,9 @@ def _is_loaders(gap: Gap) -> bool:
 
 
 def _is_hiccup(gap: Gap, step: Step) -> bool:
-    """Whether it is brief, and either as rare as those that any host has, or perhaps the time of taking a stack."""
+    """Whether it is brief, and either as irregular as those that any host has, or perhaps the time of a stack."""
     is_brief = gap.cause == "host" and gap.time_ns < _HICCUP_NS * gap.count
-    return is_brief and (gap.count < _HALF * step.count or (step.is_slowed and not _is_loaders(gap)))
+    return is_brief and (not gap.is_regular or (step.is_slowed and not _is_loaders(gap)))
 
 
 def _host_gaps(program: _Program, *, in_loader: bool) -> Stakes:
@@ -93,26 +93,31 @@ def _late_launches_ns(program: _Program) -> int:
     return sum(gap.time_ns for gap in program.gaps if gap.detail == LATE)
 
 
-def _spare_host_ns(program: _Program) -> float:
-    """Returns how much of the time that the GPU waits for launches the host could have made up, had it not waited."""
-    return min(program.step.wait_ns * program.step.count, _late_launches_ns(program))
+def _has_time_to_spare(program: _Program) -> bool:
+    """Whether the host could have made up most of the time that the GPU waits for launches, had it not waited."""
+    return program.step.wait_ns * program.step.count > _HALF * _late_launches_ns(program)
+
+
+def _behind_ns(program: _Program) -> int:
+    """Returns what the GPU loses while the host is behind it. A host that gets ahead also hides its hiccups."""
+    late_ns = _late_launches_ns(program)
+    return late_ns + min(sum(gap.time_ns for gap in program.gaps if _is_hiccup(gap, program.step)), late_ns)
 
 
 def _waits(program: _Program) -> Stakes:
-    lane, spare_ns = program.lane, _spare_host_ns(program)
-    if lane.steps and spare_ns > _HALF * _late_launches_ns(program):
+    lane, behind_ns = program.lane, _behind_ns(program)
+    if lane.steps and _has_time_to_spare(program):
         waits = lane.spans_of(is_wait)
         waits = waits[lane.steps.has(waits["start_ns"])]
         times = numpy.bincount(waits["owner"], waits["duration_ns"])
-        yield from ((program.events.owner(int(at)), spare_ns * times[at] / times.sum()) for at in times.nonzero()[0])
+        yield from ((program.events.owner(int(at)), behind_ns * times[at] / times.sum()) for at in times.nonzero()[0])
 
 
 def _launches(program: _Program) -> Stakes:
-    """Its line is the one with the most launches. A host that gets ahead of the GPU also hides its hiccups."""
-    late_ns, launches = _late_launches_ns(program), len(program.lane.steady_places)
-    if late_ns and _spare_host_ns(program) <= _HALF * late_ns:
-        at_stake_ns = late_ns + min(sum(gap.time_ns for gap in program.gaps if _is_hiccup(gap, program.step)), late_ns)
-        yield from ((part.owner, at_stake_ns * len(part.launches) / launches) for part in program.parts)
+    """Its line is the one with the most launches."""
+    if not _has_time_to_spare(program):
+        per_launch_ns = _behind_ns(program) / len(program.lane.steady_places)
+        yield from ((part.owner, per_launch_ns * len(part.launches)) for part in program.parts)
 
 
 def _chains(program: _Program) -> Stakes:

@@ -49,6 +49,7 @@ class Gap:
     owner: Owner | None
     time_ns: int
     count: int
+    is_regular: bool  # whether most steps have it. The host's own work must also come at the same point in them
 
 
 @dataclass(frozen=True)
@@ -91,9 +92,11 @@ def gaps_of(lane: Lane, events: Events) -> list[Gap]:
 
 
 def _find_gaps(lane: Lane, events: Events) -> Iterator[Gap]:
-    after = lane.launches[lane.launches["idle_ns"] > 0]
+    follows_gap, half_the_steps = lane.launches["idle_ns"] > 0, 0.0
     if lane.steps:
-        after = after[lane.steps.has(after["start_ns"] - 1)]
+        follows_gap &= lane.steps.has(lane.launches["start_ns"] - 1)
+        half_the_steps = len(lane.steps.starts) / 2
+    after = lane.launches[follows_gap]
     starts, left = after["start_ns"] - after["idle_ns"], after["idle_ns"].copy()
     explaining: list[Label] = []
     for label, cause, detail in _explanations(lane):
@@ -105,25 +108,43 @@ def _find_gaps(lane: Lane, events: Events) -> Iterator[Gap]:
         owners = _longest_inside(lane.spans_of([label].__contains__), starts, after["start_ns"])
         explained = numpy.flatnonzero(lengths)
         for own in filter(len, split_by(explained, owners[explained])):
-            yield Gap(cause, detail, None, events.owner(int(owners[own[0]])), *_time_and_count(lengths[own]))
+            owner = events.owner(int(owners[own[0]]))
+            yield Gap(cause, detail, None, owner, *_time_and_count(lengths[own]), len(own) >= half_the_steps)
 
     looks = lane.spans_of(lambda label: label.kind == LOOK)
     looks = looks[lane.cover_of(explaining.__contains__).within(looks["start_ns"], looks["start_ns"] + 1) == 0]
     is_queued, is_long = after["idle_ns"] <= _QUEUED_NS, left > _LAUNCH_NS
+    _, points, counts = numpy.unique(
+        _points_in_step(lane, events)[follows_gap][is_long], return_inverse=True, return_counts=True
+    )
+    is_regular = ~is_long
+    is_regular[is_long] = counts[points] >= half_the_steps
     rest: list[tuple[Cause, str, str | None, Flags]] = [("launch", LATE, None, ~is_queued & ~is_long)]
     for kernel in numpy.unique(after["kernel"][is_long]):
         rest.append(
             ("host", ELSEWHERE, plain_name(events.kernels[kernel].symbol), is_long & (after["kernel"] == kernel))
         )
     if left[is_queued].any():  # for which the host is not to blame
-        yield Gap("launch", QUEUED, None, None, *_time_and_count(left[is_queued]))
+        yield Gap("launch", QUEUED, None, None, *_time_and_count(left[is_queued]), is_regular=True)
     for cause, detail, before, are_these in rest:
         if left[are_these].any():
             seen = Cover(starts[are_these], after["start_ns"][are_these]).within(
                 looks["start_ns"], looks["start_ns"] + 1
             )
             owner = _most_seen([events.owners[number - 1] for number in looks["owner"][seen > 0].tolist() if number])
-            yield Gap(cause, detail, before, owner, *_time_and_count(left[are_these]))
+            yield Gap(cause, detail, before, owner, *_time_and_count(left[are_these]), any(is_regular[are_these]))
+
+
+def _points_in_step(lane: Lane, events: Events) -> Numbers:
+    """Numbers the launches so that, say, the third of a kernel has the same number in each step, whatever its shape."""
+    names = events.name_numbers[lane.places].astype(numpy.int64)
+    steps = numpy.searchsorted(lane.steps.starts if lane.steps else [], lane.launches["start_ns"], "right")
+    groups = names * (steps.max(initial=0) + 1) + steps
+    order = numpy.argsort(groups, kind="stable")
+    earlier = numpy.empty_like(names)  # launches of that kernel in that step
+    earlier[order] = numpy.arange(len(order)) - numpy.searchsorted(groups[order], groups[order])
+    points: Numbers = earlier * (names.max(initial=0) + 1) + names
+    return points
 
 
 def _time_and_count(lengths: Numbers) -> tuple[int, int]:
