@@ -15,6 +15,7 @@ import cuptiprof
 from cuptiprof.binaries.cubin import is_cubin
 from cuptiprof.binaries.rewrite import tag_loads
 from cuptiprof.binaries.source import cache, nvcc, nvrtc
+from cuptiprof.binaries.source.compiler import Compiler
 from cuptiprof.binaries.source.request import INSTALL_NVCC
 from cuptiprof.binaries.targets import readable_by
 from cuptiprof.errors import InputError, UnavailableError, WorkloadError
@@ -219,14 +220,46 @@ def test_a_damaged_full_or_unwritable_cache_costs_only_time(source, builds, tmp_
     assert (parse(work).label, len(builds)) == ("k", 4)
 
 
-def test_a_pytorch_extension_gets_pytorchs_headers(source, tmp_path, monkeypatch):
+OVERLOADED = "__device__ float thrice(float v) { return 3 * v; }\nat::Tensor thrice(at::Tensor x) { return x; }"
+
+
+@pytest.mark.parametrize(
+    ("device_code", "launch", "reads_them"),
+    [
+        ("__global__ void k(float* x) { *x *= 3; }", "k", False),
+        (f"{OVERLOADED}\n__global__ void k(float* x) {{ *x = thrice(*x); }}", "k", False),
+        ("__global__ void k(float* x) { *x *= at::three; }", "k", True),
+        ("__global__ void k(float* x) {\n#ifdef AT_THRICE\n*x *= 3;\n#endif\n}", "k", True),
+        ("using at::fmaxf;\n__global__ void k(float* x) { *x *= fmaxf(1, 2.f); }", "k", True),
+        ("using namespace at;\n__global__ void k(float* x) { *x *= fmaxf(1, 2.f); }", "k", True),
+        ("template <int N> __global__ void k(float* x) { *x *= N; }", "k<3>", True),
+        ("#include <cuda/std/cstdint>\n__global__ void k(float* x) { *x *= 3; }", "k", True),
+    ],
+    ids=[
+        "plain",
+        "a host overload",
+        "its constant",
+        "its macro",
+        "its function",
+        "its namespace",
+        "a template",
+        "another library",
+    ],
+)
+def test_an_extension_gets_pytorchs_headers_only_if_its_kernels_may_need_them(
+    source, tmp_path, monkeypatch, device_code, launch, reads_them
+):
     (headers := tmp_path / "site/torch/include/ATen").mkdir(parents=True)
     (tmp_path / "site/torch/__init__.py").touch()
-    (headers / "ATen.h").write_text("namespace at { struct Tensor {}; }")
+    mark = "__device__ int was_read; __device__ float fmaxf(int, float) { return 3; }"
+    (headers / "ATen.h").write_text(
+        f"#define AT_THRICE\nnamespace at {{ struct Tensor {{}}; const int three = 3; {mark} }}"
+    )
     monkeypatch.delitem(sys.modules, "torch", raising=False)
     monkeypatch.syspath_prepend(tmp_path / "site")
-    source.write_text("#include <ATen/ATen.h>\n__global__ void k() {}\nvoid forward(at::Tensor) { k<<<1,1>>>(); }")
-    assert parse(f"{source}<<<1,1>>>()").label == "k"
+    text = f"#include <ATen/ATen.h>\n{device_code}\nvoid forward(at::Tensor) {{ {launch}<<<1,1>>>(nullptr); }}"
+    built = Compiler(90).compile(text, str(source))
+    assert ("0f40400000" in built.ptx, "was_read" in built.ptx, built.note) == (True, reads_them, None)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from dataclasses import astuple, dataclass, replace
 from functools import partial
 
 from cuptiprof.binaries.source import cache, nvcc
-from cuptiprof.binaries.source.device_only import build_device_code
+from cuptiprof.binaries.source.device_only import build_device_code, build_without_pytorch
 from cuptiprof.binaries.source.flags import sort_out
 from cuptiprof.binaries.source.nvrtc import Nvrtc
 from cuptiprof.binaries.source.request import INSTALL_NVCC, Backend, Built, Request, Unusable
@@ -97,8 +97,10 @@ def _first_to_build(
 ) -> tuple[Built, list[str] | None]:
     """One nvcc, and then NVRTC: code that was written for it may declare what the host's headers do.
 
-    Only when neither takes the whole file is its host code left out, for the first of them that could be used.
+    If neither takes the whole file, its host code is left out, for the first of them that could be used.
     """
+    if candidates and (quickly := build_without_pytorch(request, partial(_in_any_standard, candidates[0], []))):
+        return quickly
     errors: dict[type, tuple[Backend, WorkloadError]] = {}  # from the first of each kind of compiler
     for backend in candidates:
         if type(backend) not in errors:

@@ -1,10 +1,11 @@
-"""Builds a file without its host code, once it has failed to compile as a whole."""
+"""Builds a file without its host code, where that fails to compile or only makes the build slow."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from cuptiprof.binaries.source import headers
 from cuptiprof.binaries.source.declarations import Unbalanced, declarations_in
 from cuptiprof.binaries.source.host_code import Division, Part, divide, parts_of
 from cuptiprof.binaries.source.preprocessor import WORD, Macros, code_of, open_conditions, without_directives
-from cuptiprof.binaries.source.request import Built, Request
+from cuptiprof.binaries.source.request import Built, Request, Unusable
 from cuptiprof.binaries.source.sources import Include, Source, numbered_as, read_sources, write_copies
 from cuptiprof.errors import WorkloadError, some
 
@@ -61,16 +62,24 @@ class _Place(NamedTuple):
 
 
 def build_device_code(request: Request, build: Build, failure: WorkloadError) -> tuple[Built, list[str] | None]:
-    """Leaves out more for as long as the compiler's errors point at host code. `failure` is that of the whole file."""
+    """`failure` is that of the whole file."""
+    return _Reduction(request, build).build_with_less(failure)
+
+
+def build_without_pytorch(request: Request, build: Build) -> tuple[Built, list[str] | None] | None:
+    """Spares an extension PyTorch's headers, which take nvcc half a minute. None if its kernels may depend on them."""
+    if not headers.has_only_pytorch(headers.reach_of(request)):
+        return None
     reduction = _Reduction(request, build)
-    while reduction.learn_from(failure):
+    if not reduction.leave_out_pytorch():
+        return None
+    with suppress(WorkloadError, Unusable):  # which the whole file will show again, if it is to blame
         try:
-            return reduction.build()
-        except WorkloadError as error:
-            if reduction.misses_a_refused_part(error, failure):
-                break  # the earlier error was in something that device code needs
-            failure = error
-    raise WorkloadError("\n".join([str(failure), *reduction.advice(failure)]))
+            built, read = reduction.build()
+        except WorkloadError as failure:
+            built, read = reduction.build_with_less(failure)
+        return built._replace(note=None), read
+    return None
 
 
 class _Reduction:
@@ -89,7 +98,29 @@ class _Reduction:
         self._adds_usual_headers = False
         self._division = Division()
 
-    def learn_from(self, failure: WorkloadError) -> bool:
+    def leave_out_pytorch(self) -> bool:
+        """Leaves out its headers and all host code. Returns whether the kernels are the same if the rest compiles."""
+        for source in self._sources.values():
+            self._split(source)
+            included = (each.written for each in source.includes if each.written[1:].startswith(headers.OF_PYTORCH))
+            self._headers.update(dict.fromkeys(included, "is slow to compile"))
+        self._adds_usual_headers = True
+        self._divide()
+        may_differ = self._unbalanced or any(map(_may_depend_on_pytorch, self._division.kept))
+        return "__global__" in self._division.used and not may_differ and not self._open_conditions()
+
+    def build_with_less(self, failure: WorkloadError) -> tuple[Built, list[str] | None]:
+        """Leaves out more for as long as the compiler's errors point at host code."""
+        while self._learn_from(failure):
+            try:
+                return self.build()
+            except WorkloadError as error:
+                if self._misses_a_refused_part(error, failure):
+                    break  # the earlier error was in something that device code needs
+                failure = error
+        raise WorkloadError("\n".join([str(failure), *self._advice(failure)]))
+
+    def _learn_from(self, failure: WorkloadError) -> bool:
         """Leaves out what the errors point at. Returns whether another attempt may end differently."""
         places = list(self._places(failure))
         was_out = set(self._division.host)
@@ -122,13 +153,13 @@ class _Reduction:
             read = [*headers.reach_of(self._request).places, *(each for each in read if not each.startswith(folder))]
         return built._replace(note=self._note(), uninstantiated=self._division.templates_launched_by_host()), read
 
-    def misses_a_refused_part(self, error: WorkloadError, earlier: WorkloadError) -> bool:
+    def _misses_a_refused_part(self, error: WorkloadError, earlier: WorkloadError) -> bool:
         """Whether code that had no error before has one now, and names something that the compiler refused."""
         new = set(self._places(error)) - set(self._places(earlier))
         failing = {word for part in self._kept_at(list(new)) for word in WORD.findall(part.code)}
         return any(failing.intersection(part.declaration.names) for part in self._refused)
 
-    def advice(self, failure: WorkloadError) -> Iterator[str]:
+    def _advice(self, failure: WorkloadError) -> Iterator[str]:
         """Says what was left out that device code may need, and what could not be left out."""
         places = list(self._places(failure))
         if doubt := self._doubt():
@@ -230,6 +261,12 @@ class _Reduction:
         if macros := self._open_conditions():
             return f"{note}. The device code tests {some(macros)}: if those headers set any of that, give it with -D."
         return f"{note}."
+
+
+def _may_depend_on_pytorch(part: Part) -> bool:
+    """Host code makes a template kernel's instances, and `using` can change which function a kernel calls."""
+    words = set(WORD.findall(part.code))
+    return {"template", "__global__"} <= words or ("using" in words and not words.isdisjoint(("torch", "at", "c10")))
 
 
 def _macros_given(request: Request) -> list[str]:

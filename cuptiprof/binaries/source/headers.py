@@ -13,7 +13,7 @@ from cuptiprof.binaries.ptx import without_comments
 from cuptiprof.binaries.source.request import Request, in_wheels
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include\b[ \t]*(?:["<]([^">\n\0]+))?', re.MULTILINE)
-_OF_PYTORCH = ("torch/", "ATen/", "c10/", "pybind11/")
+OF_PYTORCH = ("torch/", "ATen/", "c10/", "pybind11/")
 
 
 class Reach(NamedTuple):
@@ -44,9 +44,15 @@ def from_nvidias_wheels() -> list[str]:
     return in_wheels(*(f"nvidia/{wheel}/include" for wheel in ("cu13", "cuda_runtime", "cuda_cccl", "cuda_nvcc")))
 
 
+def has_only_pytorch(reach: Reach) -> bool:
+    """Whether it includes PyTorch, and no other library that has a folder of its own and so may bring kernels."""
+    in_folders = [name for name in reach.names if "/" in name or not name]
+    return bool(in_folders) and all(name.startswith(OF_PYTORCH) for name in in_folders)
+
+
 def for_extension(reach: Reach) -> list[str]:
     """What PyTorch's own build would add, for a file that is one of its extensions."""
-    is_extension = any(name.startswith(_OF_PYTORCH) for name in reach.names)
+    is_extension = any(name.startswith(OF_PYTORCH) for name in reach.names)
     package = importlib.util.find_spec("torch") if is_extension else None
     if not package or not package.origin:
         return []
