@@ -1,6 +1,7 @@
 """What the bare `run` costs a program, beside a plain run and other profilers: python tests/benchmarks/sampled.py
 
-It needs a GPU, PyTorch, nvcc and ncu, and prints a Markdown table. An argument sets the number of runs of each.
+It needs a GPU, PyTorch, nvcc and ncu, and prints Markdown tables. A number sets the runs of each command. With --parts
+it also times `run` without stacks, and without samples either, to show which part of it costs a given host the most.
 """
 
 import re
@@ -13,10 +14,16 @@ from pathlib import Path
 from whole_process import built
 
 TESTS = Path(__file__).parents[1]
-RUNS = int(sys.argv[1]) if sys.argv[1:] else 3
+RUNS = next((int(word) for word in sys.argv[1:] if word.isdigit()), 3)
 RUN = [sys.executable, "-m", "cuptiprof", "run"]
 LOOP = [TESTS / "kernels/training_loop.py", "--steps", 100, "--tokens", 16384, 128]
-STEPS = ("a step of 16,384 tokens, bound by the GPU", "a step of 128 tokens, bound by launches")
+PARTS = ("--no-stacks", "--no-stacks --set time") if "--parts" in sys.argv else ()
+TRAININGS = {
+    "no profiler": [sys.executable, *LOOP],
+    "`cuptiprof run`": [*RUN, *LOOP],
+    **{f"`cuptiprof run {options}`": [*RUN, *options.split(), *LOOP] for options in PARTS},
+    "torch.profiler": [sys.executable, *LOOP, "--torch-profiler"],
+}
 
 
 def medians(*commands, runs=RUNS):
@@ -36,15 +43,16 @@ def row(*cells):
 
 
 with built("native") as native:
-    row("what", "no profiler", "`cuptiprof run`", "against")
+    row("training", "a step of 16,384 tokens", "a step of 128 tokens", "the whole process")
     row(*["---"] * 4)
-    plain, ours, theirs = medians([sys.executable, *LOOP], [*RUN, *LOOP], [sys.executable, *LOOP, "--torch-profiler"])
-    for place, name in enumerate(STEPS, 1):
-        slower = [f"{each[place]:.2f} ms, {each[place] / plain[place] - 1:+.1%}" for each in (ours, theirs)]
-        row(name, f"{plain[place]:.2f} ms", slower[0], f"torch.profiler: {slower[1]}")
-    row("that whole process", f"{plain[0]:.1f} s", f"{ours[0]:.1f} s", f"torch.profiler: {theirs[0]:.1f} s")
+    found = medians(*TRAININGS.values())
+    for name, (seconds, *steps) in zip(TRAININGS, found, strict=True):
+        cells = (f"{each:.2f} ms, {each / plain - 1:+.1%}" for each, plain in zip(steps, found[0][1:], strict=True))
+        row(name, *cells, f"{seconds:.1f} s")
 
     ncu = ["ncu", "--clock-control", "none", "--metrics", "dram__bytes_read.sum", native]
     [plain], [ours], [theirs] = medians([native], [*RUN, native], ncu, runs=RUNS + 2)
-    against = f"ncu, one metric: {theirs:.2f} s, {theirs / ours:.2f}x"
-    row("a native program of three kernels", f"{plain:.2f} s", f"{ours:.2f} s", against)
+    print()
+    row("the whole process", "no profiler", "`cuptiprof run`", "ncu, one metric")
+    row(*["---"] * 4)
+    row("a native program of three kernels", f"{plain:.2f} s", f"{ours:.2f} s", f"{theirs:.2f} s, {theirs / ours:.2f}x")
