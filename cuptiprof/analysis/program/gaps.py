@@ -11,7 +11,7 @@ import numpy
 
 from cuptiprof.analysis.cover import Cover, overlapping
 from cuptiprof.analysis.owners import commonest, main_places
-from cuptiprof.analysis.program.kinds import split_by
+from cuptiprof.analysis.program.kinds import numbered, split_by
 from cuptiprof.analysis.program.lanes import Lane, is_wait, lanes
 from cuptiprof.analysis.program.memo import once_for_each
 from cuptiprof.analysis.program.steps import Steps
@@ -114,11 +114,8 @@ def _find_gaps(lane: Lane, events: Events) -> Iterator[Gap]:
     looks = lane.spans_of(lambda label: label.kind == LOOK)
     looks = looks[lane.cover_of(explaining.__contains__).within(looks["start_ns"], looks["start_ns"] + 1) == 0]
     is_queued, is_long = after["idle_ns"] <= _QUEUED_NS, left > _LAUNCH_NS
-    _, points, counts = numpy.unique(
-        _points_in_step(lane, events)[follows_gap][is_long], return_inverse=True, return_counts=True
-    )
-    is_regular = ~is_long
-    is_regular[is_long] = counts[points] >= half_the_steps
+    points, is_regular = _points_in_step(lane, events, numpy.flatnonzero(follows_gap)[is_long]), ~is_long
+    is_regular[is_long] = numpy.bincount(points)[points] >= half_the_steps
     rest: list[tuple[Cause, str, str | None, Flags]] = [("launch", LATE, None, ~is_queued & ~is_long)]
     for kernel in numpy.unique(after["kernel"][is_long]):
         rest.append(
@@ -135,16 +132,15 @@ def _find_gaps(lane: Lane, events: Events) -> Iterator[Gap]:
             yield Gap(cause, detail, before, owner, *_time_and_count(left[are_these]), any(is_regular[are_these]))
 
 
-def _points_in_step(lane: Lane, events: Events) -> Numbers:
-    """Numbers the launches so that, say, the third of a kernel has the same number in each step, whatever its shape."""
-    names = events.name_numbers[lane.places].astype(numpy.int64)
+def _points_in_step(lane: Lane, events: Events, chosen: Numbers) -> Numbers:
+    """Numbers those launches so that, say, a kernel's third has the same number in each step, whatever its shape."""
+    names = events.name_numbers[lane.places]
     steps = numpy.searchsorted(lane.steps.starts if lane.steps else [], lane.launches["start_ns"], "right")
-    groups = names * (steps.max(initial=0) + 1) + steps
+    groups = numbered(names, steps)
     order = numpy.argsort(groups, kind="stable")
-    earlier = numpy.empty_like(names)  # launches of that kernel in that step
+    earlier = numpy.empty_like(groups)  # launches of that kernel in that step
     earlier[order] = numpy.arange(len(order)) - numpy.searchsorted(groups[order], groups[order])
-    points: Numbers = earlier * (names.max(initial=0) + 1) + names
-    return points
+    return numbered(names[chosen], earlier[chosen])
 
 
 def _time_and_count(lengths: Numbers) -> tuple[int, int]:
