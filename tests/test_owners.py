@@ -27,6 +27,7 @@ from cuptiprof.recording.stacks import bursts, frames
 from cuptiprof.recording.stacks.backward import ForwardLaunches
 from cuptiprof.recording.stacks.finder import OwnerFinder
 from cuptiprof.recording.stacks.host import HostLooks
+from cuptiprof.recording.tracing import Tracing
 from cuptiprof.result.owners import Owner
 
 MODEL = """
@@ -412,7 +413,6 @@ for _ in range(20):
 
 
 def test_a_program_that_keeps_updating_graphs_which_it_did_not_capture_is_soon_left_alone(fake, watch):
-    """As XLA does, in every step."""
     code = """
 read(8), FAKE.graph_of(lambda stream: None)
 for _ in range(9):
@@ -421,3 +421,36 @@ FAKE.is_heard = "cuGraphExecUpdate_v2" in __import__("cuptiprof").cupti.callback
 """
     watch(code)
     assert not fake.is_heard
+
+
+def test_a_program_that_captures_parts_of_its_graph_again_in_every_step_is_soon_left_alone(measure, monkeypatch):
+    """As XLA does with its calls of cuBLAS. In the end, a capture costs no stack, and the recorder does no work."""
+    code = """
+data = FAKE.array(64)
+graph = FAKE.graph_of(lambda stream: data.read(stream))
+for step in range(30):
+    note(step)
+    for _ in range(3):
+        FAKE.captured(lambda stream: data.read(stream, name="part"))
+    note(None)
+    FAKE.launch_graph(graph)
+"""
+    steps, stacks, work = [None], [], []
+    find, catch_up = OwnerFinder.find, Tracing.catch_up
+    monkeypatch.setattr(trace_writer, "_TICK_SECONDS", 1000)
+    monkeypatch.setattr(builtins, "note", steps.append, raising=False)
+    monkeypatch.setattr(OwnerFinder, "find", lambda *args: (stacks.append(steps[-1]), find(*args))[1])
+    monkeypatch.setattr(Tracing, "catch_up", lambda own: (work.append(steps[-1]), catch_up(own)))
+    measure(code, metrics=None)
+    assert [step for step in stacks if step is not None] == sorted([*range(8)] * 3)
+    assert set(work) == {None, *range(16)}  # until the sampler has been told of enough launches
+
+
+def test_graphs_that_are_all_captured_first_and_instantiated_when_needed_keep_their_lines(measure):
+    code = """
+data = FAKE.array(64)
+for source in [FAKE.captured(lambda stream: data.read(stream)) for _ in range(20)]:  # capture
+    graph = FAKE.cuGraphInstantiate(source, 0)
+    FAKE.launch_graph(graph), FAKE.launch_graph(graph)
+"""
+    assert [each.owner.place.line for each in measure(code, metrics=None)] == [line_of("capture")] * 40

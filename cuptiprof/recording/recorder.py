@@ -59,6 +59,7 @@ class Recorder:
         self._launching: int | None = None  # the thread that keeps the lock until its launch has returned
         self._step: Scope | None = None  # the NVTX range that is the current step
         self._step_is_over = False  # that range has ended, perhaps during a capture
+        self._is_behind = False  # something has happened since `_catch_up` last got through
         self.subscriber: Subscriber | None = None
         self._method = Method(counters, self.scopes)  # for callbacks that come before there is a real one
         if hooks or self._job.by_kernel:
@@ -274,6 +275,8 @@ class Recorder:
     def _on_call(self, call: DriverCall) -> None:
         if self._inside == threading.get_ident():
             return
+        if call.function.startswith(ENDS_CAPTURE) and not self._is_behind:  # XLA captures many times in each step
+            return
         if self._hooks:
             self._hooks.called(call)
         if call.function in self._method.functions and not self._capturing:
@@ -320,6 +323,7 @@ class Recorder:
         """Does what had to wait for a capture or a launch to end, and stops if nothing more will be measured."""
         if not self.is_recording or self._capturing or self._launching:
             return
+        self._is_behind = False
         self._end_step()
         self._method.catch_up()
         if not self._counters.ranges.open and (self.schedule.is_done or not self._counters.log.is_read):
@@ -352,7 +356,7 @@ class Recorder:
     def _working(self) -> Iterator[None]:
         """Holds the lock, takes this thread's driver calls for our own, and abandons the recording on an error."""
         with self._lock:
-            outer, self._inside = self._inside, threading.get_ident()
+            outer, self._inside, self._is_behind = self._inside, threading.get_ident(), True
             try:
                 yield
             except BaseException as error:

@@ -32,15 +32,20 @@ class Graphs:
 
     def graph_of(self, work, stream=5):
         """As a program would: it captures what `work(stream)` launches, makes it executable, and destroys the graph."""
+        source = self.captured(work, stream)
+        executable = self.cuGraphInstantiate(source, 0)
+        self.cuGraphDestroy(source)
+        return executable
+
+    def captured(self, work, stream=5):
+        """The graph of what `work(stream)` launches, which is not executable."""
         self.program_calls("cuStreamBeginCapture_v2", stream)
         self.cuStreamBeginCapture(stream, 0)
         work(stream)
         source = self.cuStreamEndCapture(stream)
         made = ctypes.c_uint64(source)
         self.program_calls("cuStreamEndCapture", stream, ctypes.addressof(made))
-        executable = self.cuGraphInstantiate(source, 0)
-        self.cuGraphDestroy(source)
-        return executable
+        return source
 
     def update_graph(self, executable, other):
         self._objects[executable] = self._objects[other]
