@@ -182,3 +182,28 @@ def test_a_few_layers_are_no_loop_but_a_few_steps_of_one_module_are():
 
 def test_a_graph_that_is_slow_to_launch_is_not_told_to_become_one():
     assert trained(lambda program, _: program.span(CALL, "cuGraphLaunch", 2 * MS)).advice == []
+
+
+def test_the_line_that_launches_too_much_is_not_one_inside_a_graph():
+    def fault(program, _):
+        program.launches(["small"] * 50, gap=30 * US)
+        program.owner = at(ELSEWHERE)
+        program.graph(["captured"] * 100)
+
+    [advice] = trained(fault).advice
+    assert (advice.code, advice.line, advice.at_stake_ns) == ("launches", FAULT, approx(1.5 * MS, rel=0.01))
+
+
+@pytest.mark.parametrize(
+    ("length", "is_regular", "causes"),
+    [(400 * US, False, {"launch"}), (400 * US, True, {"host"}), (MS, False, {"host"})],
+)
+def test_a_late_launch_that_a_look_held_up_is_not_the_hosts_own_work(length, is_regular, causes):
+    def fault(program, number):
+        for place in range(100):
+            if place == (0 if is_regular else 7 * number % 100):
+                program.now += length
+                program.span(LOOK, "the host", 0)
+            program.launch("small", gap=30 * US)
+
+    assert {row.cause for row in trained(fault).by_gap() if row.line == FAULT} == causes

@@ -114,10 +114,12 @@ def _waits(program: _Program) -> Stakes:
 
 
 def _launches(program: _Program) -> Stakes:
-    """Its line is the one with the most launches."""
+    """Its line is the one that makes the most calls. A graph is one call, however many kernels it has."""
     if not _has_time_to_spare(program):
-        per_launch_ns = _behind_ns(program) / len(program.lane.steady_places)
-        yield from ((part.owner, per_launch_ns * len(part.launches)) for part in program.parts)
+        rows = program.events.activity[program.lane.steady_places]
+        _, firsts = numpy.unique(rows["correlation"], return_index=True)
+        calls, per_call_ns = numpy.bincount(rows["owner"][firsts]), _behind_ns(program) / len(firsts)
+        yield from ((program.events.owner(int(at)), per_call_ns * calls[at]) for at in calls.nonzero()[0])
 
 
 def _chains(program: _Program) -> Stakes:

@@ -24,6 +24,7 @@ from cuptiprof.result.tables import CALL, COPY, FILL, LOOK, Flags, Label, Number
 Cause = Literal["copy", "launch", "host"]
 _QUEUED_NS = 4_000  # the longest gap between kernels that were both waiting on the GPU
 _LAUNCH_NS = 250_000  # and the longest that a framework takes from one launch to its next
+_LOOK_NS = 500_000  # for which a look at the host can hold it up
 _STACK_NS, _SLOWED_SHARE = 50_000, 0.05  # what taking one costs the host, and from what share of a step that matters
 QUEUED, LATE, ELSEWHERE = "between queued kernels", "the next launch came late", "the host's own work"
 
@@ -116,6 +117,8 @@ def _find_gaps(lane: Lane, events: Events) -> Iterator[Gap]:
     is_queued, is_long = after["idle_ns"] <= _QUEUED_NS, left > _LAUNCH_NS
     points, is_regular = _points_in_step(lane, events, numpy.flatnonzero(follows_gap)[is_long]), ~is_long
     is_regular[is_long] = numpy.bincount(points)[points] >= half_the_steps
+    has_look = Cover(looks["start_ns"], looks["start_ns"] + 1).within(starts, after["start_ns"]) > 0
+    is_long &= is_regular | ~has_look | (left > _LAUNCH_NS + _LOOK_NS)  # else it is long only because of that look
     rest: list[tuple[Cause, str, str | None, Flags]] = [("launch", LATE, None, ~is_queued & ~is_long)]
     for kernel in numpy.unique(after["kernel"][is_long]):
         rest.append(
