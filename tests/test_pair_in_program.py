@@ -38,7 +38,8 @@ def in_program(host, tmp_path):
     def run(options, *steps, command="contend", launcher=()):
         program = [*launcher, host, "boot-with", PRELUDE, "cuda", ARRAYS, *steps, WENT_ON]
         done = run_cli(command, *options, "--repeat", 2, "-o", tmp_path / "r.json", "--", *program)
-        assert "Traceback" not in done.stderr, done.stderr
+        print(done.stderr)  # which pytest shows with a failure
+        assert "Traceback" not in done.stderr
         done.result = cuptiprof.load(tmp_path / "r.json") if (tmp_path / "r.json").exists() else None
         done.words = " ".join(done.stderr.split())
         return done
@@ -137,6 +138,25 @@ def test_no_signal_handler_of_the_programs_runs_during_the_experiments(in_progra
         [*NAMES, "--why"], handling, MEANWHILE.format(action=f"os.kill(os.getpid(), signal.{name})"), LOOKUP, SCAN
     )
     assert (done.stdout, bool(done.result), done.returncode == 0) == ("", has_result, has_result), done.stderr
+
+
+STOPPED_WITH_A_STREAM_HELD = """
+import subprocess, time
+def hold_and_stop(*arguments):
+    del FAKE.cuStreamWaitValue32
+    FAKE.cuStreamWaitValue32(*arguments)
+    subprocess.run(['sh', '-c', 'kill -STOP $PPID; sleep 2; kill -CONT $PPID'])
+    time.sleep(0.05)  # in which the watchdog has its turn
+    print('continued', flush=True)
+FAKE.cuStreamWaitValue32 = hold_and_stop
+"""
+
+
+@pytest.mark.parametrize("command", ["contend", "split"])
+def test_a_pause_of_the_program_is_not_taken_for_a_workload_that_waits(in_program, command):
+    done = in_program(NAMES, STOPPED_WITH_A_STREAM_HELD, LOOKUP, SCAN, command=command)
+    assert (done.returncode, done.stdout) == (0, "continued\n")
+    assert done.result.command == command
 
 
 def test_memory_that_goes_just_before_the_experiments_is_not_used(in_program):

@@ -17,6 +17,7 @@ from cuptiprof.cupti import target
 from cuptiprof.cupti.host import Chip, find_chip
 from cuptiprof.cupti.library import library
 from cuptiprof.cupti.sampling import Sample, Sampler
+from cuptiprof.deadline import Deadline
 from cuptiprof.engine.assemble import Measured, assemble
 from cuptiprof.engine.collectors.sampling import NO_SAMPLES, as_timeline, first_of_each, plan_sampling
 from cuptiprof.engine.job import Job, Mode
@@ -203,11 +204,11 @@ def _sample(job: Job[MonitorMode], device: Device, plan: Plan, recording: Record
 
 
 def _polled(sampler: Sampler, timeout: float) -> Iterator[list[Sample]]:
-    deadline = time.monotonic() + timeout
+    deadline = Deadline(timeout)
     while True:
         time.sleep(POLL_SECONDS)
         if fresh := sampler.read():
             yield fresh
-            deadline = time.monotonic() + timeout
-        elif time.monotonic() > deadline:
+            deadline = Deadline(timeout)
+        elif deadline.has_passed():
             raise UnavailableError(NO_SAMPLES)

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
+from cuptiprof.deadline import Deadline
 from cuptiprof.errors import InputError, UnavailableError, WorkloadError
 from cuptiprof.gpu import driver
 from cuptiprof.gpu.driver import api, call, release
@@ -231,20 +232,19 @@ class Gpu:
         """
         self._require_parent()
         call("cuCtxRecordEvent", self.context, self._drained)
-        started, is_overdue = time.monotonic(), False
+        started, deadline, is_overdue = time.monotonic(), Deadline(self.timeout), False
         self.busy = True
         while (status := int(driver.attempt("cuEventQuery", self._drained)[0])) == driver.NOT_READY:
-            waited = time.monotonic() - started
-            if waited > self.timeout and self.on_overdue and not is_overdue:
+            if not is_overdue and deadline.has_passed():
+                if not self.on_overdue:
+                    raise WorkloadError(
+                        f"The work did not finish within the time-out of {self.timeout:g} s.\n"
+                        "Raise --timeout (timeout= in Python), or give it less to do."
+                    )
                 is_overdue = True
                 self.on_overdue()
-            if waited > self.timeout and not is_overdue:
-                raise WorkloadError(
-                    f"The work did not finish within the time-out of {self.timeout:g} s.\n"
-                    "Raise --timeout (timeout= in Python), or give it less to do."
-                )
             if meanwhile is None:
-                if waited > _SPIN_SECONDS:
+                if (waited := time.monotonic() - started) > _SPIN_SECONDS:
                     time.sleep(min(waited / 50, 0.01))
             elif meanwhile():
                 call("cuCtxRecordEvent", self.context, self._drained)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from enum import IntEnum
 
+from cuptiprof.deadline import watchdog
 from cuptiprof.gpu.memory import PinnedBuffer
 
 
@@ -60,17 +60,9 @@ class Gate:
             self.open()
             raise
 
-    @contextmanager
-    def watched(self, patience: float) -> Iterator[None]:
+    def watched(self, patience: float) -> AbstractContextManager[None]:
         """Opens the flags if the block takes over `patience` seconds, as it does when it waits for held work."""
-        watchdog = threading.Timer(patience, self._force)
-        watchdog.daemon = True
-        watchdog.start()
-        try:
-            yield
-        finally:
-            watchdog.cancel()
-            watchdog.join()
+        return watchdog(patience, self._force)
 
     def _force(self) -> None:
         self.forced = True

@@ -30,9 +30,9 @@ def first_level(chip: Chip, base: str, start: str = "") -> list[str]:
 
 def matching(chip: Chip, pattern: Expression) -> list[str]:
     """As in ncu, it may match anywhere. Deeper suffixes are taken only where no shorter name matches."""
-    found, deadline = [], time.monotonic() + MOST_SECONDS
+    found, deadline = [], time.thread_time() + MOST_SECONDS
     for base in chip.base_metrics:
-        if time.monotonic() > deadline:
+        if time.thread_time() > deadline:
             raise pattern.too_slow()
         if not pattern.may_follow(base):  # which spares a pattern with ^ nearly all of the suffixes
             continue

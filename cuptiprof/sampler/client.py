@@ -9,6 +9,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from cuptiprof.deadline import watchdog
 from cuptiprof.events.launch_notes import claim
 from cuptiprof.events.log import SUFFIX, FollowedLog, MemoryLog
 from cuptiprof.import_path import import_path
@@ -65,14 +66,11 @@ class SamplerProcess:
         Its exit is left to another thread, since the driver takes long over that.
         """
         self.end()
-        overdue = threading.Timer(_PATIENCE_SECONDS, self._process.kill)
-        overdue.start()
         try:
             assert self._process.stderr
-            with self._process.stderr as errors:
+            with watchdog(_PATIENCE_SECONDS, self._process.kill), self._process.stderr as errors:
                 last_words = "".join(errors.read().decode(errors="replace").splitlines()[-1:])
         finally:
-            overdue.cancel()
             threading.Thread(target=self._reap, name="cuptiprof-reaper", daemon=True).start()
         log = read_log(self._folder)
         if last_words != _DONE:

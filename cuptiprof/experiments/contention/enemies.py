@@ -7,12 +7,12 @@ If the victim is late all the same, the enemy goes into overtime: the overlap ho
 from __future__ import annotations
 
 import math
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack
 
 from cuptiprof.analysis.contention import ENEMY, VICTIM
+from cuptiprof.deadline import Deadline
 from cuptiprof.engine.session import Session
 from cuptiprof.errors import InputError, WorkloadError, shown
 from cuptiprof.experiments.contention.tags import Rewrite
@@ -209,7 +209,7 @@ class _Relaunched(Enemy):
         self._stream.write(self._gate.address(Flag.READY))
         if self._hold_back:
             self._hold_back(self._stream)
-        self._batches, self._deadline = 1, time.monotonic() + self.cap
+        self._batches, self._deadline = 1, Deadline(self.cap)
         for number in range(self.amount):
             if number == self._held:
                 self._gate.set(Flag.GO)
@@ -220,9 +220,10 @@ class _Relaunched(Enemy):
 
     def top_up(self) -> bool:
         """Keeps a batch of launches queued for as long as the victim runs."""
+        is_capped = self._deadline.has_passed()  # at every poll, since a batch may last long
         if not self._extending or self._gate[Flag.PROGRESS] < self._batches or self._gate[Flag.DONE]:
             return False
-        if time.monotonic() > self._deadline:
+        if is_capped:
             raise self._capped()
         self._batches += 1
         self._stream.write(self._gate.address(Flag.PROGRESS), self._batches)

@@ -68,7 +68,7 @@ class Driver:
         self.running = False  # as if a kernel never ended
         self.windows = {}  # each stream's access-policy window
         self.priorities = {}
-        self._handles = itertools.count(1 << 40, 1 << 40)
+        self._handles = itertools.count(1 << 48, 1 << 40)  # also addresses, so they lie above all of the host's
         self._objects = {}  # modules, functions, descriptions and green contexts, by handle
         self._sms = {}  # of each stream in a partition
         self._green = {}  # the context of each
