@@ -1,4 +1,4 @@
-"""A pause of the process, as by Ctrl-Z or a busy host, is not blamed on the work. Endless work still meets its limit."""
+"""A pause of the process, as by Ctrl-Z or a busy host, is not blamed on the work."""
 
 import itertools
 import time
