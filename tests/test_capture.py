@@ -273,6 +273,18 @@ def test_a_process_that_does_not_answer_is_named(job, cli, captured, monkeypatch
     assert names(captured(job.pid)[0]) == KERNELS
 
 
+def test_a_pause_of_the_capture_itself_is_not_blamed_on_the_job(job, captured, monkeypatch):
+    ask, real = capture.Capture._ask, time.monotonic
+
+    def ask_and_pause(*arguments):
+        ask(*arguments)
+        monkeypatch.setattr(time, "monotonic", lambda: real() + 3600)
+
+    monkeypatch.setattr(capture.Capture, "_ask", ask_and_pause)
+    result, done = captured(job.pid)
+    assert (result.complete, done.err) == (True, "")
+
+
 def give_proton(job):
     job.ask("sys.modules.update({'triton.profiler': (proton := type(sys)('proton'))})")
     job.ask("setattr(proton, 'start', lambda: ('cuptiUnsubscribe' in FAKE.live, FAKE.tracing))")

@@ -15,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cuptiprof import scratch
+from cuptiprof.deadline import Deadline
 from cuptiprof.errors import NO_ROOM, Error, UnavailableError
 from cuptiprof.events.launch_notes import LaunchNotes
 from cuptiprof.events.log import SUFFIX, FollowedLog
@@ -92,7 +93,7 @@ class Capture:
             if sampler:
                 sampler.end()
             try:
-                self._await_answers(until + _PATIENCE_SECONDS)
+                self._await_answers(Deadline(max(until - time.monotonic(), 0) + _PATIENCE_SECONDS))
             finally:
                 self._reader.samples = sampler.finish() if sampler else self._reader.samples
             self._reader.end_run()
@@ -158,8 +159,8 @@ class Capture:
             if not is_running(member.pid):  # a child that it forked may keep the socket open
                 self._answers.unregister(connection)
 
-    def _await_answers(self, until: float) -> None:
-        while (waiting := self._answers.get_map()) and time.monotonic() < until:
+    def _await_answers(self, deadline: Deadline) -> None:
+        while (waiting := self._answers.get_map()) and not deadline.has_passed():
             self._take_answers(_POLL_SECONDS)
         for key in waiting.values():
             self._failure = UnavailableError(
