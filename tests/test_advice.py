@@ -7,7 +7,7 @@ from pytest import approx
 from support.programs import MS, US, Program
 
 from cuptiprof.analysis.program.advice import RULES
-from cuptiprof.result.owners import LOADER, OPTIMIZER, Owner, Place
+from cuptiprof.result.owners import LOADER, LOADER_WAIT, OPTIMIZER, Owner, Place
 from cuptiprof.result.tables import CALL, COPY, LOOK
 
 ELEMENTWISE = "at::native::vectorized_elementwise_kernel<4, {}>"
@@ -153,6 +153,25 @@ def test_the_first_screen_ends_with_the_three_that_have_most_at_stake(cli, tmp_p
     ]
     *_, last, line = cli("report", path).out.replace("\nfused", " fused").splitlines()
     assert (last.startswith("3. 2 ms (7%): The optimizer"), line) == (True, "   train.py:7")
+
+
+@pytest.mark.parametrize(
+    ("stage", "length", "codes"),
+    [
+        (LOADER_WAIT, 2 * MS, ["loader", "launches"]),
+        (LOADER, 2 * MS, ["launches", "loader"]),
+        (LOADER_WAIT, 400 * US, ["launches"]),
+    ],
+    ids=["its workers are waited for", "it loads in the loop's thread", "the wait is brief"],
+)
+def test_a_loader_that_sets_the_pace_comes_before_what_has_more_at_stake(stage, length, codes):
+    def faults(program, number):
+        FAULTS["launches"][0](program, number)
+        on_host(program, length, stage)
+
+    advice = trained(faults).advice
+    assert [each.code for each in advice] == codes
+    assert ["set the pace" in each.message for each in advice] == [codes[0] == "loader", False][: len(codes)]
 
 
 def test_gaps_of_one_kind_are_rows_of_their_own_at_each_line():

@@ -272,8 +272,16 @@ def test_a_copy_and_a_wait_have_their_lines_in_every_step(watch):
     assert result.step.count < 35
 
 
-def test_the_host_is_seen_where_it_waits(torch, tmp_path):
-    (script := tmp_path / "loop.py").write_text("def main():\n    torch.fetch(wait)\n")
+@pytest.mark.parametrize(
+    ("call", "stage"),
+    [
+        ("torch.fetch(wait)", "loader"),
+        ("torch.get_data(wait)", "loader-wait"),
+        ("torch.get_data(lambda: torch.fetch(wait))", "loader"),  # as when it unpacks a batch that has come
+    ],
+)
+def test_the_host_is_seen_where_it_waits(torch, tmp_path, call, stage):
+    (script := tmp_path / "loop.py").write_text(f"def main():\n    {call}\n")
     exec(
         compile(script.read_text(), script, "exec"),
         names := {"torch": torch, "wait": (ended := threading.Event()).wait},
@@ -287,7 +295,7 @@ def test_the_host_is_seen_where_it_waits(torch, tmp_path):
         seen += looks.take()
     ended.set()
     time_ns, owner = seen[-1]
-    assert (owner.stage, owner.place.file, owner.place.line) == ("loader", str(script), 2)
+    assert (owner.stage, owner.place.file, owner.place.line) == (stage, str(script), 2)
     assert (Path(owner.library.file).name, before < time_ns < time.time_ns()) == ("dataloader.py", True)
 
 

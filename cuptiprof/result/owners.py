@@ -6,6 +6,7 @@ import zlib
 from dataclasses import dataclass
 
 FORWARD, BACKWARD, OPTIMIZER, LOADER = "forward", "backward", "optimizer", "loader"  # the stages
+LOADER_WAIT = "loader-wait"  # one more, in which the host waits for the loader's workers
 FUSED = "fused"  # begins the op of a kernel that torch.compile made
 
 

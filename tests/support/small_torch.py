@@ -28,7 +28,15 @@ class Sequential(Module):
             each()
 """,
     "torch.optim.optimizer": "def step(update):\n    update()",
-    "torch.utils.data.dataloader": "def fetch(load):\n    load()",
+    "torch.utils.data.dataloader": """
+def fetch(load):
+    load()
+
+def _try_get_data(get):
+    get()
+
+get_data = _try_get_data
+""",
     "library": "def call(work):\n    work()",
 }
 

@@ -5,7 +5,7 @@ What is at stake is the measured time that a change can remove at best, and neve
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from cuptiprof.analysis.records import PlacedRecord
 from cuptiprof.names.families import is_fusable, is_gemm, is_unaligned
 from cuptiprof.result import Result
 from cuptiprof.result.events import Events
-from cuptiprof.result.owners import BACKWARD, FORWARD, LOADER, OPTIMIZER, Owner
+from cuptiprof.result.owners import BACKWARD, FORWARD, LOADER, LOADER_WAIT, OPTIMIZER, Owner
 
 MOST_ADVICE = 3
 _LEAST_SHARE = 0.05  # of a step
@@ -28,6 +28,7 @@ _LEAST_CHAIN = 3  # kernels
 _IDLE_TENSOR_PCT = 1
 _HICCUP_NS = 3_000_000
 _HALF = 0.5
+_SETS_THE_PACE = "Its workers set the pace, so other changes gain little until then."
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def _of_pageable_copies(gaps: Sequence[Gap]) -> set[Gap]:
 
 
 def _is_loaders(gap: Gap) -> bool:
-    return gap.owner is not None and gap.owner.stage == LOADER
+    return gap.owner is not None and gap.owner.stage in (LOADER, LOADER_WAIT)
 
 
 def _is_hiccup(gap: Gap, step: Step) -> bool:
@@ -207,9 +208,17 @@ def advise(result: Result, events: Events) -> list[Advice]:
     if not (lane := main_lane(events)) or not (step := step_of(lane)):
         return []
     program = _Program(result, events, lane, step, gaps_of(lane, events), parts_of(events, lane.steady_places))
-    found = []
+    first, others, least_ns = [], [], _LEAST_SHARE * step.time_ns
     for code, (rule, message) in RULES.items():
         stakes = list(rule(program))
-        if (at_stake_ns := float(sum(time_ns for _, time_ns in stakes)) / step.count) >= _LEAST_SHARE * step.time_ns:
-            found.append(Advice(code, message, at_stake_ns, **main_places(stakes)))
-    return sorted(found, key=lambda each: -each.at_stake_ns)[:MOST_ADVICE]
+        at_stake_ns = float(sum(time_ns for _, time_ns in stakes)) / step.count
+        if _waiting_for_workers_ns(stakes) / step.count >= least_ns:
+            first.append(Advice(code, f"{message} {_SETS_THE_PACE}", at_stake_ns, **main_places(stakes)))
+        elif at_stake_ns >= least_ns:
+            others.append(Advice(code, message, at_stake_ns, **main_places(stakes)))
+    return [*first, *sorted(others, key=lambda each: -each.at_stake_ns)][:MOST_ADVICE]
+
+
+def _waiting_for_workers_ns(stakes: Iterable[tuple[Owner | None, float]]) -> float:
+    """A loader's workers run beside the step, so any time that is saved elsewhere only adds to this wait."""
+    return sum(time_ns for owner, time_ns in stakes if owner and owner.stage == LOADER_WAIT)

@@ -6,16 +6,17 @@ import functools
 import linecache
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 from types import FrameType
 from typing import NamedTuple
 
-from cuptiprof.result.owners import FORWARD, LOADER, OPTIMIZER, Place, checksum_of
+from cuptiprof.result.owners import FORWARD, LOADER, LOADER_WAIT, OPTIMIZER, Place, checksum_of
 
 _FRAMEWORKS = ("torch", "triton", "cupy", "cupyx", "jax", "jaxlib", "numba", "cuda")
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 _STAGES = {"torch.optim.optimizer": OPTIMIZER, "torch.utils.data.dataloader": LOADER}  # by the module of a frame
+_AWAITS_WORKERS = "_try_get_data"  # a function of PyTorch's loader
 _INDUCTORS = "torch._inductor.runtime.compile_tasks."  # the modules that it writes
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
 
@@ -106,8 +107,10 @@ def places(inside_out: Iterable[Position]) -> tuple[Place | None, Place | None]:
     return (_place(user), _place(library)) if user else (_place(library), None)
 
 
-def stage_of(frames: Iterable[FrameType]) -> str:
+def stage_of(frames: Sequence[FrameType]) -> str:
     """What one of PyTorch's own optimizers calls outside PyTorch is a closure, which runs the model."""
+    if frames and frames[0].f_code.co_name == _AWAITS_WORKERS:
+        return LOADER_WAIT
     has_left_framework = False
     for whose, module in map(source_of, frames):
         if stage := _STAGES.get(module):
