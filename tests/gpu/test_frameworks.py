@@ -29,6 +29,14 @@ def test_in_place_operation_ends_up_applied_once(torch):
         assert "restore-incomplete" not in codes(result)
 
 
+def test_a_tensor_that_the_compiler_left_behind_brings_no_warning(torch, recwarn):
+    with torch._subclasses.FakeTensorMode():
+        stand_in = torch.empty(1 << 20, device="cuda")
+    y = torch.zeros(stand_in.shape, device="cuda")
+    cuptiprof.profile(lambda: y.add_(1), metrics=HIT, repeat=1, restore=True)
+    assert (y.max().item(), [str(each.message) for each in recwarn if "FakeTensor" in str(each.message)]) == (1, [])
+
+
 def test_allocation_under_restore_is_noticed(torch):
     kept = []
     with pytest.raises(cuptiprof.InputError, match="keeps more arrays"):

@@ -86,7 +86,7 @@ def on_gpu(objects: Iterable[Any]) -> list[Array]:
     """Each piece of device memory behind these arrays, once."""
     arrays = {}
     for each in objects:
-        with suppress(Exception):  # it has no memory: sparse, deleted, or a compiler's stand-in
+        with suppress(Exception):  # it has no memory: sparse, deleted, or being traced
             arrays.update({array.memory: array for array in _memory_of(each) if array.memory.size})
     return list(arrays.values())
 
@@ -96,7 +96,9 @@ def _memory_of(array: Any) -> Iterator[Array]:
         yield Array(addresses_of(array), weakref.ref(array))
         return
     for tensor in (array, array.grad) if array.is_leaf else (array,):
-        if tensor is not None and tensor.is_cuda and (storage := _storage_of(tensor)).memory.start:
+        # A compiler's stand-in claims to be on the GPU, and prints a warning when it is asked for its address.
+        has_memory = tensor is not None and tensor.is_cuda and tensor.untyped_storage().is_cuda
+        if has_memory and (storage := _storage_of(tensor)).memory.start:
             yield storage
 
 
