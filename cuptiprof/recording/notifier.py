@@ -15,7 +15,7 @@ from cuptiprof.gpu import driver
 from cuptiprof.gpu.device import Device, current_ordinal
 
 _FIRST_LAUNCHES = 256  # are all heard
-_LATER_LAUNCHES = 4  # after each `renew`
+_LATER_LAUNCHES = 2  # after each `renew`
 _LAUNCHES_A_GRAPH = 16  # that it counts as, since one may be all of a short step
 _MPS = "The GPU is managed by MPS, under which its counters cannot be read."
 _OTHER_HOST = "The process ran on another host than cuptiprof. Have the launcher start `cuptiprof run` on each host."

@@ -24,8 +24,8 @@ from cuptiprof.recording.thinner import Thinner
 if TYPE_CHECKING:
     from cuptiprof.recording.stacks.traced import TracedStacks
 
-_TICK_SECONDS = 0.05
-_TICKS_A_FLUSH = 20  # so that a program that is killed loses no more than a second
+_TICK_SECONDS = 0.1  # each holds a program up for a millisecond or more
+_TICKS_A_FLUSH = 10  # so that a program that is killed loses no more than a second
 _STRETCH_BYTES, _MOST_STRETCHES = 100, 10_000  # that wait for a buffer, which never comes while nothing is launched
 _NO_RECORDS = Records(b"", {}, {})
 

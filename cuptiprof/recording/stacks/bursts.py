@@ -21,7 +21,7 @@ from cuptiprof.result.owners import Owner
 
 _LEAST_QUIET = 256  # calls with nothing new, after which a burst ends
 _CALLS_AN_OWNER = 2  # or so many for each owner, which is more than a step has
-_CHECKED = 4
+_CHECKED = 2
 # There may be this many stacks at once, and as many more each time that the run has grown by a factor of e.
 _ALLOWANCE, _ALLOWANCE_SECONDS = 40_000, 30.0
 

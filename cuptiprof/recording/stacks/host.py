@@ -16,7 +16,7 @@ from cuptiprof.recording.stacks import frames as python
 from cuptiprof.recording.stacks.finder import OwnerFinder
 from cuptiprof.result.owners import Owner
 
-_LOOK_SECONDS = 0.01
+_LOOK_SECONDS = 0.02  # each takes the GIL from the program, which on a virtual machine is slow to get it back
 _ON_TIME_SECONDS = 0.0005
 _MOST_LOOKS = 10_000  # that wait for a buffer, which never comes while nothing is launched
 
