@@ -16,6 +16,14 @@ import cuptiprof
 LOOP = TESTS / "kernels/training_loop.py"
 READ_MIB = {"once": 512, "later": 256, "wide": 4 * 192, "narrow": 4 * 64, "brief": 16}
 TENSOR = "sm__pipe_tensor_cycles_active.avg"  # of an SM's four tensor cores together
+EXACTLY = {
+    "metrics": ["dram.read_bytes", TENSOR],
+    "per_kernel": True,
+    "replay": "step",
+    "restore": False,
+    "cache": "keep",
+    "repeat": 1,
+}
 FIRST_MODEL = """
 import runpy, cuptiprof
 script = runpy.run_path("{}")
@@ -27,6 +35,10 @@ cuptiprof.profile(step, **{}).save("{}")
 
 def rows(result):
     return {row.name: row for row in result.by_kernel()}
+
+
+def allowed_error(row):
+    return 0.02 if row.mean_ns >= 10_000 else 0.05
 
 
 def busy_milliseconds(torch, step):
@@ -119,16 +131,14 @@ def test_a_training_loop_against_events_and_exact_counts(training, tmp_path):
     found = rows(result)
     assert sum(row.share_pct for row in found.values() if row.dram_read_bytes is not None) > 95
 
-    options = {"per_kernel": True, "replay": "step", "restore": False, "cache": "keep", "repeat": 1}
-    options["metrics"] = ["dram.read_bytes", TENSOR]
-    exact = rows(cuptiprof.profile(training[0], **options))
+    exact = rows(cuptiprof.profile(training[0], **EXACTLY))
     # What a GEMM finds left in L2 depends on where its arrays lie: exact counts differ by 2% from model to model.
-    subprocess.run([sys.executable, "-c", FIRST_MODEL.format(LOOP, options, tmp_path / "first.json")], check=True)
+    subprocess.run([sys.executable, "-c", FIRST_MODEL.format(LOOP, EXACTLY, tmp_path / "first.json")], check=True)
     of_first_model = rows(cuptiprof.load(tmp_path / "first.json"))
     all_bytes, all_cycles = (sum(row.metrics[name] for row in exact.values()) for name in ("dram.read_bytes", TENSOR))
     errors = []
     for name, row in exact.items():
-        own, within = found[name], 0.02 if row.mean_ns >= 10_000 else 0.05
+        own, within = found[name], allowed_error(row)
         if row.dram_read_bytes > 0.01 * all_bytes:
             counts = (each.dram_read_bytes for each in (row, of_first_model[name]))
             error = min((own.dram_read_bytes / result.step.count / count - 1 for count in counts), key=abs)
@@ -140,6 +150,23 @@ def test_a_training_loop_against_events_and_exact_counts(training, tmp_path):
     assert (len(errors) > 15, [each for each in errors if abs(each[0]) > each[1]]) == (True, [])
     kinds = {each["ph"] for each in json.loads((tmp_path / "t.json").read_text())["traceEvents"]}
     assert kinds == {"M", "X", "C"}
+
+
+@pytest.mark.frameworks
+def test_sampled_reads_are_the_exact_counts_of_the_same_arrays(training):
+    step, _, train = training
+    with cuptiprof.record() as recording:
+        train(step, 150)
+    found, steps = rows(recording.result), recording.result.step.count
+    exact = rows(cuptiprof.profile(step, **EXACTLY))
+    all_bytes = sum(row.dram_read_bytes for row in exact.values())
+    errors = [
+        (found[name].dram_read_bytes / steps / row.dram_read_bytes - 1, allowed_error(row), name)
+        for name, row in exact.items()
+        if row.dram_read_bytes > 0.01 * all_bytes
+    ]
+    print(*(f"{error:+.2%} {name[:90]}" for error, _, name in errors), sep="\n")
+    assert (len(errors) > 15, [each for each in errors if abs(each[0]) > each[1]]) == (True, [])
 
 
 @pytest.mark.frameworks
