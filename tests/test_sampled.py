@@ -138,6 +138,28 @@ def test_a_short_kernel_that_runs_once_beside_a_busy_one_is_uncertain(watch):
     assert long.dram_read_bytes == approx(4096 * MIB, rel=0.001) and long.uncertainty["dram_read_bytes"] < 16 * MIB
 
 
+@pytest.mark.parametrize(
+    ("delivered", "from_dram", "on_chip_pct", "reason"),
+    [
+        (4096, 12_000, None, "reads-little"),  # as a kernel of 2 us on an H200, for which this would give -193%
+        (0, 27_400, None, "reads-little"),  # as a fill
+        (4096, 40, 99, None),
+        (4 * MIB, 8 * MIB, -100, None),  # as where DRAM is read in larger pieces than the kernel asks for
+    ],
+)
+def test_a_launchs_code_is_not_taken_for_data_that_missed(
+    watch, monkeypatch, delivered, from_dram, on_chip_pct, reason
+):
+    def scaled(_, columns):
+        columns["delivered_bytes"] *= delivered / (4 * MIB)
+        columns["dram_read_bytes"] *= from_dram / (4 * MIB)
+
+    change_windows(monkeypatch, scaled)
+    row = rows(watch(STEPS))["k3"]
+    assert (row.on_chip_pct, row.reason) == (approx(on_chip_pct, abs=1), reason)
+    assert row.dram_read_bytes == approx(from_dram * row.launches, rel=0.01)
+
+
 @pytest.mark.parametrize("column", ["active_ns", "dispatches"])
 def test_another_processs_work_is_charged_to_no_kernel(watch, monkeypatch, column):
     def busy(times, columns):

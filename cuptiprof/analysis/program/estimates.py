@@ -28,7 +28,8 @@ class Amounts(NamedTuple):
     values: dict[str, float]
     errors: dict[str, float]
     sampled: int  # of the launches
-    covered_ns: int  # the time of those that have amounts
+    covered: int  # how many of them have amounts
+    covered_ns: int  # the time of those
     beside_ns: int  # and of those that ran beside other kernels
 
 
@@ -120,6 +121,7 @@ class Estimates:
             values={name: float(values[at]) for name, at in known},
             errors={name: float(errors[at]) for name, at in known},
             sampled=int(self._is_sampled[launches].sum()),
+            covered=int(has_pool.sum()),
             covered_ns=int(durations[has_pool].sum()),
             beside_ns=int(durations[is_beside].sum()),
         )

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 
 from cuptiprof.analysis.program.estimates import Amounts
 
-NO_WINDOW, OVERLAPS, TOO_SHORT = "not-in-a-window", "overlaps", "too-short"  # the reasons
+# The reasons:
+NO_WINDOW, OVERLAPS, TOO_SHORT, READS_LITTLE = "not-in-a-window", "overlaps", "too-short", "reads-little"
 _LEAST_COVERED = 0.95  # of a row's time
 _HARMLESS_POINTS = 10  # of a part's peak: an error that is less still tells that the part is nearly idle
 _MOST_ON_CHIP_POINTS = 25
+_OTHER_READ_BYTES = 32 << 10  # that DRAM may supply to a launch besides its data, such as its code
 _PERCENTAGES = ("active", "warps", "issue", "l1", "l2", "tensor", "fma", "fp64")
 _ARITHMETIC = ("tensor", "fma", "fp64")
 
@@ -48,7 +50,9 @@ def figures_of(amounts: Amounts, time_ns: float, dram_peak: float | None) -> Fig
             figures.add(name, scale * values[name], scale * errors[name] + (scale - 1) * values[name], harmless_bytes)
     if "dram_read_bytes" in values:
         _add_dram(figures, amounts, dram_peak)
-    if figures.reason and amounts.beside_ns:
+        if "delivered_bytes" in values:
+            _add_on_chip(figures, amounts)
+    if figures.reason == TOO_SHORT and amounts.beside_ns:
         figures.reason = OVERLAPS
     if known := [part for part in _ARITHMETIC if part in figures.values]:
         busiest = max(known, key=figures.values.__getitem__)
@@ -64,13 +68,21 @@ def _add_dram(figures: Figures, amounts: Amounts, peak: float | None) -> None:
     figures.add("dram_bytes_per_second", rate, error, _HARMLESS_POINTS / 100 * (peak or 0))
     if peak:
         figures.add("dram", 100 * rate / peak, 100 * error / peak, _HARMLESS_POINTS)
-    if delivered := values.get("delivered_bytes"):
-        missed = values["dram_read_bytes"] / delivered
-        points = 100 * math.hypot(errors["dram_read_bytes"], missed * errors["delivered_bytes"]) / delivered
-        if points <= _MOST_ON_CHIP_POINTS:
-            figures.values["on_chip_pct"], figures.errors["on_chip_pct"] = 100 * (1 - missed), points
-        else:
-            figures.reason = TOO_SHORT
+
+
+def _add_on_chip(figures: Figures, amounts: Amounts) -> None:
+    """DRAM's reads include more than data, which outweighs the data of a kernel that reads next to none."""
+    read, delivered = amounts.values["dram_read_bytes"], amounts.values["delivered_bytes"]
+    other, most_error = min(read, _OTHER_READ_BYTES * amounts.covered), _MOST_ON_CHIP_POINTS / 100 * delivered
+    if other >= most_error:
+        figures.reason = figures.reason or READS_LITTLE
+        return
+    missed = read / delivered
+    error = math.hypot(other, amounts.errors["dram_read_bytes"], missed * amounts.errors["delivered_bytes"])
+    if error > most_error:
+        figures.reason = TOO_SHORT
+    else:
+        figures.values["on_chip_pct"], figures.errors["on_chip_pct"] = 100 * (1 - missed), 100 * error / delivered
 
 
 def has_all_arithmetic(figures: Figures) -> bool:
