@@ -2,9 +2,11 @@
 
 import builtins
 import csv
+import functools
 import io
 import json
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -281,11 +283,29 @@ def test_a_copy_and_a_wait_have_their_lines_in_every_step(watch):
     ],
 )
 def test_the_host_is_seen_where_it_waits(torch, tmp_path, call, stage):
-    (script := tmp_path / "loop.py").write_text(f"def main():\n    {call}\n")
-    exec(
-        compile(script.read_text(), script, "exec"),
-        names := {"torch": torch, "wait": (ended := threading.Event()).wait},
-    )
+    owner = seen_waiting(script := tmp_path / "loop.py", f"def main():\n    {call}\n", torch=torch)
+    assert (owner.stage, owner.place.file, owner.place.line) == (stage, str(script), 2)
+    assert Path(owner.library.file).name == "dataloader.py"
+
+
+@pytest.mark.parametrize("decorator", ["", "@functools.wraps(print)"])
+def test_a_function_that_has_only_been_entered_has_not_kept_the_gpu_waiting(tmp_path, decorator):
+    code = f"""\
+def main():
+    sys.setprofile(eval("lambda *_: wait()", dict(wait=wait)))  # which stops the thread where Python gives up the GIL
+    entered()
+{decorator}
+def entered():
+    pass
+"""
+    assert seen_waiting(tmp_path / "loop.py", code, sys=sys, functools=functools).place.line == 3
+
+
+def seen_waiting(script, code, **names):
+    """Returns the owner that a look finds while the code's `main`, on another thread, is in `wait()`."""
+    script.write_text(code)
+    names["wait"] = (ended := threading.Event()).wait
+    exec(compile(code, script, "exec"), names)
     (thread := threading.Thread(target=names["main"])).start()
     finder = OwnerFinder(MemoryLog("run"), Scopes(per_thread=True))
     finder.thread, looks, seen = thread.ident, HostLooks(finder), []
@@ -295,8 +315,8 @@ def test_the_host_is_seen_where_it_waits(torch, tmp_path, call, stage):
         seen += looks.take()
     ended.set()
     time_ns, owner = seen[-1]
-    assert (owner.stage, owner.place.file, owner.place.line) == (stage, str(script), 2)
-    assert (Path(owner.library.file).name, before < time_ns < time.time_ns()) == ("dataloader.py", True)
+    assert before < time_ns < time.time_ns()
+    return owner
 
 
 NATIVE = {

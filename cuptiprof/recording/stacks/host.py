@@ -46,9 +46,18 @@ class HostLooks:
 
     def _look(self) -> None:
         time_ns = now_ns()
-        if frames := python.of_program(_frame_of(self._finder.thread)):
+        frames = python.of_program(_frame_of(self._finder.thread))
+        if frames and _is_only_entered(frames[0]):
+            del frames[0]
+        if frames:
             place, library = python.places(python.positions(frames))
             self._looks.append(Look(time_ns, Owner(stage=python.stage_of(frames), place=place, library=library)))
+
+
+def _is_only_entered(frame: FrameType) -> bool:
+    """Python gives up the GIL on entering a function, so many looks find one on its first line, with no time spent."""
+    code = frame.f_code
+    return frame.f_lineno == code.co_firstlineno and code.co_name.isidentifier()  # unlike <module> and <lambda>
 
 
 def _frame_of(thread: int) -> FrameType | None:
