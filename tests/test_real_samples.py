@@ -2,6 +2,9 @@
 
 A decode step is a graph of kernels that take 2 to 12 us, and some start before the last has ended. The first three
 windows have an interval of 10 us, and the others of 2 us.
+
+`training-samples.npz` has some steps of kernels/training_loop.py on an H200, sampled every 20 us and every 2 us, and
+the exact DRAM reads of each launch of its step.
 """
 
 from dataclasses import replace
@@ -20,6 +23,7 @@ from cuptiprof.result.events import TracedRanges
 from cuptiprof.result.tables import AMOUNTS
 
 COARSE, FINE = (0, 1, 2), (3, 4)
+TRAINING = numpy.load(DATA / "training-samples.npz")
 WEIGHT_BYTES = 2048 * 2048 * 2
 # Each of these reads one of a layer's matrices, in multiples of the least, and next to nothing else.
 DECODING = {"64x16_64x16_2x1_v_bz_relubias": 4, "64x16_64x16_4x1_v_bz_splitK": 4, "64x16_64x16_4x1_v_bz_bias": 3}
@@ -70,6 +74,34 @@ def test_a_large_gemm_is_bound_by_its_tensor_cores_and_lowers_the_clock():
     flops = gemm.tensor_pct / 100 * gemm.mean_ns / 1e9 * gemm.clock_hz * 132 * 4096  # a cycle, in each SM
     assert (gemm.bound, flops) == ("compute", approx(2 * 1024 * 2048 * 8192, rel=0.04))
     assert gemm.clock_hz < 0.9 * norm.clock_hz
+
+
+def shared_training(which):
+    """Returns each whole launch's place in the step, and its counts."""
+    starts, durations, kinds, lanes, is_host_copy, places = TRAINING[f"{which}_work"]
+    (begins, lengths), columns = TRAINING[f"{which}_times"], ("cycles", "dram_read_bytes", "tensor_ns")
+    amounts = numpy.zeros((len(begins), len(AMOUNTS)))
+    amounts[:, [*map(AMOUNTS.index, columns)]] = TRAINING[f"{which}_amounts"].T
+    work = Work(starts, starts + durations, kinds, lanes, is_host_copy > 0)
+    sampled, counts = share_out(work, Samples(begins, begins + lengths, amounts))
+    is_whole = (places[sampled] >= 0) & (counts["sampled_ns"] == durations[sampled])
+    return places[sampled][is_whole], counts[is_whole]
+
+
+def test_kernels_as_short_as_a_sample_read_their_exact_counts():
+    """A reduction of 29 us reads nothing in its last 9, and the GEMM after it reads from its start."""
+    places, counts = shared_training("coarse")
+    means = numpy.bincount(places, counts["dram_read_bytes"]) / numpy.bincount(places)
+    found, exact = (numpy.bincount(TRAINING["name_at"], each) for each in (means, TRAINING["exact_reads"]))
+    is_large = exact > 0.01 * exact.sum()
+    assert (is_large.sum(), found[is_large]) == (26, approx(exact[is_large], rel=0.02))
+
+
+def test_a_short_gemm_has_its_tensor_cycles_though_the_clock_dips_while_they_run():
+    places, counts = shared_training("fine")
+    gemm = counts[["64x128_64x8" in name for name in TRAINING["names"][TRAINING["name_at"][places]]]]
+    flops = gemm["tensor_ns"] / gemm["sampled_ns"] * gemm["cycles"] * 132 * 4096
+    assert flops.mean() == approx(2 * 1024 * 1024 * 8192, rel=0.005)
 
 
 def test_a_kernel_that_runs_once_keeps_its_bytes_wherever_a_sample_ends():

@@ -11,10 +11,12 @@ from support.fake import sampler
 from support.tools import MIB, codes
 
 import cuptiprof
+from cuptiprof.analysis.program.summary import summarize_sampled
 from cuptiprof.analysis.roofline import sampled_bound
 from cuptiprof.cupti import abi
 from cuptiprof.cupti.callbacks import driver_functions
 from cuptiprof.events import thinning
+from cuptiprof.events.log import SetUp
 from cuptiprof.recording import thinner, trace_writer, tracing
 from cuptiprof.recording.recorder import Recorder
 from cuptiprof.result import file as result_file
@@ -82,6 +84,43 @@ def test_bytes_are_scaled_from_the_sampled_launches_to_all(watch, monkeypatch):
     result = watch(STEPS.replace("137 * step", "137"))
     assert 3 <= rows(result)["k3"].sampled_launches <= 5
     assert_reads_are_right(result, 0.02)
+
+
+@pytest.fixture
+def held(fake, watch, monkeypatch):
+    """Runs steps, in some of which k3 takes 2.4 ms more. They follow the window, and some are amid a set-up."""
+
+    def run(slow_steps, set_up_steps, gpu="gpu0"):
+        def finish(self):
+            log, launches = original(self), fake.launches[-108:]
+            log.write(SetUp(gpu, launches[9 * set_up_steps[0]].start, launches[9 * set_up_steps[-1] + 8].end))
+            return log
+
+        original = sampler.Sampler.finish
+        monkeypatch.setattr(sampler.Sampler, "finish", finish)
+        change_windows(monkeypatch, lambda times, _: times[:, 1] < fake.launches[-108 + 9 * 4].start)
+        return watch(STEPS.replace("137 * step", f"9000 + 2_400_000 * (number == 3 and step in {slow_steps})"))
+
+    return run
+
+
+def test_a_launch_that_the_sampler_held_up_counts_for_no_more_time_or_bytes(held):
+    result = held([7], [6, 8])
+    assert (result.events.activity["held"].nonzero()[0].tolist(), result.step.count) == ([9 * 7 + 3], 9)
+    assert rows(result)["k3"].mean_ns == approx(result.select("k3")[1].time_ns.median, rel=0.01)
+    assert_reads_are_right(result, 0.02)
+    [whole_run] = (row for row in summarize_sampled(result, "kernel", whole_run=True) if row.name == "k3")
+    assert whole_run.dram_read_bytes == approx(12 * 4 * MIB, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [([7], [8, 9]), ([7], [6, 8], "gpu1"), ([5, 7], [6, 8]), ([5, 6, 7, 8, 9], [5, 9])],
+    ids=["at another time", "on another GPU", "as slow elsewhere", "too many"],
+)
+def test_a_programs_own_slow_launches_are_not_put_down_to_the_sampler(held, case):
+    result = held(*case)
+    assert not result.events.activity["held"].any()
 
 
 def test_a_step_that_warms_up_does_not_stand_for_the_steady_ones(watch, monkeypatch):

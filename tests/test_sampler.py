@@ -134,12 +134,14 @@ def sample(monkeypatch):
         hardware = Hardware(starts, starts + length, starts[-1] + length + 100 * MS, **options)
         monkeypatch.setattr(windows, "Sampler", hardware.open)
         monkeypatch.setattr(windows, "time", SimpleNamespace(monotonic=lambda: hardware.now / S))
+        monkeypatch.setattr(windows, "now_ns", lambda: hardware.now)
         chip = SimpleNamespace(name="GH100", family=family_of("TU104" if by_cycles else "GH100"))
         plan = SimpleNamespace(chip=chip, columns=["active_ns", "dispatches"], config=SimpleNamespace(metrics=(0, 1)))
         log = MemoryLog("run")
         taker = windows.Windows(0, "gpu", plan, hardware, log, hardware, 40 * US)
         taker.run()
         taker.close()
+        hardware.set_ups = log.set_ups
         return hardware, [numpy.frombuffer(each.times, numpy.int64).reshape(-1, 2) for each in log.windows]
 
     return sampled
@@ -259,6 +261,13 @@ def test_an_overflow_costs_one_window(sample):
     runs = [sample(range(0, 9 * S, 100 * US), 80 * US, overflows_at=at) for at in (None, 5)]
     assert [hardware.decodes - len(taken) for hardware, taken in runs] == [0, 1]
     assert len(runs[0][1]) - 4 <= len(runs[1][1])  # opening the sampler again takes as long as a few
+
+
+def test_each_change_of_the_interval_is_logged_with_its_time(sample):
+    hardware, taken = sample(range(0, 4 * S, 20 * US), 18 * US)
+    starts, ends = numpy.array([(each.start_ns, each.end_ns) for each in hardware.set_ups]).T
+    assert len(hardware.intervals) > 2 and (ends - starts).tolist() == [OPENING_NS] * len(hardware.intervals)
+    assert not Cover(*numpy.concatenate(taken).T).within(starts, ends).any()
 
 
 def test_turing_keeps_to_its_least_interval(sample):

@@ -56,6 +56,7 @@ class ResultBuilder(MemoryLog):
         """Takes in a sampler's log."""
         self._whole = None
         self.windows += samples.windows
+        self.set_ups += samples.set_ups
         self.omissions |= samples.omissions
 
     def add_evidence(self, evidence: Mapping[str, Any]) -> None:
@@ -81,7 +82,7 @@ class ResultBuilder(MemoryLog):
         log = MemoryLog(self.command)
         log.described = self.described
         log.counted, log.traces = self.counted[start.counted :], self.traces[start.traces :]
-        result = join(self.command, [log], self._rules, list(self.omissions.values())[start.omissions :], self.windows)
+        result = join(self.command, [log], self._rules, list(self.omissions.values())[start.omissions :], self)
         workloads = {
             (each["name"], each["spec"], str(each.get("point"))): each for each in self._workloads[start.workloads :]
         }

@@ -8,7 +8,7 @@ from dataclasses import replace
 from operator import itemgetter
 
 from cuptiprof.events.filter import FilterRules, LaunchFilter
-from cuptiprof.events.log import MemoryLog, Window
+from cuptiprof.events.log import MemoryLog
 from cuptiprof.result import Finding, Process, Range, Result
 from cuptiprof.result.combining import numbered, summary
 from cuptiprof.result.omissions import NOT_SAMPLED, THINNED
@@ -27,12 +27,15 @@ def join(
     logs: Sequence[MemoryLog],
     rules: FilterRules,
     omissions: Sequence[Finding],
-    windows: Sequence[Window] = (),
+    samples: MemoryLog | None = None,
 ) -> Result:
-    """Returns what the logs add up to, and changes none of them. `rules` choose among the traced launches."""
+    """Returns what the logs add up to, and changes none of them.
+
+    `rules` choose among the traced launches. `samples` is the log that has the sampler's events.
+    """
     parts = [_counted(log) for log in logs]
     if any(log.traces for log in logs):
-        parts += _traced(command, logs, rules, windows)
+        parts += _traced(command, logs, rules, samples or MemoryLog(command))
     return merge([*parts, Result(command, (), omissions=tuple(omissions))])
 
 
@@ -41,14 +44,18 @@ def _counted(log: MemoryLog) -> Result:
     return replace(log.described, ranges=tuple(each for _, each in sorted(ordered, key=itemgetter(0))))
 
 
-def _traced(command: str, logs: Sequence[MemoryLog], rules: FilterRules, windows: Sequence[Window]) -> Iterator[Result]:
-    from cuptiprof.events.traces import chosen_launches, read_trace  # these load numpy
+def _traced(command: str, logs: Sequence[MemoryLog], rules: FilterRules, samples: MemoryLog) -> Iterator[Result]:
+    from cuptiprof.events.holds import mark_held  # these load numpy
+    from cuptiprof.events.traces import chosen_launches, read_trace
     from cuptiprof.events.windows import Traced, with_counts
     from cuptiprof.result.events import TracedRanges
     from cuptiprof.result.tables import is_thinned_out, with_label
 
     launch_filter = LaunchFilter(replace(rules, from_start=None))  # a trace's stretches say when it was started
-    counted, lost = with_counts([read_trace(trace) for log in logs for trace in log.traces], windows)
+    traced, windows = [read_trace(trace) for log in logs for trace in log.traces], samples.windows
+    for each in traced:
+        mark_held(each.events.activity, each.trace.start.gpus, samples.set_ups)
+    counted, lost = with_counts(traced, windows)
     remaining, chip = iter(counted), {"chip": windows[0].chip} if windows else {}
     for log in logs:
         described = replace(log.described, environment={**log.described.environment, **chip})

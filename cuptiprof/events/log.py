@@ -102,6 +102,14 @@ class Window(NamedTuple):
     amounts: bytes  # each sample's columns, as 32-bit floats
 
 
+class SetUp(NamedTuple):
+    """A time in which the sampler changed its settings, which stops the GPU's work once or twice for about 2 ms."""
+
+    gpu: str  # its UUID
+    start_ns: int
+    end_ns: int
+
+
 class Status(NamedTuple):
     """How far a process has come. Each takes the place of the last."""
 
@@ -121,7 +129,7 @@ class Status(NamedTuple):
 
 
 # Text is a note for the user.
-Event = Counted | Omission | TraceStart | TraceBuffer | Stacks | Dropped | TraceEnd | Window | Status | str
+Event = Counted | Omission | TraceStart | TraceBuffer | Stacks | Dropped | TraceEnd | Window | SetUp | Status | str
 
 
 class Log(ABC):
@@ -207,6 +215,7 @@ class MemoryLog(Log):
         self.counted: list[Counted] = []
         self.traces: list[Trace] = []
         self.windows: list[Window] = []
+        self.set_ups: list[SetUp] = []
         self.omissions: dict[Hashable, Finding] = {}
 
     def write(self, event: Event) -> None:
@@ -233,6 +242,8 @@ class MemoryLog(Log):
                 self.traces[-1].end_ns = time_ns
             case Window():
                 self.windows.append(event)
+            case SetUp():
+                self.set_ups.append(event)
             case Status():
                 self.status = event
 

@@ -39,6 +39,7 @@ ACTIVITY = _columns(
         "counts",  # one more than its place there, or 0 if it was not sampled
         "owner",  # one more than its place among the owners, or 0 if it has none
         "heard",  # 1 if its own stack was taken, which slowed the host
+        "held",  # 1 if it stood still while the sampler was set up, so that its duration says nothing of its work
         "sample",  # 0 begins a launch, and the rows up to the next 0 are its repeats
         *("context", "stream", "graph", "node", "correlation"),  # CUPTI's ids
     ),

@@ -158,7 +158,7 @@ class LogReader:
         losses = [] if running else [finding for log in current for finding in _losses(log)]
         for process, (word, detail) in self._refusals.items():
             omissions.append(_of_process(process, f"ran unmeasured. {shim.REFUSALS[word]} {detail}".strip()))
-        result = join("run", measured, self._rules, [*omissions, *losses, *self._differences], self.samples.windows)
+        result = join("run", measured, self._rules, [*omissions, *losses, *self._differences], self.samples)
         return replace(result, complete=complete and not losses)
 
     def _omissions(self, log: MemoryLog) -> list[Finding]:

@@ -14,9 +14,10 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+from cuptiprof.cupti.callback_filter import now_ns
 from cuptiprof.cupti.sampling import BufferOverflow, Decoded, Sampler
 from cuptiprof.events.launch_notes import LAUNCH, PAUSE, LaunchNotes
-from cuptiprof.events.log import Log, Window
+from cuptiprof.events.log import Log, SetUp, Window
 from cuptiprof.metrics.sampled import SOURCES, SampledPlan
 from cuptiprof.sampler.intervals import USUAL_SAMPLES, Intervals
 
@@ -68,12 +69,14 @@ class Windows:
 
     def _open(self, interval_ns: int) -> None:
         """Opens a sampler in place of the last, since one's interval cannot be changed."""
+        began_ns = now_ns()
         self._holding.close()
         with ExitStack() as undo:
             self._sampler = Sampler(self._ordinal, self._plan.chip, self._plan.config, interval_ns, _BUFFER_BYTES)
             undo.callback(self._sampler.close)
             self._sampler.configure()
             self._holding = undo.pop_all()
+        self._log.write(SetUp(self._gpu, began_ns, now_ns()))
 
     def _set_interval(self, interval_ns: int) -> None:
         interval_ns = max(interval_ns, self._plan.chip.family.least_sampling_cycles)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 
+import numpy
 import pytest
 from pytest import approx
 from support.tools import COMMAND, MIB, TESTS, codes, run_cli
@@ -167,6 +168,19 @@ def test_sampled_reads_are_the_exact_counts_of_the_same_arrays(training):
     ]
     print(*(f"{error:+.2%} {name[:90]}" for error, _, name in errors), sep="\n")
     assert (len(errors) > 15, [each for each in errors if abs(each[0]) > each[1]]) == (True, [])
+
+
+@pytest.mark.frameworks
+def test_the_launches_that_the_sampler_holds_up_are_known(torch):
+    left, right = (torch.randn(shape, device="cuda", dtype=torch.bfloat16) for shape in ((8192, 4096), (4096, 8192)))
+    product = left @ right
+    with cuptiprof.record() as recording:
+        for _ in range(4000):  # for long enough that the interval is changed
+            torch.mm(left, right, out=product)
+    launches = recording.result.events.activity
+    is_long = launches["duration_ns"] > numpy.median(launches["duration_ns"]) + 1_500_000
+    print(launches[["start_ns", "duration_ns", "held"]][is_long])
+    assert is_long.any() and launches["held"].tolist() == is_long.tolist()
 
 
 @pytest.mark.frameworks

@@ -9,8 +9,13 @@ STEPS, GAPS, WINDOWS = "analysis/program/steps.py", "analysis/program/gaps.py", 
 EDITS = [
     Edit(f"sampled: {what}", file, old, new, TESTS)
     for what, file, old, new in [
-        ("samples are shared by time alone", SHARES, "weight = time * rates[kind]", "weight = time"),
-        ("a kernel has one rate from end to end", SHARES, "_EDGE_NS = 4000", "_EDGE_NS = 0"),
+        ("samples are shared by time alone", SHARES, "weight = time * rates[phase]", "weight = time"),
+        ("a kernel has no head or tail", SHARES, "_EDGE_NS = 4000", "_EDGE_NS = 0"),
+        ("a kernel's body has one rate", SHARES, "_PULL_NS = 1000", "_PULL_NS = 10**9"),
+        ("a body's phases go by nothing", SHARES, "_PULL_NS = 1000", "_PULL_NS = 0"),
+        ("loads are shared as time", SHARES, 'name.endswith("_ns") and', "False and"),
+        ("a held step is steady", STEPS, "is_usual & ~was_held", "is_usual"),
+        ("a held launch did more", ESTIMATES, '["held"][launches] > 0', '["held"][launches] > 1'),
         ("a shared sample has no error", SHARES, "(fraction * (1 - fraction))", "(fraction * 0)"),
         (
             "windows are not aligned",

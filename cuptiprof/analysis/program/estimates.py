@@ -24,7 +24,7 @@ _UNKNOWN_SPREAD = (0.05, 0.1, 0.2, 0.5)  # that is allowed for in a pool of each
 class Amounts(NamedTuple):
     """What some launches did in all. Each mapping lacks what the chip cannot sample."""
 
-    time_ns: float  # that the amounts are over. A launch that ran beside others has its time alone in it
+    time_ns: float  # that the amounts are over. A launch that was slowed has its usual time in it
     values: dict[str, float]
     errors: dict[str, float]
     sampled: int  # of the launches
@@ -103,7 +103,10 @@ class Estimates:
         return _Pools(rates, numpy.sqrt(chance), bias, summed(parts * self._durations[:, None])[:, 0])
 
     def of(self, launches: Numbers) -> Amounts:
-        """Returns the amounts of those rows of the activity. What a launch did beside others is wholly uncertain."""
+        """Returns the amounts of those rows of the activity.
+
+        A launch that ran beside others, or was held, is taken to have done what is usual, which is wholly uncertain.
+        """
         durations, is_beside, has_pool = (
             self._rows["duration_ns"][launches],
             self._is_beside[launches],
@@ -111,10 +114,11 @@ class Estimates:
         )
         used, places = numpy.unique(self._pool[launches][has_pool], return_inverse=True)
         pools = _Pools(*(each[used] for each in self._pools))
-        beside = numpy.bincount(places, is_beside[has_pool], len(used)) * pools.mean_ns
-        times = numpy.bincount(places, (durations * ~is_beside)[has_pool], len(used)) + beside
+        is_slowed = is_beside | (self._rows["held"][launches] > 0)
+        assumed = numpy.bincount(places, is_slowed[has_pool], len(used)) * pools.mean_ns
+        times = numpy.bincount(places, (durations * ~is_slowed)[has_pool], len(used)) + assumed
         values = times @ pools.rates
-        errors = numpy.sqrt(times**2 @ pools.chance**2) + times @ pools.bias + beside @ pools.rates
+        errors = numpy.sqrt(times**2 @ pools.chance**2) + times @ pools.bias + assumed @ pools.rates
         known = [(name, at) for at, name in enumerate(AMOUNTS) if times.any() and not numpy.isnan(values[at])]
         return Amounts(
             time_ns=float(times.sum()),

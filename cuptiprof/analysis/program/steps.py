@@ -69,8 +69,10 @@ def find_steps(rows: Rows, names: Numbers, waits: Numbers, untraced: Cover, is_n
             loop = max(loop, other, key=lambda each: each.kernel_ns)
         elif _is_step_within(other, loop, rows, waits):
             loop = other
-    was_heard = numpy.diff(numpy.concatenate([[0], numpy.cumsum(rows["heard"])])[loop.firsts]) > 0
-    return _steady(rows["start_ns"][loop.firsts], loop.is_usual, was_heard)
+    was_heard, was_held = (
+        numpy.diff(numpy.concatenate([[0], numpy.cumsum(rows[mark])])[loop.firsts]) > 0 for mark in ("heard", "held")
+    )
+    return _steady(rows["start_ns"][loop.firsts], loop.is_usual, was_heard, was_held)
 
 
 def _cuts(rows: Rows, names: Numbers) -> Iterator[Numbers]:
@@ -131,13 +133,13 @@ def _is_step_within(inner: _Loop, outer: _Loop, rows: Rows, waits: Numbers) -> b
     return outer.launches > (most + 1) * inner.launches
 
 
-def _steady(times: Numbers, is_usual: Flags, was_heard: Flags) -> Steps | None:
-    """Leaves out the steps that warm up, those whose stacks were taken, and one or two that stall."""
+def _steady(times: Numbers, is_usual: Flags, was_heard: Flags, was_held: Flags) -> Steps | None:
+    """Leaves out the steps that warm up, those that cuptiprof slowed, and one or two that stall."""
     lengths = numpy.diff(times)
     if (is_usual & ~was_heard).sum() >= _LEAST_UNHEARD:
         is_usual = is_usual & ~was_heard
     usual_ns = numpy.median(lengths[is_usual])
-    is_steady = is_usual & (lengths > 0)
+    is_steady = is_usual & ~was_held & (lengths > 0)
     is_warm = lengths[1 : len(lengths) // 2] <= _WARM * usual_ns
     is_steady[: 1 + (is_warm.argmax() if is_warm.any() else len(is_warm))] = False
     stalls = is_steady & (lengths > _STALL * usual_ns)
