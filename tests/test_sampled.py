@@ -99,7 +99,7 @@ def held(fake, watch, monkeypatch):
         original = sampler.Sampler.finish
         monkeypatch.setattr(sampler.Sampler, "finish", finish)
         change_windows(monkeypatch, lambda times, _: times[:, 1] < fake.launches[-108 + 9 * 4].start)
-        return watch(STEPS.replace("137 * step", f"9000 + 2_400_000 * (number == 3 and step in {slow_steps})"))
+        return watch(STEPS.replace("137 * step", f"90_000 + 2_400_000 * (number == 3 and step in {slow_steps})"))
 
     return run
 

@@ -96,7 +96,7 @@ def _by_phase(starts: Numbers, ends: Numbers, samples: Samples, sample: Numbers)
     for cut in _BODY_CUTS_NS:
         cuts.append(numpy.where(lengths >= 2 * cut, cut, cuts[-1]))
     drained = numpy.where(cuts[0] < _EDGE_NS, 0, _DRAINED_NS)
-    edges = chain((starts + cut for cut in (0, *cuts)), (ends - cut for cut in (*cuts[::-1], drained, 0)))
+    edges = chain([starts], (starts + cut for cut in cuts), (ends - cut for cut in (*cuts[::-1], drained)), [ends])
     times = numpy.stack([_overlap(*each, samples, sample) for each in pairwise(edges)], axis=1)
     launch, phase = numpy.nonzero(times)
     return launch, phase, times[launch, phase]
