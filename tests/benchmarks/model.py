@@ -84,7 +84,7 @@ def rows(ncu_kernels):
 
 def paces():
     program = [*MODEL, "--steps", 60, "--pace", *TOKENS.values()]
-    pairs = [(ours("--set", "time", "-c", 1, *program), Run(*program)) for _ in range(2)]
+    pairs = [(ours("--set", "time", *program), Run(*program)) for _ in range(2)]
     for place, size in enumerate(TOKENS):
         traced, plain = (
             statistics.fmean(float(run.output.split()[place]) for run in runs) for runs in zip(*pairs, strict=True)
