@@ -72,10 +72,9 @@ def bare(count):
     return further_ranges(measure, count)
 
 
-def bare_passes(work):
+def bare_passes(work, config):
     """The least that any measurement costs: CUPTI's Start, Stop and Decode for each pass, around one range."""
-    chip = find_chip(target.start(0))
-    profiler = RangeProfiler(int(work.context), chip.schedule(METRICS), 1)
+    profiler = RangeProfiler(int(work.context), config, 1)
 
     def measure():
         data = profiler.new_image(1)
@@ -97,7 +96,8 @@ def latency():
         on_open = [seconds(lambda: prof.profile(work)) for _ in range(11)]
     with cuptiprof.Profiler(metrics=METRICS, repeat=1) as prof:
         single = [seconds(lambda: prof.profile(work)) for _ in range(11)]
-    found = {"function": by_function, "open": on_open, "single": single, "bare": bare_passes(work)}
+    bare = bare_passes(work, find_chip(target.start(0)).schedule(METRICS))
+    found = {"function": by_function, "open": on_open, "single": single, "bare": bare}
     return {name: statistics.median(times[1:]) for name, times in found.items()}
 
 
