@@ -1,6 +1,6 @@
 """Time and memory of `report` and `compare` on large results: python tests/benchmarks/files.py
 
-It needs no GPU, and prints two Markdown tables.
+It needs no GPU, and prints three Markdown tables.
 """
 
 import os
@@ -25,6 +25,22 @@ sys.path.append("{TESTS}")
 from support.traces import lengthened
 result = lengthened(cuptiprof.load("{TESTS}/data/training-trace.json.gz"), int(sys.argv[1]))
 result.save(sys.argv[2]), result.save(sys.argv[2] + ".gz")
+"""
+# Every stream is always busy, so each launch overlaps a launch of every other stream.
+STREAMS = f"""
+import sys, numpy, cuptiprof
+from dataclasses import replace
+from cuptiprof.result.events import TracedRanges
+sys.path.append("{TESTS}")
+from support.traces import lengthened
+result, streams = lengthened(cuptiprof.load("{TESTS}/data/training-trace.json.gz"), 400_000), int(sys.argv[1])
+rows, [origin], apart_ns = result.events.activity, result.events.origins, 10_000
+numbers = numpy.arange(len(rows))
+rows["stream"], rows["start_ns"] = 1 + numbers % streams, rows["start_ns"][0] + apart_ns * numbers
+rows["duration_ns"] = rows["beside_ns"] = apart_ns * streams
+rows["busy_ns"], rows["idle_ns"] = apart_ns, 0
+whole = replace(origin, settings=replace(origin.settings, all_launches=True))
+replace(result, ranges=TracedRanges((), replace(result.events, origins=(whole,)))).save(sys.argv[2])
 """
 
 
@@ -56,3 +72,9 @@ with tempfile.TemporaryDirectory() as folder:
         subprocess.run([sys.executable, "-c", RANGES, str(count), path], check=True)
         reports = [cost("report", path, *flags) for flags in ([], ["--csv"], page)]
         row(f"{count:,}", f"{os.path.getsize(path) / 2**20:.1f} MiB", *reports, cost("compare", path, path))
+    print()
+    row("streams, for 400,000 launches", "`report`", "`report --by overlap`")
+    row(*["---"] * 3)
+    for count in (2, 32):
+        subprocess.run([sys.executable, "-c", STREAMS, str(count), path], check=True)
+        row(f"{count}", cost("report", path), cost("report", path, "--by", "overlap"))
